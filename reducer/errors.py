@@ -1,0 +1,15 @@
+"""The two ways in which work ends early."""
+
+
+class BadInput(Exception):
+    """Something that the user has to correct. The message is one line: the cause, then the remedy."""
+
+
+class Cancelled(Exception):
+    """Nobody is waiting for this result any more."""
+
+
+def first_line(error: object, limit: int = 200) -> str:
+    """The start of another library's message, short enough to quote in one of ours."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return lines[0][:limit] if lines else type(error).__name__

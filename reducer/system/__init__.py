@@ -1,0 +1,1 @@
+"""Processes, folders and text files: what the rest needs from the operating system."""

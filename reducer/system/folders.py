@@ -1,0 +1,98 @@
+"""Where temporary and cached files go, and the janitor that clears up after us even after kill -9."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+from reducer.system import posix
+
+WORKERS = Path(__file__).parent.parent / "workers"
+
+
+class _Janitor:
+    """A process that outlives this one just long enough to end its tools and remove its scratch folder."""
+
+    def __init__(self) -> None:
+        self.root = Path(tempfile.mkdtemp(prefix="reduce-")).resolve()
+        self.process = subprocess.Popen(
+            [sys.executable, "-I", "-S", str(WORKERS / "janitor.py"), str(self.root)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=posix.HAS_SESSIONS,
+        )
+        atexit.register(self.dismiss)
+
+    def tell(self, line: str) -> None:
+        assert self.process.stdin is not None
+        with contextlib.suppress(OSError, ValueError):
+            self.process.stdin.write(f"{line}\n".encode())
+
+    def dismiss(self) -> None:
+        self.tell("done")
+        self.process.communicate()
+
+
+_lock = threading.Lock()
+_janitors: dict[int, _Janitor] = {}  # by our own pid: a forked copy of this process needs its own
+
+
+def _janitor() -> _Janitor:
+    with _lock:
+        if os.getpid() not in _janitors:
+            _janitors[os.getpid()] = _Janitor()
+        return _janitors[os.getpid()]
+
+
+def watch_over(pid: int) -> None:
+    _janitor().tell(f"+{pid}")
+
+
+def forget(pid: int) -> None:
+    _janitor().tell(f"-{pid}")
+
+
+def scratch_root() -> Path:
+    return _janitor().root
+
+
+def new_scratch() -> Path:
+    """An empty folder that lasts at most as long as this process."""
+    return Path(tempfile.mkdtemp(dir=scratch_root()))
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    folder = new_scratch()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def cache_folder(*parts: str) -> Path:
+    root = os.environ.get("REDUCE_CACHE") or platformdirs.user_cache_dir("onnx-reduce", appauthor=False)
+    return Path(root, *parts).absolute()
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    """Write a file so that a reader, or a crash, finds the old content or the new and never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

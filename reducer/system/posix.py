@@ -1,0 +1,66 @@
+"""All that is POSIX-only, each with its fallback."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+CAN_FORK = hasattr(os, "fork")
+# Each tool leads a session of its own, so that one signal ends all that it started.
+HAS_SESSIONS = hasattr(os, "killpg")
+
+# What Windows reports in place of a signal.
+_WINDOWS_CRASHES = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC0000409: "SIGABRT", 0x80000003: "SIGABRT"}
+# Numbers as on Linux, where the bundles' scripts are mostly replayed.
+FATAL_SIGNALS = {"SIGILL": 4, "SIGTRAP": 5, "SIGABRT": 6, "SIGBUS": 7, "SIGFPE": 8, "SIGKILL": 9, "SIGSEGV": 11}
+
+
+def kill_group(pid: int) -> None:
+    """End a process group. Where there are none, the caller's walk of the process tree has to do."""
+    if HAS_SESSIONS:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+
+
+def signal_of(status: int) -> str | None:
+    """The signal behind an exit status, also as a shell (128 + n) or a Python wrapper (256 - n) tells it."""
+    for name, usual in FATAL_SIGNALS.items():
+        number = int(getattr(signal, name, usual))
+        if status in (-number, 128 + number, 256 - number):
+            return name
+    return _WINDOWS_CRASHES.get(status & 0xFFFFFFFF)
+
+
+def container_memory() -> int | None:
+    """The memory that this process's control group allows, if it has one."""
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            return int(Path("/sys/fs/cgroup", name).read_text())
+    return None
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    """Hold a lock that all processes on this machine respect, and that ends with its holder."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+") as file:
+        if sys.platform == "win32":
+            import msvcrt
+
+            while True:
+                with contextlib.suppress(OSError):  # each call gives up after ten seconds
+                    msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
+                    break
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,195 @@
+"""Run one tool under a time limit and a memory limit, and end its whole process tree with it."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import errno
+import math
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from reducer.errors import BadInput, Cancelled
+from reducer.system import folders, posix
+
+# Five minutes compiles the largest models that we have measured several times over.
+DEFAULT_SECONDS = 300.0
+_POLL = 0.02  # seconds between looks at the clock and at cancellation
+_WEIGH = 0.1  # seconds between looks at memory, which cost a walk of the process table
+_GROWTH = 16 << 20  # gained in the second half of a run, this much means that a hang keeps taking memory
+_FLOOD = 2 << 30  # a tool that has printed this much is looping, and would fill the disk
+_KEPT_LINES = 2000  # from each end of the output: one failure can print megabytes of IR
+_LINE_LENGTH = 4000
+
+
+def total_memory() -> int:
+    physical = int(psutil.virtual_memory().total)
+    return min(physical, posix.container_memory() or physical)
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float = DEFAULT_SECONDS
+    memory: int = field(default_factory=lambda: total_memory() // 2)
+
+
+class Cancel:
+    """A request to stop, which also stops everything that was started under it."""
+
+    def __init__(self, parent: Cancel | None = None, deadline: float = math.inf) -> None:
+        self._parent = parent
+        self._deadline = deadline
+
+    def set(self) -> None:
+        self._deadline = -math.inf
+
+    def is_set(self) -> bool:
+        return time.monotonic() >= self._deadline or (self._parent is not None and self._parent.is_set())
+
+    def check(self) -> None:
+        if self.is_set():
+            raise Cancelled
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where and under what a process runs."""
+
+    folder: Path
+    limits: Limits = field(default_factory=Limits)
+    cancel: Cancel = field(default_factory=Cancel)
+    env: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
+
+    def environment(self) -> dict[str, str]:
+        """A killed tool cannot remove its temporary files, so they go where ours do."""
+        return {**self.env, **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.folder))}
+
+    @property
+    def log(self) -> Path:
+        return self.folder / ".output"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    output: str = ""
+    seconds: float = 0.0
+    timed_out: bool = False
+    out_of_memory: bool = False
+    growing: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0 and not self.timed_out and not self.out_of_memory
+
+
+class Child:
+    """A started process, whoever its parent is."""
+
+    def __init__(self, pid: int = 0) -> None:
+        self.pid = pid
+        self.status = 0
+        self.ended = threading.Event()
+
+    def end(self, status: int) -> None:
+        self.status = status
+        self.ended.set()
+
+
+def run(argv: Sequence[str | Path], setting: Setting) -> Outcome:
+    setting.cancel.check()
+    with setting.log.open("wb") as log:
+        try:
+            process = subprocess.Popen(
+                argv,
+                cwd=setting.folder,
+                env=setting.environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=posix.HAS_SESSIONS,
+            )
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            raise BadInput(f"cannot start {argv[0]} ({cause}); check its path and permissions") from None
+    child = Child(process.pid)
+    threading.Thread(target=lambda: child.end(process.wait()), daemon=True).start()
+    return supervise(child, setting)
+
+
+def ask(argv: Sequence[str | Path], seconds: float = 60) -> Outcome:
+    """Run a tool for what it prints, such as its version."""
+    with folders.scratch() as folder:
+        return run(argv, Setting(folder, Limits(seconds)))
+
+
+def supervise(child: Child, setting: Setting, *, reusable: bool = False) -> Outcome:
+    """Wait for a child under the limits. A `reusable` one is left alive when its job ends by itself."""
+    start = time.monotonic()
+    family: set[psutil.Process] = set()
+    weights: list[int] = []
+    timed_out = out_of_memory = False
+    folders.watch_over(child.pid)
+    try:
+        while not (timed_out or out_of_memory or child.ended.wait(_POLL)):
+            setting.cancel.check()
+            elapsed = time.monotonic() - start
+            timed_out = elapsed > setting.limits.seconds
+            if elapsed > _WEIGH * (len(weights) + 1):
+                weights.append(_weigh(child.pid, family))
+                out_of_memory = weights[-1] > setting.limits.memory
+                timed_out |= setting.log.exists() and setting.log.stat().st_size > _FLOOD
+    finally:
+        if not (reusable and child.ended.is_set()):
+            _kill(child, family)
+            folders.forget(child.pid)
+    output = _read(setting.log)
+    if child.status and os.strerror(errno.ENOSPC) in output:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(setting.folder))
+    growing = timed_out and bool(weights) and max(weights) - weights[len(weights) // 2] > _GROWTH
+    return Outcome(child.status, output, time.monotonic() - start, timed_out, out_of_memory, growing)
+
+
+def _weigh(pid: int, family: set[psutil.Process]) -> int:
+    """The resident memory of a process tree. Its members join `family`, as they may leave the tree."""
+    with contextlib.suppress(psutil.Error):
+        head = psutil.Process(pid)
+        family.update([head, *head.children(recursive=True)])
+    total = 0
+    for member in list(family):
+        try:
+            total += member.memory_info().rss
+        except psutil.Error:
+            family.discard(member)
+    return total
+
+
+def _kill(child: Child, family: set[psutil.Process]) -> None:
+    if not child.ended.is_set():
+        _weigh(child.pid, family)
+    posix.kill_group(child.pid)
+    for member in family:
+        with contextlib.suppress(psutil.Error):
+            member.kill()
+    child.ended.wait(5)
+
+
+def _read(log: Path) -> str:
+    """Both ends of the output, and any error between them."""
+    head: list[bytes] = []
+    tail: collections.deque[bytes] = collections.deque()
+    with contextlib.suppress(FileNotFoundError), log.open("rb") as file:
+        for line in file:
+            tail.append(line[:_LINE_LENGTH].rstrip(b"\r\n"))
+            if len(tail) > _KEPT_LINES:
+                old = tail.popleft()
+                if len(head) < _KEPT_LINES or (len(head) < 2 * _KEPT_LINES and b"error" in old.lower()):
+                    head.append(old)
+    return b"".join(line + b"\n" for line in [*head, *tail]).decode(errors="replace")

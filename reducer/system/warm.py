@@ -1,0 +1,114 @@
+"""Run Python programs in an interpreter that has their imports loaded: start-up is most of a small probe."""
+
+from __future__ import annotations
+
+import atexit
+import itertools
+import json
+import os
+import subprocess
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from reducer.system import folders, posix, process
+from reducer.system.process import Child, Outcome, Setting
+
+
+class WarmPython:
+    """The client of workers/serve.py. One server forks for any number of jobs at once.
+
+    Without fork it runs one job at a time in itself, and is restarted after a crash.
+    """
+
+    def __init__(self, python: Path, preload: Sequence[str], fork: bool = posix.CAN_FORK) -> None:
+        self._python = python
+        self._preload = preload
+        self._fork = fork
+        self._lock = threading.Lock()
+        self._turn = threading.Lock()
+        self._numbers = itertools.count()
+        self._server: subprocess.Popen[bytes] | None = None
+        self._jobs: dict[int, tuple[Child, threading.Event]] = {}
+        with self._lock:
+            self._start()
+        atexit.register(self.close)
+
+    def run(self, argv: Sequence[str], setting: Setting) -> Outcome:
+        """Like `python ARGV`, where ARGV starts with a script or with -m and a module."""
+        if self._fork:
+            return self._run(argv, setting)
+        with self._turn:
+            return self._run(argv, setting)
+
+    def close(self) -> None:
+        if self._server is not None:
+            self._server.kill()
+            self._server.wait()
+
+    def _run(self, argv: Sequence[str], setting: Setting) -> Outcome:
+        setting.cancel.check()
+        child, started = Child(), threading.Event()
+        number = next(self._numbers)
+        job = [number, list(argv), str(setting.folder), setting.environment(), str(setting.log)]
+        with self._lock:
+            server = self._server or self._start()
+            self._jobs[number] = child, started
+            assert server.stdin is not None
+            try:
+                server.stdin.write(json.dumps(job).encode() + b"\n")
+                server.stdin.flush()
+            except OSError:
+                started.set()
+        if not started.wait(setting.limits.seconds + 60) or not child.pid:
+            # The server could not load its imports; a cold start says why, as it would to the user.
+            return process.run([self._python, *argv], setting)
+        return process.supervise(child, setting, reusable=not self._fork)
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        mode = "fork" if self._fork else "inline"
+        self._server = subprocess.Popen(
+            [self._python, folders.WORKERS / "serve.py", mode, *self._preload],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd=folders.scratch_root(),
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # a fork keeps none of the pool's threads
+            start_new_session=posix.HAS_SESSIONS,
+        )
+        folders.watch_over(self._server.pid)
+        threading.Thread(target=self._listen, args=[self._server], daemon=True).start()
+        return self._server
+
+    def _listen(self, server: subprocess.Popen[bytes]) -> None:
+        assert server.stdout is not None
+        for line in server.stdout:
+            event, number, value = line.split()
+            child, started = self._jobs[int(number)]
+            if event == b"started":
+                child.pid = int(value)
+                started.set()
+            else:
+                del self._jobs[int(number)]
+                child.end(int(value))
+        status = server.wait()
+        folders.forget(server.pid)
+        with self._lock:
+            self._server = None
+            for child, started in self._jobs.values():
+                child.end(status)
+                started.set()
+            self._jobs.clear()
+
+
+_lock = threading.Lock()
+_running: dict[tuple[int, Path, tuple[str, ...]], WarmPython] = {}
+
+
+def warm(python: Path, *preload: str) -> WarmPython:
+    """The shared server for these imports. Asking for it starts it, so ask early."""
+    key = os.getpid(), python, preload
+    with _lock:
+        if key not in _running:
+            _running[key] = WarmPython(python, preload)
+        return _running[key]
