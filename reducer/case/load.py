@@ -7,10 +7,14 @@ from pathlib import Path
 
 from reducer.case.program import Program
 from reducer.errors import BadInput
-from reducer.system import text
+from reducer.system import folders, text
 
 MLIR_SUFFIXES = (".mlir", ".mlirbc")
 SUFFIXES = (".onnx", ".onnxtxt", *MLIR_SUFFIXES)
+_TRIVIAL = {
+    ".mlir": "func.func @main(%a: tensor<4xf32>) -> tensor<4xf32> {\n  return %a : tensor<4xf32>\n}\n",
+    ".onnxtxt": '<ir_version: 8, opset_import: ["" : 17]> main (float[4] x) => (float[4] y) { y = Identity (x) }',
+}
 
 
 def is_mlir(path: Path) -> bool:
@@ -36,3 +40,11 @@ def load_program(path: Path, mlir_python: Callable[[], Path]) -> Program:
     from reducer.case.onnx.load import load_onnx
 
     return load_onnx(path)
+
+
+def trivial_like(program: Program, mlir_python: Path) -> Program:
+    """A program in the same format that every compiler takes."""
+    suffix = ".mlir" if program.filename.endswith(".mlir") else ".onnxtxt"
+    path = folders.new_scratch() / f"trivial{suffix}"
+    path.write_text(_TRIVIAL[suffix])
+    return load_program(path, lambda: mlir_python)

@@ -102,6 +102,10 @@ class Program(ABC):
     def opset(self) -> int | None:
         return None
 
+    @property
+    def random_ops(self) -> list[str]:
+        return []
+
     def constant(self, name: str) -> Array | None:
         return None
 

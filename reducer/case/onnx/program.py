@@ -152,6 +152,10 @@ class OnnxProgram(Program):
     def opset(self) -> int | None:
         return protos.opsets(self.model).get("")
 
+    @property
+    def random_ops(self) -> list[str]:
+        return [protos.node_id(node) for node in protos.nodes(self.model.graph) if protos.is_random(node)]
+
     def constant(self, name: str) -> Array | None:
         return self.origin.weights.array(self._tensors[name]) if name in self._tensors else None
 

@@ -1,0 +1,5 @@
+"""The only door to the strategies."""
+
+from strategies import EVERYTHING, FLAGS_ONLY, Strategy, contrasts, weightless
+
+__all__ = ["EVERYTHING", "FLAGS_ONLY", "Strategy", "contrasts", "weightless"]

@@ -1,0 +1,42 @@
+"""Observations by the content of their case. On disk too, so that a killed job resumes where it was."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from pathlib import Path
+
+import msgspec
+
+from reducer.oracle.records import Observation
+
+
+class Cache:
+    """The file is only a shortcut: a line that is damaged is skipped, and one that cannot be written is not."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._known: dict[str, Observation] = {}
+        for line in path.read_bytes().splitlines() if path and path.is_file() else ():
+            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+                key, observation = msgspec.json.decode(line, type=tuple[str, Observation])
+                self._known[key] = observation
+        self.resumed = len(self._known)
+
+    def get(self, key: str) -> Observation | None:
+        return self._known.get(key)
+
+    def put(self, key: str, observation: Observation) -> None:
+        self._known[key] = observation
+        if self._path is not None:
+            with self._lock, contextlib.suppress(OSError):
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                with self._path.open("ab") as file:
+                    file.write(b"\n" + msgspec.json.encode((key, observation)))
+
+    def discard(self) -> None:
+        """A finished job leaves nothing: a later one has to see for itself."""
+        if self._path is not None:
+            with contextlib.suppress(OSError):
+                self._path.unlink()

@@ -1,0 +1,117 @@
+"""Values for the inputs that cutting a program creates: recorded from a reference run, or else generated."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from reducer.case import Array, Case, can_generate, sizes_of
+from reducer.case.generate import generate, shape_of
+from reducer.case.program import Observe
+from reducer.oracle.reference import OnnxReference, Unrunnable, Values
+from reducer.system.process import Cancel
+
+# Up to here a run costs less than the probe that it vouches for. Larger candidates come from deleting nodes
+# and taking out weights, which leaves a program runnable.
+_WITNESS_NODES = 300
+_WITNESS_ELEMENTS = 20_000_000
+_OTHER_SIZES = (1, 64)  # for dynamic dims, where the usual sizes do not run
+
+
+def with_generated(case: Case, seed: int, chosen: Mapping[str, int] | None = None) -> Case:
+    """The case with a value for each input that lacks one and can have one."""
+    graph = case.graph
+    sizes = sizes_of(graph, case.inputs, chosen)
+    new = {
+        value.name: generate(case.program, value, sizes, seed)
+        for value in graph.inputs
+        if value.name not in case.inputs and can_generate(value)
+    }
+    return replace(case, inputs={**case.inputs, **new})
+
+
+class Feeder:
+    def __init__(self, reference: OnnxReference | None, original: Case, seed: int, dims: Mapping[str, int]) -> None:
+        self._reference = reference
+        self._original = original
+        self._seed = seed
+        self._dims = dims
+        self._shapes: Values = {}  # of the original's values
+        self._original_runs = True
+
+    def fed(self, case: Case, parent: Case, cancel: Cancel) -> Case:
+        """For a failure that needs a run: each cut value is what it was in the parent."""
+        recorded = self._record(parent, case.missing_inputs, cancel)
+        return with_generated(replace(case, inputs={**case.inputs, **recorded}), self._seed, self._dims)
+
+    def witnessed(self, case: Case, parent: Case, cancel: Cancel) -> Case | None:
+        """For any other failure: the case with inputs on which the reference runs it.
+
+        None if there are none although the parent had some, since the candidate is then unfair.
+        """
+        if self._reference is None or case.ran or not self._is_small(case):
+            return case
+        for attempt in self._attempts(case, parent, cancel):
+            try:
+                self._reference.values(attempt.program, attempt.graph.outputs, [attempt.inputs], cancel, brief=True)
+                return replace(attempt, ran=True)
+            except Unrunnable as error:
+                if not error.blames_inputs:
+                    break
+        return None if parent.ran else case
+
+    def _attempts(self, case: Case, parent: Case, cancel: Cancel) -> Iterator[Case]:
+        """The cheap ones first."""
+        if parent.ran:
+            yield self.fed(case, parent, cancel)
+        bare = replace(case, inputs={})
+        yield with_generated(bare, self._seed, self._dims)
+        for size in _OTHER_SIZES if (dynamic := sizes_of(case.graph, {})) else ():
+            if self._is_small(case, sizes := dict.fromkeys(dynamic, size)):
+                yield with_generated(bare, self._seed, sizes)
+        if not parent.ran and (recorded := self._record_original(bare.missing_inputs, cancel)):
+            yield with_generated(replace(case, inputs=recorded), self._seed, self._dims)
+
+    def observer(self, case: Case, cancel: Cancel) -> Observe:
+        def observe(names: Sequence[str], brief: bool = False) -> Mapping[str, Array]:
+            if case.live or case.ran:
+                return self._record(case, names, cancel, brief)
+            if self._is_small(case):
+                seen = self._record(with_generated(case, self._seed, self._dims), names, cancel, brief)
+                if seen or not brief:
+                    return seen
+            if not brief:
+                return self._record_original(names, cancel)
+            if unseen := [name for name in names if name not in self._shapes]:
+                self._shapes |= self._record_original(unseen, cancel, brief=True)
+            return {name: self._shapes[name] for name in names if name in self._shapes}
+
+        return observe
+
+    def _is_small(self, case: Case, chosen: Mapping[str, int] | None = None) -> bool:
+        if case.program.nodes > _WITNESS_NODES or not all(map(can_generate, case.graph.inputs)):
+            return False
+        sizes = sizes_of(case.graph, {}, chosen or self._dims)
+        elements = sum(math.prod(shape_of(value, sizes)) for value in case.graph.inputs)
+        return elements + case.program.bytes < _WITNESS_ELEMENTS
+
+    def _record_original(self, names: Sequence[str], cancel: Cancel, brief: bool = False) -> Values:
+        known = [name for name in names if name in self._original.graph.values]
+        if not known or not self._original_runs or self._reference is None:
+            return {}
+        values = self._record(with_generated(self._original, self._seed, self._dims), known, cancel, brief)
+        self._original_runs = any(self._original.graph.values[name].producer for name in values) or len(values) == len(known)
+        return values
+
+    def _record(self, case: Case, names: Sequence[str], cancel: Cancel, brief: bool = False) -> Values:
+        graph = case.graph
+        values = {name: case.inputs[name] for name in names if name in case.inputs}
+        values |= {name: array for name in names if (array := case.program.constant(name)) is not None}
+        top = {name for op in graph.top if graph.bodies[op.body].open for name in op.outputs}
+        computed = [name for name in names if name in top]
+        if computed and self._reference is not None:
+            with contextlib.suppress(Unrunnable):
+                values |= self._reference.values(case.program, computed, [case.inputs], cancel, brief)[0]
+        return values

@@ -1,0 +1,69 @@
+"""Failures that do not show on every run."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from reducer.oracle.records import Failure, Observation
+from reducer.oracle.signature import CORRUPTION
+
+_REPLAYS = 5  # a failure that shows half the time gets past these once in 32; verification then catches it
+_REPLAY_SECONDS = 2.0
+_RATE_RUNS = 20
+# A candidate gets the runs in which 8 failures are expected, and has to show 4. One that fails as often as
+# the original does so 96 times in 100; one that fails a tenth as often, once.
+_EXPECTED, _NEEDED = 8, 4
+_MOST_RUNS = 100
+
+
+def replay(first: Observation, trials: Iterator[Observation]) -> tuple[Observation, float]:
+    """Run the original a few more times: its failure, and the share of runs that show it."""
+    seen = [first]
+    deadline = time.monotonic() + _REPLAY_SECONDS
+    while len(seen) <= _REPLAYS and (time.monotonic() < deadline or len(seen) == 1):
+        seen.append(next(trials))
+    observation, rate = _summarise(seen)
+    return (observation, rate) if rate == 1 else measure(itertools.chain(seen, trials))
+
+
+def measure(trials: Iterator[Observation], failure: Failure | None = None) -> tuple[Observation, float]:
+    return _summarise(list(itertools.islice(trials, _RATE_RUNS)), failure)
+
+
+def _summarise(seen: list[Observation], locked: Failure | None = None) -> tuple[Observation, float]:
+    failed = [(observation, observation.failure) for observation in seen if observation.failure]
+    if not failed:
+        return seen[0], float(locked is None)
+    observation, failure = failed[0]
+    crashes = {f.signature for _, f in failed if f.signature.kind in ("crash", "corruption")}
+    if len(crashes) > 1 and failure.signature in crashes:  # a crash that moves about is memory corruption
+        failure = replace(failure, signature=CORRUPTION)
+    hits = sum((locked or failure).matches(other) for _, other in failed)
+    return replace(observation, failure=failure), hits / len(seen)
+
+
+def sample(trials: Iterator[Observation], locked: Failure, rate: float) -> Observation:
+    """One answer from repeated runs: the failure only if it shows about as often as the original's."""
+    runs = min(math.ceil(_EXPECTED / rate), _MOST_RUNS)
+    hits, miss = 0, Observation()
+    for run, observation in enumerate(itertools.islice(trials, runs), 1):
+        if observation.failure and locked.matches(observation.failure):
+            hits += 1
+            if hits == _NEEDED:
+                return observation
+        elif observation.refusal or (observation.failure and observation.failure.stage != locked.stage):
+            return observation
+        else:
+            miss = observation
+        if hits + runs - run < _NEEDED or (not hits and 2 * run >= runs):
+            break
+    return Observation(refusal="it fails too rarely") if hits else miss
+
+
+def tries(rate: float) -> int:
+    """The runs after which a failure of this rate has shown, 999 times in 1000, even if the rate is half that."""
+    return 1 if rate >= 1 else min(math.ceil(math.log(0.001) / math.log(1 - max(rate, 0.01) / 2)), 5 * _MOST_RUNS)

@@ -1,0 +1,107 @@
+"""Take one case through a toolchain's stages."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from reducer.case import Array, Case
+from reducer.errors import first_line
+from reducer.options import INFERENCE, NATIVE, NUMERICS, RUN_STAGES
+from reducer.oracle.numerics import Numerics
+from reducer.oracle.records import Failure, Observation
+from reducer.oracle.reference import Reference, Unrunnable
+from reducer.oracle.signature import Signature, derive
+from reducer.system import folders
+from reducer.system.process import Cancel, Limits, Outcome, Setting
+from reducer.toolchains.base import Command, Mode, Toolchain
+from reducer.toolchains.files import write_case
+
+_LOG_CHARACTERS = 20_000
+_SUMMARIES = {"values": "wrong values", "nan": "NaN or Inf", "shape": "wrong shape", "dtype": "wrong dtype"}
+
+
+@dataclass(frozen=True)
+class Runner:
+    toolchain: Toolchain
+    stage: str  # the last to run
+    limits: Limits
+    numerics: Numerics
+    reference: Reference | None = None  # has to run each case, at the stages that we feed
+    match: str | None = None
+
+    def observe(self, case: Case, mode: Mode, cancel: Cancel) -> Observation:
+        with self.trials(case, mode, cancel) as trials:
+            return next(trials)
+
+    def trials(
+        self, case: Case, mode: Mode, cancel: Cancel, seconds: float | None = None, folder: Path | None = None
+    ) -> contextlib.closing[Generator[Observation, None, None]]:
+        """One observation after another. Repeats start at the last command, so they do not compile again.
+
+        A `folder` in which this program has been taken through some stages saves running those again.
+        """
+        limits = replace(self.limits, seconds=seconds or self.limits.seconds)
+        return contextlib.closing(self._trials(case, mode, cancel, limits, folder))
+
+    def expected(self, case: Case, cancel: Cancel) -> list[Array]:
+        return self.reference.outputs(case, cancel) if self.reference and self.stage in (INFERENCE, NUMERICS) else []
+
+    def _trials(self, case: Case, mode: Mode, cancel: Cancel, limits: Limits, used: Path | None) -> Generator[Observation, None, None]:
+        try:
+            expected = self.expected(case, cancel)
+        except Unrunnable as error:
+            while True:
+                yield Observation(refusal=f"the reference cannot run it: {first_line(error)}")
+        with contextlib.nullcontext(used) if used else folders.scratch() as folder:
+            compiled = any(folder.iterdir())
+            write_case(self.toolchain, case, folder)
+            setting = Setting(folder, limits, cancel, self.toolchain.variables(case))
+            commands = self.toolchain.commands(case, self.stage)
+            commands = [command for command in commands if not compiled or command.stage in RUN_STAGES]
+            while True:
+                start = time.monotonic()
+                observation, last = self._run(case, commands, expected, setting, mode)
+                yield replace(observation, seconds=time.monotonic() - start)
+                commands = commands[last:]
+
+    def _run(
+        self, case: Case, commands: Sequence[Command], expected: Sequence[Array], setting: Setting, mode: Mode
+    ) -> tuple[Observation, int]:
+        for index, command in enumerate(commands):
+            outcome = self.toolchain.run(command, setting, mode)
+            if complaint := self.toolchain.complaint(outcome):
+                return Observation(refusal=complaint), index
+            if failure := self.failure(case, command, outcome):
+                hint = self.toolchain.hint(case, outcome, setting.folder)
+                return Observation(replace(failure, hint=hint, phase=self.toolchain.phase(setting.folder))), index
+        last = len(commands) - 1
+        if self.stage != NUMERICS or not self.toolchain.takes_inputs:
+            return Observation(), last
+        try:
+            actual = self.toolchain.outputs(case, setting.folder, expected)
+        except (OSError, ValueError, EOFError) as error:
+            return Observation(refusal=f"the run left no readable outputs ({first_line(error)})"), last
+        mismatch, note = self.numerics.compare(case, expected, actual, setting.cancel)
+        if mismatch is None:
+            return Observation(note=note), last
+        signature = Signature("numerics", (_SUMMARIES[mismatch.kind],))
+        headline = f"output {mismatch.output!r} {mismatch.summary}"
+        return Observation(Failure(NUMERICS, signature, headline, mismatch=mismatch)), last
+
+    def failure(self, case: Case, command: Command, outcome: Outcome) -> Failure | None:
+        limit = "timed out\n" * outcome.timed_out + "out of memory\n" * outcome.out_of_memory
+        log = outcome.output[:_LOG_CHARACTERS] + limit
+        found = re.search(self.match, outcome.output + limit, re.M) if self.match else None
+        if found and self.match and (command.stage == self.stage or not outcome.ok):
+            line = found.string[found.string.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
+            return Failure(command.stage, Signature("match", (self.match,)), line.strip(), log)
+        if not self.toolchain.failed(command, outcome):
+            return None
+        at_run_time = command.stage in RUN_STAGES and command.stage != NATIVE
+        signature, headline = derive(outcome, case.program.names, self.toolchain.key_lines(outcome), at_run_time)
+        return Failure(command.stage, signature, headline or str(signature), log)

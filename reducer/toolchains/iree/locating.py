@@ -1,0 +1,60 @@
+"""Find the phase, the pass and the dispatch in which a compilation fails."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from reducer.case import Case
+from reducer.options import COMPILATION, PREPROCESSING
+from reducer.system.process import Setting
+from reducer.toolchains.base import Command, Mode, Place, SameFailure, Toolchain
+from reducer.toolchains.iree import reading
+
+_SOURCES = "dispatches"
+_MOST_DISPATCHES = 4  # tried when the output names none
+_AFTER_FAILURE = ("--mlir-print-ir-after-failure",)
+_AFTER_CRASH = (
+    "--mlir-pass-pipeline-crash-reproducer=crash.mlir",
+    "--mlir-pass-pipeline-local-reproducer",
+    "--mlir-disable-threading",
+)
+
+
+def locate(toolchain: Toolchain, case: Case, stage: str, setting: Setting, is_same: SameFailure) -> Place:
+    if stage not in (PREPROCESSING, COMPILATION):
+        return Place()
+    quick = Mode(fast=True, backtrace=False)
+    for command in toolchain.commands(case, stage):
+        probing = command.stage == stage
+        dump = (f"--iree-hal-dump-executable-sources-to={_SOURCES}",) if command.stage == COMPILATION else ()
+        extended = replace(command, argv=command.argv + _AFTER_FAILURE + dump) if probing else command
+        outcome = toolchain.run(extended, setting, replace(quick, find_phase=True))
+        if toolchain.failed(command, outcome):
+            break
+    else:
+        return Place()
+    phase = toolchain.phase(setting.folder)
+    # The innermost pass is reported first.
+    found = re.search(r"IR Dump After (?:\S*::)?(\w+) Failed", outcome.output)
+    if found is None:
+        crash = toolchain.run(replace(command, argv=command.argv + _AFTER_CRASH), setting, quick)
+        found = re.search(r"while executing `(?:[^`]*::)?(\w+)`", crash.output)
+    place = Place(phase, found[1] if found else None, reading.dispatch_name(outcome.output))
+    return _with_dispatch(place, toolchain, command, setting, is_same)
+
+
+def _with_dispatch(place: Place, toolchain: Toolchain, command: Command, setting: Setting, is_same: SameFailure) -> Place:
+    """A dumped dispatch is shipped only if it fails in the same way on its own."""
+    sources = sorted((setting.folder / _SOURCES).glob("*.mlir"))
+    number = re.search(r"dispatch_\d+", place.dispatch or "")
+    named = [source for source in sources if number and source.stem.endswith(number[0])]
+    flags = [word for word in command.argv[2:-2] if not word.startswith(("--compile-", "--iree-input-type"))]
+    replay = Command(COMPILATION, ("iree-compile", "dispatch.mlir", "--compile-mode=hal-executable", *flags, "-o", "dispatch.bin"))
+    for source in named or sources[:_MOST_DISPATCHES]:
+        content = source.read_bytes()
+        (setting.folder / "dispatch.mlir").write_bytes(content)
+        if is_same(replay, toolchain.run(replay, setting, Mode(fast=True))):
+            name = place.dispatch or reading.dispatch_name(content.decode(errors="replace"))
+            return replace(place, dispatch=name, files={"dispatch.mlir": content}, command=replay)
+    return place

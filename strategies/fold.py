@@ -1,0 +1,22 @@
+"""Replace ops by their values: those known at compile time, or those that a reference run recorded."""
+
+from collections.abc import Iterator
+
+from reducer.case import Case, Chunks, Hint, Plan, edits
+
+_MOST_OPS = 40  # each recording is a run of the program
+
+
+def fold(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Shape arithmetic, mostly. Deleting an op whose results are known leaves constants."""
+    graph = case.graph
+    known = [op for op in graph.ops.values() if all(graph.values[name].known for name in op.outputs if name)]
+    yield Chunks("fold", [edits.Delete(op.id) for op in known], finest=2)
+
+
+def freeze(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """For a bug that goes away when an operand becomes an input, but not when it becomes a constant."""
+    graph = case.graph
+    if len(graph.ops) <= _MOST_OPS:
+        inner = [op for op in graph.top if any(name in graph.users for name in op.outputs)]
+        yield Chunks("freeze", [edits.Freeze(op.id) for op in inner])

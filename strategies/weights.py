@@ -1,0 +1,22 @@
+"""Take the weights out: they are most of the cost of a probe, and seldom matter."""
+
+from collections.abc import Iterator
+
+from reducer.case import Case, Chunks, Hint, Plan, edits
+
+_FEW_PARTS = 4  # if many weights matter, deleting their nodes is the quicker way to be rid of them
+_FEW_WEIGHTS = 16
+
+
+def lifts(case: Case) -> tuple[edits.Edit, ...]:
+    return tuple(edits.Lift(value.name) for value in case.graph.constants if value.is_weight)
+
+
+def weights(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    found = lifts(case)
+    yield Chunks("lift", found, finest=None if len(found) <= _FEW_WEIGHTS else _FEW_PARTS)
+
+
+def splats(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """For a bug that needs its weights to be constants, but not to be stored."""
+    yield Chunks("splat", case.program.simplifications(edits.Splat))
