@@ -1,0 +1,127 @@
+"""Run `reduce` and Polygraphy's `debug reduce` side by side. docs/benchmarks.md gives the method."""
+
+import argparse
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import onnx
+from cases import Case, load_cases
+from table import chart, markdown
+
+from reducer.case.onnx import protos
+from reducer.jobs.job import open_toolchain
+from reducer.options import Options
+
+CAP = 600
+
+
+def timed(argv: list[str], folder: Path, env: dict[str, str] | None = None) -> tuple[float, int | None, str]:
+    """Seconds, exit status (None past the cap) and standard output."""
+    folder.mkdir(parents=True, exist_ok=True)
+    started = time.monotonic()
+    with (folder / "stderr.log").open("w") as log:
+        process = subprocess.Popen(argv, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True)
+        try:
+            output = process.communicate(timeout=CAP)[0]
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()
+            return CAP, None, ""
+    return time.monotonic() - started, process.returncode, output
+
+
+def check_script(case: Case, folder: Path) -> tuple[Path, dict[str, str]]:
+    """Stock import and compile of the file in $1, and the environment that has those tools."""
+    settings = case.settings
+    options = Options(toolchain=case.release).but(backend=settings.get("backend"), target=settings.get("target"), flags=case.flags)
+    toolchain, flags = open_toolchain(options, is_mlir=False)
+    words = [*toolchain.target_flags, *(word for flag in flags for word in flag.words)]
+    opset = f" --opset-version={settings['opset']}" if "opset" in settings else ""
+    limit = f"timeout {settings['timeout']} " if "timeout" in settings else ""
+    script = folder / "check.sh"
+    folder.mkdir(parents=True, exist_ok=True)
+    script.write_text(
+        f'echo >>probes\niree-import-onnx "$1"{opset} -o check.mlir || exit\n'
+        + (f"{limit}iree-compile check.mlir {shlex.join(words)} -o check.vmfb\n" if settings["stage"] == "compilation" else "")
+        + 'status=$?\n[ $status -ne 124 ] || echo "timed out"\nexit $status\n'
+    )
+    return script, {**os.environ, "PATH": toolchain.environment.search_path()}
+
+
+def size_of(path: Path) -> dict[str, int]:
+    model = onnx.load(path, load_external_data=False)
+    return {"nodes": sum(not protos.is_constant(node) for node in protos.nodes(model.graph)), "bytes": path.stat().st_size}
+
+
+def ours(case: Case, folder: Path) -> dict:
+    command = [sys.executable, "-m", "reducer"]
+    seconds, status, output = timed([*command, str(case.model), "--json", "-o", "bundle", *case.arguments()], folder)
+    if status != 0:
+        return {"seconds": seconds, "problem": f"exit status {status}"}
+    result, bundle = json.loads(output), folder / "bundle"
+    kinds = {node.op_type for node in protos.nodes(onnx.load(bundle / "repro.onnx"))}
+    checks = {
+        "shows": re.search(case.settings.get("shows", ""), (bundle / "error.log").read_text()),
+        "ops": kinds.issuperset(case.settings.get("ops", ())),
+        "flags": result["flags"]["kept"] == case.settings.get("needs_flags", result["flags"]["kept"]),
+        "nodes": result["after"]["nodes"] <= case.settings["nodes"],
+    }
+    if fixed := case.settings.get("fixed_in"):
+        checks["fixed_in"] = timed([*command, "verify", "../bundle", f"--toolchain={fixed}"], folder / "fixed")[1] == 0
+    problem = ", ".join(name for name, holds in checks.items() if not holds)
+    return {"seconds": seconds, "probes": result["probes"], "timings": result["timings"], "problem": problem} | size_of(bundle / "repro.onnx")
+
+
+def polygraphy(case: Case, folder: Path, program: str) -> dict:
+    script, env = check_script(case, folder)
+    argv = [program, "debug", "reduce", str(case.model), "-o", "reduced.onnx", "--mode=bisect", "--fail-regex", case.settings["shows"]]
+    argv += ["--no-onnxruntime-shape-inference"] * (case.name == "distilgpt2_range")
+    seconds, _, _ = timed([*argv, "--check", "sh", str(script), "polygraphy_debug.onnx"], folder, env)
+    probes = len((folder / "probes").read_text()) if (folder / "probes").exists() else 0
+    row = {"seconds": seconds, "probes": probes} | (size_of(folder / "reduced.onnx") if (folder / "reduced.onnx").exists() else {})
+    for file in (*folder.glob("*.onnx"), *folder.glob("check.mlir")):
+        file.unlink()
+    return row
+
+
+def stock(case: Case, folder: Path) -> float:
+    script, env = check_script(case, folder)
+    seconds = timed(["sh", str(script), str(case.model)], folder, env)[0]
+    (folder / "check.mlir").unlink(missing_ok=True)
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", type=Path, help="the folder that make_models.py filled")
+    parser.add_argument("output", type=Path, help="a new folder for the bundles, table.md, chart.svg and rows.json")
+    parser.add_argument("cases", nargs="*", help="default: all")
+    parser.add_argument("--polygraphy", help="the polygraphy program; without it only `reduce` is run")
+    arguments = parser.parse_args()
+    output, rows = arguments.output.resolve(), {}
+    output.mkdir(parents=True)
+    for case in load_cases(arguments.models, arguments.cases):
+        row = {"full_size": case.full_size, "target": case.settings["nodes"]}
+        if case.release:  # installing a release is not what is measured
+            open_toolchain(Options(toolchain=case.release, tool=case.settings.get("tool")), is_mlir=False)
+        row["reduce"] = ours(case, output / case.name / "reduce")
+        if case.compile_only and arguments.polygraphy:
+            row["stock"] = stock(case, output / case.name / "stock")
+            row["polygraphy"] = polygraphy(case, output / case.name / "polygraphy", arguments.polygraphy)
+        rows[case.name] = row
+        print(case.name, json.dumps(row), file=sys.stderr, flush=True)
+        (output / "rows.json").write_text(json.dumps(rows, indent=1))
+    (output / "table.md").write_text(markdown(rows))
+    (output / "chart.svg").write_text(chart(rows))
+    print(markdown(rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,17 @@
+"""Turn a model that breaks an ML compiler into a few-line reproducer. docs/api.md describes the API."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reducer.api import BadInput, Progress, Result, check, reduce, verify
+
+__all__ = ["BadInput", "Progress", "Result", "check", "reduce", "verify"]
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that `reduce --help` does not wait for numpy."""
+    if name not in __all__:
+        raise AttributeError(f"module 'reducer' has no attribute {name!r}")
+    from reducer import api
+
+    return getattr(api, name)

@@ -1,0 +1,39 @@
+"""The public functions. Their keyword options are the command line's, as docs/api.md lists them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from reducer.errors import BadInput
+from reducer.jobs import bundles, commands
+from reducer.jobs.events import Progress, ignore
+from reducer.options import Options
+from reducer.report.result import Result
+
+__all__ = ["BadInput", "Progress", "Result", "check", "reduce", "verify"]
+
+PathLike = str | os.PathLike[str]
+
+
+def reduce(model: PathLike, *, progress: Callable[[Progress], None] | None = None, **options: Any) -> Result:
+    """Reduce a failing model, verify the reproducer, and write its bundle."""
+    return commands.reduce(Path(model), Options().but(**options), progress or ignore)
+
+
+def check(model: PathLike, *, progress: Callable[[Progress], None] | None = None, **options: Any) -> Result:
+    """Run the stages once. The status is passes, fails or rounding."""
+    return commands.check(Path(model), Options().but(**options), progress or ignore)
+
+
+def verify(
+    bundle: PathLike,
+    *,
+    toolchain: PathLike | None = None,
+    find_links: Sequence[str] = (),
+    progress: Callable[[Progress], None] | None = None,
+) -> Result:
+    """Run a bundle's reproducer again. The status is fails (in the same way), different or passes."""
+    return bundles.verify(Path(bundle), None if toolchain is None else os.fspath(toolchain), find_links, progress or ignore)

@@ -1,0 +1,160 @@
+"""Each command: parse, call one job, print its result, and return the exit status."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reducer.cli import options as o
+
+DEFAULT = "reduce"
+cli = click.Group()
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@cli.command(DEFAULT, options_metavar="[OPTIONS]")
+@click.argument("model", type=_PATH, metavar="MODEL [-- COMPILER FLAGS]")
+@o.failure()
+@o.SEARCH
+@o.KEEP_GOING
+@click.option("--workarounds", is_flag=True, help="Afterwards, find what makes the original pass, and try other targets.")
+@click.option("-o", "--output", metavar="DIR", help="The bundle's folder. Default: <name>-repro.")
+@click.version_option(package_name="onnx-reduce", prog_name="onnx-reduce")
+def reduce(model: Path, as_json: bool, **values: Any) -> int:
+    """Reduce a failing ONNX or MLIR model to a verified reproducer and a ready issue.
+
+    \b
+      reduce model.onnx --stage compilation --backend rocm
+
+    \b
+    Other commands, each with its own --help:
+      reduce check MODEL            run the stages once: which one fails, and how
+      reduce flags MODEL            bisect flags and environment variables
+      reduce versions MODEL|BUNDLE  bisect releases
+      reduce verify BUNDLE          does it still fail?
+      reduce triage PATH...         many models: a status table, one reproducer for each bug
+      reduce issue BUNDLE           the issue's text, and links to file it
+      reduce cache                  list or clear the cached releases
+    """
+    options = o.to_options(values)
+    from reducer.cli import display, summary
+    from reducer.jobs import commands
+
+    with display.watching() as watcher:
+        result = commands.reduce(model, options, watcher)
+    display.show(result, as_json, summary.reduction)
+    return summary.search_status(result)
+
+
+@cli.command()
+@click.argument("model", type=_PATH, metavar="MODEL [-- COMPILER FLAGS]")
+@o.failure()
+def check(model: Path, as_json: bool, **values: Any) -> int:
+    """Run the stages once: which one fails, and how. Exits 0 if the model passes, 1 if it fails."""
+    options = o.to_options(values)
+    from reducer.cli import display, summary
+    from reducer.jobs import commands
+
+    with display.watching() as watcher:
+        result = commands.check(model, options, watcher)
+    display.show(result, as_json, summary.check)
+    return int(result.status != "passes")
+
+
+@cli.command()
+@click.argument("model", type=_PATH, metavar="MODEL [-- COMPILER FLAGS]")
+@o.failure()
+@o.SEARCH
+def flags(model: Path, as_json: bool, **values: Any) -> int:
+    """Find the flags and variables that a failure needs, and what makes the model pass."""
+    options = o.to_options(values)
+    from reducer.cli import display, summary
+    from reducer.jobs import commands
+
+    with display.watching() as watcher:
+        result = commands.flags(model, options, watcher)
+    display.show(result, as_json, summary.flags)
+    return summary.search_status(result)
+
+
+@cli.command()
+@click.argument("path", type=_PATH, metavar="MODEL|BUNDLE [-- COMPILER FLAGS]")
+@click.option("--oldest", metavar="RELEASE", help="Look no further back than this.")
+@click.option("--newest", metavar="RELEASE", help="Look no further ahead than this.")
+@o.failure()
+def versions(path: Path, oldest: str | None, newest: str | None, as_json: bool, **values: Any) -> int:
+    """Find the first bad release, and the one that fixes it, starting from one that fails."""
+    options = o.to_options(values)
+    from reducer.cli import display
+    from reducer.jobs.versions import bisect
+
+    with display.watching() as watcher:
+        found = bisect(path, options, oldest, newest, watcher)
+    display.show(found, as_json, lambda found: f"{found.table}\n\n{found.message}".strip())
+    return int(found.status != "bisected")
+
+
+@cli.command()
+@click.argument("bundle", type=_PATH)
+@o.TOOLCHAIN
+@o.JSON
+def verify(bundle: Path, toolchain: str | None, find_links: tuple[str, ...], as_json: bool) -> int:
+    """Run a bundle's reproducer again. Exits 1 on the same failure, 0 on a pass, 125 on anything else."""
+    from reducer.cli import display
+    from reducer.jobs import bundles
+
+    with display.watching() as watcher:
+        result = bundles.verify(bundle, toolchain, find_links, watcher)
+    display.show(result, as_json, lambda result: result.message)
+    return {"passes": 0, "fails": 1}.get(result.status, 125)
+
+
+@cli.command()
+@click.argument("paths", type=_PATH, nargs=-1, required=True, metavar="PATH... [-- COMPILER FLAGS]")
+@click.option("-o", "--output", metavar="DIR", default="triage", help="For the reports and bundles. Default: triage.")
+@click.option("-t", "--filter", "only", metavar="REGEX", help="Only the models whose names match.")
+@click.option("--config", type=_PATH, metavar="FILE", help="A TOML file of options for each model.")
+@click.option("--compare", type=_PATH, metavar="OLD", help="An earlier report.json; exits 1 on a regression.")
+@click.option("--benchmark", is_flag=True, help="Time the models that pass.")
+@click.option("--cluster", metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")
+@o.failure(o.BACKENDS_REPEATED)
+@o.SEARCH
+@o.KEEP_GOING
+def triage(as_json: bool, **values: Any) -> int:
+    """Run many models: a status table, and one reproducer for each bug.
+
+    Each PATH is a model, a folder of models, a text file that lists some, or a run folder of alt_e2eshark.
+    """
+    own = {name: values.pop(name) for name in ("paths", "backends", "only", "config", "compare", "benchmark", "cluster")}
+    options = o.to_options(values)
+    from reducer.cli import display, summary
+    from reducer.triage.run import Request, triage
+
+    with display.watching() as watcher:
+        outcome = triage(Request(options=options, **own), watcher)
+    display.show(outcome, as_json, summary.triage)
+    return int(bool(outcome.regressions))
+
+
+@cli.command()
+@click.argument("bundle", type=_PATH)
+@o.JSON
+def issue(bundle: Path, as_json: bool) -> int:
+    """Print a bundle's issue, with links and a command to file it. Nothing is sent."""
+    from reducer.cli import display, summary
+    from reducer.report.filing import filing
+
+    display.show(filing(bundle), as_json, summary.filing)
+    return 0
+
+
+@cli.command()
+@click.argument("action", type=click.Choice(["list", "clear"]), default="list")
+def cache(action: str) -> int:
+    """List the installed releases and unfinished jobs in the cache, or clear it."""
+    from reducer.jobs import cache
+
+    click.echo(cache.clear() if action == "clear" else cache.listing())
+    return 0

@@ -1,0 +1,56 @@
+"""Start a command, and turn however it ends into an exit status and at most one line."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import NoReturn
+
+import click
+
+from reducer.cli.commands import DEFAULT, cli
+from reducer.errors import BadInput
+from reducer.system.text import printable
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    cut = words.index("--") if "--" in words else len(words)
+    words, flags = words[:cut], words[cut + 1 :]
+    if not words or words[0] not in cli.commands:
+        words = [DEFAULT, *(words or ["--help"])]
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
+            signal.signal(getattr(signal, name), _interrupt)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    command = cli.commands[words[0]]
+    try:
+        name = "reduce" if words[0] == DEFAULT else f"reduce {words[0]}"
+        status = command.main(words[1:], name, standalone_mode=False, obj=flags, help_option_names=["-h", "--help"])
+    except click.ClickException as error:
+        _fail(f"{error.format_message().rstrip('.')}; see `{name} --help`")
+    except BadInput as error:
+        _fail(str(error))
+    except (click.Abort, KeyboardInterrupt):
+        _fail("interrupted", 130)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        _fail(f"{place}{error.strerror or error}; put that right and run the same command, which resumes")
+    sys.exit(status or 0)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Once: what follows is writing out the best result, and a second signal should not cut that short."""
+    for name in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(name, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def _fail(message: str, status: int = 2) -> NoReturn:
+    print("reduce:", " ".join(printable(message).split(os.linesep[-1])), file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""What each command does: load, check, lock the signature, search, verify, report."""

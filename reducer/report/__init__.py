@@ -1,0 +1,1 @@
+"""What the user gets: results, bundles, issues, tables and pages."""
