@@ -7,14 +7,23 @@ from collections import deque
 from collections.abc import Iterator
 
 from reducer.case import Case, Choices, Chunks, Graph, Hint, Op, Plan, Value, edits
+from strategies.delete import COARSE, FEW
 
 _REACH = 200  # ancestors looked at for each op: a transformer layer has about a hundred
 _MOST_OPS = 40  # for the shortcuts, of which there are several for each op
 
 
-def bypass(case: Case, hint: Hint | None) -> Iterator[Plan]:
+def blocks(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Rewires chain: a chunk of neighbouring ones skips their whole block, be it one of many layers."""
-    graph = case.graph
+    if len(case.graph.ops) > FEW:
+        yield Chunks("blocks", _rewires(case.graph), finest=COARSE)
+
+
+def bypass(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    yield Chunks("bypass", _rewires(case.graph), singly=FEW)
+
+
+def _rewires(graph: Graph) -> list[edits.Edit]:
     order = {name: position for position, name in enumerate(graph.values)}
     rewires: list[edits.Edit] = []
     for op, result in _results(graph):
@@ -23,7 +32,7 @@ def bypass(case: Case, hint: Hint | None) -> Iterator[Plan]:
         source = min(direct, key=order.__getitem__) if direct else _nearest_alike(graph, op, result)
         if source is not None:
             rewires.append(edits.Rewire(result.name, source))
-    yield Chunks("bypass", rewires)
+    return rewires
 
 
 def shortcuts(case: Case, hint: Hint | None) -> Iterator[Plan]:
@@ -36,7 +45,7 @@ def shortcuts(case: Case, hint: Hint | None) -> Iterator[Plan]:
         earlier = [value for value in values[: values.index(result)] if value.body == result.body]
         twins = [value.name for value in earlier if _alike(value, result) and not value.known]
         operands = [name for name in op.inputs if name in graph.values and graph.values[name].role != "constant"]
-        sources = dict.fromkeys([*operands, *twins[:1], *twins[-1:]])
+        sources = dict.fromkeys([*operands, *twins[:1]])
         fair = [name for name in sources if graph.values[name].known or not result.known]
         if result.name in graph.users or result.name not in graph.outputs:
             yield Choices(f"shortcut {op.id}", [(edits.Rewire(result.name, name),) for name in fair])

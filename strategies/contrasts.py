@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from reducer.case import Case, Contrast, edits, sizes_of
 from strategies.dimensions import next_smaller
 from strategies.dtypes import retypings
-from strategies.flags import lower_levels
 
 _OPSETS = (17, 21)  # those that importers are tested at
 
@@ -13,8 +12,8 @@ _OPSETS = (17, 21)  # those that importers are tested at
 def contrasts(case: Case) -> Iterator[Contrast]:
     """The most telling first."""
     program, graph = case.program, case.graph
-    for size, smaller in next_smaller(case):
-        sentence = f"passes with a size of {smaller}, fails with {size}"
+    for size, smaller, (name, axis) in next_smaller(case):
+        sentence = f"passes with {smaller} along axis {axis} of {name}, fails with {size}"
         yield Contrast(f"size {size}", (edits.Resize(((size, smaller),)),), sentence)
     dynamic = sizes_of(graph, case.inputs) if program.supports(edits.MakeStatic) else {}
     for dim, size in dynamic.items():
@@ -25,8 +24,8 @@ def contrasts(case: Case) -> Iterator[Contrast]:
     for retype in retypings(case):
         yield Contrast(retype.old, (retype,), f"passes in float32, fails in {retype.old}")
     for flag in case.flags:
-        for lower in lower_levels(flag)[-1:]:
-            yield Contrast(str(flag), (lower,), f"passes with {flag.with_value(lower.value)}")
+        for lower, words in flag.lower_levels():
+            yield Contrast(str(flag), (lower,), f"passes with {words}")
         yield Contrast(str(flag), (edits.DropFlag(flag.id),), f"passes without {flag}")
     for edit in program.simplifications(edits.DropAttribute):
         if isinstance(edit, edits.DropAttribute) and edit.op in graph.ops:

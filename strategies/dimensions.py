@@ -19,14 +19,14 @@ def dimensions(case: Case, hint: Hint | None) -> Iterator[Plan]:
     yield Choices("all", [(edits.Resize(tuple((size, 1) for size in sizes)),)] if len(sizes) > 1 else [])
     for size in sizes:
         powers = [2**power for power in range((size - 1).bit_length())]
-        yield Ladder(f"{size}", [(edits.Resize(((size, new),)),) for new in powers])
+        yield Ladder(f"{size}", [(edits.Resize(((size, new),)),) for new in powers], ends_first=True)
         # 768 is 12 heads of 64: neither factor can shrink unless the product does.
         if multiples := [other for other in sizes if other % size == 0 and other != size]:
             scaled = (tuple((old, old // size * new) for old in (size, *multiples)) for new in powers)
-            yield Ladder(f"{size} and multiples", [(edits.Resize(pairs),) for pairs in scaled])
+            yield Ladder(f"{size} and multiples", [(edits.Resize(pairs),) for pairs in scaled], ends_first=True)
         if size <= _EXACT_UP_TO:
             between = range(powers[-1] + 1, size)
-            yield Ladder(f"{size} exactly", [(edits.Resize(((size, new),)),) for new in between], mildest_first=True)
+            yield Ladder(f"{size} exactly", [(edits.Resize(((size, new),)),) for new in between], ends_first=True)
     if len({name for name, _ in axes}) <= _MOST_INPUTS:
         yield Chunks("axes", list(_single_axes(axes)))
 
@@ -52,7 +52,12 @@ def _single_axes(axes: dict[tuple[str, int], int]) -> Iterator[edits.Edit]:
             yield edits.Resize(((size, 1),), only=(place,))
 
 
-def next_smaller(case: Case) -> list[tuple[int, int]]:
-    """Each size with the next below it that `dimensions` tries."""
-    sizes = sorted(set(_axes(case).values())) if case.program.supports(edits.Resize) else []
-    return [(size, size - 1 if size <= _EXACT_UP_TO else 2 ** ((size - 1).bit_length() - 1)) for size in sizes]
+def next_smaller(case: Case) -> list[tuple[int, int, tuple[str, int]]]:
+    """Each size, the next below it that `dimensions` tries, and where it first occurs. The least change first."""
+    axes = _axes(case) if case.program.supports(edits.Resize) else {}
+    places = {size: place for place, size in reversed(axes.items())}
+    steps = [
+        (size, size - 1 if size <= _EXACT_UP_TO else 2 ** ((size - 1).bit_length() - 1), place)
+        for size, place in places.items()
+    ]
+    return sorted(steps, key=lambda step: step[0] / step[1])

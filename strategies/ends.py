@@ -2,21 +2,31 @@
 
 from collections.abc import Iterator
 
-from reducer.case import Case, Chunks, Hint, Ladder, Plan, edits
+from reducer.case import Case, Choices, Chunks, Hint, Ladder, Plan, edits
+from strategies.suspects import by_distance, culprit
 
-_RUNGS = 64  # six probes; what is left after that is better served by chunks
-_SHORT = 8  # so few ops go as quickly one by one
+_RUNGS = 8  # finer cuts gain little for probes of nearly full size; the next round cuts again
+_SHORT = 24  # so few ops go as quickly in chunks
+_LONG = 100  # with a culprit to walk away from, so many do
 
 
 def outputs(case: Case, hint: Hint | None) -> Iterator[Plan]:
     names = case.graph.outputs
-    yield Chunks("outputs", [edits.DropOutput(name) for name in names] if len(names) > 1 else [])
+    yield Chunks("outputs", [edits.DropOutput(name) for name in names] if len(names) > 1 else [], finest=_finest(case))
+
+
+def _finest(case: Case) -> int | None:
+    """While probes are dear, only a large gain is worth one."""
+    return 2 if len(case.graph.ops) > _SHORT else None
 
 
 def ends(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """What dangles at a cut becomes an output, so a longer prefix holds every bug of a shorter one."""
     ops = [op.id for op in case.graph.top]
-    if len(ops) > _SHORT:
+    if blamed := culprit(case.graph, hint):
+        cone = by_distance([case.graph.outermost(blamed)], case.graph.producers)
+        yield Choices("cone", [(edits.Keep(frozenset(op.id for op in cone)),)])
+    if len(ops) > (_LONG if blamed else _SHORT):
         lengths = sorted({max(len(ops) * rung // _RUNGS, 1) for rung in range(1, _RUNGS)})
         yield Ladder("prefix", [(edits.Keep(frozenset(ops[:length])),) for length in lengths])
         yield Ladder("suffix", [(edits.Keep(frozenset(ops[-length:])),) for length in lengths])

@@ -1,8 +1,11 @@
-"""Drop flags and variables, then items inside their values, then lower optimisation levels."""
+"""Drop flags and variables, then items inside their values.
+
+An optimisation level stays the user's own, which is what they need fixed; contrasts.py finds the lowest that fails.
+"""
 
 from collections.abc import Iterator
 
-from reducer.case import Case, Choices, Chunks, Flag, Hint, Plan, edits
+from reducer.case import Case, Chunks, Hint, Plan, edits
 
 
 def flags(case: Case, hint: Hint | None) -> Iterator[Plan]:
@@ -11,8 +14,3 @@ def flags(case: Case, hint: Hint | None) -> Iterator[Plan]:
     yield Chunks("drop", [edits.DropFlag(flag.id) for flag in case.flags])
     for flag in case.flags:
         yield Chunks(f"items {flag.id}", [edits.DropItem(flag.id, item) for item in flag.items()])
-        yield Choices(f"level {flag.id}", [(edit,) for edit in lower_levels(flag)])
-
-
-def lower_levels(flag: Flag) -> list[edits.SetValue]:
-    return [edits.SetValue(flag.id, f"{flag.value[:-1]}{level}") for level in range(flag.level or 0)]

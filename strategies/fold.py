@@ -18,5 +18,6 @@ def freeze(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """For a bug that goes away when an operand becomes an input, but not when it becomes a constant."""
     graph = case.graph
     if len(graph.ops) <= _MOST_OPS:
-        inner = [op for op in graph.top if any(name in graph.users for name in op.outputs)]
-        yield Chunks("freeze", [edits.Freeze(op.id) for op in inner])
+        # From the inputs inward: freezing one of these makes its readers the next.
+        first = [op for op in graph.top if not graph.producers(op) and any(name in graph.users for name in op.outputs)]
+        yield Chunks("freeze", [edits.Freeze(op.id) for op in first])

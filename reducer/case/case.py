@@ -49,7 +49,7 @@ class Case:
         return (
             measure.bulk,
             len(self.flags),
-            sum(len(str(flag)) + (flag.level or 0) for flag in self.flags),
+            sum(len(str(flag)) for flag in self.flags),
             measure.dynamic_dims,
             measure.elements + sum(array.size for array in fed),
             measure.clutter + sum(map(arrays.roughness, fed)),

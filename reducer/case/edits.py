@@ -21,16 +21,25 @@ class Structural(Edit):
 
 @dataclass(frozen=True)
 class Delete(Structural):
-    """Remove an op. What it fed gets an input or a constant instead; what fed it becomes an output."""
+    """Remove an op. What it fed gets an input or a constant instead; what fed it becomes an output.
+
+    With `prune`, what fed only this op goes with it.
+    """
 
     op: str
+    prune: bool = False
 
 
 @dataclass(frozen=True)
 class Keep(Structural):
-    """Delete every top-level op but these."""
+    """Delete every top-level op but these.
+
+    An output has to declare a rank. Where none can be inferred, it gets the rank of a reference run, or, with
+    `as_inferred`, no dims: importers read an unknown rank in just that way, and some bugs come from it.
+    """
 
     ops: frozenset[str]
+    as_inferred: bool = False
 
 
 @dataclass(frozen=True)

@@ -36,11 +36,17 @@ class Flag:
     def with_name(self, name: str) -> Flag:
         return replace(self, words=(name + self.words[0].removeprefix(self.name), *self.words[1:]))
 
-    @property
-    def level(self) -> int | None:
-        """The optimisation level that this flag sets, if it sets one."""
-        found = re.fullmatch(r"O?([0-3])", self.value)
-        return int(found[1]) if found and re.search(r"opt\w*[-_]level", self.name, re.I) else None
+    def lower_levels(self) -> list[tuple[SetValue, str]]:
+        """If this flag sets an optimisation level: each lower one, highest first, and how to speak of it.
+
+        They are tried in this order until one passes, so those above it are known not to.
+        """
+        found = re.fullmatch(r"(O?)([0-3])", self.value)
+        if found is None or not re.search(r"opt\w*[-_]level", self.name, re.I):
+            return []
+        levels = [f"{found[1]}{level}" for level in reversed(range(int(found[2])))]
+        above = ["", *(f" (but not {self.with_value(level)})" for level in levels)]
+        return [(SetValue(self.id, level), f"{self.with_value(level)}{note}") for level, note in zip(levels, above, strict=False)]
 
     def items(self) -> list[str]:
         """The parts of a list or a nested pipeline, each before those inside it."""

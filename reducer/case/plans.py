@@ -26,12 +26,14 @@ class Hint:
 class Chunks:
     """Independent edits, of which as many as possible are wanted: tried all at once, then in halves.
 
-    Halving stops at `finest` parts, which leaves the dearer small steps to a later plan.
+    Halving stops at `finest` parts, which leaves the dearer small steps to a later plan. From `singly` edits
+    down, it goes straight to single ones: that is quicker where most will be refused.
     """
 
     key: str
     edits: Sequence[Edit]
     finest: int | None = None
+    singly: int = 0
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,12 @@ class Choices:
 class Ladder:
     """Alternatives from boldest to mildest, where a step that works implies that milder ones do: bisected.
 
-    `mildest_first` is for ladders on which mostly no step works: one probe then settles it.
+    `ends_first` is for ladders on which mostly the boldest step works, or none: two probes then settle it.
     """
 
     key: str
     steps: Sequence[Step]
-    mildest_first: bool = False
+    ends_first: bool = False
 
 
 Plan = Chunks | Choices | Ladder

@@ -103,6 +103,11 @@ class Program(ABC):
         return None
 
     @property
+    def rankless_outputs(self) -> list[str]:
+        """Outputs that are declared as scalars although no rank can be inferred for them."""
+        return []
+
+    @property
     def random_ops(self) -> list[str]:
         return []
 

@@ -55,6 +55,7 @@ class _Planner:
         for edit in edits:
             if isinstance(edit, Keep):
                 self.deleted.update(op.id for op in graph.top if op.id not in edit.ops)
+        self.pruned = {edit.op for edit in edits if isinstance(edit, Delete) and edit.prune}
         self.dropped = {edit.value for edit in edits if isinstance(edit, DropOutput)}
         self.lifted = [edit.value for edit in edits if isinstance(edit, Lift)]
         self.returned = {name for body in graph.bodies.values() for name in body.results}
@@ -84,7 +85,7 @@ class _Planner:
                 self.surgery.needed.update(map(self.surgery.resolve, op.inputs))
                 for inner in op.bodies:
                     self.visit(self.graph.bodies[inner])
-            elif op.id in self.deleted or not self.orphans.isdisjoint(op.outputs):
+            elif op.id not in self.pruned and (op.id in self.deleted or not self.orphans.isdisjoint(op.outputs)):
                 self.orphans.update(map(self.surgery.resolve, self.graph.reads(op)))
         self.surgery.results[body.id] = results + exposed[::-1]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from reducer.case import Case, Choices, Chunks, Ladder, Plan
 from reducer.case.plans import Step
 from reducer.engine.probing import in_order
-from reducer.engine.schedule import Strategy
+from reducer.engine.schedule import Schedule, Strategy
 from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.system.process import Cancel
 
@@ -31,15 +31,16 @@ class Search:
     def best(self) -> Case:
         return self.history[-1].case
 
-    def run(self, strategies: Sequence[Strategy], cancel: Cancel) -> None:
+    def run(self, schedule: Schedule, cancel: Cancel) -> None:
         """Raises Cancelled if `cancel` ends it first; `best` holds either way."""
         self._cancel = cancel
-        idle = turn = 0
-        while idle < len(strategies):
-            before = self.best
-            self._apply(strategies[turn % len(strategies)])
-            idle = idle + 1 if self.best is before else 0
-            turn += 1
+        for strategies in schedule:
+            idle = turn = 0
+            while idle < len(strategies):
+                before = self.best
+                self._apply(strategies[turn % len(strategies)])
+                idle = idle + 1 if self.best is before else 0
+                turn += 1
 
     def step_back(self, cancel: Cancel) -> None:
         """Return to the smallest accepted case that the oracle, now more careful, still accepts."""
@@ -94,20 +95,20 @@ class Search:
                 later = set(edits[starts[taken] + size :])
                 edits = next((list(p.edits) for p in self._plans(strategy) if isinstance(p, Chunks) and p.key == plan.key), [])
                 start = next((index for index, edit in enumerate(edits) if edit in later), len(edits))
-            if min(size, len(edits)) <= 1 and (size == 1 or not edits or parts == 1):
+            if size == 1:
                 return
-            size, parts = math.ceil(min(size, len(edits)) / 2), parts * 2
+            size, parts = 1 if len(edits) <= plan.singly else math.ceil(min(size, len(edits)) / 2), parts * 2
 
     def _climb(self, plan: Ladder) -> None:
         """The boldest step first, since it often works; then bisection."""
         base, steps = self.best, plan.steps
         low, high = 0, len(steps)  # steps below `low` failed, and `high` worked or is past the end
-        if plan.mildest_first and steps:
-            if self._first(base, steps[-1:]) is None:
+        if plan.ends_first and len(steps) > 1:
+            if self._first(base, (steps[0], steps[-1])) != 1:
                 return
-            high -= 1
+            low, high = 1, high - 1
         while low < high:
-            rungs = list(_rungs(low, high, boldest=low == 0 and high == len(steps)))
+            rungs = list(_rungs(low, high, boldest=low == 0))
             taken = self._first(base, (steps[rung] for rung in rungs))
             if taken is None:
                 return

@@ -229,7 +229,9 @@ class Publication:
             if file.is_file():
                 with file.open("rb") as content:
                     listings[file.name] = results.clean(job, content.read(_SHOWN_BYTES).decode(errors="replace"))
-        extras = []
+        extras: list[str] = []
+        for name in program.rankless_outputs if not quick else ():
+            extras.append(f"Shape inference finds no rank for {markdown.code(name)}. It is declared with no dims, which is how an importer reads that.")
         if place.command is not None:
             extras.append(f"`dispatch.mlir` fails alike on its own: {markdown.code(text.pasteable(place.command.argv))}")
         if (folder / "mlir_dump").is_dir():

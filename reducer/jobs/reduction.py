@@ -6,7 +6,6 @@ import contextlib
 import hashlib
 import math
 import time
-from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from reducer.case import Case
 from reducer.case.load import trivial_like
-from reducer.engine.schedule import EVERYTHING, Strategy, weightless
+from reducer.engine.schedule import EVERYTHING, Schedule, weightless
 from reducer.engine.search import Search
 from reducer.errors import BadInput, Cancelled
 from reducer.jobs import results
@@ -52,14 +51,14 @@ class Hunt:
 
 
 class Reduction:
-    def __init__(self, job: Job, folder: Path | None, strategies: Sequence[Strategy] = EVERYTHING) -> None:
+    def __init__(self, job: Job, folder: Path | None, schedule: Schedule = EVERYTHING) -> None:
         """Without a `folder` nothing is written."""
         self.job = job
         self.hunt: Hunt | None = None
         self.stopped = False
         self.cancel = Cancel()
         self._folder = folder
-        self._strategies = strategies
+        self._schedule = schedule
         self._cache = open_cache(job)
         self._budget = Cancel(self.cancel, job.started + (job.options.budget or math.inf))
         self._timings = {"loading": round(time.monotonic() - job.started, 2)}
@@ -122,7 +121,7 @@ class Reduction:
         """Reduce the weightless model while the original is still running; it counts if they fail alike."""
         job, program = self.job, self.job.case.program
         heavy = program.bytes > max(_HEAD_START_TOTAL, _HEAD_START_BYTES * program.nodes)
-        if not heavy or job.options.stage in RUN_STAGES or job.options.good_toolchain or self._strategies is not EVERYTHING:
+        if not heavy or job.options.stage in RUN_STAGES or job.options.good_toolchain or self._schedule is not EVERYTHING:
             return
         in_vain = Cancel(self._budget)
 
@@ -157,7 +156,7 @@ class Reduction:
         oracle = Oracle(finding.runner, feeder, self._cache, finding.observation, finding.rate, good)
         if not oracle.passes_when_good(finding.case, self.cancel):
             raise BadInput(f"the model does not pass on --good-toolchain {options.good_toolchain}; name one on which it does")
-        if job.toolchain.opaque and self._strategies is EVERYTHING:
+        if job.toolchain.opaque and self._schedule is EVERYTHING:
             self._refuse_blind_oracle(finding)
         start = Verdict(Answer.SAME, finding.case, finding.failure)
         self.hunt = Hunt(finding, oracle, Search(oracle, [start], job.jobs, self._listen))
@@ -174,7 +173,7 @@ class Reduction:
         assert self.hunt is not None
         started = time.monotonic()
         try:
-            self.hunt.search.run(self._strategies, cancel)
+            self.hunt.search.run(self._schedule, cancel)
         except Cancelled:
             self.stopped = self._budget.is_set()
         self._timings["search"] = round(self._timings.get("search", 0) + time.monotonic() - started, 2)

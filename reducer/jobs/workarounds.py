@@ -39,9 +39,8 @@ def _candidates(original: Case, reduced: Case) -> Iterator[tuple[str, list[edits
     for flag in (flag for flag in original.flags if flag.id in needed):
         repeats = [edits.DropFlag(other.id) for other in original.flags if other.words == flag.words]
         yield f"drop {flag}", list(repeats), f"{'unset' if flag.kind == 'env' else 'drop'} {flag}"
-        for level in reversed(range(flag.level or 0)):
-            lower = flag.with_value(f"{flag.value[:-1]}{level}")
-            yield f"lower {flag}", [edits.SetValue(flag.id, lower.value)], f"use {lower}"
+        for lower, words in flag.lower_levels():
+            yield f"lower {flag}", [lower], f"use {words}"
         for item in (item for item in flag.items() if item in needed[flag.id].value and "(" not in item):
             yield f"item {item}", [edits.DropItem(flag.id, item)], f"take {item} out of {flag.name}"
     for opset in (opset for opset in _OPSETS if opset > (original.program.opset or opset)):

@@ -6,12 +6,16 @@ import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 from reducer.case import Array, Case, can_generate, sizes_of
 from reducer.case.generate import generate, shape_of
 from reducer.case.program import Observe
 from reducer.oracle.reference import OnnxReference, Unrunnable, Values
 from reducer.system.process import Cancel
+
+if TYPE_CHECKING:
+    from reducer.case.onnx.program import OnnxProgram
 
 # Up to here a run costs less than the probe that it vouches for. Larger candidates come from deleting nodes
 # and taking out weights, which leaves a program runnable.
@@ -38,7 +42,7 @@ class Feeder:
         self._original = original
         self._seed = seed
         self._dims = dims
-        self._shapes: Values = {}  # of the original's values
+        self._shapes: dict[tuple[str, str], Array | None] = {}  # by case and value
         self._original_runs = True
 
     def fed(self, case: Case, parent: Case, cancel: Cancel) -> Case:
@@ -66,29 +70,43 @@ class Feeder:
         """The cheap ones first."""
         if parent.ran:
             yield self.fed(case, parent, cancel)
+        yield from self._generated(case)
+        if not parent.ran and (recorded := self._record_original([value.name for value in case.graph.inputs], cancel)):
+            yield with_generated(replace(case, inputs=recorded), self._seed, self._dims)
+
+    def observer(self, case: Case, cancel: Cancel) -> Observe:
+        def observe(names: Sequence[str], brief: bool = False) -> Mapping[str, Array]:
+            if brief:
+                return {name: shape for name in names if (shape := self._shape(case, name, cancel)) is not None}
+            if case.live or case.ran:
+                return self._record(case, names, cancel)
+            seen = self._record(with_generated(case, self._seed, self._dims), names, cancel) if self._is_small(case) else {}
+            return seen or self._record_original(names, cancel)
+
+        return observe
+
+    def _shape(self, case: Case, name: str, cancel: Cancel) -> Array | None:
+        """A value's rank seldom depends on more than the few ops before it, so those are run first."""
+        key = case.digest, name
+        if key not in self._shapes and self._reference is not None:
+            near = Case(cast("OnnxProgram", case.program).computing([name], nearby=True))
+            seen: Values = {}
+            for attempt in self._generated(near) if self._is_small(near) else ():
+                if seen := self._record(attempt, [name], cancel, brief=True):
+                    break
+            else:
+                unranked = [value.name for value in case.graph.values.values() if value.type is None or value.type.dims is None]
+                seen = self._record(case, unranked, cancel, True) if case.live or case.ran else self._record_original(unranked, cancel, True)
+                self._shapes |= {(case.digest, other): seen.get(other) for other in unranked}
+            self._shapes[key] = seen.get(name)
+        return self._shapes.get(key)
+
+    def _generated(self, case: Case) -> Iterator[Case]:
         bare = replace(case, inputs={})
         yield with_generated(bare, self._seed, self._dims)
         for size in _OTHER_SIZES if (dynamic := sizes_of(case.graph, {})) else ():
             if self._is_small(case, sizes := dict.fromkeys(dynamic, size)):
                 yield with_generated(bare, self._seed, sizes)
-        if not parent.ran and (recorded := self._record_original(bare.missing_inputs, cancel)):
-            yield with_generated(replace(case, inputs=recorded), self._seed, self._dims)
-
-    def observer(self, case: Case, cancel: Cancel) -> Observe:
-        def observe(names: Sequence[str], brief: bool = False) -> Mapping[str, Array]:
-            if case.live or case.ran:
-                return self._record(case, names, cancel, brief)
-            if self._is_small(case):
-                seen = self._record(with_generated(case, self._seed, self._dims), names, cancel, brief)
-                if seen or not brief:
-                    return seen
-            if not brief:
-                return self._record_original(names, cancel)
-            if unseen := [name for name in names if name not in self._shapes]:
-                self._shapes |= self._record_original(unseen, cancel, brief=True)
-            return {name: self._shapes[name] for name in names if name in self._shapes}
-
-        return observe
 
     def _is_small(self, case: Case, chosen: Mapping[str, int] | None = None) -> bool:
         if case.program.nodes > _WITNESS_NODES or not all(map(can_generate, case.graph.inputs)):

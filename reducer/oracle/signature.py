@@ -20,12 +20,12 @@ HEAP_DAMAGE = (
 )
 NO_MEMORY = r"std::bad_alloc|LLVM ERROR: out of memory|MemoryError|Cannot allocate memory"
 # A size that went below zero is noticed wherever it is first used, which depends on the rest of the program.
-_WRAPPED_SIZE = r"(OUT_OF_RANGE|RESOURCE_EXHAUSTED);[^;]*(size overflow|(length|size)[= ]1844674[0-9]{13})"
+_WRAPPED_SIZE = r"(OUT_OF_RANGE|RESOURCE_EXHAUSTED);[^;]*(size overflow|count overflows|(length|size)[= ]1844674[0-9]{13})"
 _MEMORY_SIGNALS = ("SIGSEGV", "SIGBUS")
 _FRAMES = 2  # one alone is often a shared accessor; deeper ones vary with the program
 _PLUMBING = re.compile(
     r"PrintStackTrace|SignalHandler|^_*(restore_rt|pthread_kill|raise|abort|gsignal|assert_fail|sigtramp|libc_)"
-    r"|report_fatal_error|llvm_unreachable|CrashRecovery|^std::terminate|^__cxa|^__cxxabi|^__gnu_cxx"
+    r"|OpToOpPassAdaptor|PassManager::run|report_fatal_error|llvm_unreachable|CrashRecovery|^std::terminate|^__cxa|^__cxxabi|^__gnu_cxx"
 )
 
 
@@ -74,7 +74,7 @@ def derive(
     if found := re.search(HEAP_DAMAGE, output):
         return CORRUPTION, _line_of(found)
     if found := re.search(_WRAPPED_SIZE, output):
-        return Signature("message", (f"{found[1]}; a buffer's size is below zero",), _WRAPPED_SIZE), _line_of(found)
+        return Signature("message", (f"{found[1]}; a size is below zero, or overflows",), _WRAPPED_SIZE), _line_of(found)
     lines = list(key_lines) or next((lines for read in _READERS if (lines := read(output))), [])
     if not lines and (signal or "Stack dump:" in output):
         headline = f"crashes with {signal or 'a stack dump'}"

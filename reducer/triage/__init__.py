@@ -1,0 +1,1 @@
+"""Many models: a status table, and one reproducer for each bug."""

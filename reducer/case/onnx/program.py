@@ -153,6 +153,15 @@ class OnnxProgram(Program):
         return protos.opsets(self.model).get("")
 
     @property
+    def rankless_outputs(self) -> list[str]:
+        scalars = [name for name in self.graph.outputs if (self.graph.type_of(name) or Type("")).dims == ()]
+        model = protos.copied(self.model)
+        for entry in model.graph.output:
+            entry.type.tensor_type.ClearField("shape")
+        types = view.infer_types(model, {}) if scalars else {}
+        return [name for name in scalars if not protos.is_complete(types.get(name))]
+
+    @property
     def random_ops(self) -> list[str]:
         return [protos.node_id(node) for node in protos.nodes(self.model.graph) if protos.is_random(node)]
 
@@ -199,8 +208,6 @@ class OnnxProgram(Program):
         if any(isinstance(edit, e.Structural) for edit in edits):
             rebuild = Rebuild(self, edits, observe)
             model, types = rebuild.model(), self.types | rebuild.observed
-            if model is None:
-                raise Impossible
         else:
             model, types = protos.copied(self.model), self.types
         draft = Draft(model, self.origin.weights, types, dict(self._labels))
@@ -216,17 +223,25 @@ class OnnxProgram(Program):
         old, new = self.graph.type_of(edit.value), self.graph.type_of(edit.source)
         return old is None or new is None or old.outline != new.outline
 
-    def computing(self, wanted: Sequence[str]) -> OnnxProgram:
-        """Only what these values of the main graph need, with them as its outputs, for a reference to run."""
-        graph, needed = self.graph, set(wanted)
+    def computing(self, wanted: Sequence[str], nearby: bool = False) -> OnnxProgram:
+        """Only what these values of the main graph need, with them as its outputs, for a reference to run.
+
+        `nearby` starts from the nearest data of known rank, as inputs, and not from the model's own inputs.
+        """
+        graph, needed, cut = self.graph, set(wanted), []
         for op in reversed(graph.bodies[view.MAIN].ops):
-            if not needed.isdisjoint(op.outputs):
+            read = [graph.values[name] for name in op.outputs if name in needed]
+            if nearby and all(v.type and v.type.is_float and v.type.dims and v.name not in wanted and not v.known for v in read):
+                cut += (value.name for value in read)
+            elif read:
                 needed.update(graph.reads(op), [op.id])
+        needed.difference_update(cut)
         model = protos.copied(self.model)
         main = model.graph
         protos.refill(main.node, (node for node in main.node if protos.node_id(node) in needed))
         for entries in (main.input, main.initializer, main.value_info):
             protos.refill(entries, (entry for entry in entries if entry.name in needed))
+        main.input.extend(onnx.helper.make_value_info(name, self.types[name]) for name in cut)
         protos.refill(main.output, map(onnx.helper.make_empty_tensor_value_info, dict.fromkeys(wanted)))
         return OnnxProgram(model, self.origin, {})
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
 
-from reducer.case.edits import Edit, Freeze
+from reducer.case.edits import Edit, Freeze, Keep
 from reducer.case.graph import Value
 from reducer.case.onnx import protos, view
+from reducer.case.onnx.draft import Impossible
 from reducer.case.program import HEAVY_BYTES, Array, Observe
 from reducer.case.surgery import plan_surgery
 
@@ -24,7 +25,8 @@ class Rebuild:
         self.frozen = {edit.op for edit in edits if isinstance(edit, Freeze)}
         self.constants: dict[str, Array] = {}
         self.observed: dict[str, TypeProto] = {}
-        self.has_observed = False
+        self.as_inferred = any(isinstance(edit, Keep) and edit.as_inferred for edit in edits)
+        self.asked: set[str] = set()
         self.in_main = {name for scope in protos.scopes(program.model.graph) for name in protos.defined(scope)}
         self.surgery = plan_surgery(program.graph, edits, self.can_supply, self.can_declare)
         self.supplied = set(self.surgery.supplied)
@@ -51,11 +53,11 @@ class Rebuild:
         types = self.program.types
         if protos.is_complete(types.get(name)):
             return types[name]
-        if not self.has_observed:
-            self.has_observed = True
-            results = (name for op in self.program.graph.bodies[view.MAIN].ops for name in op.outputs if name)
-            seen = self.observe([name for name in results if not protos.is_complete(types.get(name))], True)
-            self.observed = {name: protos.dynamic_like(array) for name, array in seen.items()}
+        if self.as_inferred and name in types and types[name].tensor_type.elem_type:
+            return helper.make_tensor_type_proto(types[name].tensor_type.elem_type, [])
+        if name not in self.asked:
+            self.asked.add(name)
+            self.observed |= {seen: protos.dynamic_like(array) for seen, array in self.observe([name], True).items()}
         return self.observed.get(name) or self.guess(name)
 
     def guess(self, name: str) -> TypeProto | None:
@@ -72,10 +74,10 @@ class Rebuild:
                 return helper.make_tensor_type_proto(dtype or like.elem_type, [None] * len(like.shape.dim))
         return None
 
-    def model(self) -> ModelProto | None:
+    def model(self) -> ModelProto:
         old, model = self.program.model, ModelProto()
         if not self.surgery.results[view.MAIN]:
-            return None
+            raise Impossible
         _copy_fields(old, model, ("graph", "functions", "training_info"))
         self.graph(old.graph, model.graph, view.MAIN)
         for name in self.surgery.supplied:
@@ -108,7 +110,13 @@ class Rebuild:
         new.sparse_initializer.extend(sparse for sparse in old.sparse_initializer if self.stays(sparse.values.name))
         self.nodes(old, new)
         declared = {entry.name: entry for entry in old.output}
-        for name in self.surgery.results[body]:
+        results = self.surgery.results[body]
+        if body != view.MAIN and results != protos.results(old):
+            # Tools expect a body to compute each of its results, and would fail for that new reason.
+            computed = {name for node in new.node for name in node.output}
+            if len(computed.intersection(results)) < len(results):
+                raise Impossible
+        for name in results:
             if name in declared:
                 new.output.append(declared[name])
             else:

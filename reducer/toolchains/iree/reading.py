@@ -57,7 +57,7 @@ def hint(output: str, folder: Path, is_mlir: bool) -> Hint | None:
 
 def dispatch_name(output: str) -> str | None:
     """The first that the output names, with its description if it has one."""
-    names = [match[0] for match in _DISPATCH.finditer(output)]
+    names = [match[0].removeprefix("module_") for match in _DISPATCH.finditer(output)]
     return max((name for name in names if f"{name}_".startswith(f"{names[0]}_")), key=len) if names else None
 
 

@@ -1,0 +1,96 @@
+"""Rows and bugs: what the reports show."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+
+import msgspec
+
+from reducer.case.patterns import occurs
+from reducer.options import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING
+from reducer.oracle.signature import Signature
+from reducer.report.result import Result
+from reducer.triage.tasks import SETUP, Survey, Task
+
+PASS, NOT_RUN = "PASS", "Not run"
+# The suite's words, in the order of its stages.
+STATUSES = (SETUP, IMPORT, PREPROCESSING, COMPILATION, "construct_inputs", NATIVE, INFERENCE, "postprocessing", "Numerics", PASS)
+
+
+@dataclass(eq=False)
+class Bug:
+    result: Result
+    backend: str
+    phase: str | None
+    rows: list[Row] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        """The same for the same canonical reproducer, in this run and in later ones."""
+        result = self.result
+        ops = "-".join(dict.fromkeys(traits[0] for traits in result.replay["pattern"][:3]))
+        target = "" if self.is_portable else self.backend
+        content = repr((result.stage, result.signature, result.replay["digest"], result.flags.kept, result.env.kept, target))
+        return f"{re.sub('[^a-z0-9]+', '-', ops.lower())[:40].strip('-') or 'bug'}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
+
+    @property
+    def folder(self) -> str:
+        return f"bugs/{self.id}"
+
+    @property
+    def is_portable(self) -> bool:
+        """It fails before the backend has any say."""
+        return self.result.stage in (IMPORT, PREPROCESSING, NATIVE) or self.phase == "input"
+
+    @property
+    def models(self) -> list[str]:
+        return sorted({row.task.name for row in self.rows})
+
+    def explains(self, row: Row) -> bool:
+        """A message may cover several bugs, so the reproducer's pattern and flags have to be there too."""
+        result, survey = self.result, row.survey
+        needed = {*result.flags.kept, *(f"{name}={value}" for name, value in result.env.kept.items())}
+        return (
+            survey.failed == result.stage
+            and survey.signature is not None
+            and msgspec.convert(result.replay["signature"], Signature).matches(survey.signature)
+            and (self.is_portable or row.task.backend == self.backend)
+            and (needed.issubset(survey.flags) and occurs(result.replay["pattern"], survey.traits) or any(row.survey.digest == other.survey.digest for other in self.rows[:1]))
+        )
+
+
+@dataclass(eq=False)
+class Row:
+    """One model on one backend; or, with cuts in its task, what is left of it without its earlier bugs."""
+
+    task: Task
+    key: str
+    survey: Survey
+    bug: Bug | None = None
+    problem: str = ""  # why there is no reproducer
+    next: Row | None = None
+    milliseconds: float | None = None
+
+    @property
+    def status(self) -> str:
+        if self.survey.failed is None:
+            return NOT_RUN if self.survey.not_run else PASS
+        return "Numerics" if self.survey.failed == NUMERICS else self.survey.failed
+
+    @property
+    def bugs(self) -> list[Bug]:
+        """Every blocker that was found, the first first."""
+        later = self.next.bugs if self.next else []
+        return list(dict.fromkeys([self.bug, *later] if self.bug else later))
+
+    @property
+    def note(self) -> str:
+        survey = self.survey
+        if self.status == NOT_RUN:
+            return f"passes {survey.passed[-1]}; later stages not run: {survey.not_run}"
+        if self.status == PASS and NUMERICS not in survey.passed and survey.passed:
+            return f"run up to {survey.passed[-1]}"
+        return survey.note + f" (not reduced: {self.problem})" * bool(self.problem)

@@ -1,0 +1,263 @@
+"""Survey every model, reduce one for each bug, and write the reports."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from reducer.errors import BadInput
+from reducer.jobs.commands import MOST_BLOCKERS
+from reducer.jobs.events import Progress, Watcher, ignore
+from reducer.jobs.job import open_toolchain
+from reducer.options import Options, backend_named
+from reducer.report import bundle, markdown
+from reducer.system import folders, posix
+from reducer.system.process import total_memory
+from reducer.toolchains.environment import find_environment
+from reducer.triage import dashboard, state, tables, tasks
+from reducer.triage.discovery import Config, find_models
+from reducer.triage.pools import ClusterPool, InlinePool, LocalPool, Pool, Work
+from reducer.triage.rows import PASS, Bug, Row
+from reducer.triage.tasks import SETUP, Cut, Lost, Reduced, Survey, Task
+
+_WORKER_MEMORY = 4 << 30  # what importing and compiling a usual model takes
+_LISTED_MODELS = 100
+
+
+@dataclass(frozen=True)
+class Request:
+    paths: Sequence[Path]
+    options: Options
+    backends: Sequence[str] = ()
+    only: str | None = None
+    config: Path | None = None
+    compare: Path | None = None
+    benchmark: bool = False
+    cluster: str | None = None
+
+
+@dataclass
+class Triaged:
+    output: str
+    models: int
+    statuses: dict[str, dict[str, int]]
+    bugs: list[dict[str, Any]]
+    jobs_run: int
+    jobs_reused: int
+    regressions: list[str] = field(default_factory=list)
+    fixes: list[str] = field(default_factory=list)
+
+
+def triage(request: Request, watcher: Watcher = ignore) -> Triaged:
+    folder = Path(request.options.output or "triage")
+    models = find_models(request.paths, folder, request.only)
+    config = Config(request.config, list(models))
+    for pattern in config.unused:
+        watcher(Progress(note=f"[{pattern}] in {request.config} names no model"))
+    columns = _columns(request, watcher)
+    earlier = _earlier_reports(request.compare, list(columns))
+    work = [
+        Task(name, label, path, options.but(**changes))
+        for name, path in models.items()
+        for changes in [config.changes(name)]
+        for label, options in columns.items()
+        if len(columns) == 1 or backend_named(changes.get("backend", label)) == label
+    ]
+    journal = state.Journal(folder)
+    state.issue_links(folder, ())  # a mistake in that file should not wait until the end
+    with contextlib.closing(_pool(request)) as pool:
+        run = _Run(folder, journal, pool, watcher)
+        rows = run.everything(work)
+        if request.benchmark:
+            run.benchmark([row for row in rows if row.status == PASS])
+    return run.report({label: some for label in columns if (some := [r for r in rows if r.task.backend == label])}, earlier)
+
+
+def _columns(request: Request, watcher: Watcher) -> dict[str, Options]:
+    """The options for each backend. A wrong flag or chip is refused here, and not once in every row."""
+    base = request.options
+    backends = list(dict.fromkeys(map(backend_named, request.backends)))
+    # Workers run elsewhere, and several at once.
+    paths = {name: os.path.abspath(path) for name in ("flagfile", "from_log", "toolchain", "good_toolchain") if os.path.exists(path := getattr(base, name) or "")}
+    base = base.but(**paths, jobs=1, output=None)
+    columns = {}
+    for backend in backends or [None]:
+        fits = len(backends) < 2 or backend == _backend_of_chip(base.target or "")
+        options = base.but(backend=backend, target=base.target if fits else None, device=base.device if len(backends) < 2 or _is_device_of(backend, base.device) else None)
+        label = backend or base.tool or "llvm-cpu"
+        if not request.cluster:
+            toolchain, _ = open_toolchain(options, is_mlir=False)
+            label = backend or ((toolchain.backend or toolchain.name) if toolchain.name == "iree" else toolchain.name)
+            for note in toolchain.notes:
+                watcher(Progress(note=note))
+        columns[label] = options
+    return columns
+
+
+def _backend_of_chip(chip: str) -> str:
+    return "rocm" if re.match(r"gfx|mi\d|[cr]dna", chip) else "cuda" if chip.startswith("sm_") else "llvm-cpu"
+
+
+def _is_device_of(backend: str | None, device: str | None) -> bool:
+    drivers = {"rocm": ("hip", "amdgpu"), "llvm-cpu": ("local",), "vmvx": ("local",)}
+    return (device or "").startswith(drivers.get(backend or "", ((backend or "").partition("-")[0],)))
+
+
+def _earlier_reports(path: Path | None, backends: Sequence[str]) -> dict[str, tables.Report]:
+    """Read before anything is written, since the old report may be in this run's folder."""
+    if path is None:
+        return {}
+    first = path / "report.json" if path.is_dir() else path
+    others = {backend: first.with_name(f"report-{backend}.json") for backend in backends[1:]}
+    return {backend: tables.read_report(file) for backend, file in ({backends[0]: first} | others).items() if file is first or file.exists()}
+
+
+def _pool(request: Request) -> Pool:
+    if request.cluster:
+        return ClusterPool(request.cluster)
+    if callable(request.options.oracle):
+        return InlinePool()
+    return LocalPool(request.options.jobs or max(min(posix.usable_cores(), total_memory() // _WORKER_MEMORY), 1))
+
+
+class _Run:
+    def __init__(self, folder: Path, journal: state.Journal, pool: Pool, watcher: Watcher) -> None:
+        self.folder = folder
+        self.journal = journal
+        self.pool = pool
+        self.watcher = watcher
+        self.bugs: dict[str, Bug] = {}
+        self.jobs: Counter[str] = Counter()
+        self.stamps: dict[tuple[str | None, str | None], object] = {}
+
+    def everything(self, work: Sequence[Task]) -> list[Row]:
+        rows = level = self.survey(work)
+        for _ in range(MOST_BLOCKERS):
+            self.group([row for row in level if row.survey.reducible])
+            blocked = [(row, row.bug.result) for row in level if row.bug and row.task.options.keep_going]
+            level = self.survey([replace(row.task, cuts=[*row.task.cuts, Cut(found.replay["pattern"], found.origin)]) for row, found in blocked])
+            for (row, _), rest in zip(blocked, level, strict=True):
+                row.next = rest
+        return rows
+
+    def results(self, activity: str, work: Work, some: Sequence[Task]) -> Iterator[tuple[Task, Any]]:
+        for done, (task, result) in enumerate(self.pool.run(work, some), 1):
+            if isinstance(result, OSError):
+                raise result
+            self.jobs["run"] += 1
+            self.watcher(Progress(f"{activity} {done} of {len(some)}: {task.name}"))
+            yield task, result
+
+    def key(self, task: Task) -> str:
+        options = task.options
+        which = options.toolchain, options.tool
+        if which not in self.stamps:
+            try:
+                environment = find_environment(options.toolchain, options.tool or "iree", options.find_links)
+                inherited = sorted(item for item in os.environ.items() if item[0].startswith(("IREE_", "MIGRAPHX_", "ORT_")))
+                self.stamps[which] = environment.stamp("iree-compile", "iree-import-onnx", "iree-run-module", "migraphx-driver"), inherited
+            except BadInput:  # the model's row will say so
+                self.stamps[which] = None
+        return state.key_of(task, self.stamps[which])
+
+    def survey(self, work: Sequence[Task]) -> list[Row]:
+        keys = {id(task): self.key(task) for task in work}
+        found = {key: known for key in keys.values() if (known := self.journal.get(f"survey {key}", Survey))}
+        self.jobs["reused"] += len(found)
+        for task, result in self.results("surveyed", tasks.survey, [task for task in work if keys[id(task)] not in found]):
+            key = keys[id(task)]
+            found[key] = Survey(SETUP, note=result.reason) if isinstance(result, Lost) else result
+            if found[key].failed != SETUP:  # its cause may be outside the model, and be put right
+                self.journal.put(f"survey {key}", result)
+        return [Row(task, keys[id(task)], found[keys[id(task)]]) for task in work]
+
+    def group(self, rows: list[Row]) -> None:
+        """Reduce the cheapest model of each signature, hand its bug to those that it explains, and repeat."""
+        rows = sorted(rows, key=lambda row: (row.survey.cost, row.task.name))
+        while rows := [row for row in rows if not self.explained(row)]:
+            cheapest = {(row.survey.failed, str(row.survey.signature)): row for row in reversed(rows)}
+            self.reduce(list(cheapest.values()))
+
+    def explained(self, row: Row) -> bool:
+        if row.bug is None and not row.problem:
+            row.bug = next((bug for _, bug in sorted(self.bugs.items()) if bug.explains(row)), None)
+            if row.bug is not None:
+                row.bug.rows.append(row)
+        return bool(row.bug or row.problem)
+
+    def reduce(self, rows: Sequence[Row]) -> None:
+        fresh = {id(row.task): row for row in rows if not self.recall(row)}
+        for task, reduced in self.results("reduced", tasks.reduce, [row.task for row in fresh.values()]):
+            row = fresh[id(task)]
+            if isinstance(reduced, Lost) or reduced.result is None:
+                row.problem = reduced.reason if isinstance(reduced, Lost) else reduced.problem
+            else:
+                self.store(row, reduced)
+
+    def recall(self, row: Row) -> bool:
+        name = self.journal.get(f"bug {row.key}", str)
+        try:
+            result = bundle.read_result(self.folder / "bugs" / name) if name else None
+        except BadInput:
+            return False
+        if result is not None:
+            self.jobs["reused"] += 1
+            self.assign(row, Bug(result, row.task.backend, row.survey.phase))
+        return result is not None
+
+    def store(self, row: Row, reduced: Reduced) -> None:
+        assert reduced.result is not None
+        bug = Bug(reduced.result, row.task.backend, row.survey.phase)
+        if bug.id not in self.bugs:
+            with bundle.staging(self.folder / bug.folder) as new:
+                for name, content in reduced.files.items():
+                    folders.write_whole(new / name, content)
+            if (new.parent / "repro.sh").exists():
+                (new.parent / "repro.sh").chmod(0o755)
+        self.journal.put(f"bug {row.key}", bug.id)
+        self.assign(row, bug)
+
+    def assign(self, row: Row, bug: Bug) -> None:
+        row.bug = self.bugs.setdefault(bug.id, bug)
+        row.bug.rows.append(row)
+
+    def benchmark(self, rows: Sequence[Row]) -> None:
+        """One at a time, and after all else, so that nothing of ours disturbs the timing."""
+        for row in rows:
+            row.milliseconds = self.journal.get(f"time {row.key}", float)
+            for _, time in self.results("timed", tasks.benchmark, [row.task] if row.milliseconds is None else []):
+                row.milliseconds = None if isinstance(time, Lost) else time
+                self.journal.put(f"time {row.key}", row.milliseconds)
+
+    def report(self, by_backend: dict[str, list[Row]], earlier: dict[str, tables.Report]) -> Triaged:
+        bugs = sorted(self.bugs.values(), key=lambda bug: (-len(bug.models), bug.id))
+        links = state.issue_links(self.folder, [bug.id for bug in bugs])
+        for bug in bugs:
+            bug.links = links.get(bug.id, [])
+            more = [f"and {len(bug.models) - _LISTED_MODELS} more"] * (len(bug.models) > _LISTED_MODELS)
+            blocked = markdown.bullets([*map(markdown.code, bug.models[:_LISTED_MODELS]), *more])
+            bundle.add_sections(self.folder / bug.folder, bug.result, {"Models that this blocks": blocked})
+        outcome = Triaged(
+            str(self.folder),
+            len({row.task.name for rows in by_backend.values() for row in rows}),
+            {backend: dict(Counter(row.status for row in rows)) for backend, rows in by_backend.items()},
+            [{"bundle": str(self.folder / bug.folder), "title": bug.result.title, "models": bug.models} for bug in bugs],
+            self.jobs["run"],
+            self.jobs["reused"],
+        )
+        for position, (backend, rows) in enumerate(by_backend.items()):
+            report = tables.json_report(rows)
+            folders.write_whole(self.folder / tables.json_name(backend, position), json.dumps(report, indent=2) + "\n")
+            regressions, fixes = tables.compare(earlier.get(backend, {}), report, backend)
+            outcome.regressions += regressions
+            outcome.fixes += fixes
+        folders.write_whole(self.folder / "report.md", tables.markdown_report(by_backend, bugs))
+        folders.write_whole(self.folder / "report.html", dashboard.render(self.folder, by_backend, bugs))
+        return outcome

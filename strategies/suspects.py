@@ -1,0 +1,45 @@
+"""Find the ops that a hint points at. Not a strategy, but several start from here."""
+
+from collections import deque
+from collections.abc import Callable
+
+from reducer.case import Graph, Hint, Op
+
+_SUSPECTS = 3  # a vague hint fits many ops; past the best few, bisection is quicker
+
+
+def culprit(graph: Graph, hint: Hint | None) -> Op | None:
+    """The op that the diagnostic names, if it names just one."""
+    found = named(graph, hint) if hint and not hint.words else []
+    return found[0] if found else None
+
+
+def named(graph: Graph, hint: Hint | None) -> list[Op]:
+    """The likeliest first."""
+    if hint is None:
+        return []
+    ops = list(graph.ops.values())
+    if hint.location and (found := [op for op in ops if op.location == hint.location]):
+        return found[:1]
+    if hint.kind and (found := [op for op in ops if op.kind == hint.kind]):
+        return [found[min(hint.ordinal, len(found) - 1)]]
+    for name in hint.names:
+        found = [op for op in ops if name == op.label or name in op.outputs] or graph.users.get(name, [])
+        if found:
+            return found[:1]
+    by_types: dict[tuple[object, ...], tuple[int, Op]] = {}
+    for op in (op for op in ops if any(word in op.kind.lower() for word in hint.words)):
+        types = [type_ for name in (*op.inputs, *op.outputs) if (type_ := graph.type_of(name))]
+        sizes = {dim for type_ in types for dim in type_.dims or () if dim != 1}
+        by_types.setdefault((op.kind, *(t.outline for t in types)), (len(sizes ^ set(hint.sizes)), op))
+    return [op for _, op in sorted(by_types.values(), key=lambda pair: pair[0])][:_SUSPECTS]
+
+
+def by_distance(start: list[Op], neighbours: Callable[[Op], list[Op]]) -> list[Op]:
+    seen, queue = {op.id: op for op in start}, deque(start)
+    while queue:
+        for op in neighbours(queue.popleft()):
+            if op.id not in seen:
+                seen[op.id] = op
+                queue.append(op)
+    return list(seen.values())
