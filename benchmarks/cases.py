@@ -38,7 +38,11 @@ class Case:
 
     def arguments(self) -> list[str]:
         settings = self.settings
-        words = [f"--{key}={settings[key]}" for key in ("tool", "stage", "backend", "target", "opset", "timeout") if key in settings]
+        words = [
+            f"--{key}={settings[key]}"
+            for key in ("tool", "stage", "backend", "target", "opset", "timeout")
+            if key in settings
+        ]
         words += [f"--toolchain={self.release}"] * bool(self.release)
         words += (f"--dim={name}={size}" for name, size in settings.get("dims", {}).items())
         words += (f"--input={name}={json.dumps(value)}" for name, value in settings.get("inputs", {}).items())

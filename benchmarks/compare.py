@@ -27,7 +27,9 @@ def timed(argv: list[str], folder: Path, env: dict[str, str] | None = None) -> t
     folder.mkdir(parents=True, exist_ok=True)
     started = time.monotonic()
     with (folder / "stderr.log").open("w") as log:
-        process = subprocess.Popen(argv, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True)
+        process = subprocess.Popen(
+            argv, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True
+        )
         try:
             output = process.communicate(timeout=CAP)[0]
         except subprocess.TimeoutExpired:
@@ -40,7 +42,9 @@ def timed(argv: list[str], folder: Path, env: dict[str, str] | None = None) -> t
 def check_script(case: Case, folder: Path) -> tuple[Path, dict[str, str]]:
     """Stock import and compile of the file in $1, and the environment that has those tools."""
     settings = case.settings
-    options = Options(toolchain=case.release).but(backend=settings.get("backend"), target=settings.get("target"), flags=case.flags)
+    options = Options(toolchain=case.release).but(
+        backend=settings.get("backend"), target=settings.get("target"), flags=case.flags
+    )
     toolchain, flags = open_toolchain(options, is_mlir=False)
     words = [*toolchain.target_flags, *(word for flag in flags for word in flag.words)]
     opset = f" --opset-version={settings['opset']}" if "opset" in settings else ""
@@ -49,7 +53,11 @@ def check_script(case: Case, folder: Path) -> tuple[Path, dict[str, str]]:
     folder.mkdir(parents=True, exist_ok=True)
     script.write_text(
         f'echo >>probes\niree-import-onnx "$1"{opset} -o check.mlir || exit\n'
-        + (f"{limit}iree-compile check.mlir {shlex.join(words)} -o check.vmfb\n" if settings["stage"] == "compilation" else "")
+        + (
+            f"{limit}iree-compile check.mlir {shlex.join(words)} -o check.vmfb\n"
+            if settings["stage"] == "compilation"
+            else ""
+        )
         + 'status=$?\n[ $status -ne 124 ] || echo "timed out"\nexit $status\n'
     )
     return script, {**os.environ, "PATH": toolchain.environment.search_path()}
@@ -57,12 +65,17 @@ def check_script(case: Case, folder: Path) -> tuple[Path, dict[str, str]]:
 
 def size_of(path: Path) -> dict[str, int]:
     model = onnx.load(path, load_external_data=False)
-    return {"nodes": sum(not protos.is_constant(node) for node in protos.nodes(model.graph)), "bytes": path.stat().st_size}
+    return {
+        "nodes": sum(not protos.is_constant(node) for node in protos.nodes(model.graph)),
+        "bytes": path.stat().st_size,
+    }
 
 
 def ours(case: Case, folder: Path) -> dict:
     command = [sys.executable, "-m", "reducer"]
-    seconds, status, output = timed([*command, str(case.model), "--json", "-o", "bundle", *case.arguments()], folder)
+    seconds, status, output = timed(
+        [*command, str(case.model), "--json", "-o", "bundle", *case.arguments()], folder
+    )
     if status != 0:
         return {"seconds": seconds, "problem": f"exit status {status}"}
     result, bundle = json.loads(output), folder / "bundle"
@@ -74,18 +87,37 @@ def ours(case: Case, folder: Path) -> dict:
         "nodes": result["after"]["nodes"] <= case.settings["nodes"],
     }
     if fixed := case.settings.get("fixed_in"):
-        checks["fixed_in"] = timed([*command, "verify", "../bundle", f"--toolchain={fixed}"], folder / "fixed")[1] == 0
+        checks["fixed_in"] = (
+            timed([*command, "verify", "../bundle", f"--toolchain={fixed}"], folder / "fixed")[1] == 0
+        )
     problem = ", ".join(name for name, holds in checks.items() if not holds)
-    return {"seconds": seconds, "probes": result["probes"], "timings": result["timings"], "problem": problem} | size_of(bundle / "repro.onnx")
+    return {
+        "seconds": seconds,
+        "probes": result["probes"],
+        "timings": result["timings"],
+        "problem": problem,
+    } | size_of(bundle / "repro.onnx")
 
 
 def polygraphy(case: Case, folder: Path, program: str) -> dict:
     script, env = check_script(case, folder)
-    argv = [program, "debug", "reduce", str(case.model), "-o", "reduced.onnx", "--mode=bisect", "--fail-regex", case.settings["shows"]]
+    argv = [
+        program,
+        "debug",
+        "reduce",
+        str(case.model),
+        "-o",
+        "reduced.onnx",
+        "--mode=bisect",
+        "--fail-regex",
+        case.settings["shows"],
+    ]
     argv += ["--no-onnxruntime-shape-inference"] * (case.name == "distilgpt2_range")
     seconds, _, _ = timed([*argv, "--check", "sh", str(script), "polygraphy_debug.onnx"], folder, env)
     probes = len((folder / "probes").read_text()) if (folder / "probes").exists() else 0
-    row = {"seconds": seconds, "probes": probes} | (size_of(folder / "reduced.onnx") if (folder / "reduced.onnx").exists() else {})
+    row = {"seconds": seconds, "probes": probes} | (
+        size_of(folder / "reduced.onnx") if (folder / "reduced.onnx").exists() else {}
+    )
     for file in (*folder.glob("*.onnx"), *folder.glob("check.mlir")):
         file.unlink()
     return row
@@ -101,7 +133,9 @@ def stock(case: Case, folder: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, help="the folder that make_models.py filled")
-    parser.add_argument("output", type=Path, help="a new folder for the bundles, table.md, chart.svg and rows.json")
+    parser.add_argument(
+        "output", type=Path, help="a new folder for the bundles, table.md, chart.svg and rows.json"
+    )
     parser.add_argument("cases", nargs="*", help="default: all")
     parser.add_argument("--polygraphy", help="the polygraphy program; without it only `reduce` is run")
     arguments = parser.parse_args()

@@ -11,7 +11,12 @@ _PARTS = ("loading", "original", "search", "verification")
 
 def _cells(run: dict, stock: float | None) -> list[str]:
     size = [str(run["nodes"]), human_bytes(run["bytes"])] if "nodes" in run else ["no result", ""]
-    return [*size, str(run.get("probes", "")), f"{run['seconds']:.1f}", f"{run['seconds'] / stock:.1f}" if stock else ""]
+    return [
+        *size,
+        str(run.get("probes", "")),
+        f"{run['seconds']:.1f}",
+        f"{run['seconds'] / stock:.1f}" if stock else "",
+    ]
 
 
 def markdown(rows: dict[str, dict]) -> str:
@@ -19,8 +24,21 @@ def markdown(rows: dict[str, dict]) -> str:
     both = {name: row for name, row in rows.items() if "polygraphy" in row}
     parts = [
         table(
-            ("Case", "Stock s", *(f"reduce: {columns[0]}", *columns[1:]), *(f"Polygraphy: {columns[0]}", *columns[1:])),
-            [[f"`{name}`", f"{row['stock']:.1f}", *_cells(row["reduce"], row["stock"]), *_cells(row["polygraphy"], row["stock"])] for name, row in both.items()],
+            (
+                "Case",
+                "Stock s",
+                *(f"reduce: {columns[0]}", *columns[1:]),
+                *(f"Polygraphy: {columns[0]}", *columns[1:]),
+            ),
+            [
+                [
+                    f"`{name}`",
+                    f"{row['stock']:.1f}",
+                    *_cells(row["reduce"], row["stock"]),
+                    *_cells(row["polygraphy"], row["stock"]),
+                ]
+                for name, row in both.items()
+            ],
         ),
         table(
             ("Case", "Known smallest", *columns[:-1], *(f"{part} s" for part in _PARTS), "Checks missed"),
@@ -32,7 +50,9 @@ def markdown(rows: dict[str, dict]) -> str:
             ],
         ),
     ]
-    if ratios := [row["polygraphy"]["seconds"] / row["reduce"]["seconds"] for row in both.values() if row["full_size"]]:
+    if ratios := [
+        row["polygraphy"]["seconds"] / row["reduce"]["seconds"] for row in both.values() if row["full_size"]
+    ]:
         parts.append(
             f"On the full-size models `reduce` is {statistics.geometric_mean(ratios):.1f} times as fast as Polygraphy "
             f"(geometric mean; from {min(ratios):.1f} to {max(ratios):.1f})."
@@ -50,7 +70,9 @@ def chart(rows: dict[str, dict]) -> str:
         x = left + scale * math.log10(seconds)
         shapes.append(f'<path d="M{x:.0f} {top - 4}V{bottom}" stroke="#ddd"/>')
         shapes.append(f'<text x="{x:.0f}" y="{bottom + 16}" text-anchor="middle">{seconds} s</text>')
-    for offset, (tool, label, colour) in enumerate((("reduce", "reduce", "#1f6feb"), ("polygraphy", "Polygraphy", "#c9791c"))):
+    for offset, (tool, label, colour) in enumerate(
+        (("reduce", "reduce", "#1f6feb"), ("polygraphy", "Polygraphy", "#c9791c"))
+    ):
         shapes.append(f'<rect x="{left + 100 * offset}" y="12" width="12" height="12" fill="{colour}"/>')
         shapes.append(f'<text x="{left + 100 * offset + 17}" y="22">{label}</text>')
         for index, row in enumerate(both.values()):
@@ -58,7 +80,12 @@ def chart(rows: dict[str, dict]) -> str:
             width = scale * math.log10(max(run["seconds"], 1.1))
             left_over = f"{run['nodes']} node{'s' * (run['nodes'] != 1)}" if "nodes" in run else "no result"
             shapes.append(f'<rect x="{left}" y="{y}" width="{width:.0f}" height="13" fill="{colour}"/>')
-            shapes.append(f'<text x="{left + width + 5:.0f}" y="{y + 11}">{run["seconds"]:.0f} s, {left_over}</text>')
-    shapes += (f'<text x="{left - 8}" y="{top + step * i + 18}" text-anchor="end">{name}</text>' for i, name in enumerate(both))
+            shapes.append(
+                f'<text x="{left + width + 5:.0f}" y="{y + 11}">{run["seconds"]:.0f} s, {left_over}</text>'
+            )
+    shapes += (
+        f'<text x="{left - 8}" y="{top + step * i + 18}" text-anchor="end">{name}</text>'
+        for i, name in enumerate(both)
+    )
     head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 {bottom + 30}" font-family="sans-serif" font-size="12">'
     return "\n".join([head, *shapes, "</svg>", ""])

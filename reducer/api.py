@@ -36,4 +36,6 @@ def verify(
     progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     """Run a bundle's reproducer again. The status is fails (in the same way), different or passes."""
-    return bundles.verify(Path(bundle), None if toolchain is None else os.fspath(toolchain), find_links, progress or ignore)
+    return bundles.verify(
+        Path(bundle), None if toolchain is None else os.fspath(toolchain), find_links, progress or ignore
+    )

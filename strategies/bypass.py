@@ -10,12 +10,12 @@ from reducer.case import Case, Choices, Chunks, Graph, Hint, Op, Plan, Value, ed
 from strategies.delete import COARSE, FEW
 
 _REACH = 200  # ancestors looked at for each op: a transformer layer has about a hundred
-_MOST_OPS = 40  # for the shortcuts, of which there are several for each op
+_MOST_OPS = 64  # for the shortcuts, of which there are several for each op
 
 
 def blocks(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Rewires chain: a chunk of neighbouring ones skips their whole block, be it one of many layers."""
-    if len(case.graph.ops) > FEW:
+    if len(case.graph.ops) > 2 * FEW:
         yield Chunks("blocks", _rewires(case.graph), finest=COARSE)
 
 
@@ -30,7 +30,7 @@ def _rewires(graph: Graph) -> list[edits.Edit]:
         direct = [name for name in op.inputs if name in graph.values and _alike(graph.values[name], result)]
         # The earlier input of a residual sum skips the whole branch beside it.
         source = min(direct, key=order.__getitem__) if direct else _nearest_alike(graph, op, result)
-        if source is not None:
+        if source is not None and not _cancels(graph, result, source):
             rewires.append(edits.Rewire(result.name, source))
     return rewires
 
@@ -44,9 +44,15 @@ def shortcuts(case: Case, hint: Hint | None) -> Iterator[Plan]:
     for op, result in _results(graph):
         earlier = [value for value in values[: values.index(result)] if value.body == result.body]
         twins = [value.name for value in earlier if _alike(value, result) and not value.known]
-        operands = [name for name in op.inputs if name in graph.values and graph.values[name].role != "constant"]
+        operands = [
+            name for name in op.inputs if name in graph.values and graph.values[name].role != "constant"
+        ]
         sources = dict.fromkeys([*operands, *twins[:1]])
-        fair = [name for name in sources if graph.values[name].known or not result.known]
+        fair = [
+            name
+            for name in sources
+            if (graph.values[name].known or not result.known) and not _cancels(graph, result, name)
+        ]
         if result.name in graph.users or result.name not in graph.outputs:
             yield Choices(f"shortcut {op.id}", [(edits.Rewire(result.name, name),) for name in fair])
 
@@ -54,6 +60,16 @@ def shortcuts(case: Case, hint: Hint | None) -> Iterator[Plan]:
 def _results(graph: Graph) -> Iterator[tuple[Op, Value]]:
     for op in reversed(graph.ops.values()):
         yield from ((op, graph.values[name]) for name in op.outputs if name)
+
+
+def _cancels(graph: Graph, result: Value, source: str) -> bool:
+    """Whether a size would be subtracted from itself, or divided by itself.
+
+    That makes a constant out of what was dynamic, and compilers have other bugs with the same message there.
+    """
+    users = graph.users.get(result.name, ())
+    is_size = result.type is not None and not result.type.is_float
+    return is_size and any(user.kind in ("Sub", "Div", "Mod") and source in user.inputs for user in users)
 
 
 def _alike(source: Value, result: Value) -> bool:

@@ -15,4 +15,6 @@ def options(case: Case, hint: Hint | None) -> Iterator[Plan]:
 
 
 def clutter(case: Case, hint: Hint | None) -> Iterator[Plan]:
-    yield Chunks("clutter", case.program.simplifications(edits.Tidy) + case.program.simplifications(edits.Rename))
+    yield Chunks(
+        "clutter", case.program.simplifications(edits.Tidy) + case.program.simplifications(edits.Rename)
+    )

@@ -9,7 +9,7 @@ from strategies.dtypes import retypings
 _OPSETS = (17, 21)  # those that importers are tested at
 
 
-def contrasts(case: Case) -> Iterator[Contrast]:
+def contrasts_of(case: Case) -> Iterator[Contrast]:
     """The most telling first."""
     program, graph = case.program, case.graph
     for size, smaller, (name, axis) in next_smaller(case):
@@ -29,7 +29,9 @@ def contrasts(case: Case) -> Iterator[Contrast]:
         yield Contrast(str(flag), (edits.DropFlag(flag.id),), f"passes without {flag}")
     for edit in program.simplifications(edits.DropAttribute):
         if isinstance(edit, edits.DropAttribute) and edit.op in graph.ops:
-            yield Contrast("attribute", (edit,), f"passes without the {edit.name} of {graph.ops[edit.op].kind}")
+            yield Contrast(
+                "attribute", (edit,), f"passes without the {edit.name} of {graph.ops[edit.op].kind}"
+            )
     for opset in _OPSETS if program.opset is not None and program.opset < _OPSETS[0] else ():
         yield Contrast("opset", (edits.Upgrade(opset),), f"passes at opset {opset}, fails at {program.opset}")
     for op in (graph.top[0], graph.top[-1]) if len(graph.top) > 1 else ():

@@ -26,7 +26,11 @@ def nodes(case: Case, hint: Hint | None) -> Iterator[Plan]:
     # Walking away from the culprit, one cut takes all that lies behind it: the probes follow the size of the
     # result, not of the program.
     behind = {op.id for op in upstream[1:]}
-    yield Chunks("others", [edit for edit in _deletions(case) if edit.op not in behind and edit.op != upstream[0].id], singly=FEW)
+    yield Chunks(
+        "others",
+        [edit for edit in _deletions(case) if edit.op not in behind and edit.op != upstream[0].id],
+        singly=FEW,
+    )
     cuts = [edits.Delete(op, prune=True) for op in reversed(graph.ops) if op in behind]
     yield Chunks("upstream", cuts, singly=_WALKABLE)
     yield Chunks("culprit", [edits.Delete(upstream[0].id)])

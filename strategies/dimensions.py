@@ -23,10 +23,14 @@ def dimensions(case: Case, hint: Hint | None) -> Iterator[Plan]:
         # 768 is 12 heads of 64: neither factor can shrink unless the product does.
         if multiples := [other for other in sizes if other % size == 0 and other != size]:
             scaled = (tuple((old, old // size * new) for old in (size, *multiples)) for new in powers)
-            yield Ladder(f"{size} and multiples", [(edits.Resize(pairs),) for pairs in scaled], ends_first=True)
+            yield Ladder(
+                f"{size} and multiples", [(edits.Resize(pairs),) for pairs in scaled], ends_first=True
+            )
         if size <= _EXACT_UP_TO:
             between = range(powers[-1] + 1, size)
-            yield Ladder(f"{size} exactly", [(edits.Resize(((size, new),)),) for new in between], ends_first=True)
+            yield Ladder(
+                f"{size} exactly", [(edits.Resize(((size, new),)),) for new in between], ends_first=True
+            )
     if len({name for name, _ in axes}) <= _MOST_INPUTS:
         yield Chunks("axes", list(_single_axes(axes)))
 
@@ -40,7 +44,9 @@ def _axes(case: Case) -> dict[tuple[str, int], int]:
             dims = case.inputs[value.name].shape
         is_shape = value.known and value.type is not None and value.type.dtype == "int64"
         if not is_shape and not case.program.is_setting(value.name):
-            axes.update({(value.name, axis): dim for axis, dim in enumerate(dims) if isinstance(dim, int) and dim > 1})
+            axes.update(
+                {(value.name, axis): dim for axis, dim in enumerate(dims) if isinstance(dim, int) and dim > 1}
+            )
     return axes
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reducer.case import Case, Chunks, Hint, Plan, edits, can_generate
+from reducer.case import Case, Chunks, Hint, Plan, can_generate, edits
 
 
 def dtypes(case: Case, hint: Hint | None) -> Iterator[Plan]:

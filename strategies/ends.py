@@ -12,7 +12,9 @@ _LONG = 100  # with a culprit to walk away from, so many do
 
 def outputs(case: Case, hint: Hint | None) -> Iterator[Plan]:
     names = case.graph.outputs
-    yield Chunks("outputs", [edits.DropOutput(name) for name in names] if len(names) > 1 else [], finest=_finest(case))
+    yield Chunks(
+        "outputs", [edits.DropOutput(name) for name in names] if len(names) > 1 else [], finest=_finest(case)
+    )
 
 
 def _finest(case: Case) -> int | None:

@@ -10,7 +10,9 @@ from reducer.case import Case, Chunks, Hint, Plan, edits
 
 def flags(case: Case, hint: Hint | None) -> Iterator[Plan]:
     # A tuning flag multiplies the cost of every probe.
-    yield Chunks("tuning", [edits.DropFlag(flag.id) for flag in case.flags if "exhaustive" in flag.name.lower()])
+    yield Chunks(
+        "tuning", [edits.DropFlag(flag.id) for flag in case.flags if "exhaustive" in flag.name.lower()]
+    )
     yield Chunks("drop", [edits.DropFlag(flag.id) for flag in case.flags])
     for flag in case.flags:
         yield Chunks(f"items {flag.id}", [edits.DropItem(flag.id, item) for item in flag.items()])

@@ -18,7 +18,9 @@ def focus(case: Case, hint: Hint | None) -> Iterator[Plan]:
     # Past half of the program, cutting it in halves does as well.
     worthwhile = (region for region in regions if region and len(region) <= len(graph.top) // 2)
     without_weights = lifts(case)
-    yield Choices("focus", ((keep, *without_weights) for region in worthwhile for keep in _keeps(graph, region)))
+    yield Choices(
+        "focus", ((keep, *without_weights) for region in worthwhile for keep in _keeps(graph, region))
+    )
 
 
 def _keeps(graph: Graph, region: frozenset[str]) -> Iterator[edits.Keep]:
@@ -52,7 +54,9 @@ def _around(graph: Graph, suspects: list[Op]) -> Iterator[frozenset[str]]:
 
 def _is_arithmetic(graph: Graph, op: Op) -> bool:
     type_ = graph.type_of(op.outputs[0]) if op.outputs else None
-    return op.kind == "Shape" or (type_ is not None and type_.elements is not None and not type_.is_float and not type_.is_data)
+    return op.kind == "Shape" or (
+        type_ is not None and type_.elements is not None and not type_.is_float and not type_.is_data
+    )
 
 
 def _unusual(graph: Graph) -> Iterator[frozenset[str]]:
@@ -60,5 +64,9 @@ def _unusual(graph: Graph) -> Iterator[frozenset[str]]:
     counts = Counter(op.kind for op in graph.top)
     rare = [op for op in graph.top if counts[op.kind] <= _RARE]
     yield frozenset(op.id for op in rare)
-    readers = (graph.outermost(user) for op in rare for name in op.outputs for user in graph.users.get(name, ()))
-    yield frozenset(op.id for op in (*rare, *readers, *(maker for op in rare for maker in graph.producers(op))))
+    readers = (
+        graph.outermost(user) for op in rare for name in op.outputs for user in graph.users.get(name, ())
+    )
+    yield frozenset(
+        op.id for op in (*rare, *readers, *(maker for op in rare for maker in graph.producers(op)))
+    )

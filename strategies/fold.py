@@ -14,10 +14,19 @@ def fold(case: Case, hint: Hint | None) -> Iterator[Plan]:
     yield Chunks("fold", [edits.Delete(op.id) for op in known], finest=2)
 
 
+def duplicates(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Exporters compute the same size again for each use. A compiler merges those at once, and so can we."""
+    yield Chunks("duplicates", case.program.simplifications(edits.Rewire), finest=2)
+
+
 def freeze(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """For a bug that goes away when an operand becomes an input, but not when it becomes a constant."""
     graph = case.graph
     if len(graph.ops) <= _MOST_OPS:
         # From the inputs inward: freezing one of these makes its readers the next.
-        first = [op for op in graph.top if not graph.producers(op) and any(name in graph.users for name in op.outputs)]
+        first = [
+            op
+            for op in graph.top
+            if not graph.producers(op) and any(name in graph.users for name in op.outputs)
+        ]
         yield Chunks("freeze", [edits.Freeze(op.id) for op in first])

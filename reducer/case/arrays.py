@@ -21,7 +21,7 @@ def is_numeric(array: Array) -> bool:
 
 def cropped(array: Array, shape: Sequence[int]) -> Array:
     """The first elements along each axis, repeated where the new shape is larger."""
-    array = array[(*(slice(size) for size in shape), ...)]
+    array = np.asarray(array[tuple(slice(size) for size in shape)])
     if array.shape != tuple(shape):
         return np.resize(array, shape)
     return array.copy()

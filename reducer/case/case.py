@@ -36,7 +36,9 @@ class Case:
 
     @cached_property
     def digest(self) -> str:
-        content = hashlib.sha256(repr((self.program.digest, [(f.kind, f.words) for f in self.flags])).encode())
+        content = hashlib.sha256(
+            repr((self.program.digest, [(f.kind, f.words) for f in self.flags])).encode()
+        )
         for name, array in sorted(self.inputs.items()) if self.live else ():
             content.update(repr((name, array.dtype.name, array.shape)).encode() + array.tobytes())
         return content.hexdigest()
@@ -107,7 +109,9 @@ class Case:
 def _conformed(array: Array, declared: Type | None) -> Array:
     if declared is None or declared.dims is None or len(declared.dims) != array.ndim:
         return array
-    shape = tuple(dim if isinstance(dim, int) else size for dim, size in zip(declared.dims, array.shape, strict=True))
+    shape = tuple(
+        dim if isinstance(dim, int) else size for dim, size in zip(declared.dims, array.shape, strict=True)
+    )
     if shape != array.shape:
         array = arrays.cropped(array, shape)
     return array.astype(declared.dtype, copy=False)

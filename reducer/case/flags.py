@@ -46,7 +46,10 @@ class Flag:
             return []
         levels = [f"{found[1]}{level}" for level in reversed(range(int(found[2])))]
         above = ["", *(f" (but not {self.with_value(level)})" for level in levels)]
-        return [(SetValue(self.id, level), f"{self.with_value(level)}{note}") for level, note in zip(levels, above, strict=False)]
+        return [
+            (SetValue(self.id, level), f"{self.with_value(level)}{note}")
+            for level, note in zip(levels, above, strict=False)
+        ]
 
     def items(self) -> list[str]:
         """The parts of a list or a nested pipeline, each before those inside it."""

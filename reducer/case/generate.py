@@ -13,7 +13,9 @@ from reducer.case.graph import Graph, Op, Value
 from reducer.case.program import Array, Program
 
 # Ops that hand their first input's numbers on unchanged.
-_MOVERS = frozenset("Identity Cast Reshape Flatten Squeeze Unsqueeze Transpose Expand Slice Tile Concat".split())
+_MOVERS = frozenset(
+    ["Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Slice", "Tile", "Concat"]
+)
 _LOOKUPS = frozenset({"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"})
 _NEEDS_POSITIVE = frozenset({"Log", "Sqrt", "Pow", "Div", "Reciprocal", "Mod", "BatchNormalization"})
 _USUAL_SIZES = (("batch|^[nb]$|:0$", 1), ("height|width|^[hw]$", 32), ("chan|^c$", 3), ("past", 4))
@@ -30,7 +32,9 @@ def usual_size(dim: str) -> int:
     return next((size for pattern, size in _USUAL_SIZES if re.search(pattern, dim.lower())), _OTHER_SIZE)
 
 
-def sizes_of(graph: Graph, inputs: Mapping[str, Array], chosen: Mapping[str, int] | None = None) -> dict[str, int]:
+def sizes_of(
+    graph: Graph, inputs: Mapping[str, Array], chosen: Mapping[str, int] | None = None
+) -> dict[str, int]:
     """A size for each dynamic dim: from the inputs at hand, else as chosen, else by its name and place."""
     sizes: dict[str, int] = {}
     for value in sorted(graph.inputs, key=lambda value: value.name not in inputs):
@@ -61,7 +65,9 @@ def generate(program: Program, value: Value, sizes: Mapping[str, int], seed: int
         numbers.reshape(-1, shape[-1] if shape and all(shape) else 1)[:, :1] = True  # no row is all masked
     elif value.type.is_float:
         numbers = np.asarray(random.random(shape, np.float32))
-        positive = (len(shape) <= 1 and math.prod(shape) <= _FEW) or any(op.kind in _NEEDS_POSITIVE for op, _ in readers)
+        positive = (len(shape) <= 1 and math.prod(shape) <= _FEW) or any(
+            op.kind in _NEEDS_POSITIVE for op, _ in readers
+        )
         numbers = 0.5 + numbers / 2 if positive else 2 * numbers - 1
     else:
         numbers = _integers(program, value, readers, sizes, random)
@@ -82,7 +88,12 @@ def _integers(
         whole = shape_of(data, sizes) if data else ()
         if op.kind in _LOOKUPS and position == 1:
             bounds.append(_table_size(graph, op, whole))
-        elif op.kind in ("Reshape", "Expand") and position == 1 and len(shape) == 1 and op.inputs[1] == value.name:
+        elif (
+            op.kind in ("Reshape", "Expand")
+            and position == 1
+            and len(shape) == 1
+            and op.inputs[1] == value.name
+        ):
             return np.array(_target_shape(graph, op, whole, shape[0], sizes))
     if bounds:
         return np.asarray(random.integers(0, max(min(bounds), 1), shape))
@@ -96,15 +107,29 @@ def _integers(
 def _table_size(graph: Graph, op: Op, table: tuple[int, ...]) -> int:
     """The view has no attributes, but a Gather's axis is the first that its result does not share."""
     data, result = graph.type_of(op.inputs[0]), graph.type_of(op.outputs[0])
-    if op.kind == "Gather" and data and data.dims and result and result.dims and data.dims[0] != result.dims[0]:
+    if (
+        op.kind == "Gather"
+        and data
+        and data.dims
+        and result
+        and result.dims
+        and data.dims[0] != result.dims[0]
+    ):
         return table[0]
     return min(table, default=1)
 
 
-def _target_shape(graph: Graph, op: Op, data: tuple[int, ...], rank: int, sizes: Mapping[str, int]) -> list[int]:
+def _target_shape(
+    graph: Graph, op: Op, data: tuple[int, ...], rank: int, sizes: Mapping[str, int]
+) -> list[int]:
     """A shape that the data fits, with the sizes that the result is declared to have."""
     result = graph.type_of(op.outputs[0])
-    if result and result.dims and len(result.dims) == rank and any(isinstance(dim, int) for dim in result.dims):
+    if (
+        result
+        and result.dims
+        and len(result.dims) == rank
+        and any(isinstance(dim, int) for dim in result.dims)
+    ):
         target = [dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in result.dims]
         spare = next((axis for axis, dim in enumerate(result.dims) if isinstance(dim, str)), None)
         if spare is not None and op.kind == "Reshape":

@@ -140,7 +140,9 @@ class Graph:
     def producers(self, op: Op) -> list[Op]:
         """The ops beside `op` that it reads from."""
         values = (self.values.get(name) for name in self.reads(op))
-        return [self.ops[value.producer] for value in values if value and value.producer and value.body == op.body]
+        return [
+            self.ops[value.producer] for value in values if value and value.producer and value.body == op.body
+        ]
 
     def outermost(self, op: Op) -> Op:
         while (owner := self.bodies[op.body].owner) is not None:
@@ -154,6 +156,10 @@ class Graph:
             if not reached.isdisjoint(self.reads(op)):
                 reached.update(op.outputs)
         return reached
+
+    def changes_type(self, value: str, source: str) -> bool:
+        old, new = self.type_of(value), self.type_of(source)
+        return old is None or new is None or old.outline != new.outline
 
     def type_of(self, name: str) -> Type | None:
         value = self.values.get(name)

@@ -41,7 +41,9 @@ def _input_named(graph: Graph, name: str) -> Value:
     if name not in inputs and name.isdigit() and int(name) < len(inputs):
         name = graph.inputs[int(name)].name
     if name not in inputs:
-        raise BadInput(f"the model has no input {name!r}; its inputs are {', '.join(map(repr, inputs)) or 'none'}")
+        raise BadInput(
+            f"the model has no input {name!r}; its inputs are {', '.join(map(repr, inputs)) or 'none'}"
+        )
     if not can_generate(inputs[name]):
         raise BadInput(f"input {name!r} is a {inputs[name].type}; only tensors of numbers can be given")
     return inputs[name]
@@ -50,17 +52,23 @@ def _input_named(graph: Graph, name: str) -> Value:
 def _read_set(path: Path, graph: Graph) -> dict[str, Any]:
     if path.is_dir():
         files = sorted(path.glob("input[_.]*"), key=lambda file: file.suffix == ".npy")
-        numbered = {match[1]: file for file in files if (match := re.fullmatch(r"input[_.](\d+)\.\w+", file.name))}
+        numbered = {
+            match[1]: file for file in files if (match := re.fullmatch(r"input[_.](\d+)\.\w+", file.name))
+        }
         if not numbered:
             raise BadInput(f"{path} holds no input_0.pb; give a test_data_set folder, or --input NAME=FILE")
         names = {value.name for value in graph.inputs}
-        protos = {number: _tensor_proto(file).name for number, file in numbered.items() if file.suffix == ".pb"}
+        protos = {
+            number: _tensor_proto(file).name for number, file in numbered.items() if file.suffix == ".pb"
+        }
         return {protos[n] if protos.get(n) in names else n: file for n, file in numbered.items()}
     content = _read_file(path) if path.suffix.lower() in (".npz", ".json") else path
     if isinstance(content, dict):
         return content
     if len(graph.inputs) != 1:
-        raise BadInput(f"{path} holds one value and the model has {len(graph.inputs)} inputs; write --input NAME={path}")
+        raise BadInput(
+            f"{path} holds one value and the model has {len(graph.inputs)} inputs; write --input NAME={path}"
+        )
     return {graph.inputs[0].name: content}
 
 
@@ -71,13 +79,17 @@ def _read_one(value: Value, source: Any, sizes: Mapping[str, int]) -> Any:
         return source
     path = Path(str(source).removeprefix("@"))
     if path.suffix.lower() not in _SUFFIXES:
-        raise BadInput(f"input {value.name!r}: {str(source)!r} is neither JSON nor a file ending in {', '.join(_SUFFIXES)}")
+        raise BadInput(
+            f"input {value.name!r}: {str(source)!r} is neither JSON nor a file ending in {', '.join(_SUFFIXES)}"
+        )
     content = _read_file(path)
     if isinstance(content, bytes):
         return _from_raw(value, content, path, sizes)
     if isinstance(content, dict):
         if value.name not in content and len(content) != 1:
-            raise BadInput(f"{path} has no {value.name!r}, only {', '.join(map(repr, content))}; rename one of them")
+            raise BadInput(
+                f"{path} has no {value.name!r}, only {', '.join(map(repr, content))}; rename one of them"
+            )
         return content.get(value.name, next(iter(content.values())))
     return content
 
@@ -103,7 +115,9 @@ def _read_file(path: Path) -> Any:
             loaded = np.load(path, allow_pickle=False)
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise BadInput(f"{path} is not a readable {suffix} file ({first_line(error, 90)}); save it again") from None
+        raise BadInput(
+            f"{path} is not a readable {suffix} file ({first_line(error, 90)}); save it again"
+        ) from None
     return path.read_bytes()
 
 
@@ -121,11 +135,15 @@ def _from_raw(value: Value, data: bytes, path: Path, sizes: Mapping[str, int]) -
     assert value.type is not None and value.type.dims is not None
     shape = [dim if isinstance(dim, int) else sizes.get(dim, -1) for dim in value.type.dims]
     if shape.count(-1) > 1:
-        raise BadInput(f"{path} has no header, and input {value.name!r} is {value.type}; give its sizes with --dim")
+        raise BadInput(
+            f"{path} has no header, and input {value.name!r} is {value.type}; give its sizes with --dim"
+        )
     try:
         return np.frombuffer(data, value.type.dtype).reshape(shape)
     except ValueError:
-        raise BadInput(f"{path} has {len(data)} bytes, which do not fit input {value.name!r}, {value.type}; check the file and --dim") from None
+        raise BadInput(
+            f"{path} has {len(data)} bytes, which do not fit input {value.name!r}, {value.type}; check the file and --dim"
+        ) from None
 
 
 def _checked(value: Value, content: Any, sizes: dict[str, int]) -> Array:
@@ -134,13 +152,17 @@ def _checked(value: Value, content: Any, sizes: dict[str, int]) -> Array:
     wanted, dims = value.type, value.type.dims
     array = content if isinstance(content, np.ndarray) else _from_numbers(value, content)
     if array.dtype.name != wanted.dtype:
-        raise BadInput(f"input {value.name!r} has dtype {array.dtype.name}, but the model wants {wanted}; convert it")
+        raise BadInput(
+            f"input {value.name!r} has dtype {array.dtype.name}, but the model wants {wanted}; convert it"
+        )
     fits = array.ndim == len(dims) and all(
         size == (dim if isinstance(dim, int) else sizes.setdefault(dim, size))
         for dim, size in zip(dims, array.shape, strict=True)
     )
     if not fits:
-        settled = "".join(f" with {dim}={sizes[dim]}" for dim in dims if isinstance(dim, str) and dim in sizes)
+        settled = "".join(
+            f" with {dim}={sizes[dim]}" for dim in dims if isinstance(dim, str) and dim in sizes
+        )
         raise BadInput(
             f"input {value.name!r} has shape {list(array.shape)}, but the model wants {wanted}{settled}; reshape it"
         )
@@ -156,9 +178,13 @@ def _from_numbers(value: Value, numbers: Any) -> Array:
         with np.errstate(all="ignore"):
             array = exact.astype(value.type.dtype)
     except (ValueError, TypeError):
-        raise BadInput(f"input {value.name!r} is not a rectangular list of numbers; the model wants {value.type}") from None
+        raise BadInput(
+            f"input {value.name!r} is not a rectangular list of numbers; the model wants {value.type}"
+        ) from None
     if not value.type.is_float and not np.array_equal(array, exact):
-        raise BadInput(f"input {value.name!r} has numbers that dtype {value.type.dtype} cannot hold; correct them")
+        raise BadInput(
+            f"input {value.name!r} has numbers that dtype {value.type.dtype} cannot hold; correct them"
+        )
     if array.ndim == 0 and value.type.elements == 1:
         return array.reshape([1] * len(value.type.dims or ()))
     return array

@@ -35,7 +35,9 @@ def load_mlir(path: Path, python: Path) -> MlirProgram:
     source = path.absolute()
     with source.open("rb") as file:
         start = file.read(200)
-    if start.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")) or (b"\0" in start and start[:2] != b"ML"):
+    if start.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")) or (
+        b"\0" in start and start[:2] != b"ML"
+    ):
         source = folder / "decoded.mlir"  # as PowerShell's redirection saves it; MLIR reads only bare UTF-8
         source.write_bytes(text.decode(path.read_bytes()).encode())
     outcome = _ask_worker(python, folder, {"source": str(source)})
@@ -115,7 +117,9 @@ class MlirProgram(Program):
         return frozenset(self._about["names"])
 
     def supports(self, kind: type[e.Edit]) -> bool:
-        return kind is not e.Freeze and issubclass(kind, e.Structural | e.Splat | e.DropSymbol | e.DropAttribute | e.Tidy)
+        return kind is not e.Freeze and issubclass(
+            kind, e.Structural | e.Splat | e.DropSymbol | e.DropAttribute | e.Tidy
+        )
 
     def simplifications(self, kind: type[e.Edit]) -> list[e.Edit]:
         if kind is e.DropSymbol:
@@ -127,6 +131,8 @@ class MlirProgram(Program):
         return [e.Tidy("locations"), e.Tidy("names")] if kind is e.Tidy else []
 
     def apply(self, edits: Sequence[e.Edit], observe: Observe = observe_nothing) -> MlirProgram | None:
+        if any(self.graph.changes_type(edit.value, edit.source) for edit in edits if isinstance(edit, e.Rewire)):
+            return None  # nothing would infer the readers' types afresh, and torch ops verify with any
         surgery = plan_surgery(self.graph, edits, self._can_supply, _is_tensor)
         splats = {edit.value for edit in edits if isinstance(edit, e.Splat)}
         for edit in edits:  # a frozen op becomes a splat, since nothing records an MLIR value
@@ -141,7 +147,9 @@ class MlirProgram(Program):
                 "arguments": arguments,
                 "splats": sorted(splats.union(surgery.supplied).difference(arguments)),
                 "aliases": surgery.aliases,
-                "results": {name: got for name, got in surgery.results.items() if self.graph.bodies[name].open},
+                "results": {
+                    name: got for name, got in surgery.results.items() if self.graph.bodies[name].open
+                },
                 "symbols": [edit.name for edit in edits if isinstance(edit, e.DropSymbol)],
                 "attributes": [[edit.op, edit.name] for edit in edits if isinstance(edit, e.DropAttribute)],
                 "tidy": [edit.what for edit in edits if isinstance(edit, e.Tidy)],
@@ -185,6 +193,9 @@ def _type(name: str, spelling: str) -> Type:
     if found is None:
         return Type(spelling)
     sizes, element = (group for group in found.groups() if group is not None)
-    dims = tuple(f"{name}:{axis}" if size == "?" else int(size) for axis, size in enumerate(re.findall(r"\d+|\?", sizes)))
+    dims = tuple(
+        f"{name}:{axis}" if size == "?" else int(size)
+        for axis, size in enumerate(re.findall(r"\d+|\?", sizes))
+    )
     integer = re.fullmatch(r"(u|s?)i(8|16|32|64)", element)
     return Type(f"{integer[1].strip('s')}int{integer[2]}" if integer else _DTYPES.get(element, element), dims)

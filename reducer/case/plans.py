@@ -26,8 +26,8 @@ class Hint:
 class Chunks:
     """Independent edits, of which as many as possible are wanted: tried all at once, then in halves.
 
-    Halving stops at `finest` parts, which leaves the dearer small steps to a later plan. From `singly` edits
-    down, it goes straight to single ones: that is quicker where most will be refused.
+    Past `finest` parts, halving goes on only while it gains something, which leaves the dearer small steps
+    to a later plan. From `singly` edits down it goes straight to single ones, as most will be refused.
     """
 
     key: str

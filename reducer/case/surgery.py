@@ -85,7 +85,9 @@ class _Planner:
                 self.surgery.needed.update(map(self.surgery.resolve, op.inputs))
                 for inner in op.bodies:
                     self.visit(self.graph.bodies[inner])
-            elif op.id not in self.pruned and (op.id in self.deleted or not self.orphans.isdisjoint(op.outputs)):
+            elif op.id not in self.pruned and (
+                op.id in self.deleted or not self.orphans.isdisjoint(op.outputs)
+            ):
                 self.orphans.update(map(self.surgery.resolve, self.graph.reads(op)))
         self.surgery.results[body.id] = results + exposed[::-1]
 

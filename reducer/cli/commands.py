@@ -19,7 +19,11 @@ _PATH = click.Path(path_type=Path, readable=False)
 @o.failure()
 @o.SEARCH
 @o.KEEP_GOING
-@click.option("--workarounds", is_flag=True, help="Afterwards, find what makes the original pass, and try other targets.")
+@click.option(
+    "--workarounds",
+    is_flag=True,
+    help="Afterwards, find what makes the original pass, and try other targets.",
+)
 @click.option("-o", "--output", metavar="DIR", help="The bundle's folder. Default: <name>-repro.")
 @click.version_option(package_name="onnx-reduce", prog_name="onnx-reduce")
 def reduce(model: Path, as_json: bool, **values: Any) -> int:
@@ -113,7 +117,9 @@ def verify(bundle: Path, toolchain: str | None, find_links: tuple[str, ...], as_
 
 @cli.command()
 @click.argument("paths", type=_PATH, nargs=-1, required=True, metavar="PATH... [-- COMPILER FLAGS]")
-@click.option("-o", "--output", metavar="DIR", default="triage", help="For the reports and bundles. Default: triage.")
+@click.option(
+    "-o", "--output", metavar="DIR", default="triage", help="For the reports and bundles. Default: triage."
+)
 @click.option("-t", "--filter", "only", metavar="REGEX", help="Only the models whose names match.")
 @click.option("--config", type=_PATH, metavar="FILE", help="A TOML file of options for each model.")
 @click.option("--compare", type=_PATH, metavar="OLD", help="An earlier report.json; exits 1 on a regression.")
@@ -127,7 +133,10 @@ def triage(as_json: bool, **values: Any) -> int:
 
     Each PATH is a model, a folder of models, a text file that lists some, or a run folder of alt_e2eshark.
     """
-    own = {name: values.pop(name) for name in ("paths", "backends", "only", "config", "compare", "benchmark", "cluster")}
+    own = {
+        name: values.pop(name)
+        for name in ("paths", "backends", "only", "config", "compare", "benchmark", "cluster")
+    }
     options = o.to_options(values)
     from reducer.cli import display, summary
     from reducer.triage.run import Request, triage

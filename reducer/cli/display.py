@@ -62,13 +62,21 @@ class _Lines:
             click.echo(f"note: {printable(progress.note)}", err=True)
             return
         shrunk = progress.nodes != self._last.nodes and now - self._when >= _BUSY_SECONDS
-        is_step = progress.activity != self._last.activity and (not progress.probes or progress.activity == "verifying")
-        if shrunk or now - self._when >= _QUIET_SECONDS or (is_step and (self._last.probes or not progress.nodes or not self._last.nodes)):
+        is_step = progress.activity != self._last.activity and (
+            not progress.probes or progress.activity == "verifying"
+        )
+        if (
+            shrunk
+            or now - self._when >= _QUIET_SECONDS
+            or (is_step and (self._last.probes or not progress.nodes or not self._last.nodes))
+        ):
             self._last, self._when = progress, now
             click.echo(f"[{now:5.1f} s] {_describe(progress)}", err=True)
 
 
 def _describe(progress: Progress) -> str:
-    parts = [] if progress.nodes is None else [counted(progress.nodes, "node"), human_bytes(progress.bytes or 0)]
+    parts = (
+        [] if progress.nodes is None else [counted(progress.nodes, "node"), human_bytes(progress.bytes or 0)]
+    )
     parts += [counted(progress.probes, "probe")] * bool(progress.probes)
     return printable(progress.activity) + f": {', '.join(parts)}" * bool(parts)

@@ -31,7 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     command = cli.commands[words[0]]
     try:
         name = "reduce" if words[0] == DEFAULT else f"reduce {words[0]}"
-        status = command.main(words[1:], name, standalone_mode=False, obj=flags, help_option_names=["-h", "--help"])
+        status = command.main(
+            words[1:], name, standalone_mode=False, obj=flags, help_option_names=["-h", "--help"]
+        )
     except click.ClickException as error:
         _fail(f"{error.format_message().rstrip('.')}; see `{name} --help`")
     except BadInput as error:

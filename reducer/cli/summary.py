@@ -45,31 +45,58 @@ def reduction(result: Result) -> str:
         return f"Nothing to reduce: {result.message}"
     folder = Path(result.bundle)
     is_onnx = (folder / "repro.onnxtxt").exists()
-    with (folder / ("repro.onnxtxt" if is_onnx else "repro.mlir")).open(errors="replace", encoding="utf-8") as file:
+    with (folder / ("repro.onnxtxt" if is_onnx else "repro.mlir")).open(
+        errors="replace", encoding="utf-8"
+    ) as file:
         listing = markdown.clipped(file.read(1 << 20), _SHOWN_LINES, 200)
 
     def size(of: Size) -> str:
         return f"{counted(of.nodes, 'node' if is_onnx else 'op')} ({human_bytes(of.bytes)})"
 
-    lead = "Interrupted: reduced" if result.interrupted else "Out of budget: reduced" if result.status == "stopped" else "Reduced"
+    lead = (
+        "Interrupted: reduced"
+        if result.interrupted
+        else "Out of budget: reduced"
+        if result.status == "stopped"
+        else "Reduced"
+    )
     state = "Verified with stock tools" if result.verified else "NOT verified; see error.log"
     flaky = f" It fails in {result.failure_rate:.0%} of runs." * (result.failure_rate < 1)
     removed = len(result.flags.removed) + len(result.env.removed)
-    ending = [f"Issue:  {folder / 'issue.md'}" + f", for {result.repository}" * bool(result.repository), f"Attach: {folder / 'repro.zip'}"]
+    ending = [
+        f"Issue:  {folder / 'issue.md'}" + f", for {result.repository}" * bool(result.repository),
+        f"Attach: {folder / 'repro.zip'}",
+    ]
     return "\n\n".join(
         [
             f"{lead} {size(result.before)} to {size(result.after)} in {result.seconds:.1f} s and "
             f"{counted(result.probes, 'probe')}. {state}.{flaky}",
             textwrap.indent(listing, "  "),
-            *_section(f"Fails at {result.stage}", [markdown.clipped(result.error or "", 1, 200), *_mismatch(result)]),
+            *_section(
+                f"Fails at {result.stage}", [markdown.clipped(result.error or "", 1, 200), *_mismatch(result)]
+            ),
             *_section("Starts in the original at", result.origin[:1] if result.mismatch else ()),
-            *_section("Needs", [*result.needs, *[f"{counted(removed, 'flag')} dropped; kept: {' '.join(_needed(result)) or 'none'}"] * bool(removed)]),
+            *_section(
+                "Needs",
+                [
+                    *result.needs,
+                    *[f"{counted(removed, 'flag')} dropped; kept: {' '.join(_needed(result)) or 'none'}"]
+                    * bool(removed),
+                ],
+            ),
             *_section("Commands", result.commands),
             *_section("Workarounds", result.workarounds),
             *_section("On other targets", (f"{name}: {outcome}" for name, outcome in result.targets.items())),
-            *_section("Other failures met", (f"{folder / one['folder']}: {one['signature']}" for one in result.others)),
-            *_section("Further blockers", (f"{folder / one['folder']}: {one['title']}" for one in result.blockers)),
-            "\n".join(ending + [f"File:   {pasteable(['reduce', 'issue', str(folder)])}"] * bool(result.repository)),
+            *_section(
+                "Other failures met",
+                (f"{folder / one['folder']}: {one['signature']}" for one in result.others),
+            ),
+            *_section(
+                "Further blockers", (f"{folder / one['folder']}: {one['title']}" for one in result.blockers)
+            ),
+            "\n".join(
+                ending + [f"File:   {pasteable(['reduce', 'issue', str(folder)])}"] * bool(result.repository)
+            ),
         ]
     )
 
@@ -77,7 +104,9 @@ def reduction(result: Result) -> str:
 def check(result: Result) -> str:
     stages = [f"{stage:<20}{state}" for stage, state in result.stages.items()]
     signature = [f"signature: {result.signature}"] * bool(result.signature)
-    return "\n".join([*stages, "", result.message[0].upper() + result.message[1:], *_mismatch(result), *signature])
+    return "\n".join(
+        [*stages, "", result.message[0].upper() + result.message[1:], *_mismatch(result), *signature]
+    )
 
 
 def flags(result: Result) -> str:
@@ -96,19 +125,29 @@ def flags(result: Result) -> str:
 
 
 def filing(found: Filing) -> str:
-    links = {"Look for duplicates": found.links.get("duplicates"), "File it": found.links.get("new"), "Or with gh": found.command}
+    links = {
+        "Look for duplicates": found.links.get("duplicates"),
+        "File it": found.links.get("new"),
+        "Or with gh": found.command,
+    }
     ending = [f"{label}:\n  {link}" for label, link in links.items() if link]
     return "\n\n".join([found.title, found.body.rstrip(), "-" * 40, *ending, f"Then attach {found.attach}"])
 
 
 def triage(outcome: Triaged) -> str:
-    counts = (f"{backend}: " + ", ".join(f"{count} {status}" for status, count in tally.items()) for backend, tally in outcome.statuses.items())
+    counts = (
+        f"{backend}: " + ", ".join(f"{count} {status}" for status, count in tally.items())
+        for backend, tally in outcome.statuses.items()
+    )
     return "\n\n".join(
         [
             f"{counted(outcome.models, 'model')}, {counted(len(outcome.bugs), 'bug')}; "
             f"{counted(outcome.jobs_run, 'job')} run, {outcome.jobs_reused} reused.",
             *_section("Status", counts),
-            *_section("Bugs, by the models that they block", (f"{len(bug['models']):>3}  {bug['bundle']}  {bug['title']}" for bug in outcome.bugs)),
+            *_section(
+                "Bugs, by the models that they block",
+                (f"{len(bug['models']):>3}  {bug['bundle']}  {bug['title']}" for bug in outcome.bugs),
+            ),
             *_section("Regressions", outcome.regressions),
             *_section("Fixes", outcome.fixes),
             f"Reports: {Path(outcome.output, 'report.md')}, report.json and report.html",

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from reducer.case import Case, Contrast
 from reducer.engine.probing import in_order
-from reducer.engine.schedule import contrasts
+from reducer.engine.schedule import contrasts_of
 from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.system.process import Cancel
 
 _MOST_FACTS = 6
-_MOST_PROBES = 12
+_MOST_PROBES = 8  # each runs to the end, and the user is waiting
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def explain(oracle: Oracle, case: Case, jobs: int, cancel: Cancel) -> list[Fact]
             return None
         return oracle.judge(changed, case, cancel, to_the_end=True)
 
-    for contrast, verdict in in_order(probe, list(contrasts(case))[:_MOST_PROBES], jobs, cancel):
+    for contrast, verdict in in_order(probe, list(contrasts_of(case))[:_MOST_PROBES], jobs, cancel):
         if verdict is not None and verdict.answer is Answer.PASSES and len(facts) < _MOST_FACTS:
             facts.setdefault(contrast.topic, Fact(contrast.sentence, verdict.case))
     return list(facts.values())

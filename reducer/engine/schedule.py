@@ -1,5 +1,5 @@
 """The only door to the strategies."""
 
-from strategies import EVERYTHING, FLAGS_ONLY, Schedule, Strategy, contrasts, weightless
+from strategies import EVERYTHING, FLAGS_ONLY, Schedule, Strategy, contrasts_of, weightless
 
-__all__ = ["EVERYTHING", "FLAGS_ONLY", "Schedule", "Strategy", "contrasts", "weightless"]
+__all__ = ["EVERYTHING", "FLAGS_ONLY", "Schedule", "Strategy", "contrasts_of", "weightless"]

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from reducer.case import Case, Choices, Chunks, Ladder, Plan
+from reducer.case.edits import Edit
 from reducer.case.plans import Step
 from reducer.engine.probing import in_order
 from reducer.engine.schedule import Schedule, Strategy
@@ -19,7 +20,9 @@ Listener = Callable[[str, Case], None]  # told the running strategy's name, and 
 class Search:
     """`history` holds the accepted verdicts, each smaller than the one before."""
 
-    def __init__(self, oracle: Oracle, start: Sequence[Verdict], jobs: int, listener: Listener | None = None) -> None:
+    def __init__(
+        self, oracle: Oracle, start: Sequence[Verdict], jobs: int, listener: Listener | None = None
+    ) -> None:
         self.history = list(start)
         self._oracle = oracle
         self._jobs = jobs
@@ -82,22 +85,28 @@ class Search:
             self._sweep(plan, strategy)
 
     def _sweep(self, plan: Chunks, strategy: Strategy) -> None:
-        """Each chunk size once, halving: about half the probes of ddmin, with the same result at the fixpoint."""
+        """Each chunk size once, halving: about half the probes of ddmin, and the same fixpoint."""
         edits, size, parts = list(plan.edits), len(plan.edits), 1
-        while edits and parts <= (plan.finest or math.inf):
-            start = 0
+        gained = False
+        while edits and (gained or parts <= (plan.finest or math.inf)):
+            start, gained = 0, False
             while start < len(edits):
                 starts = range(start, len(edits), size)
                 taken = self._first(self.best, (tuple(edits[at : at + size]) for at in starts))
                 if taken is None:
                     break
+                gained = True
                 # Go on with the edits after this chunk that still mean something.
                 later = set(edits[starts[taken] + size :])
-                edits = next((list(p.edits) for p in self._plans(strategy) if isinstance(p, Chunks) and p.key == plan.key), [])
+                edits = self._relisted(plan, strategy)
                 start = next((index for index, edit in enumerate(edits) if edit in later), len(edits))
             if size == 1:
                 return
             size, parts = 1 if len(edits) <= plan.singly else math.ceil(min(size, len(edits)) / 2), parts * 2
+
+    def _relisted(self, plan: Chunks, strategy: Strategy) -> list[Edit]:
+        again = (other for other in self._plans(strategy) if isinstance(other, Chunks) and other.key == plan.key)
+        return next((list(other.edits) for other in again), [])
 
     def _climb(self, plan: Ladder) -> None:
         """The boldest step first, since it often works; then bisection."""
@@ -131,14 +140,16 @@ class Search:
         with contextlib.closing(in_order(probe, enumerate(steps), self._jobs, self._cancel)) as verdicts:
             for (position, _), verdict in verdicts:
                 if verdict is not None and verdict.answer is Answer.SAME and verdict.case.size < bound:
-                    break
+                    verdicts.close()  # the oracle learns only while no probe runs
+                    self._accept(verdict)
+                    return position
                 self._listener(self._strategy, self.best)
-            else:
-                return None
+        return None
+
+    def _accept(self, verdict: Verdict) -> None:
         self.history.append(verdict)
         self._oracle.accept(verdict)
         self._listener(self._strategy, self.best)
-        return position
 
 
 def _rungs(low: int, high: int, boldest: bool) -> Iterator[int]:

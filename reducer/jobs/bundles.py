@@ -29,17 +29,26 @@ def recorded_failure(result: Result) -> Failure:
         signature = msgspec.convert(result.replay["signature"], Signature)
         mismatch = msgspec.convert(result.mismatch, Mismatch) if result.mismatch else None
     except (KeyError, msgspec.MsgspecError):
-        raise BadInput(f"the bundle's {bundle.RESULT} is damaged; unpack it again from {bundle.ZIP}") from None
+        raise BadInput(
+            f"the bundle's {bundle.RESULT} is damaged; unpack it again from {bundle.ZIP}"
+        ) from None
     return Failure(result.stage or "", signature, result.error or "", mismatch=mismatch)
 
 
-def job_from(folder: Path, result: Result, toolchain: str | None, find_links: Sequence[str], watcher: Watcher) -> Job:
+def job_from(
+    folder: Path, result: Result, toolchain: str | None, find_links: Sequence[str], watcher: Watcher
+) -> Job:
     if result.replay.get("function"):
         raise BadInput("this bundle was made with a Python function as its oracle; call that on repro.onnx")
-    model = next((folder / name for name in ("repro.onnx", "repro.mlir") if (folder / name).exists()), folder / "repro.onnx")
+    model = next(
+        (folder / name for name in ("repro.onnx", "repro.mlir") if (folder / name).exists()),
+        folder / "repro.onnx",
+    )
     inputs = [str(folder / "inputs")] * (folder / "inputs").is_dir()
     stored = result.replay.get("options", {})
-    options = Options().but(**stored, stage=result.stage, toolchain=toolchain, input_sets=inputs, find_links=find_links)
+    options = Options().but(
+        **stored, stage=result.stage, toolchain=toolchain, input_sets=inputs, find_links=find_links
+    )
     job = prepare(model, options, watcher, bundle=folder)
     # What this shell happens to have set was not part of the failure.
     flags = tuple(flag for flag in job.case.flags if flag.kind != "env" or flag.name in stored.get("env", {}))
@@ -54,7 +63,9 @@ def compare(job: Job, failure: Failure, rate: float, mode: Mode, cancel: Cancel)
     if seen is None and rate < 1:
         with finding.runner.trials(finding.case, mode, cancel) as trials:
             tried = itertools.islice(trials, flakiness.tries(rate))
-            finding = replace(finding, observation=next((one for one in tried if one.failure), finding.observation))
+            finding = replace(
+                finding, observation=next((one for one in tried if one.failure), finding.observation)
+            )
         seen = finding.failure
     if seen is None or (seen.is_rounding and not failure.is_rounding):
         return "passes", finding

@@ -15,7 +15,9 @@ def listing() -> str:
         size = sum(file.lstat().st_size for file in root.rglob("*") if not file.is_dir())
         lines.append(f"  {root.name.replace('-', ' ', 1)}  {human_bytes(size)}")
     unfinished = len(list(folders.cache_folder("probes").glob("*")))
-    return "\n".join([*lines, f"{counted(len(lines) - 1, 'release')}, {counted(unfinished, 'unfinished job')}"])
+    return "\n".join(
+        [*lines, f"{counted(len(lines) - 1, 'release')}, {counted(unfinished, 'unfinished job')}"]
+    )
 
 
 def clear() -> str:

@@ -44,7 +44,7 @@ def reduce(path: Path, options: Options, watcher: Watcher) -> Result:
     if not result.verified or not (options.workarounds or options.keep_going):
         return result
     watcher(Progress(note=f"the bundle is in {folder}; what follows only adds to it"))
-    sections = {}
+    sections: dict[str, str] = {}
     try:
         if options.workarounds and (hunt := reduction.hunt):
             original, best = hunt.search.history[0].case, hunt.search.best
@@ -56,7 +56,9 @@ def reduce(path: Path, options: Options, watcher: Watcher) -> Result:
     except KeyboardInterrupt:
         result.interrupted = True
     if result.blockers:
-        sections["The same model is also blocked by"] = markdown.bullets(markdown.escape(one["title"]) for one in result.blockers)
+        sections["The same model is also blocked by"] = markdown.bullets(
+            markdown.escape(one["title"]) for one in result.blockers
+        )
     bundle.add_sections(folder, result, sections)
     return result
 
@@ -86,7 +88,9 @@ def _keep_going(job: Job, first: Result, folder: Path) -> None:
         if finding.failure is None or finding.failure.is_rounding:
             return
         home = folder / "blockers" / str(len(first.blockers) + 2)
-        last = Reduction(replace(remaining, options=remaining.options.but(stage=finding.failure.stage)), home).run()
+        last = Reduction(
+            replace(remaining, options=remaining.options.but(stage=finding.failure.stage)), home
+        ).run()
         if last.interrupted:
             raise KeyboardInterrupt
         if last.bundle is None:
@@ -115,11 +119,18 @@ def _confirm_flags(reduction: Reduction) -> Result:
     job, cancel = finding.job, reduction.cancel
     job.watcher(Progress("verifying"))
     with finding.runner.trials(best, Mode(), cancel) as trials:
-        seen = (observation.failure for _, observation in zip(range(flakiness.tries(oracle.rate)), trials, strict=False))
+        seen = (
+            observation.failure
+            for _, observation in zip(range(flakiness.tries(oracle.rate)), trials, strict=False)
+        )
         verified = any(failure and oracle.failure.matches(failure) for failure in seen)
     found = [] if reduction.stopped else workarounds.find_workarounds(finding, finding.case, best, cancel)
     result = results.describe(job, "stopped" if reduction.stopped else "reduced", finding.failure, best)
     result.verified, result.workarounds, result.probes = verified, found, oracle.probes + 1
-    result.commands = [text.pasteable(command.argv) for command in job.toolchain.replay_commands(best, oracle.failure.stage)]
-    result.message = f"the failure needs {len(best.flags)} of {len(finding.case.flags)} optional flags and variables"
+    result.commands = [
+        text.pasteable(command.argv) for command in job.toolchain.replay_commands(best, oracle.failure.stage)
+    ]
+    result.message = (
+        f"the failure needs {len(best.flags)} of {len(finding.case.flags)} optional flags and variables"
+    )
     return result

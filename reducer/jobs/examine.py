@@ -54,17 +54,26 @@ class Finding:
         order = self.job.toolchain.stages
         last = order.index(self.failure.stage if self.failure else self.runner.stage)
         states = {stage: "passes" if index <= last else "not run" for index, stage in enumerate(order)}
-        if NATIVE in states and self.runner.stage != NATIVE and self.case.live and self.runner.reference is None:
+        if (
+            NATIVE in states
+            and self.runner.stage != NATIVE
+            and self.case.live
+            and self.runner.reference is None
+        ):
             states[NATIVE] = "not run"
         return states | ({self.failure.stage: "fails"} if self.failure else {})
 
 
-def examine(job: Job, cancel: Cancel, cache: Cache | None = None, mode: Mode = FIRST_LOOK, past_stage: bool = True) -> Finding:
+def examine(
+    job: Job, cancel: Cancel, cache: Cache | None = None, mode: Mode = FIRST_LOOK, past_stage: bool = True
+) -> Finding:
     """Up to the stage asked for; with `past_stage` at least through compilation, to say what does fail."""
     toolchain, wanted = job.toolchain, job.options.stage
     job.watcher(Progress("running the original", job.original.nodes, job.original.bytes))
     if job.case.program.problem:
-        job.note(f"the original fails the ONNX checker, so the bug may be its exporter's: {job.case.program.problem}")
+        job.note(
+            f"the original fails the ONNX checker, so the bug may be its exporter's: {job.case.program.problem}"
+        )
     runs = toolchain.takes_inputs and wanted in (None, *RUN_STAGES)
     live, obstacle = _with_inputs(job) if runs else (job.case, None)
     if wanted in (INFERENCE, NUMERICS) and runs and (obstacle := obstacle or toolchain.cannot_run()):
@@ -79,9 +88,16 @@ def examine(job: Job, cancel: Cancel, cache: Cache | None = None, mode: Mode = F
         if obstacle or (obstacle := toolchain.cannot_run() if wanted is None else None):
             return replace(finding, not_run=obstacle)
         dims = sizes_of(live.graph, live.inputs, job.options.dims)
-        if assumed := {dim: size for dim, size in dims.items() if dim not in job.options.dims and not _is_given(job)}:
-            job.note(f"assuming {', '.join(f'{dim}={size}' for dim, size in assumed.items())}; choose other sizes with --dim")
-        return replace(_run(job, with_generated(live, job.options.seed, job.options.dims), mode, cancel, folder), dims=dims)
+        if assumed := {
+            dim: size for dim, size in dims.items() if dim not in job.options.dims and not _is_given(job)
+        }:
+            job.note(
+                f"assuming {', '.join(f'{dim}={size}' for dim, size in assumed.items())}; choose other sizes with --dim"
+            )
+        return replace(
+            _run(job, with_generated(live, job.options.seed, job.options.dims), mode, cancel, folder),
+            dims=dims,
+        )
 
 
 def static_stage(job: Job) -> str:
@@ -111,7 +127,13 @@ def _with_inputs(job: Job) -> tuple[Case, str | None]:
 
 
 def _look(
-    job: Job, case: Case, runner: Runner, mode: Mode, cancel: Cancel, folder: Path | None = None, cache: Cache | None = None
+    job: Job,
+    case: Case,
+    runner: Runner,
+    mode: Mode,
+    cancel: Cancel,
+    folder: Path | None = None,
+    cache: Cache | None = None,
 ) -> Finding:
     key, rate = f"original {case.digest}", 1.0
     observation = cache.get(key) if cache else None
@@ -136,7 +158,9 @@ def _run(job: Job, case: Case, mode: Mode, cancel: Cancel, compiled: Path) -> Fi
     wanted = job.options.stage
     problem = None if wanted == NATIVE else _reference_problem(job, case, cancel)
     if problem and job.is_mlir:
-        raise BadInput(f"the reference cannot run the program ({problem}); choose another with --reference-backend")
+        raise BadInput(
+            f"the reference cannot run the program ({problem}); choose another with --reference-backend"
+        )
     if wanted == NATIVE or (problem and wanted != INFERENCE):
         theirs = job.on_onnx_runtime()
         finding = _look(theirs, replace(case, flags=theirs.case.flags), theirs.runner(NATIVE), mode, cancel)
@@ -155,7 +179,11 @@ def _run(job: Job, case: Case, mode: Mode, cancel: Cancel, compiled: Path) -> Fi
         return _look(job, steady, job.runner(NUMERICS), mode, cancel) if steady else finding
     finding = _look(job, case, job.runner(stage, not problem), mode, cancel, compiled)
     unjudged = stage != NUMERICS and wanted is None and finding.failure is None
-    return replace(finding, not_run=problem or "MLIR needs --reference-backend or --reference-flag") if unjudged else finding
+    return (
+        replace(finding, not_run=problem or "MLIR needs --reference-backend or --reference-flag")
+        if unjudged
+        else finding
+    )
 
 
 def _reference_problem(job: Job, case: Case, cancel: Cancel) -> str | None:
@@ -164,7 +192,12 @@ def _reference_problem(job: Job, case: Case, cancel: Cancel) -> str | None:
     try:
         job.reference.outputs(case, cancel)
     except Unrunnable as error:
-        if job.options.stage == NUMERICS and job.toolchain.name == "iree" and job.onnx_reference and not job.onnx_reference.evaluator:
+        if (
+            job.options.stage == NUMERICS
+            and job.toolchain.name == "iree"
+            and job.onnx_reference
+            and not job.onnx_reference.evaluator
+        ):
             job.onnx_reference.evaluator = True
             if _reference_problem(job, case, cancel) is None:
                 job.note("ONNX Runtime cannot run the model, so onnx's reference evaluator is the reference")
@@ -186,9 +219,16 @@ def _without(job: Job, case: Case, random: list[str], cancel: Cancel) -> Case | 
 
 def _is_killed_by_size(finding: Finding, cancel: Cancel) -> bool:
     job, failure = finding.job, finding.failure
-    if not failure or failure.stage != IMPORT or failure.signature.kind != "memory" or job.toolchain.name != "iree":
+    if (
+        not failure
+        or failure.stage != IMPORT
+        or failure.signature.kind != "memory"
+        or job.toolchain.name != "iree"
+    ):
         return False
-    light = job.case.apply(weightless(job.case)) if job.original.bytes > _SIZE_SHARE * job.limits.memory else None
+    light = (
+        job.case.apply(weightless(job.case)) if job.original.bytes > _SIZE_SHARE * job.limits.memory else None
+    )
     return light is not None and finding.runner.observe(light, FIRST_LOOK, cancel).failure is None
 
 
@@ -204,5 +244,12 @@ def _with_large_model_flags(finding: Finding, cancel: Cancel, mode: Mode) -> Fin
     observation = job.runner(IMPORT).observe(helped, mode, cancel) if missing else finding.observation
     works = observation.failure is None and observation.refusal is None
     suggestion = " ".join(f"--import-flag={name}" for name in _LARGE_MODEL_FLAGS)
-    job.note(f"{cause}. " + (f"It also imports with {suggestion}" if works else f"{suggestion} does not help; raise --memory-limit"))
+    job.note(
+        f"{cause}. "
+        + (
+            f"It also imports with {suggestion}"
+            if works
+            else f"{suggestion} does not help; raise --memory-limit"
+        )
+    )
     return replace(finding, too_large=True)

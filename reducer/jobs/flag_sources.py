@@ -16,7 +16,9 @@ from reducer.options import Options
 from reducer.system import text
 
 # Flags known to read a file. Any other counts as one if its value is a file here.
-_READS_FILE = re.compile(r"(-library|-spec-path|-spec-filename|-file-name|^--parameters|^--flagfile|^--load-arg)$")
+_READS_FILE = re.compile(
+    r"(-library|-spec-path|-spec-filename|-file-name|^--parameters|^--flagfile|^--load-arg)$"
+)
 _WRITES_FILE = re.compile(r"dump|-to$|reproducer|output|stat\w*-file")
 _FILE_IN_VALUE = re.compile(r"(?P<scope>\w+=)?(?P<path>.+?)(?P<entry>@\w+)?")
 
@@ -30,9 +32,17 @@ def gather(options: Options, variable_prefixes: tuple[str, ...], base: Path) -> 
         "run": [word for flag in options.run_flags for word in _words(flag)],
     }
     flags = [flag for kind, some in words.items() for flag in group_words(kind, some)]
-    if stray := next((flag for flag in flags if not flag.name.startswith("-")), None) if options.oracle is None else None:
-        raise BadInput(f"{str(stray)!r} is not a flag; flags start with a dash, and a value with spaces needs quotes")
-    inherited = {name: value for name, value in sorted(os.environ.items()) if name.startswith(variable_prefixes)}
+    if (
+        stray := next((flag for flag in flags if not flag.name.startswith("-")), None)
+        if options.oracle is None
+        else None
+    ):
+        raise BadInput(
+            f"{str(stray)!r} is not a flag; flags start with a dash, and a value with spaces needs quotes"
+        )
+    inherited = {
+        name: value for name, value in sorted(os.environ.items()) if name.startswith(variable_prefixes)
+    }
     flags += (Flag("env", (f"{name}={value}",)) for name, value in {**inherited, **options.env}.items())
     taken: dict[str, Path] = {}
     return [replace(_with_file(flag, base, taken), id=number) for number, flag in enumerate(flags)]
@@ -69,11 +79,17 @@ def _with_file(flag: Flag, base: Path, taken: dict[str, Path]) -> Flag:
     if found is None or flag.kind == "env" or _WRITES_FILE.search(flag.name) or flag.name == "-o":
         return flag
     source = base / os.path.expanduser(found["path"])
-    if not os.path.isfile(source) or not (_READS_FILE.search(flag.name) or re.search(r"[./\\]", found["path"])):
+    if not os.path.isfile(source) or not (
+        _READS_FILE.search(flag.name) or re.search(r"[./\\]", found["path"])
+    ):
         if _READS_FILE.search(flag.name):
-            raise BadInput(f"{flag.name} names {found['path']}, which is not a file; correct the path, or drop the flag")
+            raise BadInput(
+                f"{flag.name} names {found['path']}, which is not a file; correct the path, or drop the flag"
+            )
         return flag
-    if os.access(source, os.X_OK) and not _READS_FILE.search(flag.name):  # a program stays where it is installed
+    if os.access(source, os.X_OK) and not _READS_FILE.search(
+        flag.name
+    ):  # a program stays where it is installed
         return flag.with_value(flag.value.replace(found["path"], str(source.absolute())))
     name = f"files/{source.name}"
     name = name if taken.setdefault(name, source) == source else f"files/{len(taken)}-{source.name}"

@@ -32,7 +32,16 @@ if TYPE_CHECKING:
 _PROBE_MEMORY = 1 << 30  # for a small probe; a large one takes about eight times its program
 _MOST_JOBS = 8  # probes are started on the guess that those before them fail, which pays less with each
 # The options that only IREE and MIGraphX understand.
-_COMPILER_OPTIONS = ("toolchain", "good_toolchain", "flags", "flagfile", "import_flags", "run_flags", "run_prefix", "from_log")
+_COMPILER_OPTIONS = (
+    "toolchain",
+    "good_toolchain",
+    "flags",
+    "flagfile",
+    "import_flags",
+    "run_flags",
+    "run_prefix",
+    "from_log",
+)
 
 
 @dataclass
@@ -75,7 +84,10 @@ class Job:
     @cached_property
     def identity(self) -> dict[str, str]:
         """Hashes only: a bundle is published."""
-        return {"content": self.original.digest, "path": hashlib.sha256(bytes(self.path.resolve())).hexdigest()}
+        return {
+            "content": self.original.digest,
+            "path": hashlib.sha256(bytes(self.path.resolve())).hexdigest(),
+        }
 
     @cached_property
     def onnx_reference(self) -> OnnxReference | None:
@@ -90,8 +102,13 @@ class Job:
         if not self.is_mlir or not (options.reference_backend or options.reference_flags):
             return self.onnx_reference
         same = options.reference_backend in (None, self.toolchain.backend)
-        other = Options(toolchain=options.toolchain, backend=options.reference_backend or self.toolchain.backend)
-        other = other.but(flags=[*self.toolchain.target_flags * same, *options.reference_flags], device=options.device if same else None)
+        other = Options(
+            toolchain=options.toolchain, backend=options.reference_backend or self.toolchain.backend
+        )
+        other = other.but(
+            flags=[*self.toolchain.target_flags * same, *options.reference_flags],
+            device=options.device if same else None,
+        )
         toolchain, flags = open_toolchain(other, is_mlir=True)
         if reason := toolchain.cannot_run():
             raise BadInput(f"for the reference, {reason}")
@@ -105,8 +122,16 @@ class Job:
 
     def on(self, toolchain: str | None, **changes: object) -> Job:
         """The same case on another release, with its flags as that one spells them."""
-        words = {"flags": self.toolchain.target_flags, "flagfile": None, "import_flags": (), "run_flags": (), "env": {}}
-        options = self.options.but(**{"toolchain": toolchain, **words, "backend": None, "target": None, **changes})
+        words: dict[str, object] = {
+            "flags": self.toolchain.target_flags,
+            "flagfile": None,
+            "import_flags": (),
+            "run_flags": (),
+            "env": {},
+        }
+        options = self.options.but(
+            **{"toolchain": toolchain, **words, "backend": None, "target": None, **changes}
+        )
         other, _ = open_toolchain(options, self.is_mlir, translate=True)
         case = replace(self.case, flags=tuple(other.translate(self.case.flags)))
         return replace(self, options=options, toolchain=other, case=case, watcher=ignore, notes=[])
@@ -115,7 +140,9 @@ class Job:
         """A model that the reference cannot run is ONNX Runtime's bug, or the exporter's."""
         options = _for_onnx_runtime(self.options)
         toolchain, flags = open_toolchain(options, is_mlir=False)
-        return replace(self, options=options, toolchain=toolchain, case=replace(self.case, flags=tuple(flags)))
+        return replace(
+            self, options=options, toolchain=toolchain, case=replace(self.case, flags=tuple(flags))
+        )
 
 
 def open_toolchain(
@@ -175,7 +202,9 @@ def _transform(job: Job) -> None:
         raise BadInput("--opset and --static change an ONNX model; leave them out for MLIR")
     dynamic = sizes_of(job.case.graph, {}) if options.dims else {}
     if unknown := [name for name in options.dims if name not in dynamic]:
-        raise BadInput(f"the model has no dynamic dim {unknown[0]!r}; its dynamic dims are {', '.join(dynamic) or 'none'}")
+        raise BadInput(
+            f"the model has no dynamic dim {unknown[0]!r}; its dynamic dims are {', '.join(dynamic) or 'none'}"
+        )
     if options.static and not options.dims:
         raise BadInput("--static writes the --dim sizes into the model; add --dim NAME=N")
     if options.opset and options.opset > (job.original.opset or 0):
@@ -199,7 +228,9 @@ def _upgrade(job: Job, opset: int) -> None:
         _edit(job, [edits.Upgrade(opset)])
     except Impossible as error:
         if job.toolchain.name != "iree":
-            raise BadInput(f"onnx cannot upgrade the model to opset {opset} ({error}); leave out --opset") from None
+            raise BadInput(
+                f"onnx cannot upgrade the model to opset {opset} ({error}); leave out --opset"
+            ) from None
         # The importer will fail at this too, and that is a failure worth reducing.
         job.note(f"onnx cannot upgrade the model to opset {opset} ({error}), so the importer is asked to")
         flag = Flag("import", (f"--opset-version={opset}",), id=-1)

@@ -35,8 +35,12 @@ _UNSAFE_FLAG = re.compile(
 _UNSAFE_VALUE = re.compile(r"dump|\b(path|file|filename|command|tool)=")
 _UNSAFE_VARIABLE = re.compile(r"DUMP|SAVE|PATH|_DIR|_FILE|CACHE|_DB$|LINKER|PLUGIN|_LIB|_FLAGS|_ROOT")
 # We give these ourselves: what to run, on which values, and how often.
-_OURS = re.compile(r"--(module|function|entry_function|input|expected_\w+|benchmark_\w+|time_unit|iterations|onnx)|-n")
-_FAILURE = re.compile(r"error: |LLVM ERROR|Assertion|what\(\):|Traceback \(most|Stack dump|FAILED:|\b[A-Z_]{6,}; ")
+_OURS = re.compile(
+    r"--(module|function|entry_function|input|expected_\w+|benchmark_\w+|time_unit|iterations|onnx)|-n"
+)
+_FAILURE = re.compile(
+    r"error: |LLVM ERROR|Assertion|what\(\):|Traceback \(most|Stack dump|FAILED:|\b[A-Z_]{6,}; "
+)
 
 
 @dataclass
@@ -50,10 +54,17 @@ class Log:
 
     def applied_to(self, options: Options) -> Options:
         """The user's own options come later, and so win."""
-        special = {flag.name: flag.value for flag in self.flags if flag.name in ("--opset-version", "--device")}
+        special = {
+            flag.name: flag.value for flag in self.flags if flag.name in ("--opset-version", "--device")
+        }
 
         def words(kind: Kind) -> list[str]:
-            return [word for flag in self.flags if flag.kind == kind and flag.name not in special for word in flag.words]
+            return [
+                word
+                for flag in self.flags
+                if flag.kind == kind and flag.name not in special
+                for word in flag.words
+            ]
 
         opset = special.get("--opset-version", "")
         return options.but(
@@ -68,7 +79,10 @@ class Log:
 
     def notes(self) -> list[str]:
         taken = [*(f"{name}={value}" for name, value in self.variables.items()), *map(str, self.flags)]
-        return [f"from the log: {' '.join(taken) or 'no flags'}", *(f"dropped from the log: {what}" for what in self.dropped)]
+        return [
+            f"from the log: {' '.join(taken) or 'no flags'}",
+            *(f"dropped from the log: {what}" for what in self.dropped),
+        ]
 
 
 def parse_log(content: str, name: str = "the log") -> Log:
@@ -76,7 +90,8 @@ def parse_log(content: str, name: str = "the log") -> Log:
     content = re.sub(r"^\s*(```|~~~).*$", "", content, flags=re.M)
     lines = re.sub(r"[ \t]*(?:\\|[ \t][\^`])[ \t]*\n(?:[ \t]*\n)?[ \t]*", " ", content).splitlines()
     commands: dict[Kind, tuple[int, str, re.Match[str]]] = {}
-    variables, output = {}, []
+    variables: dict[str, str] = {}
+    output = []
     for previous, line in zip(["", *lines], lines, strict=False):
         found = next((tool for tool in reversed(list(_TOOL.finditer(line))) if _is_command(line, tool)), None)
         if found is None:
@@ -84,7 +99,11 @@ def parse_log(content: str, name: str = "the log") -> Log:
                 variables |= _assignments(line)
             output.append(line)
             continue
-        for tool in (tool for tool in _TOOL.finditer(line) if tool is not found and re.search(r"&&|;|\|", line[tool.end() : found.start()])):
+        for tool in (
+            tool
+            for tool in _TOOL.finditer(line)
+            if tool is not found and re.search(r"&&|;|\|", line[tool.end() : found.start()])
+        ):
             commands[_TOOLS[tool[1]][1]] = (1, line[tool.end() :], tool)
         # The stack dump's copy of the command may be cut short.
         trust = 0 if "Program arguments:" in line else 2 if "Invoked with" in previous + line else 1
@@ -112,7 +131,9 @@ def parse_log(content: str, name: str = "the log") -> Log:
 
 def _is_command(line: str, tool: re.Match[str]) -> bool:
     """Prose names the tools too, but does not follow them with arguments."""
-    return bool(re.search(r"\s--?[a-z]|\.(onnx|mlir)\b", line[tool.end() :])) and not line.lstrip().startswith("#0")
+    return bool(
+        re.search(r"\s--?[a-z]|\.(onnx|mlir)\b", line[tool.end() :])
+    ) and not line.lstrip().startswith("#0")
 
 
 def _assignments(line: str) -> dict[str, str]:
@@ -135,7 +156,12 @@ def _tokens(command: str, unquoted: bool) -> list[str]:
         if re.match(r"\d?[<>]|[|&;#]|\$\(", token):
             break
         has_value = bool(words) and "=" in words[-1]
-        if unquoted and has_value and not token.startswith("-") and (not _MODEL.fullmatch(token) or re.search(r"=.*[/\\][^.]*$", words[-1])):
+        if (
+            unquoted
+            and has_value
+            and not token.startswith("-")
+            and (not _MODEL.fullmatch(token) or re.search(r"=.*[/\\][^.]*$", words[-1]))
+        ):
             words[-1] += f" {token}"  # the rest of a path with spaces
         else:
             words.append(token.removesuffix(";"))
@@ -147,12 +173,19 @@ def _tokens(command: str, unquoted: bool) -> list[str]:
 def _take_flags(log: Log, kind: Kind, words: list[str]) -> None:
     for flag in group_words(kind, words):
         takes_file = re.search(r"-(library|path|filename)$|^-o$", flag.name)
-        flag = Flag(kind, (flag.words[0], *(word for word in flag.words[1:] if takes_file or not _MODEL.fullmatch(word))))
+        flag = Flag(
+            kind,
+            (flag.words[0], *(word for word in flag.words[1:] if takes_file or not _MODEL.fullmatch(word))),
+        )
         if flag.name.startswith("@"):
             log.dropped.append(f"{flag.name} (it reads more flags from a file)")
         if not re.match(r"--?[A-Za-z]", flag.name) or _OURS.fullmatch(flag.name):
             continue
-        if _UNSAFE_FLAG.search(flag.name) or _UNSAFE_VALUE.search(flag.value) or (log.tool == "iree" and flag.value.startswith("@")):
+        if (
+            _UNSAFE_FLAG.search(flag.name)
+            or _UNSAFE_VALUE.search(flag.value)
+            or (log.tool == "iree" and flag.value.startswith("@"))
+        ):
             log.dropped.append(f"{flag.name} (it writes files or loads native code)")
         else:
             log.flags.append(flag)

@@ -84,7 +84,7 @@ class Publication:
 
             try:
                 recipe = self._write_reproducer(new, expected, min(rate, oracle.rate))
-                facts = beside(lambda: explain(oracle, case, 1, side), [])
+                facts: Future[list[Fact]] = beside(lambda: explain(oracle, case, self.job.jobs, side), [])
                 place = beside(lambda: self._locate(side), Place())
                 is_same, log = self._replay(new, work, recipe, cancel)
                 result = self._result(recipe, place.result(), facts.result(), rate)
@@ -105,7 +105,9 @@ class Publication:
         write_case(toolchain, case, folder, expected)
         commands, signature = toolchain.replay_commands(case, failure.stage), failure.signature
         if failure.mismatch and expected:
-            comparison = toolchain.comparison(case, expected, job.options.rtol, job.options.atol, failure.mismatch.scale)
+            comparison = toolchain.comparison(
+                case, expected, job.options.rtol, job.options.atol, failure.mismatch.scale
+            )
             commands = comparison.commands
             signature = replace(signature, pattern=comparison.patterns[failure.mismatch.kind])
         kept = variables_of(case.flags)
@@ -117,7 +119,8 @@ class Publication:
             signature,
             job.limits,
             flakiness.tries(rate),
-            fails_with_zero=signature.kind == "match" or toolchain.failed(commands[-1], Outcome(0, failure.log)),
+            fails_with_zero=signature.kind == "match"
+            or toolchain.failed(commands[-1], Outcome(0, failure.log)),
             inverted=job.options.interesting and signature.kind == "message",
             alarm=toolchain.alarm,
         )
@@ -138,12 +141,18 @@ class Publication:
             env = toolchain.variables(replace(self.case, flags=()))
             env |= {"PATH": toolchain.environment.search_path(), script.WORK_VARIABLE: str(work)}
             seconds = limits.seconds * (len(recipe.commands) + recipe.tries) + 30
-            memory = limits.memory * 2 if recipe.signature.runaway else limits.memory  # the script has its own
+            memory = (
+                limits.memory * 2 if recipe.signature.runaway else limits.memory
+            )  # the script has its own
             with folders.scratch() as unrelated:
-                outcome = process.run([shell, elsewhere / "repro.sh"], Setting(unrelated, Limits(seconds, memory), cancel, env))
+                outcome = process.run(
+                    [shell, elsewhere / "repro.sh"], Setting(unrelated, Limits(seconds, memory), cancel, env)
+                )
         return outcome.status == 1 or (outcome.out_of_memory and recipe.signature.runaway), outcome.output
 
-    def _replay_without_shell(self, folder: Path, work: Path, recipe: script.Recipe, cancel: Cancel) -> tuple[bool, str]:
+    def _replay_without_shell(
+        self, folder: Path, work: Path, recipe: script.Recipe, cancel: Cancel
+    ) -> tuple[bool, str]:
         python = self.job.toolchain.environment.with_own_tools().require("python")
         case = replace(self.case, program=load_program(folder / self.case.program.filename, lambda: python))
         with self.oracle.runner.trials(case, Mode(), cancel, folder=work) as trials:
@@ -171,7 +180,9 @@ class Publication:
         result = results.describe(job, self.status, failure, case)
         small = case.program.nodes <= _SMALL_NODES
         result.repository = job.toolchain.repository(failure.stage, place)
-        result.title = results.clean(job, issue.title(case, failure, job.toolchain.backend, result.repository))
+        result.title = results.clean(
+            job, issue.title(case, failure, job.toolchain.backend, result.repository)
+        )
         result.commands = [results.clean(job, line) for line in recipe.lines()]
         result.needs = [fact.sentence for fact in facts]
         result.origin = [op.label for op in case.graph.ops.values()] if small else []
@@ -183,7 +194,13 @@ class Publication:
         result.message = f"reduced to {text.counted(case.program.nodes, case.program.noun)}"
         result.replay = {
             "options": results.replay_options(job, case),
-            "signature": msgspec.to_builtins(replace(failure.signature, parts=tuple(results.clean(job, p) for p in failure.signature.parts)) if failure.signature.kind != "match" else failure.signature),
+            "signature": msgspec.to_builtins(
+                replace(
+                    failure.signature, parts=tuple(results.clean(job, p) for p in failure.signature.parts)
+                )
+                if failure.signature.kind != "match"
+                else failure.signature
+            ),
             "digest": case.program.digest,
             "pattern": pattern_of(case.program) if small else [],
             "sketch": drawing.sketch(case.graph) if small else [],
@@ -191,7 +208,9 @@ class Publication:
         }
         return result
 
-    def _write_extras(self, folder: Path, work: Path, files: dict[str, bytes], facts: Sequence[Fact], result: Result) -> bool:
+    def _write_extras(
+        self, folder: Path, work: Path, files: dict[str, bytes], facts: Sequence[Fact], result: Result
+    ) -> bool:
         """Returns whether there is a passing program."""
         imported = work / "repro.mlir"
         if imported.is_file() and imported.stat().st_size:
@@ -204,20 +223,41 @@ class Publication:
             home.mkdir(parents=True)
             write_case(self.job.toolchain, other.case, home)
             commands = self.job.toolchain.replay_commands(other.case, other.failure.stage)
-            log = "".join(f"+ {text.pasteable(command.argv)}\n" for command in commands) + (other.failure.log or other.failure.headline)
+            log = "".join(f"+ {text.pasteable(command.argv)}\n" for command in commands) + (
+                other.failure.log or other.failure.headline
+            )
             folders.write_whole(home / "error.log", results.clean(self.job, log))
             signature = results.clean(self.job, str(other.failure.signature))
-            result.others.append({"stage": other.failure.stage, "signature": signature, "folder": f"others/{number}"})
-        passing = next((fact.passing.program for fact in facts if fact.passing.flags == self.case.flags and fact.passing.program.digest != self.case.program.digest), None)
+            result.others.append(
+                {"stage": other.failure.stage, "signature": signature, "folder": f"others/{number}"}
+            )
+        passing = next(
+            (
+                fact.passing.program
+                for fact in facts
+                if fact.passing.flags == self.case.flags
+                and fact.passing.program.digest != self.case.program.digest
+            ),
+            None,
+        )
         if passing is None or passing.bytes > _SHOWN_BYTES:
             return False
         with folders.scratch() as other_folder:
             passing.write(other_folder)
-            shutil.copyfile(other_folder / passing.filename, folder / passing.filename.replace("repro", "passing"))
+            shutil.copyfile(
+                other_folder / passing.filename, folder / passing.filename.replace("repro", "passing")
+            )
         return True
 
     def _write_summary(
-        self, folder: Path, result: Result, recipe: script.Recipe, log: str, place: Place, has_passing: bool = False, quick: bool = False
+        self,
+        folder: Path,
+        result: Result,
+        recipe: script.Recipe,
+        log: str,
+        place: Place,
+        has_passing: bool = False,
+        quick: bool = False,
     ) -> None:
         job, program = self.job, self.case.program
         log = results.clean(job, log)
@@ -228,18 +268,37 @@ class Publication:
         for file in (folder / name for name in ("repro.onnxtxt", "repro.mlir", "repro.py")):
             if file.is_file():
                 with file.open("rb") as content:
-                    listings[file.name] = results.clean(job, content.read(_SHOWN_BYTES).decode(errors="replace"))
+                    listings[file.name] = results.clean(
+                        job, content.read(_SHOWN_BYTES).decode(errors="replace")
+                    )
         extras: list[str] = []
         for name in program.rankless_outputs if not quick else ():
-            extras.append(f"Shape inference finds no rank for {markdown.code(name)}. It is declared with no dims, which is how an importer reads that.")
+            extras.append(
+                f"Shape inference finds no rank for {markdown.code(name)}. It is declared with no dims, which is how an importer reads that."
+            )
         if place.command is not None:
-            extras.append(f"`dispatch.mlir` fails alike on its own: {markdown.code(text.pasteable(place.command.argv))}")
+            extras.append(
+                f"`dispatch.mlir` fails alike on its own: {markdown.code(text.pasteable(place.command.argv))}"
+            )
         if (folder / "mlir_dump").is_dir():
             extras.append("`mlir_dump/` has the rocMLIR modules, from `MIGRAPHX_MLIR_DUMP`.")
         if (folder / "onnx_ops").is_dir():
-            extras.append("`onnx_ops/` has the case in the layout of iree-test-suites, ready to be a regression test.")
+            extras.append(
+                "`onnx_ops/` has the case in the layout of iree-test-suites, ready to be a regression test."
+            )
         variables = {name: results.clean(job, value) for name, value in recipe.all_variables().items()}
-        exhibits = issue.Exhibits(self.case, job.toolchain.backend, job.original.opset, log, variables, listings, has_passing, extras)
+        exhibits = issue.Exhibits(
+            self.case,
+            job.toolchain.backend,
+            job.original.opset,
+            log,
+            variables,
+            listings,
+            has_passing,
+            extras,
+        )
         result.seconds = round(time.monotonic() - job.started, 2)
         if beside := bundle.write_summary(folder, result, issue.render(result, exhibits), quick):
-            bundle.write_summary(folder, result, issue.render(result, replace(exhibits, beside_zip=beside)), quick)
+            bundle.write_summary(
+                folder, result, issue.render(result, replace(exhibits, beside_zip=beside)), quick
+            )

@@ -121,14 +121,25 @@ class Reduction:
         """Reduce the weightless model while the original is still running; it counts if they fail alike."""
         job, program = self.job, self.job.case.program
         heavy = program.bytes > max(_HEAD_START_TOTAL, _HEAD_START_BYTES * program.nodes)
-        if not heavy or job.options.stage in RUN_STAGES or job.options.good_toolchain or self._schedule is not EVERYTHING:
+        if (
+            not heavy
+            or job.options.stage in RUN_STAGES
+            or job.options.good_toolchain
+            or self._schedule is not EVERYTHING
+        ):
             return
         in_vain = Cancel(self._budget)
 
         def compare(_: object = None) -> None:
             if original.done():
-                failure = None if original.exception() or results.nothing_to_reduce(original.result()) else original.result().failure
-                if failure is None or (self.hunt is not None and not failure.matches(self.hunt.oracle.failure)):
+                failure = (
+                    None
+                    if original.exception() or results.nothing_to_reduce(original.result())
+                    else original.result().failure
+                )
+                if failure is None or (
+                    self.hunt is not None and not failure.matches(self.hunt.oracle.failure)
+                ):
                     in_vain.set()
 
         original.add_done_callback(compare)
@@ -140,7 +151,11 @@ class Reduction:
             runner = job.runner(static_stage(job))
             observation = runner.observe(light, FIRST_LOOK, in_vain)
             failure = observation.failure
-            if failure and failure.signature.kind in ("message", "match") and not needs_replays(runner, observation):
+            if (
+                failure
+                and failure.signature.kind in ("message", "match")
+                and not needs_replays(runner, observation)
+            ):
                 self._begin(Finding(job, light, replace(runner, stage=failure.stage), observation))
                 compare()
                 self._continue(in_vain)
@@ -151,11 +166,19 @@ class Reduction:
         job, options = finding.job, finding.job.options
         if job.onnx_reference is not None:
             job.onnx_reference.start()
-        feeder = Feeder(job.onnx_reference, finding.case if finding.case.live else job.case, options.seed, options.dims)
-        good = replace(finding.runner, toolchain=job.on(options.good_toolchain).toolchain) if options.good_toolchain else None
+        feeder = Feeder(
+            job.onnx_reference, finding.case if finding.case.live else job.case, options.seed, options.dims
+        )
+        good = (
+            replace(finding.runner, toolchain=job.on(options.good_toolchain).toolchain)
+            if options.good_toolchain
+            else None
+        )
         oracle = Oracle(finding.runner, feeder, self._cache, finding.observation, finding.rate, good)
         if not oracle.passes_when_good(finding.case, self.cancel):
-            raise BadInput(f"the model does not pass on --good-toolchain {options.good_toolchain}; name one on which it does")
+            raise BadInput(
+                f"the model does not pass on --good-toolchain {options.good_toolchain}; name one on which it does"
+            )
         if job.toolchain.opaque and self._schedule is EVERYTHING:
             self._refuse_blind_oracle(finding)
         start = Verdict(Answer.SAME, finding.case, finding.failure)
@@ -167,7 +190,9 @@ class Reduction:
         trivial = Case(trivial_like(finding.case.program, python), finding.case.flags)
         failure = finding.runner.observe(trivial, Mode(), self.cancel).failure
         if failure and finding.failure and finding.failure.matches(failure):
-            raise BadInput(f"--oracle fails in the same way on a trivial model ({failure.headline[:200]}); check the command")
+            raise BadInput(
+                f"--oracle fails in the same way on a trivial model ({failure.headline[:200]}); check the command"
+            )
 
     def _continue(self, cancel: Cancel) -> None:
         assert self.hunt is not None
@@ -182,7 +207,12 @@ class Reduction:
         assert self.hunt is not None
         self.job.watcher(Progress(strategy, best.program.nodes, best.program.bytes, self.hunt.oracle.probes))
         now = time.monotonic()
-        if self._folder is None or best is self._saved or now < self._next_save or best.program.bytes > _SAVED_BYTES:
+        if (
+            self._folder is None
+            or best is self._saved
+            or now < self._next_save
+            or best.program.bytes > _SAVED_BYTES
+        ):
             return
         if best.program is not self.job.case.program or best.program.bytes < _HEAD_START_TOTAL:
             self._publication("stopped").unverified(self._folder)
@@ -191,17 +221,23 @@ class Reduction:
     def _publication(self, status: str) -> Publication:
         assert self.hunt is not None
         finding = self.hunt.finding
-        return Publication(finding.job, self.hunt.oracle, self.hunt.search.history[-1], status, self._timings, finding.dims)
+        return Publication(
+            finding.job, self.hunt.oracle, self.hunt.search.history[-1], status, self._timings, finding.dims
+        )
 
     def _publish(self, folder: Path) -> Result:
         assert self.hunt is not None
         oracle, search = self.hunt.oracle, self.hunt.search
         for attempt in range(1, _ATTEMPTS + 1):
-            self.job.watcher(Progress("verifying", search.best.program.nodes, search.best.program.bytes, oracle.probes))
+            self.job.watcher(
+                Progress("verifying", search.best.program.nodes, search.best.program.bytes, oracle.probes)
+            )
             result = self._publication("stopped" if self.stopped else "reduced").verified(folder, self.cancel)
             if result.verified or attempt == _ATTEMPTS:
                 break
-            self.job.note("the result did not replay with stock tools, so the search steps back and takes no shortcuts")
+            self.job.note(
+                "the result did not replay with stock tools, so the search steps back and takes no shortcuts"
+            )
             before = search.best, oracle.rate
             oracle.doubt(search.best, self.cancel)
             search.step_back(self.cancel)
@@ -218,8 +254,14 @@ def open_cache(job: Job) -> Cache:
     toolchain = job.toolchain
     commands = toolchain.commands(replace(job.case, flags=()), toolchain.last_static_stage)
     words = [word for command in commands for word in command.argv] + list(toolchain.prefix)
-    files = [Path(path) for path in (*words, *(source for flag in job.case.flags for _, source in flag.files))]
-    stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_absolute() and file.is_file()]
+    files = [
+        Path(path) for path in (*words, *(source for flag in job.case.flags for _, source in flag.files))
+    ]
+    stamps = [
+        (file.stat().st_size, file.stat().st_mtime_ns)
+        for file in files
+        if file.is_absolute() and file.is_file()
+    ]
     tools = toolchain.environment.stamp(*(command.argv[0] for command in commands), "iree-run-module")
     options = replace(job.options, inputs={}, **_NOT_IN_KEY)  # type: ignore[arg-type]
     key = repr((version("onnx-reduce"), job.case.digest, options, words, stamps, tools))

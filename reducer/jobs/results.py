@@ -52,7 +52,7 @@ def describe(job: Job, status: str, failure: Failure | None, kept: Case | None =
     if failure is not None:
         result.stage, result.signature = failure.stage, clean(job, str(failure.signature))
         result.error = clean(job, failure.headline[:_HEADLINE])
-        result.mismatch = failure.mismatch and msgspec.to_builtins(failure.mismatch)
+        result.mismatch = msgspec.to_builtins(failure.mismatch)
     return result
 
 
@@ -65,12 +65,19 @@ def checked(finding: Finding) -> Result:
     job, failure = finding.job, finding.failure
     status = "passes" if failure is None else "rounding" if failure.is_rounding else "fails"
     result = describe(job, status, failure)
-    result.stages, result.dims, result.failure_rate, result.probes = finding.stages, finding.dims, finding.rate, 1
+    result.stages, result.dims, result.failure_rate, result.probes = (
+        finding.stages,
+        finding.dims,
+        finding.rate,
+        1,
+    )
     if failure is None:
         result.stage = finding.runner.stage
         later = [stage for stage, state in result.stages.items() if state == "not run"]
         reason = finding.not_run or "leave out --stage to run them"
-        result.message = f"the model passes {result.stage}" + f"; not run: {', '.join(later)} ({reason})" * bool(later)
+        result.message = (
+            f"the model passes {result.stage}" + f"; not run: {', '.join(later)} ({reason})" * bool(later)
+        )
     elif failure.mismatch and failure.mismatch.rounding:
         result.message = f"{result.error}, but only by rounding: {failure.mismatch.rounding}"
     elif finding.too_large:
@@ -88,16 +95,19 @@ def nothing_to_reduce(finding: Finding) -> Result | None:
     """The answer, if the original does not fail as the user said."""
     failure, options = finding.failure, finding.job.options
     elsewhere = failure is not None and options.stage not in (None, failure.stage)
-    if failure and not (elsewhere or finding.too_large or logged_otherwise(finding)):
-        if not failure.is_rounding or options.reduce_rounding:
-            if options.match is None or failure.signature.kind == "match":
-                return None
-            finding.job.note(f"--match {options.match!r} is not in the output")
+    rounds = failure is not None and failure.is_rounding and not options.reduce_rounding
+    if failure and not (elsewhere or rounds or finding.too_large or logged_otherwise(finding)):
+        if options.match is None or failure.signature.kind == "match":
+            return None
+        finding.job.note(f"--match {options.match!r} is not in the output")
     result = checked(finding)
     if result.status == "fails":
         result.status = "different"
     if elsewhere and failure:
-        result.message = result.message.replace(": ", f", not at {options.stage}: ", 1) + f"; to reduce that, use --stage {failure.stage}"
+        result.message = (
+            result.message.replace(": ", f", not at {options.stage}: ", 1)
+            + f"; to reduce that, use --stage {failure.stage}"
+        )
     elif result.status == "rounding":
         result.message += "; to reduce it anyway, add --reduce-rounding"
     return result
@@ -106,10 +116,21 @@ def nothing_to_reduce(finding: Finding) -> Result | None:
 def logged_otherwise(finding: Finding) -> str | None:
     """The failure in the pasted log, if the model does not fail in that way."""
     log, failure = finding.job.log, finding.failure
-    if log is None or log.output is None or failure is None or failure.signature.kind in ("match", "numerics"):
+    if (
+        log is None
+        or log.output is None
+        or failure is None
+        or failure.signature.kind in ("match", "numerics")
+    ):
         return None
-    logged = finding.runner.failure(finding.case, Command(COMPILATION, ()), Outcome(log.status or 1, log.output))
-    return None if logged is None or failure.signature.resembles(logged.signature) else logged.headline[:_HEADLINE]
+    logged = finding.runner.failure(
+        finding.case, Command(COMPILATION, ()), Outcome(log.status or 1, log.output)
+    )
+    return (
+        None
+        if logged is None or failure.signature.resembles(logged.signature)
+        else logged.headline[:_HEADLINE]
+    )
 
 
 def replay_options(job: Job, case: Case) -> dict[str, Any]:
@@ -119,13 +140,21 @@ def replay_options(job: Job, case: Case) -> dict[str, Any]:
         "tool device provider torchtolinalg lowering rtol atol match interesting seed reduce_rounding "
         "reference_backend reference_flags timeout memory_limit"
     )
-    words = {kind: [word for flag in case.flags if flag.kind == kind for word in flag.words] for kind in ("compile", "import", "run")}
+    words = {
+        kind: [word for flag in case.flags if flag.kind == kind for word in flag.words]
+        for kind in ("compile", "import", "run")
+    }
     stored = {name: getattr(options, name) for name in same.split()} | {
         "flags": [*toolchain.target_flags, *words["compile"]],
         "import_flags": words["import"],
         "run_flags": words["run"],
         "env": variables_of(case.flags),
         "run_prefix": shlex.join(toolchain.prefix),
-        "oracle": isinstance(options.oracle, str) and shlex.join(text.split_command(options.oracle, "--oracle")),
+        "oracle": isinstance(options.oracle, str)
+        and shlex.join(text.split_command(options.oracle, "--oracle")),
     }
-    return {name: value for name, value in stored.items() if value not in (None, "", (), [], {}) and value is not False}
+    return {
+        name: value
+        for name, value in stored.items()
+        if value not in (None, "", (), [], {}) and value is not False
+    }

@@ -25,16 +25,24 @@ def is_test_folder(path: Path) -> bool:
 def find_model(folder: Path) -> Path:
     models = [file for file in sorted(folder.rglob("*.onnx")) if file.name != "inferred_model.onnx"]
     if not models:
-        cause = "has no model, as --cleanup deletes it; rerun the test without that" if is_test_folder(folder) else "is a folder with no model in it; give a model's file"
+        cause = (
+            "has no model, as --cleanup deletes it; rerun the test without that"
+            if is_test_folder(folder)
+            else "is a folder with no model in it; give a model's file"
+        )
         raise BadInput(f"{folder} {cause}")
     if len(models) > 1 and not is_test_folder(folder):
-        raise BadInput(f"{folder} holds {len(models)} models; give one of them, or use `reduce triage {folder}`")
+        raise BadInput(
+            f"{folder} holds {len(models)} models; give one of them, or use `reduce triage {folder}`"
+        )
     return min(models, key=lambda file: (file.name != "model.onnx", len(file.parts)))
 
 
 def failed_stage(folder: Path) -> str | None:
     """A rerun leaves the old logs in place, so the newest decides."""
-    logs = [log for stage in (*_STAGE_LOGS, "inference_comparison") if (log := folder / f"{stage}.log").is_file()]
+    logs = [
+        log for stage in (*_STAGE_LOGS, "inference_comparison") if (log := folder / f"{stage}.log").is_file()
+    ]
     newest = max(logs, key=lambda log: log.stat().st_mtime_ns, default=None)
     if newest is None or newest.stem in ("setup", "postprocessing"):
         return None
@@ -46,7 +54,10 @@ def failed_stage(folder: Path) -> str | None:
 
 def options_for(folder: Path, options: Options) -> tuple[Options, list[str]]:
     """The user's options over the test's own, and notes on what was taken."""
-    logs = {log.name.partition(".")[0]: text.read_text(log, "log") for log in sorted(folder.glob("commands/*.commands.log"))}
+    logs = {
+        log.name.partition(".")[0]: text.read_text(log, "log")
+        for log in sorted(folder.glob("commands/*.commands.log"))
+    }
     ours = "\n".join(content.strip() for stage, content in logs.items() if stage in STAGES)
     if "iree" not in ours:
         return options, []
@@ -55,7 +66,11 @@ def options_for(folder: Path, options: Options) -> tuple[Options, list[str]]:
     idle = () if "--externalize-params" in ours else ("--num-elements-threshold", "--params-scope")
     aims = r"target-(backends|device|cpu|chip)$|(hip|rocm|cuda|vulkan)-target$|^--device$"
     retargeted = options.backend or options.target
-    log.flags = [flag for flag in log.flags if flag.name not in idle and not (retargeted and re.search(aims, flag.name))]
+    log.flags = [
+        flag
+        for flag in log.flags
+        if flag.name not in idle and not (retargeted and re.search(aims, flag.name))
+    ]
     options = log.applied_to(options)
     inputs = {} if options.input_sets or options.dims else _inputs(folder, logs.get("compiled_inference", ""))
     lowers = options.torchtolinalg or any(stage.startswith("preprocessing") for stage in logs)
@@ -65,7 +80,9 @@ def options_for(folder: Path, options: Options) -> tuple[Options, list[str]]:
 def _inputs(folder: Path, command: str) -> dict[str, Array | Path]:
     """The files have no header; their shapes and dtypes are in the command that ran them."""
     inputs: dict[str, Array | Path] = {}
-    for sizes, element, number in re.findall(r"--input=['\"]?((?:\d*x)*)(\w+)=@[^'\"]*?input\.(\d+)\.bin", command):
+    for sizes, element, number in re.findall(
+        r"--input=['\"]?((?:\d*x)*)(\w+)=@[^'\"]*?input\.(\d+)\.bin", command
+    ):
         file = folder / f"input.{number}.bin"
         shape = [int(size) for size in sizes.split("x") if size]
         if file.is_file():
@@ -73,5 +90,7 @@ def _inputs(folder: Path, command: str) -> dict[str, Array | Path]:
                 dtype = _ELEMENTS.get(element) or re.sub("^f", "float", re.sub("^s?(u?)i", r"\1int", element))
                 inputs[number] = np.fromfile(file, dtype).reshape(shape)
             except (ValueError, TypeError):
-                raise BadInput(f"{file} does not hold a {sizes}{element}; rerun the test, or give --dim") from None
+                raise BadInput(
+                    f"{file} does not hold a {sizes}{element}; rerun the test, or give --dim"
+                ) from None
     return inputs

@@ -26,27 +26,39 @@ _REPOSITORIES = {"iree": "iree-org/iree", "onnxruntime": "microsoft/onnxruntime"
 _WORDS = {"same": "fails", "different": "fails differently", "passes": "passes", "unusable": "unusable"}
 
 
-def bisect(path: Path, options: Options, oldest: str | None, newest: str | None, watcher: Watcher) -> Releases:
+def bisect(
+    path: Path, options: Options, oldest: str | None, newest: str | None, watcher: Watcher
+) -> Releases:
     for bound in filter(None, (oldest, newest)):
         releases.order(bound)
     if not bundle.is_bundle(path):
         job = prepare(path, options, watcher)
         finding = examine(job, Cancel())
         if nothing := results.nothing_to_reduce(finding):
-            return Releases(nothing.status, f"{nothing.message}; name the release that fails with --toolchain")
+            return Releases(
+                nothing.status, f"{nothing.message}; name the release that fails with --toolchain"
+            )
         assert finding.failure is not None
         job = finding.job
         job.options = job.options.but(stage=finding.failure.stage)
-        return _Bisection(job, finding.failure, finding.rate, {_release_of(job.versions): "same"}).run(oldest, newest)
+        return _Bisection(job, finding.failure, finding.rate, {_release_of(job.versions): "same"}).run(
+            oldest, newest
+        )
     with bundle.opened(path) as (folder, stored):
         start = options.toolchain or _release_of(stored.versions)
-        job = bundles.job_from(folder, stored, None if _is_installed(start) else start, options.find_links, watcher)
+        job = bundles.job_from(
+            folder, stored, None if _is_installed(start) else start, options.find_links, watcher
+        )
         failure = bundles.recorded_failure(stored)
         outcome, finding = bundles.compare(job, failure, stored.failure_rate, Mode(fast=True), Cancel())
         if outcome != "same":
-            message = f"the reproducer does not show its failure on {start}: {results.checked(finding).message}"
+            message = (
+                f"the reproducer does not show its failure on {start}: {results.checked(finding).message}"
+            )
             return Releases(outcome, f"{message}; name a release on which it does with --toolchain")
-        found = _Bisection(job, failure, stored.failure_rate, {_release_of(job.versions): "same"}).run(oldest, newest)
+        found = _Bisection(job, failure, stored.failure_rate, {_release_of(job.versions): "same"}).run(
+            oldest, newest
+        )
         if path.suffix != ".zip":
             bundle.add_sections(folder, stored, {"Releases": found.table})
         return found
@@ -59,9 +71,13 @@ def _is_installed(release: str) -> bool:
 
 
 def _release_of(versions: dict[str, str]) -> str:
-    release = next((versions[name] for name in versions if name in _PACKAGES or name.startswith("onnxruntime-")), None)
+    release = next(
+        (versions[name] for name in versions if name in _PACKAGES or name.startswith("onnxruntime-")), None
+    )
     if release is None:
-        raise BadInput("the failing toolchain is not a release of IREE or ONNX Runtime; name one that fails with --toolchain")
+        raise BadInput(
+            "the failing toolchain is not a release of IREE or ONNX Runtime; name one that fails with --toolchain"
+        )
     return release
 
 
@@ -81,18 +97,33 @@ class _Bisection:
         if (oldest and low > order(self.start)) or (high and high < order(self.start)):
             raise BadInput(f"the failing release, {self.start}, is outside --oldest and --newest; widen them")
         try:
-            listed = [r for r in releases.available(tool, self.job.options.find_links) if low <= order(r) and (not high or order(r) <= high)]
+            listed = [
+                r
+                for r in releases.available(tool, self.job.options.find_links)
+                if low <= order(r) and (not high or order(r) <= high)
+            ]
             _, fixed_in = find_edge([r for r in listed if order(r) > order(self.start)], self.outcome)
-            last_bad, last_good = find_edge([r for r in reversed(listed) if order(r) < order(self.start)], self.outcome)
+            last_bad, last_good = find_edge(
+                [r for r in reversed(listed) if order(r) < order(self.start)], self.outcome
+            )
         except releases.Unreachable as error:
             learnt = ", ".join(f"{release} {_WORDS[outcome]}" for release, outcome in self.outcomes.items())
             raise BadInput(f"{error}. So far: {learnt}; the same command goes on from there") from None
         self.cache.discard()
         tried = {release: self.outcomes[release] for release in sorted(self.outcomes, key=order)}
         first_bad = (last_bad or self.start) if last_good else None
-        found = Releases("bisected", signature=str(self.failure.signature), first_bad=first_bad, fixed_in=fixed_in, releases=tried, details=self.details)
+        found = Releases(
+            "bisected",
+            signature=str(self.failure.signature),
+            first_bad=first_bad,
+            fixed_in=fixed_in,
+            releases=tried,
+            details=self.details,
+        )
         began = f"first bad release: {first_bad}" if first_bad else "no older release that was tried passes"
-        found.message = f"{began}; " + (f"fixed in {fixed_in}" if fixed_in else "not fixed in any release tried")
+        found.message = f"{began}; " + (
+            f"fixed in {fixed_in}" if fixed_in else "not fixed in any release tried"
+        )
         found.table = _table(tool, found, last_good)
         return found
 
@@ -102,14 +133,18 @@ class _Bisection:
             known = self.cache.get(f"release {release}") or self._try(release)
             self.cache.put(f"release {release}", known)
             self.outcomes[release] = "unusable" if known.refusal else known.note or ""
-            if detail := known.refusal or (known.failure.headline if known.failure and known.note == "different" else None):
+            if detail := known.refusal or (
+                known.failure.headline if known.failure and known.note == "different" else None
+            ):
                 self.details[release] = results.clean(self.job, detail)[:200]
             self.job.watcher(Progress(note=f"{release}: {_WORDS[self.outcomes[release]]}"))
         return self.outcomes[release]
 
     def _try(self, release: str) -> Observation:
         try:
-            outcome, finding = bundles.compare(self.job.on(release), self.failure, self.rate, Mode(fast=True), Cancel())
+            outcome, finding = bundles.compare(
+                self.job.on(release), self.failure, self.rate, Mode(fast=True), Cancel()
+            )
         except releases.Unreachable:
             raise
         except BadInput as error:
@@ -141,14 +176,20 @@ def find_edge(away: Sequence[str], outcome: Callable[[str], str]) -> tuple[str |
 
 def _table(tool: str, found: Releases, last_good: str | None) -> str:
     rows = [
-        (release, _WORDS[outcome], markdown.code(found.details[release]).replace("|", "\\|") if release in found.details else "")
+        (
+            release,
+            _WORDS[outcome],
+            markdown.code(found.details[release]).replace("|", "\\|") if release in found.details else "",
+        )
         for release, outcome in found.releases.items()
     ]
     failing = [release for release, outcome in found.releases.items() if outcome == "same"]
     lines = []
     for words, old, new in (("Broken", last_good, found.first_bad), ("Fixed", failing[-1], found.fixed_in)):
         if old and new:
-            lines.append(f"{words} between {old} and {new}: https://github.com/{_REPOSITORIES[tool]}/compare/{_tag(old)}...{_tag(new)}")
+            lines.append(
+                f"{words} between {old} and {new}: https://github.com/{_REPOSITORIES[tool]}/compare/{_tag(old)}...{_tag(new)}"
+            )
     return "\n\n".join([markdown.table(("Release", "Result", "Notes"), rows), *lines])
 
 

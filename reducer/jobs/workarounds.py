@@ -23,7 +23,11 @@ def find_workarounds(finding: Finding, original: Case, reduced: Case, cancel: Ca
     """Only what the reduced case still needs can matter, so only that is tried on the full model."""
     job, found = finding.job, {}
     # Passing the stage that failed is no use if the model then fails to compile.
-    runner = replace(finding.runner, stage=job.toolchain.last_static_stage) if finding.runner.stage in (IMPORT, PREPROCESSING) else finding.runner
+    runner = (
+        replace(finding.runner, stage=job.toolchain.last_static_stage)
+        if finding.runner.stage in (IMPORT, PREPROCESSING)
+        else finding.runner
+    )
     for topic, step, sentence in _candidates(original, reduced):
         changed = None if topic in found else original.apply(step)
         if changed is not None:
@@ -50,12 +54,16 @@ def _candidates(original: Case, reduced: Case) -> Iterator[tuple[str, list[edits
 def try_other_targets(finding: Finding, reduced: Case, cancel: Cancel) -> dict[str, str]:
     job, failure = finding.job, finding.failure
     outcomes = {}
-    for backend, chip in job.toolchain.other_targets() if failure and failure.stage in (COMPILATION, *RUN_STAGES) else ():
+    for backend, chip in (
+        job.toolchain.other_targets() if failure and failure.stage in (COMPILATION, *RUN_STAGES) else ()
+    ):
         assert failure is not None
         name = " ".join(filter(None, (backend, chip)))
         job.watcher(Progress(f"trying {name}"))
         try:
-            toolchain = job.on(job.options.toolchain, flags=(), backend=backend, target=chip, device=None, run_prefix=None).toolchain
+            toolchain = job.on(
+                job.options.toolchain, flags=(), backend=backend, target=chip, device=None, run_prefix=None
+            ).toolchain
         except BadInput:
             continue  # this release does not have it
         if failure.stage in RUN_STAGES and toolchain.cannot_run():
@@ -69,6 +77,13 @@ def try_other_targets(finding: Finding, reduced: Case, cancel: Cancel) -> dict[s
 
 def sections(result: Result) -> dict[str, str]:
     words = {"same": "fails alike", "different": "fails differently", "passes": "passes"}
-    tried = markdown.bullets(map(markdown.escape, result.workarounds)) or "Neither dropping a flag nor a newer opset makes the original pass."
-    targets = markdown.table(("Target", "The reproducer"), [(name, words[outcome]) for name, outcome in result.targets.items()])
-    return {"Workarounds for the original model": tried} | ({"Other targets": targets} if result.targets else {})
+    tried = (
+        markdown.bullets(map(markdown.escape, result.workarounds))
+        or "Neither dropping a flag nor a newer opset makes the original pass."
+    )
+    targets = markdown.table(
+        ("Target", "The reproducer"), [(name, words[outcome]) for name, outcome in result.targets.items()]
+    )
+    return {"Workarounds for the original model": tried} | (
+        {"Other targets": targets} if result.targets else {}
+    )

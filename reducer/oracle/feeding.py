@@ -37,7 +37,9 @@ def with_generated(case: Case, seed: int, chosen: Mapping[str, int] | None = Non
 
 
 class Feeder:
-    def __init__(self, reference: OnnxReference | None, original: Case, seed: int, dims: Mapping[str, int]) -> None:
+    def __init__(
+        self, reference: OnnxReference | None, original: Case, seed: int, dims: Mapping[str, int]
+    ) -> None:
         self._reference = reference
         self._original = original
         self._seed = seed
@@ -59,7 +61,9 @@ class Feeder:
             return case
         for attempt in self._attempts(case, parent, cancel):
             try:
-                self._reference.values(attempt.program, attempt.graph.outputs, [attempt.inputs], cancel, brief=True)
+                self._reference.values(
+                    attempt.program, attempt.graph.outputs, [attempt.inputs], cancel, brief=True
+                )
                 return replace(attempt, ran=True)
             except Unrunnable as error:
                 if not error.blames_inputs:
@@ -71,16 +75,24 @@ class Feeder:
         if parent.ran:
             yield self.fed(case, parent, cancel)
         yield from self._generated(case)
-        if not parent.ran and (recorded := self._record_original([value.name for value in case.graph.inputs], cancel)):
+        if not parent.ran and (
+            recorded := self._record_original([value.name for value in case.graph.inputs], cancel)
+        ):
             yield with_generated(replace(case, inputs=recorded), self._seed, self._dims)
 
     def observer(self, case: Case, cancel: Cancel) -> Observe:
         def observe(names: Sequence[str], brief: bool = False) -> Mapping[str, Array]:
             if brief:
-                return {name: shape for name in names if (shape := self._shape(case, name, cancel)) is not None}
+                return {
+                    name: shape for name in names if (shape := self._shape(case, name, cancel)) is not None
+                }
             if case.live or case.ran:
                 return self._record(case, names, cancel)
-            seen = self._record(with_generated(case, self._seed, self._dims), names, cancel) if self._is_small(case) else {}
+            seen = (
+                self._record(with_generated(case, self._seed, self._dims), names, cancel)
+                if self._is_small(case)
+                else {}
+            )
             return seen or self._record_original(names, cancel)
 
         return observe
@@ -95,8 +107,16 @@ class Feeder:
                 if seen := self._record(attempt, [name], cancel, brief=True):
                     break
             else:
-                unranked = [value.name for value in case.graph.values.values() if value.type is None or value.type.dims is None]
-                seen = self._record(case, unranked, cancel, True) if case.live or case.ran else self._record_original(unranked, cancel, True)
+                unranked = [
+                    value.name
+                    for value in case.graph.values.values()
+                    if value.type is None or value.type.dims is None
+                ]
+                seen = (
+                    self._record(case, unranked, cancel, True)
+                    if case.live or case.ran
+                    else self._record_original(unranked, cancel, True)
+                )
                 self._shapes |= {(case.digest, other): seen.get(other) for other in unranked}
             self._shapes[key] = seen.get(name)
         return self._shapes.get(key)
@@ -120,7 +140,9 @@ class Feeder:
         if not known or not self._original_runs or self._reference is None:
             return {}
         values = self._record(with_generated(self._original, self._seed, self._dims), known, cancel, brief)
-        self._original_runs = any(self._original.graph.values[name].producer for name in values) or len(values) == len(known)
+        self._original_runs = any(self._original.graph.values[name].producer for name in values) or len(
+            values
+        ) == len(known)
         return values
 
     def _record(self, case: Case, names: Sequence[str], cancel: Cancel, brief: bool = False) -> Values:

@@ -66,4 +66,8 @@ def sample(trials: Iterator[Observation], locked: Failure, rate: float) -> Obser
 
 def tries(rate: float) -> int:
     """The runs after which a failure of this rate has shown, 999 times in 1000, even if the rate is half that."""
-    return 1 if rate >= 1 else min(math.ceil(math.log(0.001) / math.log(1 - max(rate, 0.01) / 2)), 5 * _MOST_RUNS)
+    return (
+        1
+        if rate >= 1
+        else min(math.ceil(math.log(0.001) / math.log(1 - max(rate, 0.01) / 2)), 5 * _MOST_RUNS)
+    )

@@ -23,7 +23,9 @@ _VOLATILE = re.compile(
     """,
     re.VERBOSE,
 )
-_QUOTED = re.compile(r"""(?<=')[^' ][^']*(?=')|(?<=")[^" ][^"]*(?=")|(?<=\()[^()]+(?=\))|(?<=')(?=')|(?<=")(?=")""")
+_QUOTED = re.compile(
+    r"""(?<=')[^' ][^']*(?=')|(?<=")[^" ][^"]*(?=")|(?<=\()[^()]+(?=\))|(?<=')(?=')|(?<=")(?=")"""
+)
 _LABELLED = re.compile(r"(?i)\b((?:node ?|op_)?name ?[:=] ?|node[: ] ?|tensor |value )([^\s,)'\"]+)")
 
 
@@ -36,7 +38,9 @@ def mask(message: str, names: Container[str] = ()) -> str:
     text = _DUMP.sub("", " ".join(message.split()))
     text = _QUOTED.sub(lambda found: ANY if is_name(found[0]) else found[0], _without_types(text))
     text = _LABELLED.sub(lambda found: found[1] + ANY if is_name(found[2]) else found[0], text)
-    text = re.sub(r"[\w/.:]*\w", lambda found: ANY if not found[0].isalpha() and is_name(found[0]) else found[0], text)
+    text = re.sub(
+        r"[\w/.:]*\w", lambda found: ANY if not found[0].isalpha() and is_name(found[0]) else found[0], text
+    )
     text = re.sub(r"\*(?:[ ,]*\*)+", ANY, _VOLATILE.sub(ANY, text))
     return text[:_LONGEST].rstrip(" :.")
 
@@ -56,7 +60,7 @@ def _without_types(text: str) -> str:
 def fits(masked: str, other: str) -> bool:
     """Whether two masked messages agree, where one may have masked a word that the other could not."""
     return masked == other or any(
-        re.fullmatch(r"\S*".join(map(re.escape, first.split(ANY))), second)
+        re.fullmatch(r"[\w/.:*-]*".join(map(re.escape, first.split(ANY))), second)
         for first, second in ((masked, other), (other, masked))
         if first != ANY
     )

@@ -40,7 +40,13 @@ class Oracle:
     """`judge` may be called from several threads; all else only between probes, by the search."""
 
     def __init__(
-        self, runner: Runner, feeder: Feeder, cache: Cache, original: Observation, rate: float = 1.0, good: Runner | None = None
+        self,
+        runner: Runner,
+        feeder: Feeder,
+        cache: Cache,
+        original: Observation,
+        rate: float = 1.0,
+        good: Runner | None = None,
     ) -> None:
         assert original.failure is not None
         self.runner = runner
@@ -55,7 +61,9 @@ class Oracle:
         self._pacing = Pacing(runner.limits.seconds)
         self._lock = threading.Lock()
         self._doubts = 0
-        self._mode = Mode(fast=True, find_phase=True, backtrace=self.failure.signature.kind in ("crash", "match"))
+        self._mode = Mode(
+            fast=True, stage_is_known=True, find_phase=True, backtrace=self.failure.signature.kind in ("crash", "match")
+        )
         self._stop_at(self.failure)
 
     @property
@@ -90,7 +98,9 @@ class Oracle:
             return True
         key = f"good {case.digest}"
         translated = replace(case, flags=tuple(self._good.toolchain.translate(case.flags)))
-        observation = self._cache.get(key) or self._good.observe(translated, Mode(fast=True, backtrace=False), cancel)
+        observation = self._cache.get(key) or self._good.observe(
+            translated, Mode(fast=True, backtrace=False), cancel
+        )
         self._cache.put(key, observation)
         return observation.failure is None and observation.refusal is None
 
@@ -101,7 +111,9 @@ class Oracle:
 
     def _stop_at(self, failure: Failure) -> None:
         if self._mode.find_phase and (failure.phase or failure.stage != COMPILATION):
-            self._mode = replace(self._mode, find_phase=False, stop_at=failure.phase if failure.stage == COMPILATION else None)
+            self._mode = replace(
+                self._mode, find_phase=False, stop_at=failure.phase if failure.stage == COMPILATION else None
+            )
 
     def doubt(self, best: Case, cancel: Cancel) -> None:
         """A result did not replay. Whether a shortcut, a short limit or chance was to blame, stop trusting it."""
@@ -125,13 +137,22 @@ class Oracle:
             return observation
         hangs = self.failure.signature.kind == "hang"
         slow = self.failure.signature.kind in ("memory", "match")  # these may be meeting the limit itself
-        seconds = self._pacing.for_hang(case.program.nodes) if hangs else self._pacing.for_other(self._seconds)
+        seconds = (
+            self._pacing.for_hang(case.program.nodes) if hangs else self._pacing.for_other(self._seconds)
+        )
         with self.runner.trials(case, mode, cancel, None if slow else seconds) as trials:
-            observation = next(trials) if self.rate == 1 else flakiness.sample(trials, self.failure, self.rate)
+            observation = (
+                next(trials) if self.rate == 1 else flakiness.sample(trials, self.failure, self.rate)
+            )
         failure = observation.failure
         if failure is None and observation.refusal is None:
             self._pacing.record(case.program.nodes, observation.seconds)
-        elif failure and failure.signature.kind == "hang" and not (hangs or slow) and seconds < self.runner.limits.seconds:
+        elif (
+            failure
+            and failure.signature.kind == "hang"
+            and not (hangs or slow)
+            and seconds < self.runner.limits.seconds
+        ):
             observation = Observation(refusal="it takes far longer than the original")
         with self._lock:
             self.probes += 1
@@ -171,4 +192,8 @@ def needs_replays(runner: Runner, observation: Observation) -> bool:
         return not runner.toolchain.is_steady or (runner.stage in RUN_STAGES and observation.seconds < 10)
     if failure.is_rounding:
         return False
-    return not runner.toolchain.is_steady or failure.stage in RUN_STAGES or failure.signature.kind in ("crash", "corruption")
+    return (
+        not runner.toolchain.is_steady
+        or failure.stage in RUN_STAGES
+        or failure.signature.kind in ("crash", "corruption")
+    )

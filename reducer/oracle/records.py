@@ -42,7 +42,9 @@ class Failure:
         if self.stage != other.stage or not self.signature.matches(other.signature):
             return False
         if self.mismatch and other.mismatch:
-            return other.mismatch.is_as_bad_as(self.mismatch) and bool(self.mismatch.rounding or not other.mismatch.rounding)
+            return other.mismatch.is_as_bad_as(self.mismatch) and bool(
+                self.mismatch.rounding or not other.mismatch.rounding
+            )
         return True
 
     @property

@@ -82,25 +82,34 @@ class OnnxReference:
     ) -> list[Values]:
         wanted = {entry.name for entry in cast("OnnxProgram", program).model.graph.input}
         packed = [
-            {name: (array.dtype.name, array.shape, array.tobytes()) for name, array in feed.items() if name in wanted}
+            {
+                name: (array.dtype.name, array.shape, array.tobytes())
+                for name, array in feed.items()
+                if name in wanted
+            }
             for feed in feeds
         ]
         request = {"names": list(names), "feeds": packed, "brief": brief, "evaluator": evaluator}
-        worker = warm(Path(sys.executable), "onnx.reference") if evaluator else warm(self._python, "onnxruntime")
+        worker = (
+            warm(Path(sys.executable), "onnx.reference") if evaluator else warm(self._python, "onnxruntime")
+        )
         with folders.scratch() as folder:
             program.write(folder)
             (folder / "request.pickle").write_bytes(pickle.dumps(request, protocol=4))
-            outcome = worker.run([str(folders.WORKERS / "reference.py")], Setting(folder, self._limits, cancel))
+            outcome = worker.run(
+                [str(folders.WORKERS / "reference.py")], Setting(folder, self._limits, cancel)
+            )
             if not outcome.ok:
                 raise Unrunnable(outcome)
             answers = pickle.loads((folder / "answer.pickle").read_bytes())
         return [
-            {name: _unpack(*value, brief) for name, value in zip(names, answer, strict=True) if value}
+            {name: _unpack(value, brief) for name, value in zip(names, answer, strict=True) if value}
             for answer in answers
         ]
 
 
-def _unpack(dtype: str, shape: tuple[int, ...], data: bytes, brief: bool) -> Array:
+def _unpack(packed: tuple[str, tuple[int, ...], bytes], brief: bool) -> Array:
+    dtype, shape, data = packed
     return np.broadcast_to(np.zeros((), dtype), shape) if brief else np.frombuffer(data, dtype).reshape(shape)
 
 

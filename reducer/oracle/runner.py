@@ -49,9 +49,15 @@ class Runner:
         return contextlib.closing(self._trials(case, mode, cancel, limits, folder))
 
     def expected(self, case: Case, cancel: Cancel) -> list[Array]:
-        return self.reference.outputs(case, cancel) if self.reference and self.stage in (INFERENCE, NUMERICS) else []
+        return (
+            self.reference.outputs(case, cancel)
+            if self.reference and self.stage in (INFERENCE, NUMERICS)
+            else []
+        )
 
-    def _trials(self, case: Case, mode: Mode, cancel: Cancel, limits: Limits, used: Path | None) -> Generator[Observation, None, None]:
+    def _trials(
+        self, case: Case, mode: Mode, cancel: Cancel, limits: Limits, used: Path | None
+    ) -> Generator[Observation, None, None]:
         try:
             expected = self.expected(case, cancel)
         except Unrunnable as error:
@@ -61,7 +67,8 @@ class Runner:
             compiled = any(folder.iterdir())
             write_case(self.toolchain, case, folder)
             setting = Setting(folder, limits, cancel, self.toolchain.variables(case))
-            commands = self.toolchain.commands(case, self.stage)
+            spell = self.toolchain.probe_commands if mode.stage_is_known else self.toolchain.commands
+            commands = spell(case, self.stage)
             commands = [command for command in commands if not compiled or command.stage in RUN_STAGES]
             while True:
                 start = time.monotonic()
@@ -78,7 +85,9 @@ class Runner:
                 return Observation(refusal=complaint), index
             if failure := self.failure(case, command, outcome):
                 hint = self.toolchain.hint(case, outcome, setting.folder)
-                return Observation(replace(failure, hint=hint, phase=self.toolchain.phase(setting.folder))), index
+                return Observation(
+                    replace(failure, hint=hint, phase=self.toolchain.phase(setting.folder))
+                ), index
         last = len(commands) - 1
         if self.stage != NUMERICS or not self.toolchain.takes_inputs:
             return Observation(), last
@@ -103,5 +112,7 @@ class Runner:
         if not self.toolchain.failed(command, outcome):
             return None
         at_run_time = command.stage in RUN_STAGES and command.stage != NATIVE
-        signature, headline = derive(outcome, case.program.names, self.toolchain.key_lines(outcome), at_run_time)
+        signature, headline = derive(
+            outcome, case.program.names, self.toolchain.key_lines(outcome), at_run_time
+        )
         return Failure(command.stage, signature, headline or str(signature), log)

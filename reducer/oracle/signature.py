@@ -74,7 +74,9 @@ def derive(
     if found := re.search(HEAP_DAMAGE, output):
         return CORRUPTION, _line_of(found)
     if found := re.search(_WRAPPED_SIZE, output):
-        return Signature("message", (f"{found[1]}; a size is below zero, or overflows",), _WRAPPED_SIZE), _line_of(found)
+        return Signature(
+            "message", (f"{found[1]}; a size is below zero, or overflows",), _WRAPPED_SIZE
+        ), _line_of(found)
     lines = list(key_lines) or next((lines for read in _READERS if (lines := read(output))), [])
     if not lines and (signal or "Stack dump:" in output):
         headline = f"crashes with {signal or 'a stack dump'}"
@@ -82,7 +84,9 @@ def derive(
         if at_run_time and signal in _MEMORY_SIGNALS:
             return CORRUPTION, headline
         frames = _frames(output)
-        return Signature("crash", (signal or "crash", *frames)), headline + "".join(f" in {f}" for f in frames[:1])
+        return Signature("crash", (signal or "crash", *frames)), headline + "".join(
+            f" in {f}" for f in frames[:1]
+        )
     lines = lines or _last_resort(output)
     if lines:
         return Signature("message", tuple(masking.mask(line, names) for line in lines)), lines[0].strip()
@@ -99,7 +103,9 @@ def _first(pattern: str) -> Callable[[str], list[str]]:
 
 def _assertion(output: str) -> list[str]:
     """The condition and the source file; the function is a page of template arguments."""
-    found = re.search(r"^.*?(Assertion [`'].*' failed|Assertion failed: .*|UNREACHABLE executed)", output, re.M)
+    found = re.search(
+        r"^.*?(Assertion [`'].*' failed|Assertion failed: .*|UNREACHABLE executed)", output, re.M
+    )
     file = re.search(r"[\w.+-]+\.(?:cpp|cc|c|h|hpp|inc)\b", _line_of(found)) if found else None
     return [re.sub(r", (function|file) .*", "", found[1]), *([file[0]] if file else [])] if found else []
 
@@ -109,11 +115,20 @@ def _python_exception(output: str) -> list[str]:
     raised = re.search(r"^(?:[\w.]+\.)?([A-Za-z_]\w*)(:.*)?$", trace, re.M) if marker else None
     if raised is None:
         return []
-    if raised[1] in ("CompilerToolError", "MLIRError", "CalledProcessError") and (inner := _diagnostic(output)):
+    if raised[1] in ("CompilerToolError", "MLIRError", "CalledProcessError") and (
+        inner := _diagnostic(output)
+    ):
         return inner  # these only pass another tool's message on
     message = (raised[2] or "").split(" Status Message: ")
     # C++ errors come with their place and their function's whole signature in front.
-    message = [re.sub(r"\S+\.(?:cc|h|cpp):\d+:? (?:[^()]*\([^()]*(?:\([^()]*\)[^()]*)*\)(?: const)?(?: \[with .*?\])? |\w+ )?", "", m) for m in message]
+    message = [
+        re.sub(
+            r"\S+\.(?:cc|h|cpp):\d+:? (?:[^()]*\([^()]*(?:\([^()]*\)[^()]*)*\)(?: const)?(?: \[with .*?\])? |\w+ )?",
+            "",
+            m,
+        )
+        for m in message
+    ]
     functions = re.findall(r'^  File ".*", line \d+, in (\S+)', trace[: raised.start()], re.M)
     place = [f"in {name}" for name in functions[-1:] if "ONNXRuntimeError" not in raised[0]]
     return [raised[1] + message[0], *message[1:], *place]
@@ -131,7 +146,9 @@ def _diagnostic(output: str) -> list[str]:
 
 def _last_resort(output: str) -> list[str]:
     lines = [line for line in output.splitlines() if line.strip()]
-    alarming = [line for line in lines if re.search(r"error|fail|fatal|panic|abort|mismatch|\[E\]", line, re.I)]
+    alarming = [
+        line for line in lines if re.search(r"error|fail|fatal|panic|abort|mismatch|\[E\]", line, re.I)
+    ]
     return alarming[:1] or lines[-1:]
 
 
@@ -148,7 +165,7 @@ _READERS: tuple[Callable[[str], list[str]], ...] = (
 
 def _frames(output: str) -> list[str]:
     """The innermost functions of LLVM's stack trace; offsets in their library where it names none."""
-    frames = []
+    frames: list[str] = []
     for line in re.findall(r"^ *#?\d+ +(?:\S+ +)?0x[0-9a-fA-F]{8,} *(.*)", output, re.M):
         name = line.replace("(anonymous namespace)::", "")
         while (shorter := re.sub(r"<[^<>]*>", "", name)) != name:

@@ -26,7 +26,16 @@ _NOT_ZIPPED = (ZIP, "others", "blockers", "report.html", UNFINISHED, _STAGING)
 _OURS = (
     *_NOT_ZIPPED[:-1],
     *("repro.onnx", "repro.onnx.data", "repro.onnxtxt", "repro.mlir", "repro.py", "repro.sh"),
-    *("passing.onnx", "passing.mlir", "dispatch.mlir", "inputs", "expected", "files", "onnx_ops", "mlir_dump"),
+    *(
+        "passing.onnx",
+        "passing.mlir",
+        "dispatch.mlir",
+        "inputs",
+        "expected",
+        "files",
+        "onnx_ops",
+        "mlir_dump",
+    ),
     *("error.log", "issue.md", RESULT),
 )
 
@@ -46,7 +55,9 @@ def choose_folder(wanted: str | None, model: Path, identity: Mapping[str, str]) 
         )
     elif _is_anothers(folder := Path(wanted), identity):
         raise BadInput(f"{folder} holds the bundle of another model; choose another folder with -o")
-    if folder.exists() and not (folder.is_dir() and (_read(folder) or all(e.name == _STAGING for e in folder.iterdir()))):
+    if folder.exists() and not (
+        folder.is_dir() and (_read(folder) or all(e.name == _STAGING for e in folder.iterdir()))
+    ):
         raise BadInput(f"{folder} holds something other than a bundle; choose another folder with -o")
     existing = next(parent for parent in (folder.absolute(), *folder.absolute().parents) if parent.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
@@ -71,14 +82,18 @@ def _read(folder: Path) -> Result | None:
 
 def read_result(folder: Path) -> Result:
     if not (folder / RESULT).is_file():
-        raise BadInput(f"{folder} is not a bundle, as it has no {RESULT}; give a bundle's folder or its {ZIP}")
+        raise BadInput(
+            f"{folder} is not a bundle, as it has no {RESULT}; give a bundle's folder or its {ZIP}"
+        )
     try:
         data = msgspec.json.decode(text.read_text(folder / RESULT, "result"), type=dict)
         if isinstance(data.get("format"), int) and data["format"] > FORMAT:
             raise BadInput(f"{folder} is a bundle of format {data['format']}; upgrade onnx-reduce to open it")
         result = msgspec.convert(data, Result)
     except msgspec.MsgspecError as error:
-        raise BadInput(f"{folder / RESULT} is damaged ({first_line(error)}); unpack it again from {ZIP}") from None
+        raise BadInput(
+            f"{folder / RESULT} is damaged ({first_line(error)}); unpack it again from {ZIP}"
+        ) from None
     if not result.replay:
         raise BadInput(f"{folder / RESULT} does not describe a reproducer; give a folder that `reduce` wrote")
     return result

@@ -24,11 +24,15 @@ def sketch(graph: Graph) -> list[list[Any]]:
         if name not in source:
             value = graph.values[name]
             source[name] = len(boxes)
-            boxes.append(["constant" if value.role == "constant" else "input", name, str(value.type or ""), []])
+            boxes.append(
+                ["constant" if value.role == "constant" else "input", name, str(value.type or ""), []]
+            )
         return source[name]
 
     for op in graph.top if len(graph.top) <= _MOST_BOXES else ():
-        outer = (name for name in graph.reads(op) if name in graph.values and graph.values[name].body == op.body)
+        outer = (
+            name for name in graph.reads(op) if name in graph.values and graph.values[name].body == op.body
+        )
         feeds = sorted({box_of(name) for name in outer})
         inner = ", ".join(dict.fromkeys(other.kind for other in graph.inside(op)))
         types = ", ".join(str(graph.type_of(name) or "?") for name in op.outputs if name)
@@ -57,7 +61,7 @@ def draw(boxes: Sketch) -> str:
         left = (width - spans[row] + _GAP) / 2
         for index in members:
             centres[index], left = left + widths[index] / 2, left + widths[index] + _GAP
-    shapes = []
+    shapes: list[str] = []
     for index, box in enumerate(boxes):
         x, y = centres[index], rows[index] * _STEP + 4
         for feed in box[3]:
@@ -65,7 +69,10 @@ def draw(boxes: Sketch) -> str:
             # An edge that skips rows bows out, to clear the boxes between.
             bow = 0 if rows[index] - rows[feed] == 1 else -(width / 2 + _GAP) * 0.9
             middle = (top + y) / 2
-            shapes.insert(0, f'<path d="M{start:.0f} {top} C{start + bow:.0f} {middle:.0f} {x + bow:.0f} {middle:.0f} {x:.0f} {y}"/>')
+            shapes.insert(
+                0,
+                f'<path d="M{start:.0f} {top} C{start + bow:.0f} {middle:.0f} {x + bow:.0f} {middle:.0f} {x:.0f} {y}"/>',
+            )
         shapes.append(
             f'<g class="{escape(str(box[0]))}"><rect x="{x - widths[index] / 2:.0f}" y="{y}" width="{widths[index]:.0f}" '
             f'height="{_HEIGHT}" rx="6"/><text x="{x:.0f}" y="{y + 18}" class="head">{escape(labels[index][0])}</text>'

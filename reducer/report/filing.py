@@ -54,20 +54,26 @@ def filing(path: Path) -> Filing:
     found = Filing(title, body, str(path if is_zip else home / bundle.ZIP), repository)
     if repository is not None and re.fullmatch(r"[\w.-]+/[\w.-]+", repository):
         words = re.findall(r"[\w.]{3,}", result.signature or "")
-        terms = dict.fromkeys([*words[-1:], *words[: _SEARCH_WORDS - 1]] if result.mismatch is None else title.split()[1:4])
+        terms = dict.fromkeys(
+            [*words[-1:], *words[: _SEARCH_WORDS - 1]] if result.mismatch is None else title.split()[1:4]
+        )
         found.links = {
             "new": _form_link(repository, title, body),
             "duplicates": f"{_SITE}/{repository}/issues?{urlencode({'q': ' '.join(['is:issue', *terms])})}",
         }
         source = "issue.md" if is_zip else str(home / "issue.md")
-        found.command = text.pasteable(["gh", "issue", "create", "--repo", repository, "--title", title, "--body-file", source])
+        found.command = text.pasteable(
+            ["gh", "issue", "create", "--repo", repository, "--title", title, "--body-file", source]
+        )
     return found
 
 
 def _form_link(repository: str, title: str, body: str) -> str:
     query = {"template": _TEMPLATES[repository]} if repository in _TEMPLATES else {}
     sections = dict(re.findall(r"^### (.*?)\n\n(.*?)(?=^### |\Z)", body, re.M | re.S))
-    fields = {name: sections.get(heading, "").strip() for heading, name in _FIELDS.get(repository, {}).items()}
+    fields = {
+        name: sections.get(heading, "").strip() for heading, name in _FIELDS.get(repository, {}).items()
+    }
     fields = fields if query else {"body": body}
     while True:
         link = f"{_SITE}/{repository}/issues/new?{urlencode({**query, 'title': title, **fields}, quote_via=quote)}"

@@ -61,7 +61,12 @@ _FORMS: Mapping[str | None, Mapping[str, str]] = {
         "Steps to Reproduce": STEPS,
         "Additional Information": CONTEXT,
     },
-    None: {"What happened?": WHAT, "Steps to reproduce": STEPS, "Versions": VERSIONS, "Additional context": CONTEXT},
+    None: {
+        "What happened?": WHAT,
+        "Steps to reproduce": STEPS,
+        "Versions": VERSIONS,
+        "Additional context": CONTEXT,
+    },
 }
 
 
@@ -83,20 +88,38 @@ class Exhibits:
 def title(case: Case, failure: Failure, backend: str, repository: str | None) -> str:
     counts = Counter(op.kind for op in case.graph.ops.values())
     kinds = list(counts)
-    ops = " + ".join(kinds) if len(kinds) <= 4 else f"{', '.join(kinds[:3])} and {counted(len(kinds) - 3, 'more op')}"
+    ops = (
+        " + ".join(kinds)
+        if len(kinds) <= 4
+        else f"{', '.join(kinds[:3])} and {counted(len(kinds) - 3, 'more op')}"
+    )
     signature = failure.signature
-    if len(signature.parts) == 2 and signature.parts[1].startswith("onnx.") and "legalize" in signature.parts[0]:
+    if (
+        len(signature.parts) == 2
+        and signature.parts[1].startswith("onnx.")
+        and "legalize" in signature.parts[0]
+    ):
         dtypes = ", ".join(dict.fromkeys(value.type.dtype for value in case.graph.inputs if value.type))
         opset = f"opset {case.program.opset}" if case.program.opset else ""
-        subject = f"Failed to legalize {signature.parts[1]} ({'; '.join(filter(None, (opset, dtypes)))})".removesuffix(" ()")
+        subject = f"Failed to legalize {signature.parts[1]} ({'; '.join(filter(None, (opset, dtypes)))})".removesuffix(
+            " ()"
+        )
     elif signature.kind == "numerics":
         subject = f"{ops} gives {signature.parts[0]}"
     elif signature.kind == "hang":
         subject = f"{ops} hangs in {failure.stage}"
     else:
-        headline = failure.headline if len(signature.parts) == 1 or "exit" in signature.kind or signature.kind == "crash" else str(signature)
+        headline = (
+            failure.headline
+            if len(signature.parts) == 1 or "exit" in signature.kind or signature.kind == "crash"
+            else str(signature)
+        )
         subject = f"{ops}: {re.sub(r'^[^ ]+:[0-9]+: |: %.*| ?[|] in .*|; while .*', '', headline)}"
-    tag = f"[{backend}] " if backend and failure.stage not in (IMPORT, PREPROCESSING) and repository != "llvm/torch-mlir" else ""
+    tag = (
+        f"[{backend}] "
+        if backend and failure.stage not in (IMPORT, PREPROCESSING) and repository != "llvm/torch-mlir"
+        else ""
+    )
     text = " ".join(("[Issue]: " * (repository == "ROCm/AMDMIGraphX") + tag + subject).split())
     return text if len(text) <= _TITLE_LIMIT else text[: _TITLE_LIMIT - 3] + "..."
 
@@ -108,18 +131,24 @@ def render(result: Result, exhibits: Exhibits) -> str:
         STEPS: _steps(result, exhibits),
         VERSIONS: md.bullets([*(md.escape(f"{name} {v}") for name, v in result.versions.items()), _system()]),
         CONTEXT: _context(result, exhibits),
-        "component": {IMPORT: "Frontends", PREPROCESSING: "Frontends", INFERENCE: "Runtime"}.get(result.stage or "", "Compiler"),
+        "component": {IMPORT: "Frontends", PREPROCESSING: "Frontends", INFERENCE: "Runtime"}.get(
+            result.stage or "", "Compiler"
+        ),
         "system": platform.system().replace("Darwin", "Mac"),
         "os": _system(),
         "cpu": platform.processor() or platform.machine(),
         "gpu": chip[0] if chip else "_Fill in: the output names none._",
-        "machine": {"x86_64": "X64", "AMD64": "X64"}.get(platform.machine(), platform.machine().upper().replace("AARCH", "ARM")),
+        "machine": {"x86_64": "X64", "AMD64": "X64"}.get(
+            platform.machine(), platform.machine().upper().replace("AARCH", "ARM")
+        ),
         "installation": "Released Package",
         "api": "Python",
         "provider": exhibits.backend.replace("CPU", "Default CPU") or "Default CPU",
         "unknown": "_No response_",
     }
-    body = "\n\n".join(f"### {heading}\n\n{sections[key]}" for heading, key in _FORMS[result.repository].items())
+    body = "\n\n".join(
+        f"### {heading}\n\n{sections[key]}" for heading, key in _FORMS[result.repository].items()
+    )
     return f"# {md.escape(result.title or '')}\n\n{body[: BODY_LIMIT - 2 * _TITLE_LIMIT]}\n"
 
 
@@ -149,7 +178,9 @@ def _system() -> str:
 def _what(result: Result, exhibits: Exhibits) -> str:
     program = exhibits.case.program
     where = f" for {md.code(exhibits.backend)}" if exhibits.backend and result.stage == COMPILATION else ""
-    parts = [f"The program below, of {counted(program.nodes, program.noun)}, {_FAILS[result.stage or COMPILATION]}{where}:"]
+    parts = [
+        f"The program below, of {counted(program.nodes, program.noun)}, {_FAILS[result.stage or COMPILATION]}{where}:"
+    ]
     if result.mismatch:
         parts.append(f"Output {md.code(result.mismatch['output'])} {md.escape(result.mismatch['summary'])}.")
         rows = [list(map(md.escape, sample)) for sample in result.mismatch["samples"]]
@@ -158,9 +189,15 @@ def _what(result: Result, exhibits: Exhibits) -> str:
     else:
         parts.append(md.block(error_excerpt(exhibits.log, result.error or "")))
     if result.failure_rate < 1:
-        parts.append(f"It is flaky: about {result.failure_rate:.0%} of runs fail, so `repro.sh` repeats the last command.")
+        parts.append(
+            f"It is flaky: about {result.failure_rate:.0%} of runs fail, so `repro.sh` repeats the last command."
+        )
     if result.place:
-        parts.append("Where it fails: " + ", ".join(f"{key} {md.code(value)}" for key, value in result.place.items()) + ".")
+        parts.append(
+            "Where it fails: "
+            + ", ".join(f"{key} {md.code(value)}" for key, value in result.place.items())
+            + "."
+        )
     if result.needs:
         parts.append("What the bug needs, each line from a run:\n" + md.bullets(map(md.escape, result.needs)))
     return "\n\n".join(parts)
@@ -170,7 +207,9 @@ def error_excerpt(log: str, headline: str) -> str:
     """The failing command's output from near the error on, without the IR dump or the whole stack trace."""
     lines = re.split(r"^\+ .*\n", log, flags=re.M)[-1].splitlines() or [headline]
     first = next((index for index, line in enumerate(lines) if headline and headline[:25] in line), 0)
-    lines = [line for line in lines[max(first - 4, 0) if first > 12 else 0 :] if "Program arguments:" not in line]
+    lines = [
+        line for line in lines[max(first - 4, 0) if first > 12 else 0 :] if "Program arguments:" not in line
+    ]
     dump = next((index for index, line in enumerate(lines) if "note: see current operation" in line), None)
     return md.clipped("\n".join(lines[:dump]), 22)
 
@@ -184,16 +223,34 @@ def _steps(result: Result, exhibits: Exhibits) -> str:
             parts.append(f"{label}:\n\n{md.block(listing, language)}")
         else:
             parts.append(f"{md.code(name)} is too long to show here.")
-    fed = [(value.name, case.inputs[value.name]) for value in case.graph.inputs if case.live and value.name in case.inputs]
+    fed = [
+        (value.name, case.inputs[value.name])
+        for value in case.graph.inputs
+        if case.live and value.name in case.inputs
+    ]
     if fed:
-        shown = (f"{name} = {array.tolist() if array.size <= _FEW_INPUT_VALUES else f'{array.dtype}{list(array.shape)}'}" for name, array in fed)
+        shown = (
+            f"{name} = {array.tolist() if array.size <= _FEW_INPUT_VALUES else f'{array.dtype}{list(array.shape)}'}"
+            for name, array in fed
+        )
         parts.append("The values in `inputs/`:\n\n" + md.block(md.clipped("\n".join(shown), 12, 600)))
     if exhibits.variables:
-        parts.append("With " + ", ".join(md.code(f"{k}={v}") for k, v in exhibits.variables.items()) + " in the environment.")
-    parts.append("Unpack the attached `repro.zip`, and in its folder run:\n\n" + md.block(md.clipped("\n".join(result.commands), 10, 4000), "sh"))
-    parts.append("Or run `sh repro.sh`, which exits 1 on this failure, 0 on a pass and 125 otherwise, as `git bisect run` wants.")
+        parts.append(
+            "With "
+            + ", ".join(md.code(f"{k}={v}") for k, v in exhibits.variables.items())
+            + " in the environment."
+        )
+    parts.append(
+        "Unpack the attached `repro.zip`, and in its folder run:\n\n"
+        + md.block(md.clipped("\n".join(result.commands), 10, 4000), "sh")
+    )
+    parts.append(
+        "Or run `sh repro.sh`, which exits 1 on this failure, 0 on a pass and 125 otherwise, as `git bisect run` wants."
+    )
     if exhibits.beside_zip:
-        parts.append(f"Too large for the zip, and shared separately: {', '.join(map(md.code, exhibits.beside_zip))}.")
+        parts.append(
+            f"Too large for the zip, and shared separately: {', '.join(map(md.code, exhibits.beside_zip))}."
+        )
     return "\n\n".join(parts)
 
 
@@ -203,18 +260,38 @@ def _context(result: Result, exhibits: Exhibits) -> str:
     opset = f", opset {exhibits.opset}" if exhibits.opset else ""
     upgraded = exhibits.case.program.opset
     opset += f", upgraded to {upgraded}" * (upgraded != exhibits.opset)
-    checked = "It was replayed from the zip with stock tools." if result.verified else "**It has not been verified.**"
-    lines = [f"Reduced by onnx-reduce from a model of {counted(result.before.nodes, noun)} ({human_bytes(result.before.bytes)}{opset}). {checked}"]
+    checked = (
+        "It was replayed from the zip with stock tools."
+        if result.verified
+        else "**It has not been verified.**"
+    )
+    lines = [
+        f"Reduced by onnx-reduce from a model of {counted(result.before.nodes, noun)} ({human_bytes(result.before.bytes)}{opset}). {checked}"
+    ]
     if result.origin:
-        lead = "The error starts in the original at" if result.stage == NUMERICS else "In the original this is"
-        lines.append(f"{lead} {', '.join(md.code(label[:120]) for label in result.origin[:6])}{', ...' * (len(result.origin) > 6)}.")
+        lead = (
+            "The error starts in the original at" if result.stage == NUMERICS else "In the original this is"
+        )
+        lines.append(
+            f"{lead} {', '.join(md.code(label[:120]) for label in result.origin[:6])}{', ...' * (len(result.origin) > 6)}."
+        )
     removed = [*result.flags.removed, *result.env.removed]
     if removed:
-        lines.append(f"The failure does not need {counted(len(removed), 'other flag')} or variable that the original run had.".replace("flags or variable", "flags or variables"))
+        lines.append(
+            f"The failure does not need {counted(len(removed), 'other flag')} or variable that the original run had.".replace(
+                "flags or variable", "flags or variables"
+            )
+        )
     if exhibits.has_passing:
-        lines.append(f"`passing{exhibits.case.program.filename.removeprefix('repro')}` is the nearest program that passes with the same commands.")
+        lines.append(
+            f"`passing{exhibits.case.program.filename.removeprefix('repro')}` is the nearest program that passes with the same commands."
+        )
     lines += exhibits.extras
     lines += (md.escape(note) for note in result.notes if "checker" in note)
     if result.others:
-        lines.append("Other failures met while reducing: " + "; ".join(md.code(other["signature"]) for other in result.others) + ".")
+        lines.append(
+            "Other failures met while reducing: "
+            + "; ".join(md.code(other["signature"]) for other in result.others)
+            + "."
+        )
     return md.bullets(lines)

@@ -22,7 +22,7 @@ def block(text: str, language: str = "") -> str:
 
 def escape(text: str) -> str:
     """Markup, HTML, mentions and table bars all lose their meaning. An underscore inside a word has none."""
-    text = re.sub(r"[\\`*|~]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+    text = re.sub(r"[\\`*|~]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"(?<!\w)([@#])(?=\w)", "\\1<!-- -->", text)
 

@@ -14,7 +14,9 @@ from reducer.system.text import counted, human_bytes
 
 
 def document(title: str, body: str) -> str:
-    style, script = (files(__package__).joinpath(f"page.{kind}").read_text(encoding="utf-8") for kind in ("css", "js"))
+    style, script = (
+        files(__package__).joinpath(f"page.{kind}").read_text(encoding="utf-8") for kind in ("css", "js")
+    )
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">\n'
@@ -33,8 +35,12 @@ def bundle_page(result: Result, issue: str) -> str:
 def bug_details(result: Result, issue: str, more: Sequence[str] = ()) -> str:
     """`more` are further lines of HTML."""
     assert result.before is not None and result.after is not None
-    sizes = " to ".join(f"{counted(size.nodes, 'node')} ({human_bytes(size.bytes)})" for size in (result.before, result.after))
-    state = '<span class="good">verified</span>' if result.verified else '<span class="bad">not verified</span>'
+    sizes = " to ".join(
+        f"{counted(size.nodes, 'node')} ({human_bytes(size.bytes)})" for size in (result.before, result.after)
+    )
+    state = (
+        '<span class="good">verified</span>' if result.verified else '<span class="bad">not verified</span>'
+    )
     lines = [f"Fails at <b>{escape(result.stage or '')}</b>. Reduced from {sizes}; {state}.", *more]
     needs = "".join(f"<li>{escape(need)}</li>" for need in result.needs)
     copy = '<button class="copy">Copy</button>'

@@ -13,10 +13,23 @@ from reducer.system import folders, text
 
 
 def scrub(content: str, places: Iterable[Path] = ()) -> str:
-    content = re.sub(re.escape(str(folders.scratch_root())) + r"(?:[/\\]tmp[\w.]+)*[/\\]?", "", text.printable(content))
+    content = re.sub(
+        re.escape(str(folders.scratch_root())) + r"(?:[/\\]tmp[\w.]+)*[/\\]?", "", text.printable(content)
+    )
     content = re.sub(r"""(?:[A-Za-z]:)?[/\\][^\s"'()]*?[/\\]((?:site|dist)-packages[/\\])""", r"\1", content)
-    known = {*places, Path.cwd(), Path.home(), Path(sys.prefix), Path(sys.base_prefix), folders.WORKERS.parent.parent}
-    private = (str(place) for place in known if len(place.parts) > 1 and str(place) not in ("/usr", "/bin", "/usr/bin"))
+    known = {
+        *places,
+        Path.cwd(),
+        Path.home(),
+        Path(sys.prefix),
+        Path(sys.base_prefix),
+        folders.WORKERS.parent.parent,
+    }
+    private = (
+        str(place)
+        for place in known
+        if len(place.parts) > 1 and str(place) not in ("/usr", "/bin", "/usr/bin")
+    )
     for place in sorted(private, key=len, reverse=True):
         content = re.sub(rf"(?<![\w./\\]){re.escape(place)}(?![\w.-])", "...", content)
     content = re.sub(r"(?:/home|/Users|[A-Za-z]:\\Users)[/\\][^/\\\s]+", "...", content)

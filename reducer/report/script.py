@@ -44,7 +44,7 @@ command -v timeout >/dev/null || timeout() {
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that a replay needs. The last command is the one that fails."""
+    """All that a replay needs. The failure is in the stage of the last command."""
 
     files: Sequence[str]
     commands: Sequence[Command]
@@ -76,14 +76,22 @@ def render(recipe: Recipe) -> str:
     lines += [f"unset {' '.join(recipe.unset)}"] * bool(recipe.unset)
     lines += (f"export {name}={shlex.quote(value)}" for name, value in recipe.all_variables().items())
     lines.append("\n" + _RUN + _TIMEOUT * recipe.meets_a_limit)
-    *before, last = (shlex.join([*command.prefix, *command.argv]) for command in recipe.commands)
-    lines += (f'run {command}\n[ "$status" -eq 0 ] || exit 125' for command in before)
+    limit = f"timeout {math.ceil(recipe.limits.seconds)} " * recipe.meets_a_limit
+    attempt: list[str] = []
+    for command in recipe.commands:
+        words = shlex.join([*command.prefix, *command.argv])
+        if command.stage == recipe.commands[-1].stage:
+            attempt += [f"run {limit}{words}", *_verdict(recipe)]
+        else:
+            lines += [f"run {words}", '[ "$status" -eq 0 ] || exit 125']
     if recipe.signature.runaway:
         lines.append(f"ulimit -d {recipe.limits.memory // 1024} 2>/dev/null  # it keeps taking memory")
-    limit = f"timeout {math.ceil(recipe.limits.seconds)} " * recipe.meets_a_limit
-    attempt = [f"run {limit}{last}", *_verdict(recipe)]
     if recipe.tries > 1:
-        lines += ["# The failure does not show on every run.", "try=0", f'while [ "$try" -lt {recipe.tries} ]; do']
+        lines += [
+            "# The failure does not show on every run.",
+            "try=0",
+            f'while [ "$try" -lt {recipe.tries} ]; do',
+        ]
         attempt = [*(f"  {line}" for line in attempt), "  try=$((try + 1))", "done"]
     return "\n".join([*lines, *attempt, "exit 0", ""])
 
@@ -91,7 +99,7 @@ def render(recipe: Recipe) -> str:
 def _verdict(recipe: Recipe) -> list[str]:
     """Lines that exit unless the command passed."""
     if recipe.inverted:
-        return ['case $status in 0) exit 1 ;; 126 | 127) exit 125 ;; esac']
+        return ["case $status in 0) exit 1 ;; 126 | 127) exit 125 ;; esac"]
     lines = []
     if recipe.meets_a_limit:
         seconds = math.ceil(recipe.limits.seconds)
@@ -128,7 +136,9 @@ def _same(signature: Signature) -> str | None:
     tests.append(f"! {_printed('LLVM ERROR|Assertion .* failed')}")
     # Frames have names only where llvm-symbolizer is installed.
     named = (frame for frame in frames[:1] if "+0x" not in frame)
-    tests += (f"{{ ! {_printed('PrintStackTrace')} || {_printed(masking.as_pattern(frame))}; }}" for frame in named)
+    tests += (
+        f"{{ ! {_printed('PrintStackTrace')} || {_printed(masking.as_pattern(frame))}; }}" for frame in named
+    )
     return " && ".join(tests)
 
 
@@ -147,5 +157,7 @@ def _matched(regex: str) -> str:
     """grep where it reads the regex as Python does."""
     if not re.search(r"\\\w|\(\?|[*+?}]\?|\n|\[[^\]]*\\", regex):
         return f"grep -aEq -e {shlex.quote(regex)} log"
-    program = "import re, sys; sys.exit(not re.search(sys.argv[1], open('log', errors='replace').read(), re.M))"
+    program = (
+        "import re, sys; sys.exit(not re.search(sys.argv[1], open('log', errors='replace').read(), re.M))"
+    )
     return f"python3 -c {shlex.quote(program)} {shlex.quote(regex)}"

@@ -14,9 +14,22 @@ CAN_FORK = hasattr(os, "fork")
 HAS_SESSIONS = hasattr(os, "killpg")
 
 # What Windows reports in place of a signal.
-_WINDOWS_CRASHES = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC0000409: "SIGABRT", 0x80000003: "SIGABRT"}
+_WINDOWS_CRASHES = {
+    0xC0000005: "SIGSEGV",
+    0xC00000FD: "SIGSEGV",
+    0xC0000409: "SIGABRT",
+    0x80000003: "SIGABRT",
+}
 # Numbers as on Linux, where the bundles' scripts are mostly replayed.
-FATAL_SIGNALS = {"SIGILL": 4, "SIGTRAP": 5, "SIGABRT": 6, "SIGBUS": 7, "SIGFPE": 8, "SIGKILL": 9, "SIGSEGV": 11}
+FATAL_SIGNALS = {
+    "SIGILL": 4,
+    "SIGTRAP": 5,
+    "SIGABRT": 6,
+    "SIGBUS": 7,
+    "SIGFPE": 8,
+    "SIGKILL": 9,
+    "SIGSEGV": 11,
+}
 
 
 def kill_group(pid: int) -> None:

@@ -72,7 +72,9 @@ def split_command(command: str, option: str) -> list[str]:
     words = [word.strip('"') for word in words] if os.name == "nt" else words
     # A bare first word is looked up on PATH; a bare later one is a path only if it is a file here.
     return [
-        os.path.abspath(word) if (os.path.exists(word) if os.path.dirname(word) else position and os.path.isfile(word)) else word
+        os.path.abspath(word)
+        if (os.path.exists(word) if os.path.dirname(word) else position and os.path.isfile(word))
+        else word
         for position, word in enumerate(words)
     ]
 

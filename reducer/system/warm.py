@@ -14,6 +14,9 @@ from pathlib import Path
 from reducer.system import folders, posix, process
 from reducer.system.process import Child, Outcome, Setting
 
+# A fork keeps none of the threads that these would start.
+_NO_THREADS = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+
 
 class WarmPython:
     """The client of workers/serve.py. One server forks for any number of jobs at once.
@@ -50,7 +53,7 @@ class WarmPython:
         setting.cancel.check()
         child, started = Child(), threading.Event()
         number = next(self._numbers)
-        job = [number, list(argv), str(setting.folder), setting.environment(), str(setting.log)]
+        job = [number, list(argv), str(setting.folder), setting.environment() | _NO_THREADS, str(setting.log)]
         with self._lock:
             server = self._server or self._start()
             self._jobs[number] = child, started
@@ -73,7 +76,7 @@ class WarmPython:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd=folders.scratch_root(),
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # a fork keeps none of the pool's threads
+            env=Setting(folders.scratch_root()).environment() | _NO_THREADS,
             start_new_session=posix.HAS_SESSIONS,
         )
         folders.watch_over(self._server.pid)

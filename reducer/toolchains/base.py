@@ -33,6 +33,7 @@ class Mode:
     """How a probe may differ from the stock commands. The default is stock."""
 
     fast: bool = False
+    stage_is_known: bool = False  # so commands that only tell stages apart can go
     stop_at: str | None = None  # the last phase worth running
     find_phase: bool = False
     backtrace: bool = True
@@ -72,7 +73,9 @@ class Toolchain(ABC):
     def __init__(self, environment: Environment, options: Options) -> None:
         self.environment = environment
         self.options = options
-        self.prefix = tuple(text.split_command(options.run_prefix, "--run-prefix")) if options.run_prefix else ()
+        self.prefix = (
+            tuple(text.split_command(options.run_prefix, "--run-prefix")) if options.run_prefix else ()
+        )
         self.notes: list[str] = []
         self.target_flags: list[str] = []
 
@@ -80,9 +83,13 @@ class Toolchain(ABC):
     def commands(self, case: Case, stage: str) -> list[Command]:
         """The stock commands, up to and including `stage`."""
 
+    def probe_commands(self, case: Case, stage: str) -> list[Command]:
+        """Those of `commands` that a probe needs."""
+        return self.commands(case, stage)
+
     def replay_commands(self, case: Case, stage: str) -> list[Command]:
         """Those of `commands` that a maintainer needs."""
-        return self.commands(case, stage)
+        return self.probe_commands(case, stage)
 
     @abstractmethod
     def versions(self) -> dict[str, str]: ...
@@ -112,11 +119,15 @@ class Toolchain(ABC):
         if command.prefix:
             env["PATH"] = self.environment.search_path()
             return process.run([*command.prefix, *command.argv], replace(setting, env=env))
-        return process.run([self.environment.require(command.argv[0]), *command.argv[1:]], replace(setting, env=env))
+        return process.run(
+            [self.environment.require(command.argv[0]), *command.argv[1:]], replace(setting, env=env)
+        )
 
     def variables(self, case: Case) -> dict[str, str]:
         """The environment of a run: the tool's own variables come from the case alone."""
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(self.variable_prefixes)}
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith(self.variable_prefixes)
+        }
         return inherited | variables_of(case.flags)
 
     def failed(self, command: Command, outcome: Outcome) -> bool:
@@ -159,7 +170,9 @@ class Toolchain(ABC):
     def outputs(self, case: Case, folder: Path, expected: Sequence[Array]) -> list[Array]:
         raise NotImplementedError(f"{self.name} takes no inputs from us")
 
-    def comparison(self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float) -> Comparison:
+    def comparison(
+        self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float
+    ) -> Comparison:
         """`scale` is the size of the expected value at the worst mismatch, for tools without an rtol."""
         raise NotImplementedError(f"{self.name} takes no inputs from us")
 

@@ -32,7 +32,9 @@ class Environment:
     def require(self, tool: str) -> Path:
         found = self.find(tool)
         if found is None:
-            raise BadInput(f"{tool} is not in {self.label}; install it there, or name another with --toolchain")
+            raise BadInput(
+                f"{tool} is not in {self.label}; install it there, or name another with --toolchain"
+            )
         return found
 
     def with_own_tools(self) -> Environment:
@@ -62,7 +64,9 @@ class Environment:
     def stamp(self, *tools: str) -> list[object]:
         """Changes when the toolchain is rebuilt or something is installed into it."""
         files = [found for tool in tools if (found := self.find(tool))] + self.site_packages()
-        files += (library for folder in self.folders[:1] for library in folder.parent.glob("lib/*IREECompiler*"))
+        files += (
+            library for folder in self.folders[:1] for library in folder.parent.glob("lib/*IREECompiler*")
+        )
         return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
 
 
@@ -79,7 +83,9 @@ def find_environment(spec: str | None, tool: str, find_links: Sequence[str] = ()
     if not root.exists() and re.fullmatch(r"v?\d+(\.\d+)+\w*", spec):
         root, label = releases.install(tool, spec.removeprefix("v"), find_links), f"{tool} {spec}"
     if not root.is_dir():
-        raise BadInput(f"--toolchain {spec}: no such folder; give a virtual environment, a build folder or a release number")
+        raise BadInput(
+            f"--toolchain {spec}: no such folder; give a virtual environment, a build folder or a release number"
+        )
     folders = tuple(folder for name in ("bin", "Scripts", "tools", ".") if (folder := root / name).is_dir())
     python = shutil.which("python", path=os.pathsep.join(map(str, folders)))
     return Environment(folders, Path(python) if python else None, label)

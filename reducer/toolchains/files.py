@@ -12,7 +12,11 @@ from reducer.toolchains.base import Toolchain
 
 
 def input_paths(case: Case) -> list[tuple[str, Array]]:
-    arrays = [case.inputs[value.name] for value in case.graph.inputs if value.name in case.inputs] if case.live else []
+    arrays = (
+        [case.inputs[value.name] for value in case.graph.inputs if value.name in case.inputs]
+        if case.live
+        else []
+    )
     return [(f"inputs/input_{number}{suffix_for(array)}", array) for number, array in enumerate(arrays)]
 
 

@@ -19,7 +19,9 @@ from reducer.toolchains.environment import Environment
 DRIVER = "migraphx-driver"
 SUBCOMMANDS = {IMPORT: "read", COMPILATION: "compile", INFERENCE: "run", NUMERICS: "verify"}
 _TARGETS = ("--gpu", "--cpu", "--ref")
-_LOADING = "--onnx --batch --input-dim --dim-param --dyn-input-dim --default-dyn-dim --skip-unknown-operators --trim"
+_LOADING = (
+    "--onnx --batch --input-dim --dim-param --dyn-input-dim --default-dyn-dim --skip-unknown-operators --trim"
+)
 _VERIFYING = ("--rms-tol", "--atol", "--rtol", "--ref-use-double")
 _PER_INPUT = ("--input-dim", "--dyn-input-dim", "--fill0", "--fill1", "--load-arg")
 # This message fits any kernel that fails to build; the trace shows why it did.
@@ -46,10 +48,14 @@ class MIGraphX(Toolchain):
         return [flag for flag in flags if flag.name not in _TARGETS]
 
     def versions(self) -> dict[str, str]:
-        found = re.search(r"Version:? *(\S+)", process.ask([self.environment.require(DRIVER), "--version"]).output, re.I)
+        found = re.search(
+            r"Version:? *(\S+)", process.ask([self.environment.require(DRIVER), "--version"]).output, re.I
+        )
         versions = {"migraphx": found[1] if found else "unknown"}
         with contextlib.suppress(OSError):
-            versions["rocm"] = (self.environment.require(DRIVER).parent.parent / ".info/version").read_text().strip()
+            versions["rocm"] = (
+                (self.environment.require(DRIVER).parent.parent / ".info/version").read_text().strip()
+            )
         return versions
 
     def repository(self, stage: str, place: Place) -> str:
@@ -59,17 +65,21 @@ class MIGraphX(Toolchain):
         """Each subcommand does the work of those before it, which are run only to tell the stages apart."""
         return [self._command(case, step) for step in self.upto(stage)]
 
-    def replay_commands(self, case: Case, stage: str) -> list[Command]:
+    def probe_commands(self, case: Case, stage: str) -> list[Command]:
         return [self._command(case, stage)]
 
     def _command(self, case: Case, stage: str) -> Command:
         words = [] if stage == IMPORT else list(self.target_flags)
         for flag in (flag for flag in case.flags if flag.kind != "env"):
-            if (stage != IMPORT or flag.name in _LOADING.split()) and (stage == NUMERICS or flag.name not in _VERIFYING):
+            if (stage != IMPORT or flag.name in _LOADING.split()) and (
+                stage == NUMERICS or flag.name not in _VERIFYING
+            ):
                 words += _in_step(flag, case)
         prefix = self.prefix if stage in (INFERENCE, NUMERICS) else ()
         # List flags swallow the words after them, so the file comes first.
-        return Command(stage, (DRIVER, SUBCOMMANDS[stage], "repro.onnx", *words), prefix, _TRACE if self._traces else {})
+        return Command(
+            stage, (DRIVER, SUBCOMMANDS[stage], "repro.onnx", *words), prefix, _TRACE if self._traces else {}
+        )
 
     def run(self, command: Command, setting: Setting, mode: Mode) -> Outcome:
         on_gpu = command.stage != IMPORT and not {"--cpu", "--ref"} & set(command.argv)  # tuning runs kernels
@@ -95,7 +105,10 @@ class MIGraphX(Toolchain):
         output = outcome.output
         if thrown := re.search(r"what\(\): +(?:\S+:\d+: )?(.*)", output):
             message = re.sub(r" with (gfx|<no problem).*", "", thrown[1])
-            return [message, *(_kernel_error(output[: thrown.start()] or output) if _VAGUE in message else [])]
+            return [
+                message,
+                *(_kernel_error(output[: thrown.start()] or output) if _VAGUE in message else []),
+            ]
         if outcome.ok and "FAILED:" in output:
             kinds = ("Shape mismatch", "Non finite number found in target", "RMS Error")
             return ["FAILED:", *[kind for kind in kinds if kind in output][:1]]
@@ -133,6 +146,8 @@ def _in_step(flag: Flag, case: Case) -> list[str]:
         name, *sizes = flag.words[start:end]
         dims = (type_.dims if (type_ := types.get(name[1:])) else None) or ()
         if flag.name == "--input-dim" and len(dims) == len(sizes):
-            sizes = [str(dim) if isinstance(dim, int) else size for dim, size in zip(dims, sizes, strict=True)]
+            sizes = [
+                str(dim) if isinstance(dim, int) else size for dim, size in zip(dims, sizes, strict=True)
+            ]
         words += [name, *sizes] if name[1:] in types else []
     return [flag.name, *words] if words else []

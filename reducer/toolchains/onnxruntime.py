@@ -24,7 +24,7 @@ from reducer.toolchains.environment import Environment
 
 CPU = "CPUExecutionProvider"
 _STEPS = {NATIVE: "plain", COMPILATION: "load", INFERENCE: "run", NUMERICS: "compare"}
-_SCRIPT = Template('''\
+_SCRIPT = Template("""\
 import sys
 
 import numpy as np
@@ -40,8 +40,8 @@ def session(optimise):
 
 step = sys.argv[1]  # plain, load, run or compare
 model = session(optimise=step != "plain")
-''')
-_RUN = Template('''\
+""")
+_RUN = Template("""\
 inputs = {$inputs}
 outputs = [] if step == "load" else model.run(None, inputs)
 for number, actual in enumerate(outputs):
@@ -51,7 +51,7 @@ for number, actual in enumerate(outputs):
         assert actual.shape == expected.shape, f"shape differs: {actual.shape}, not {expected.shape}"
         assert actual.dtype == expected.dtype, f"dtype differs: {actual.dtype}, not {expected.dtype}"
         np.testing.assert_allclose(actual, expected, rtol=$rtol, atol=$atol)
-''')
+""")
 _PATTERNS = {
     "values": "Not equal to tolerance",
     "nan": "Not equal to tolerance",
@@ -80,7 +80,9 @@ class OnnxRuntime(Toolchain):
     @cached_property
     def provider(self) -> str:
         with folders.scratch() as folder:
-            (folder / "list.py").write_text("import onnxruntime\nprint(*onnxruntime.get_available_providers())\n")
+            (folder / "list.py").write_text(
+                "import onnxruntime\nprint(*onnxruntime.get_available_providers())\n"
+            )
             outcome = self._warm.run(["list.py"], Setting(folder))
         if not outcome.ok:
             raise BadInput(f"onnxruntime cannot be imported in {self.environment.label}; install it there")
@@ -89,13 +91,19 @@ class OnnxRuntime(Toolchain):
         for name in installed:
             if name.lower() in (wanted, f"{wanted}executionprovider"):
                 return str(name)
-        raise BadInput(f"provider {self.options.provider} is not installed; use one of {', '.join(installed)}")
+        raise BadInput(
+            f"provider {self.options.provider} is not installed; use one of {', '.join(installed)}"
+        )
 
     def adopt(self, flags: Sequence[Flag]) -> list[Flag]:
         if wrong := [flag for flag in flags if flag.kind != "env"]:
-            raise BadInput(f"ONNX Runtime takes no flags, so {wrong[0]} has no meaning; use --provider or --env")
+            raise BadInput(
+                f"ONNX Runtime takes no flags, so {wrong[0]} has no meaning; use --provider or --env"
+            )
         self.backend = self.provider.removesuffix("ExecutionProvider")
-        self.notes += [f"assuming {self.provider}; choose another with --provider"] * (self.provider == CPU and not self.options.provider)
+        self.notes += [f"assuming {self.provider}; choose another with --provider"] * (
+            self.provider == CPU and not self.options.provider
+        )
         return list(flags)
 
     def versions(self) -> dict[str, str]:
@@ -109,7 +117,10 @@ class OnnxRuntime(Toolchain):
         script = _SCRIPT.substitute(provider=json.dumps(self.provider))
         if case.live:
             names = [value.name for value in case.graph.inputs if value.name in case.inputs]
-            loads = (f'{name!r}: np.load("{path}")' for name, (path, _) in zip(names, files.input_paths(case), strict=True))
+            loads = (
+                f'{name!r}: np.load("{path}")'
+                for name, (path, _) in zip(names, files.input_paths(case), strict=True)
+            )
             script += _RUN.substitute(inputs=", ".join(loads), rtol=self.options.rtol, atol=self.options.atol)
         return {"repro.py": script}
 
@@ -134,11 +145,15 @@ class OnnxRuntime(Toolchain):
 
     def complaint(self, outcome: Outcome) -> str | None:
         """A provider that cannot start falls back to the CPU, and the bug would seem to be gone."""
-        found = re.search(r"Failed to create \w+ExecutionProvider|Unsupported model IR version: [^\n]*", outcome.output)
+        found = re.search(
+            r"Failed to create \w+ExecutionProvider|Unsupported model IR version: [^\n]*", outcome.output
+        )
         return found[0] if found else None
 
     def outputs(self, case: Case, folder: Path, expected: Sequence[Array]) -> list[Array]:
         return [np.load(folder / f"output_{number}.npy") for number in range(len(expected))]
 
-    def comparison(self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float) -> Comparison:
+    def comparison(
+        self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float
+    ) -> Comparison:
         return Comparison([self._command(NUMERICS)], _PATTERNS)

@@ -61,11 +61,15 @@ def available(tool: str, find_links: Sequence[str]) -> list[str]:
     for package in _packages(tool):
         command = [sys.executable, "-m", "pip", "index", "versions", package, "--retries=1", *links]
         index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
-        output = process.ask(command + ["--pre"] * bool(links) + [f"--index-url={index}"] * bool(index), 300).output
+        output = process.ask(
+            command + ["--pre"] * bool(links) + [f"--index-url={index}"] * bool(index), 300
+        ).output
         if listed := re.search(r"^Available versions: (.*)", output, re.M):
             found.update(listed[1].split(", "))
     if not found:
-        raise Unreachable(f"the package index lists no {tool} releases; check the network and pip's index-url")
+        raise Unreachable(
+            f"the package index lists no {tool} releases; check the network and pip's index-url"
+        )
     return sorted(found, key=order)
 
 
@@ -83,7 +87,9 @@ def install(tool: str, release: str, find_links: Sequence[str] = ()) -> Path:
             outcome = _uv("venv", "--python", python, str(root))
             if outcome.ok:
                 packages = [*_index_flags(find_links), *requirements(tool, release)]
-                outcome = _uv("pip", "install", "--python", str(root), "--compile-bytecode", "--no-build", *packages)
+                outcome = _uv(
+                    "pip", "install", "--python", str(root), "--compile-bytecode", "--no-build", *packages
+                )
             if outcome.ok:
                 done.touch()
                 break
@@ -93,8 +99,12 @@ def install(tool: str, release: str, find_links: Sequence[str] = ()) -> Path:
         shutil.rmtree(root, ignore_errors=True)
     reason = first_line(" ".join(re.sub(r"[^\x20-\x7e]", " ", output).split()))
     if _NETWORK.search(output):
-        raise Unreachable(f"cannot download {tool} {release} ({reason}); check the network and the package index")
-    raise Unavailable(f"cannot install {tool} {release} ({reason}); choose another release, or add --find-links")
+        raise Unreachable(
+            f"cannot download {tool} {release} ({reason}); check the network and the package index"
+        )
+    raise Unavailable(
+        f"cannot install {tool} {release} ({reason}); choose another release, or add --find-links"
+    )
 
 
 def cached() -> list[Path]:
@@ -103,7 +113,9 @@ def cached() -> list[Path]:
 
 def _packages(tool: str) -> tuple[str, ...]:
     if tool not in _PACKAGES:
-        raise BadInput(f"{tool} has no releases on a package index; give --toolchain the folder that holds it")
+        raise BadInput(
+            f"{tool} has no releases on a package index; give --toolchain the folder that holds it"
+        )
     return _PACKAGES[tool]
 
 

@@ -21,9 +21,22 @@ from reducer.options import Options
 from reducer.report import bundle
 from reducer.system import text
 
-_SPELLINGS = {"dim": "dims", "input": "inputs", "import_flag": "import_flags", "run_flag": "run_flags", "reference_flag": "reference_flags", "target_chip": "target", "j": "jobs"}
+_SPELLINGS = {
+    "dim": "dims",
+    "input": "inputs",
+    "import_flag": "import_flags",
+    "run_flag": "run_flags",
+    "reference_flag": "reference_flags",
+    "target_chip": "target",
+    "j": "jobs",
+}
 _FILES = ("flagfile", "from_log", "toolchain", "good_toolchain")
-_TYPES: dict[str, Any] = {"oracle": str, "dims": dict[str, int], "env": dict[str, str], "inputs": dict[str, Any]}
+_TYPES: dict[str, Any] = {
+    "oracle": str,
+    "dims": dict[str, int],
+    "env": dict[str, str],
+    "inputs": dict[str, Any],
+}
 
 
 def find_models(paths: Sequence[Path], output: Path, only: str | None) -> dict[str, Path]:
@@ -32,14 +45,20 @@ def find_models(paths: Sequence[Path], output: Path, only: str | None) -> dict[s
     counts = Counter(name for _, name in found)
     models: dict[str, Path] = {}
     for path, name in found:
-        choices = (name if counts[name] == 1 else "", f"{path.parent.name}/{path.name}", f"{name} ({len(models)})")
+        choices = (
+            name if counts[name] == 1 else "",
+            f"{path.parent.name}/{path.name}",
+            f"{name} ({len(models)})",
+        )
         models[next(choice for choice in choices if choice and choice not in models)] = path
     try:
         models = {name: path for name, path in sorted(models.items()) if re.search(only or "", name)}
     except re.error as error:
         raise BadInput(f"--filter is not a regular expression ({error}); escape its brackets") from None
     if not models:
-        raise BadInput(f"no models found{f' whose names match {only!r}' if only else ''}; give .onnx, .onnxtxt or .mlir files, or their folder")
+        raise BadInput(
+            f"no models found{f' whose names match {only!r}' if only else ''}; give .onnx, .onnxtxt or .mlir files, or their folder"
+        )
     return models
 
 
@@ -54,9 +73,15 @@ def _under(root: Path, output: Path) -> Iterator[tuple[str, Path]]:
         for line in text.plain(text.read_text(root, "list of models")).splitlines():
             entry = line.strip().strip("\"'")
             if "\0" in entry:
-                raise BadInput(f"{root} is neither a model nor a list of them; give .onnx, .onnxtxt or .mlir files")
+                raise BadInput(
+                    f"{root} is neither a model nor a list of them; give .onnx, .onnxtxt or .mlir files"
+                )
             if entry and not entry.startswith("#"):
-                places = [base / os.path.expanduser(form) for base in (root.parent, Path()) for form in (entry, entry.replace("\\", "/"))]
+                places = [
+                    base / os.path.expanduser(form)
+                    for base in (root.parent, Path())
+                    for form in (entry, entry.replace("\\", "/"))
+                ]
                 path = next(filter(os.path.exists, places), places[0])
                 yield from _in_folder(path, output) if os.path.isdir(path) else [_named(path)]
 
@@ -72,9 +97,19 @@ def _in_folder(root: Path, output: Path) -> Iterator[tuple[str, Path]]:
         if suite.is_test_folder(here):
             yield relative.as_posix() if relative.name else here.resolve().name, here
             files = children[:] = []
-        ours = (here / child for child in children if (here / child / "repro.zip").exists() or (here / child).resolve() == output.resolve())
-        children[:] = sorted(set(children) - {child.name for child in ours} - {c for c in children if c.startswith(".")})
-        for file in (Path(name) for name in sorted(files) if name.lower().endswith(SUFFIXES) and not name.startswith(".")):
+        ours = (
+            here / child
+            for child in children
+            if (here / child / "repro.zip").exists() or (here / child).resolve() == output.resolve()
+        )
+        children[:] = sorted(
+            set(children) - {child.name for child in ours} - {c for c in children if c.startswith(".")}
+        )
+        for file in (
+            Path(name)
+            for name in sorted(files)
+            if name.lower().endswith(SUFFIXES) and not name.startswith(".")
+        ):
             name = relative if file.stem == "model" and relative.name else relative / file.stem
             yield name.as_posix(), here / file
 
@@ -92,7 +127,11 @@ class Config:
         except tomllib.TOMLDecodeError as error:
             raise BadInput(f"{path} is not valid TOML ({first_line(error)}); correct it") from None
         fields = {field.name for field in dataclasses.fields(Options)}
-        shared = {key: value for key, value in content.items() if not isinstance(value, dict) or _field(key) in fields}
+        shared = {
+            key: value
+            for key, value in content.items()
+            if not isinstance(value, dict) or _field(key) in fields
+        }
         tables = {key: value for key, value in content.items() if key not in shared}
         tables = tables.pop("models", {}) | tables if "models" not in names else tables
         for pattern, table in [("*", shared), *tables.items()]:
@@ -100,7 +139,12 @@ class Config:
         self.unused = [pattern for pattern in tables if not any(_fits(name, pattern) for name in names)]
 
     def changes(self, name: str) -> dict[str, Any]:
-        return {key: value for pattern, table in self._tables.items() if _fits(name, pattern) for key, value in table.items()}
+        return {
+            key: value
+            for pattern, table in self._tables.items()
+            if _fits(name, pattern)
+            for key, value in table.items()
+        }
 
 
 def _fits(name: str, pattern: str) -> bool:
@@ -118,7 +162,11 @@ def _checked(table: Any, pattern: str, path: Path) -> dict[str, Any]:
     try:
         for key, value in dict(table).items():
             name = _field(key)
-            value = [value] if isinstance(getattr(Options, name, None), tuple) and isinstance(value, str) else value
+            value = (
+                [value]
+                if isinstance(getattr(Options, name, None), tuple) and isinstance(value, str)
+                else value
+            )
             changes[name] = msgspec.convert(value, types.get(name, Any))
         Options().but(**changes)
     except msgspec.ValidationError as error:
@@ -128,7 +176,11 @@ def _checked(table: Any, pattern: str, path: Path) -> dict[str, Any]:
 
     def anchored(value: Any) -> Any:
         """Paths count from the file's folder."""
-        return str((path.parent / value).absolute()) if isinstance(value, str) and os.path.exists(path.parent / value) else value
+        return (
+            str((path.parent / value).absolute())
+            if isinstance(value, str) and os.path.exists(path.parent / value)
+            else value
+        )
 
     changes |= {name: anchored(changes[name]) for name in _FILES if name in changes}
     if "inputs" in changes:

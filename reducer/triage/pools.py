@@ -70,7 +70,9 @@ class LocalPool:
             else:
                 self._idle.put(worker)
                 return result
-        return Lost(f"the worker process died on it ({posix.signal_of(status or 0) or f'exit status {status}'})")
+        return Lost(
+            f"the worker process died on it ({posix.signal_of(status or 0) or f'exit status {status}'})"
+        )
 
     def _take(self) -> subprocess.Popen[bytes]:
         with contextlib.suppress(queue.Empty):
@@ -115,18 +117,29 @@ class ClusterPool:
         try:
             self._client = Client(address, timeout=15)
         except (OSError, ValueError) as error:
-            raise BadInput(f"no Dask scheduler answers at {address} ({first_line(error)}); start `dask scheduler`") from None
+            raise BadInput(
+                f"no Dask scheduler answers at {address} ({first_line(error)}); start `dask scheduler`"
+            ) from None
         try:
             self._client.wait_for_workers(1, timeout=60)
         except TimeoutError:
             self.close()
-            raise BadInput(f"the scheduler at {address} has no workers; start `dask worker {address}`") from None
+            raise BadInput(
+                f"the scheduler at {address} has no workers; start `dask worker {address}`"
+            ) from None
 
     def run(self, work: Work, tasks: Sequence[Task]) -> Iterator[tuple[Task, Any]]:
         from distributed import KilledWorker, as_completed
 
-        offers = list(self._client.run(lambda dask_worker: dict(dask_worker.state.total_resources), on_error="ignore").values())
-        futures = {self._client.submit(guarded, work, task, pure=False, resources=needs(task, offers)): task for task in tasks}
+        offers = list(
+            self._client.run(
+                lambda dask_worker: dict(dask_worker.state.total_resources), on_error="ignore"
+            ).values()
+        )
+        futures = {
+            self._client.submit(guarded, work, task, pure=False, resources=needs(task, offers)): task
+            for task in tasks
+        }
         for future in as_completed(futures):
             task = futures.pop(future)
             try:
@@ -142,13 +155,22 @@ class ClusterPool:
 def needs(task: Task, offers: Sequence[dict[str, float]]) -> dict[str, float]:
     """Never more than some worker offers, or the job would wait for ever."""
     wanted = {}
-    runs = task.options.stage in (None, "compiled_inference", "numerics") and task.backend not in ("llvm-cpu", "vmvx")
-    on_gpu = task.options.tool == "migraphx" or (runs and task.options.tool != "onnxruntime" and task.options.oracle is None)
+    runs = task.options.stage in (None, "compiled_inference", "numerics") and task.backend not in (
+        "llvm-cpu",
+        "vmvx",
+    )
+    on_gpu = task.options.tool == "migraphx" or (
+        runs and task.options.tool != "onnxruntime" and task.options.oracle is None
+    )
     if on_gpu and (with_gpu := [offer for offer in offers if offer.get("GPU", 0) >= 1]):
         wanted["GPU"], offers = 1.0, with_gpu
     for name in ("memory", "MEMORY"):
         if most := max((offer.get(name, 0) for offer in offers), default=0):
-            files = task.path.rglob("*.onnx*") if task.path.is_dir() else task.path.parent.glob(glob.escape(task.path.name) + "*")
+            files = (
+                task.path.rglob("*.onnx*")
+                if task.path.is_dir()
+                else task.path.parent.glob(glob.escape(task.path.name) + "*")
+            )
             size = sum(file.stat().st_size for file in files if file.is_file())
             return wanted | {name: min(most, _BASE_MEMORY + _COPIES * size)}
     return wanted

@@ -16,7 +16,18 @@ from reducer.triage.tasks import SETUP, Survey, Task
 
 PASS, NOT_RUN = "PASS", "Not run"
 # The suite's words, in the order of its stages.
-STATUSES = (SETUP, IMPORT, PREPROCESSING, COMPILATION, "construct_inputs", NATIVE, INFERENCE, "postprocessing", "Numerics", PASS)
+STATUSES = (
+    SETUP,
+    IMPORT,
+    PREPROCESSING,
+    COMPILATION,
+    "construct_inputs",
+    NATIVE,
+    INFERENCE,
+    "postprocessing",
+    "Numerics",
+    PASS,
+)
 
 
 @dataclass(eq=False)
@@ -33,7 +44,16 @@ class Bug:
         result = self.result
         ops = "-".join(dict.fromkeys(traits[0] for traits in result.replay["pattern"][:3]))
         target = "" if self.is_portable else self.backend
-        content = repr((result.stage, result.signature, result.replay["digest"], result.flags.kept, result.env.kept, target))
+        content = repr(
+            (
+                result.stage,
+                result.signature,
+                result.replay["digest"],
+                result.flags.kept,
+                result.env.kept,
+                target,
+            )
+        )
         return f"{re.sub('[^a-z0-9]+', '-', ops.lower())[:40].strip('-') or 'bug'}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
 
     @property
@@ -58,7 +78,11 @@ class Bug:
             and survey.signature is not None
             and msgspec.convert(result.replay["signature"], Signature).matches(survey.signature)
             and (self.is_portable or row.task.backend == self.backend)
-            and (needed.issubset(survey.flags) and occurs(result.replay["pattern"], survey.traits) or any(row.survey.digest == other.survey.digest for other in self.rows[:1]))
+            and (
+                (needed.issubset(survey.flags)
+                and occurs(result.replay["pattern"], survey.traits))
+                or any(row.survey.digest == other.survey.digest for other in self.rows[:1])
+            )
         )
 
 

@@ -77,24 +77,36 @@ def triage(request: Request, watcher: Watcher = ignore) -> Triaged:
         rows = run.everything(work)
         if request.benchmark:
             run.benchmark([row for row in rows if row.status == PASS])
-    return run.report({label: some for label in columns if (some := [r for r in rows if r.task.backend == label])}, earlier)
+    return run.report(
+        {label: some for label in columns if (some := [r for r in rows if r.task.backend == label])}, earlier
+    )
 
 
 def _columns(request: Request, watcher: Watcher) -> dict[str, Options]:
     """The options for each backend. A wrong flag or chip is refused here, and not once in every row."""
     base = request.options
-    backends = list(dict.fromkeys(map(backend_named, request.backends)))
+    backends: list[str | None] = list(dict.fromkeys(map(backend_named, request.backends)))
     # Workers run elsewhere, and several at once.
-    paths = {name: os.path.abspath(path) for name in ("flagfile", "from_log", "toolchain", "good_toolchain") if os.path.exists(path := getattr(base, name) or "")}
+    paths = {
+        name: os.path.abspath(path)
+        for name in ("flagfile", "from_log", "toolchain", "good_toolchain")
+        if os.path.exists(path := getattr(base, name) or "")
+    }
     base = base.but(**paths, jobs=1, output=None)
     columns = {}
-    for backend in backends or [None]:
+    for backend in backends if backends else [base.backend]:
         fits = len(backends) < 2 or backend == _backend_of_chip(base.target or "")
-        options = base.but(backend=backend, target=base.target if fits else None, device=base.device if len(backends) < 2 or _is_device_of(backend, base.device) else None)
+        options = base.but(
+            backend=backend,
+            target=base.target if fits else None,
+            device=base.device if len(backends) < 2 or _is_device_of(backend, base.device) else None,
+        )
         label = backend or base.tool or "llvm-cpu"
         if not request.cluster:
             toolchain, _ = open_toolchain(options, is_mlir=False)
-            label = backend or ((toolchain.backend or toolchain.name) if toolchain.name == "iree" else toolchain.name)
+            label = backend or (
+                (toolchain.backend or toolchain.name) if toolchain.name == "iree" else toolchain.name
+            )
             for note in toolchain.notes:
                 watcher(Progress(note=note))
         columns[label] = options
@@ -116,7 +128,11 @@ def _earlier_reports(path: Path | None, backends: Sequence[str]) -> dict[str, ta
         return {}
     first = path / "report.json" if path.is_dir() else path
     others = {backend: first.with_name(f"report-{backend}.json") for backend in backends[1:]}
-    return {backend: tables.read_report(file) for backend, file in ({backends[0]: first} | others).items() if file is first or file.exists()}
+    return {
+        backend: tables.read_report(file)
+        for backend, file in ({backends[0]: first} | others).items()
+        if file is first or file.exists()
+    }
 
 
 def _pool(request: Request) -> Pool:
@@ -124,7 +140,9 @@ def _pool(request: Request) -> Pool:
         return ClusterPool(request.cluster)
     if callable(request.options.oracle):
         return InlinePool()
-    return LocalPool(request.options.jobs or max(min(posix.usable_cores(), total_memory() // _WORKER_MEMORY), 1))
+    return LocalPool(
+        request.options.jobs or max(min(posix.usable_cores(), total_memory() // _WORKER_MEMORY), 1)
+    )
 
 
 class _Run:
@@ -142,7 +160,12 @@ class _Run:
         for _ in range(MOST_BLOCKERS):
             self.group([row for row in level if row.survey.reducible])
             blocked = [(row, row.bug.result) for row in level if row.bug and row.task.options.keep_going]
-            level = self.survey([replace(row.task, cuts=[*row.task.cuts, Cut(found.replay["pattern"], found.origin)]) for row, found in blocked])
+            level = self.survey(
+                [
+                    replace(row.task, cuts=[*row.task.cuts, Cut(found.replay["pattern"], found.origin)])
+                    for row, found in blocked
+                ]
+            )
             for (row, _), rest in zip(blocked, level, strict=True):
                 row.next = rest
         return rows
@@ -161,8 +184,15 @@ class _Run:
         if which not in self.stamps:
             try:
                 environment = find_environment(options.toolchain, options.tool or "iree", options.find_links)
-                inherited = sorted(item for item in os.environ.items() if item[0].startswith(("IREE_", "MIGRAPHX_", "ORT_")))
-                self.stamps[which] = environment.stamp("iree-compile", "iree-import-onnx", "iree-run-module", "migraphx-driver"), inherited
+                inherited = sorted(
+                    item for item in os.environ.items() if item[0].startswith(("IREE_", "MIGRAPHX_", "ORT_"))
+                )
+                self.stamps[which] = (
+                    environment.stamp(
+                        "iree-compile", "iree-import-onnx", "iree-run-module", "migraphx-driver"
+                    ),
+                    inherited,
+                )
             except BadInput:  # the model's row will say so
                 self.stamps[which] = None
         return state.key_of(task, self.stamps[which])
@@ -171,7 +201,9 @@ class _Run:
         keys = {id(task): self.key(task) for task in work}
         found = {key: known for key in keys.values() if (known := self.journal.get(f"survey {key}", Survey))}
         self.jobs["reused"] += len(found)
-        for task, result in self.results("surveyed", tasks.survey, [task for task in work if keys[id(task)] not in found]):
+        for task, result in self.results(
+            "surveyed", tasks.survey, [task for task in work if keys[id(task)] not in found]
+        ):
             key = keys[id(task)]
             found[key] = Survey(SETUP, note=result.reason) if isinstance(result, Lost) else result
             if found[key].failed != SETUP:  # its cause may be outside the model, and be put right
@@ -232,7 +264,9 @@ class _Run:
         """One at a time, and after all else, so that nothing of ours disturbs the timing."""
         for row in rows:
             row.milliseconds = self.journal.get(f"time {row.key}", float)
-            for _, time in self.results("timed", tasks.benchmark, [row.task] if row.milliseconds is None else []):
+            for _, time in self.results(
+                "timed", tasks.benchmark, [row.task] if row.milliseconds is None else []
+            ):
                 row.milliseconds = None if isinstance(time, Lost) else time
                 self.journal.put(f"time {row.key}", row.milliseconds)
 
@@ -248,13 +282,18 @@ class _Run:
             str(self.folder),
             len({row.task.name for rows in by_backend.values() for row in rows}),
             {backend: dict(Counter(row.status for row in rows)) for backend, rows in by_backend.items()},
-            [{"bundle": str(self.folder / bug.folder), "title": bug.result.title, "models": bug.models} for bug in bugs],
+            [
+                {"bundle": str(self.folder / bug.folder), "title": bug.result.title, "models": bug.models}
+                for bug in bugs
+            ],
             self.jobs["run"],
             self.jobs["reused"],
         )
         for position, (backend, rows) in enumerate(by_backend.items()):
             report = tables.json_report(rows)
-            folders.write_whole(self.folder / tables.json_name(backend, position), json.dumps(report, indent=2) + "\n")
+            folders.write_whole(
+                self.folder / tables.json_name(backend, position), json.dumps(report, indent=2) + "\n"
+            )
             regressions, fixes = tables.compare(earlier.get(backend, {}), report, backend)
             outcome.regressions += regressions
             outcome.fixes += fixes

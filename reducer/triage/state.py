@@ -21,7 +21,7 @@ from reducer.triage.tasks import Task
 T = TypeVar("T")
 FORMAT = 1
 JOURNAL, LINKS = "state.jsonl", "issues.toml"
-_LINKS_HEAD = '# Record the issue that you filed for a bug between its quotes. Later runs keep it, and put it in the table.\n'
+_LINKS_HEAD = "# Record the issue that you filed for a bug between its quotes. Later runs keep it, and put it in the table.\n"
 _URL = re.compile(r"https?://[^\s()<>|\"\\]+")
 
 
@@ -39,7 +39,9 @@ class Journal:
             with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, KeyError):
                 entry = msgspec.json.decode(line, type=dict[str, Any])
                 if entry.get("format", FORMAT) > FORMAT:
-                    raise BadInput(f"{folder} holds a triage of format {entry['format']}; upgrade onnx-reduce to go on with it")
+                    raise BadInput(
+                        f"{folder} holds a triage of format {entry['format']}; upgrade onnx-reduce to go on with it"
+                    )
                 self._entries[entry["key"]] = entry["value"]
 
     def get(self, key: str, kind: type[T]) -> T | None:
@@ -58,15 +60,26 @@ def key_of(task: Task, toolchain: object) -> str:
     """Changes with the model, the files that its options name, the options and the toolchain."""
     options = replace(task.options, jobs=None, output=None, keep_going=False, workarounds=False, budget=None)
     named = [options.flagfile, options.from_log, *options.input_sets, *options.inputs.values()]
-    named += (word.rpartition("=")[2] for word in (*options.flags, *str(options.oracle or "").split(), *(options.run_prefix or "").split()))
+    named += (
+        word.rpartition("=")[2]
+        for word in (*options.flags, *str(options.oracle or "").split(), *(options.run_prefix or "").split())
+    )
     files = [task.path, *(task.path.with_name(task.path.name + end) for end in (".data", "_data"))]
     files += (Path(name) for name in named if isinstance(name, str) and name and len(name) < 256)
     stamps = []
     for file in files:
         with contextlib.suppress(OSError, ValueError):
-            inside = sorted(file.rglob("*")) if file.is_dir() and (file == task.path or str(file) in options.input_sets) else [file]
-            stamps += [(str(one), one.stat().st_size, one.stat().st_mtime_ns) for one in inside if one.is_file()]
-    return hashlib.sha256(repr((str(task.path), stamps, options, task.cuts, toolchain)).encode()).hexdigest()[:32]
+            inside = (
+                sorted(file.rglob("*"))
+                if file.is_dir() and (file == task.path or str(file) in options.input_sets)
+                else [file]
+            )
+            stamps += [
+                (str(one), one.stat().st_size, one.stat().st_mtime_ns) for one in inside if one.is_file()
+            ]
+    return hashlib.sha256(repr((str(task.path), stamps, options, task.cuts, toolchain)).encode()).hexdigest()[
+        :32
+    ]
 
 
 def issue_links(folder: Path, bugs: Iterable[str]) -> dict[str, list[str]]:
@@ -79,9 +92,16 @@ def issue_links(folder: Path, bugs: Iterable[str]) -> dict[str, list[str]]:
     try:
         recorded: Mapping[str, Any] = tomllib.loads(content)
     except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{path} is not valid TOML ({first_line(error)}); put each link in double quotes") from None
-    links = {bug: [str(one) for one in (value if isinstance(value, list) else [value]) if one] for bug, value in recorded.items()}
-    content = content.rstrip("\n") + "\n" + "".join(f'{json.dumps(bug)} = ""\n' for bug in bugs if bug not in links)
+        raise BadInput(
+            f"{path} is not valid TOML ({first_line(error)}); put each link in double quotes"
+        ) from None
+    links = {
+        bug: [str(one) for one in (value if isinstance(value, list) else [value]) if one]
+        for bug, value in recorded.items()
+    }
+    content = (
+        content.rstrip("\n") + "\n" + "".join(f'{json.dumps(bug)} = ""\n' for bug in bugs if bug not in links)
+    )
     report = folder / "report.md"
     for line in text.read_text(report, "report").splitlines() if report.exists() else ():
         bug = re.search(r"\(bugs/([\w.-]+)", line)
@@ -90,7 +110,8 @@ def issue_links(folder: Path, bugs: Iterable[str]) -> dict[str, list[str]]:
         if bug and (new := [url for url in typed if url not in links.setdefault(bug[1], [])]):
             links[bug[1]] += new
             entry = f"{json.dumps(bug[1])} = {json.dumps(links[bug[1]])}"
-            content, count = re.subn(rf'^"?{re.escape(bug[1])}"? *=.*$', lambda _, entry=entry: entry, content, flags=re.M)  # type: ignore[misc]
+            line_of_bug = rf'^"?{re.escape(bug[1])}"? *=.*$'
+            content, count = re.subn(line_of_bug, entry.replace("\\", "\\\\"), content, flags=re.M)
             content += f"{entry}\n" * (not count)
     folders.write_whole(path, content)
     return links

@@ -15,7 +15,13 @@ from reducer.system import text
 from reducer.triage.rows import NOT_RUN, PASS, STATUSES, Bug, Row
 from reducer.triage.tasks import SETUP
 
-_STEPS = {"Setup": (SETUP,), "IREE Compilation": (IMPORT, PREPROCESSING, COMPILATION), "Gold Inference": (NATIVE,), "IREE Inference Invocation": (INFERENCE,), "Inference Comparison (PASS)": (NUMERICS,)}
+_STEPS = {
+    "Setup": (SETUP,),
+    "IREE Compilation": (IMPORT, PREPROCESSING, COMPILATION),
+    "Gold Inference": (NATIVE,),
+    "IREE Inference Invocation": (INFERENCE,),
+    "Inference Comparison (PASS)": (NUMERICS,),
+}
 Report = dict[str, dict[str, Any]]
 
 
@@ -27,14 +33,22 @@ def funnel(rows: Sequence[Row]) -> list[tuple[str, int, int]]:
     """For each of the suite's steps: how many passed it, and how many that came so far were not run."""
     steps = []
     for label, stages in _STEPS.items():
-        passed = [row for row in rows if (row.status != SETUP if stages == (SETUP,) else stages[-1] in row.survey.passed)]
-        stopped = sum(row.survey.failed is not None and _rank(row.status) <= _rank(stages[-1]) for row in rows)
+        passed = [
+            row
+            for row in rows
+            if (row.status != SETUP if stages == (SETUP,) else stages[-1] in row.survey.passed)
+        ]
+        stopped = sum(
+            row.survey.failed is not None and _rank(row.status) <= _rank(stages[-1]) for row in rows
+        )
         steps.append((label, len(passed), max(len(rows) - len(passed) - stopped, 0)))
     return steps
 
 
 def _rank(status: str) -> int:
-    return STATUSES.index({NUMERICS: "Numerics", "results-summary": "postprocessing", "benchmark": PASS}.get(status, status))
+    return STATUSES.index(
+        {NUMERICS: "Numerics", "results-summary": "postprocessing", "benchmark": PASS}.get(status, status)
+    )
 
 
 def markdown_report(by_backend: Mapping[str, Sequence[Row]], bugs: Sequence[Bug]) -> str:
@@ -44,34 +58,52 @@ def markdown_report(by_backend: Mapping[str, Sequence[Row]], bugs: Sequence[Bug]
         for label, count, not_run in funnel(rows):
             attempted = previous - not_run
             share = f"{count / attempted:.1%}" if attempted > 0 else "not run"
-            passing.append((label, f"{count}" + f" ({not_run} not run)" * bool(not_run), f"{count / total:.1%}", share))
+            passing.append(
+                (label, f"{count}" + f" ({not_run} not run)" * bool(not_run), f"{count / total:.1%}", share)
+            )
             previous = count + not_run
-        failing = [(label, sum(row.survey.failed in stages for row in rows)) for label, stages in _STEPS.items()]
+        failing = [
+            (label, sum(row.survey.failed in stages for row in rows)) for label, stages in _STEPS.items()
+        ]
         parts += [
             f"# {md.escape(backend)}",
             f"## Passing Summary\n\n**TOTAL TESTS = {total}**",
             md.table(("Stage", "# Passing", "% of Total", "% of Attempted"), passing),
             f"## Fail Summary\n\n**TOTAL TESTS = {total}**",
-            md.table(("Stage", "# Failed at Stage", "% of Total"), [(label.removesuffix(" (PASS)"), str(n), f"{n / total:.1%}") for label, n in failing]),
+            md.table(
+                ("Stage", "# Failed at Stage", "% of Total"),
+                [(label.removesuffix(" (PASS)"), str(n), f"{n / total:.1%}") for label, n in failing],
+            ),
             "## Test Run Detail",
             md.table(("Test", "Exit Status", "Mean Benchmark Time (ms)", "Notes"), map(_detail, rows)),
         ]
     if bugs:
         ranked = [(str(len(bug.models)), _link(bug), md.escape(bug.result.stage or "")) for bug in bugs]
-        parts += ["# Bugs, by the models that they block", md.table(("Models", "Reproducer", "Stage"), ranked)]
+        parts += [
+            "# Bugs, by the models that they block",
+            md.table(("Models", "Reproducer", "Stage"), ranked),
+        ]
     return "\n\n".join(parts) + "\n"
 
 
 def _link(bug: Bug) -> str:
     title = re.sub(r"(?<!\\)[\[\]]", r"\\\g<0>", md.escape(bug.result.title or bug.id))
-    issues = "".join(f" [issue]({link})" if re.fullmatch(r"https?://[^\s()<>|]+", link) else f" {md.escape(link)}" for link in bug.links)
+    issues = "".join(
+        f" [issue]({link})" if re.fullmatch(r"https?://[^\s()<>|]+", link) else f" {md.escape(link)}"
+        for link in bug.links
+    )
     return f"[{title}]({bug.folder}/issue.md){'' if bug.result.verified else ' (not verified)'}{issues}"
 
 
 def _detail(row: Row) -> tuple[str, ...]:
     note = md.code(row.note).replace("|", "\\|") if row.note and not row.bug else ""
     notes = "; then ".join(map(_link, row.bugs)) or f"{'rounding only: ' * row.survey.rounding}{note}"
-    return md.escape(row.task.name), row.status, "None" if row.milliseconds is None else f"{row.milliseconds:.4g}", notes
+    return (
+        md.escape(row.task.name),
+        row.status,
+        "None" if row.milliseconds is None else f"{row.milliseconds:.4g}",
+        notes,
+    )
 
 
 def json_report(rows: Sequence[Row]) -> Report:
@@ -93,11 +125,16 @@ def read_report(path: Path) -> Report:
     """Ours, or the suite's in any of its forms."""
     try:
         content = json.loads(text.read_text(path, "earlier report"))
-        report = {name: entry if isinstance(entry, dict) else {"exit_status": entry} for name, entry in content.items()}
+        report = {
+            name: entry if isinstance(entry, dict) else {"exit_status": entry}
+            for name, entry in content.items()
+        }
         for entry in report.values():
             _reached(entry)
     except (ValueError, AttributeError, KeyError, TypeError) as error:
-        raise BadInput(f"{path} is not a report.json ({first_line(error)}); give --compare one from an earlier run") from None
+        raise BadInput(
+            f"{path} is not a report.json ({first_line(error)}); give --compare one from an earlier run"
+        ) from None
     return report
 
 

@@ -82,15 +82,22 @@ def survey(task: Task) -> Survey:
     except BadInput as error:
         return Survey(SETUP, note=str(error).replace(str(task.path), task.path.name))
     failure, program = finding.failure, finding.case.program
-    found = Survey(passed=[stage for stage, state in finding.stages.items() if state == "passes"], not_run=finding.not_run)
+    found = Survey(
+        passed=[stage for stage, state in finding.stages.items() if state == "passes"],
+        not_run=finding.not_run,
+    )
     if failure is not None:
         found.failed, found.signature, found.phase = failure.stage, failure.signature, failure.phase
         found.rounding = failure.is_rounding
         found.reducible = not finding.too_large and (not found.rounding or task.options.reduce_rounding)
-        found.note = results.clean(job, results.checked(finding).message.removeprefix(f"the model fails at {failure.stage}: "))[:400]
+        found.note = results.clean(
+            job, results.checked(finding).message.removeprefix(f"the model fails at {failure.stage}: ")
+        )[:400]
         found.digest, found.flags = finding.case.digest, list(map(str, finding.case.flags))
         found.traits = sorted(map(sorted, set(traits(program).values())))
-        found.cost = program.nodes + program.bytes / 100_000  # a node costs a compiler about what 100 KB of weights do
+        found.cost = (
+            program.nodes + program.bytes / 100_000
+        )  # a node costs a compiler about what 100 KB of weights do
     logged = suite.failed_stage(task.path) if task.path.is_dir() and not task.cuts else None
     if logged not in (None, found.failed):
         found.note = f"{found.note} (in the suite's run it failed at {logged})".strip()
@@ -109,7 +116,9 @@ def reduce(task: Task) -> Reduced:
         if result.bundle is None:
             return Reduced(problem=f"on a second run {result.message}")
         home = Path(result.bundle)
-        files = {file.relative_to(home).as_posix(): file.read_bytes() for file in home.rglob("*") if file.is_file()}
+        files = {
+            file.relative_to(home).as_posix(): file.read_bytes() for file in home.rglob("*") if file.is_file()
+        }
     return Reduced(result, files)
 
 

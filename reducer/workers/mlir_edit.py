@@ -22,6 +22,8 @@ CONSTANT = re.compile(r"(\.constant(\.\w+)?|\.const|\.literal)$")
 SHAPE_QUERIES = ("onnx.Shape", "onnx.Size", "tensor.dim", "torch.aten.size.int", "torch.aten.size")
 # The regions of the other linalg ops are implied by their names.
 OPEN_LINALG = ("linalg.generic",)
+# An ONNX op's attributes and opset are its meaning, though no verifier asks for them.
+OPTIONAL_ATTRIBUTE = re.compile(r"(?!torch\.onnx\.|torch\.onnx_meta\.opset)\w+\.|(arg|res)_attrs")
 HEAVY_ELEMENTS = 64
 
 
@@ -53,8 +55,10 @@ def kind(op: Any) -> str:
 
 
 def is_constant(op: Any) -> bool:
-    return len(op.operands) == 0 and len(op.results) == 1 and (
-        kind(op) == "onnx.Constant" or op.name == "util.global.load" or bool(CONSTANT.search(op.name))
+    return (
+        len(op.operands) == 0
+        and len(op.results) == 1
+        and (kind(op) == "onnx.Constant" or op.name == "util.global.load" or bool(CONSTANT.search(op.name)))
     )
 
 
@@ -85,7 +89,9 @@ def referenced_symbols(module: Any) -> set[str]:
     for op in walk(module):
         for name in attribute_names(op) if not is_constant(op) or op.name == "util.global.load" else ():
             if name not in ("initial_value", "value"):
-                names.update(found.strip('"') for found in re.findall(r'@("[^"]*"|[\w$.-]+)', str(op.attributes[name])))
+                names.update(
+                    found.strip('"') for found in re.findall(r'@("[^"]*"|[\w$.-]+)', str(op.attributes[name]))
+                )
     return names
 
 
@@ -181,7 +187,7 @@ class Description:
             [name, attribute]
             for name, op in holders.items()
             for attribute in attribute_names(op)
-            if ("." in attribute or attribute in ("arg_attrs", "res_attrs")) and not is_constant(op)
+            if OPTIONAL_ATTRIBUTE.match(attribute) and not is_constant(op)
         ]
         return {
             "ids": index.ids,
@@ -205,7 +211,9 @@ def splat(value: Any, before: Any) -> Any:
         spelling = f"tensor<{''.join(size + 'x' for size in torch[1].split(',') if size)}{torch[2]}>"
     element = re.split(r"(?<=\d)x|<", spelling)[-1].rstrip(">")
     one = "true" if element == "i1" else "1.0" if re.match("b?f", element) else "1"
-    literal = f"dense<{one}> : {spelling}" if "<" in spelling else one if one == "true" else f"{one} : {spelling}"
+    literal = (
+        f"dense<{one}> : {spelling}" if "<" in spelling else one if one == "true" else f"{one} : {spelling}"
+    )
     op = ir.Operation.create(
         "torch.vtensor.literal" if torch else "arith.constant",
         results=[value.type],
@@ -270,7 +278,11 @@ def erase(index: Index, removed: set[str]) -> None:
 def drop_unused_globals(module: Any) -> None:
     wanted = referenced_symbols(module)
     for op in [op for block in blocks(module) for op in operations(block)]:
-        if op.name == "util.global" and string(op, "sym_name") not in wanted and "device" not in str(op.attributes["type"]):
+        if (
+            op.name == "util.global"
+            and string(op, "sym_name") not in wanted
+            and "device" not in str(op.attributes["type"])
+        ):
             op.erase()
 
 
@@ -315,7 +327,9 @@ def main() -> None:
                 edit(index, request["edit"])
                 ids = take_ids(module.operation, index.ids)
                 module.operation.verify()
-                data = module.operation.get_asm(binary=True, enable_debug_info=locations, assume_verified=True)
+                data = module.operation.get_asm(
+                    binary=True, enable_debug_info=locations, assume_verified=True
+                )
                 Path("edited.mlir").write_bytes(data.rstrip() + b"\n")
                 edited = ir.Module.parse(data)  # for the lines that the compiler's messages will name
                 index = Index(edited.operation, ids)

@@ -42,10 +42,14 @@ class Draft:
             del graph.value_info[:]
             for entry in graph.output:
                 if entry.type.HasField("tensor_type"):
-                    before.append((entry, entry.type.tensor_type.elem_type, len(entry.type.tensor_type.shape.dim)))
+                    before.append(
+                        (entry, entry.type.tensor_type.elem_type, len(entry.type.tensor_type.shape.dim))
+                    )
                     entry.ClearField("type")
         self.types = view.infer_types(self.model, {})
-        symbols = {dim.dim_param for entry in self.model.graph.input for dim in entry.type.tensor_type.shape.dim}
+        symbols = {
+            dim.dim_param for entry in self.model.graph.input for dim in entry.type.tensor_type.shape.dim
+        }
         for entry, dtype, rank in before:
             if entry.name in self.types:
                 entry.type.CopyFrom(self.types[entry.name])

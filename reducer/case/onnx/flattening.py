@@ -25,7 +25,9 @@ def hoist(draft: Draft, edits: Sequence[Hoist]) -> None:
         for graph in protos.graphs(draft.model.graph):
             index = next((i for i, node in enumerate(graph.node) if protos.node_id(node) == edit.op), None)
             if index is not None:
-                bodies = {view.body_id(edit.op, name): body for name, body in protos.bodies_of(graph.node[index])}
+                bodies = {
+                    view.body_id(edit.op, name): body for name, body in protos.bodies_of(graph.node[index])
+                }
                 _hoist(draft, graph, index, bodies[edit.body])
                 break
     draft.stale = True
@@ -39,7 +41,9 @@ def _hoist(draft: Draft, graph: GraphProto, index: int, body: GraphProto) -> Non
     protos.rename_values(body, given)
     results = protos.results(body)
     outputs = {outer: results[position] for outer, position in taken.items() if outer}
-    unmatched = [name for name in (*parameters, *node.output) if name and name not in given and name not in outputs]
+    unmatched = [
+        name for name in (*parameters, *node.output) if name and name not in given and name not in outputs
+    ]
     loose = [name for name in results if name not in outputs.values() and name in protos.defined(body)]
     loose = [name for name in dict.fromkeys(loose) if name not in protos.parameters(body)]
     for entries, wanted in ((main.input, unmatched), (main.output, loose if graph is main else [])):
@@ -61,14 +65,18 @@ def _hoist(draft: Draft, graph: GraphProto, index: int, body: GraphProto) -> Non
     protos.refill(graph.node, [*graph.node[:index], *body.node, *copies, *graph.node[index + 1 :]])
 
 
-def _counterparts(node: NodeProto, parameters: list[str], results: list[str]) -> tuple[dict[str, str], dict[str, int]]:
+def _counterparts(
+    node: NodeProto, parameters: list[str], results: list[str]
+) -> tuple[dict[str, str], dict[str, int]]:
     """The outer value that each parameter starts as, and the result that each output ends as."""
     if node.op_type == "If":
         return {}, {name: position for position, name in enumerate(node.output[: len(results)])}
     if node.op_type == "Loop":  # (trips, condition, carried...) -> (condition, carried..., scanned...)
         given = dict(zip(parameters, node.input, strict=False))
         carried = node.output[: max(len(node.input) - 2, 0)]
-        return {inner: outer for inner, outer in given.items() if outer}, {n: i + 1 for i, n in enumerate(carried)}
+        return {inner: outer for inner, outer in given.items() if outer}, {
+            n: i + 1 for i, n in enumerate(carried)
+        }
     if node.op_type == "Scan":
         states = len(node.input) - next((a.i for a in node.attribute if a.name == "num_scan_inputs"), 0)
         given = dict(zip(parameters[:states], node.input, strict=False))

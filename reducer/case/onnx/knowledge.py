@@ -136,7 +136,9 @@ class Knowledge:
             return None
         source = self._types.get(node.input[0])
         if source and source.elements is not None:
-            return np.array(source.elements if node.op_type == "Size" else self._trace(node, [*node.input]), "int64")
+            return np.array(
+                source.elements if node.op_type == "Size" else self._trace(node, [*node.input]), "int64"
+            )
         if node.input[0] in self.known:
             return None
         # Static, but not to shape inference. One run settles all such shapes.

@@ -45,7 +45,7 @@ def load_onnx(path: Path) -> OnnxProgram:
 
 def _parse(path: Path, data: bytes) -> ModelProto:
     try:
-        model = ModelProto.FromString(data)
+        model: ModelProto = ModelProto.FromString(data)
     except DecodeError as error:
         if re.search("depth|recursion", str(error), re.I):
             raise _too_deep(path) from None
@@ -77,7 +77,9 @@ def _check_limits(model: ModelProto, path: Path) -> None:
     for _ in range(MAX_NESTING + 1):
         count += sum(len(scope.node) for scope in level)
         if count > MAX_NODES:
-            raise BadInput(f"{path} has more than {MAX_NODES:,} nodes; cut it with onnx.utils.extract_model first")
+            raise BadInput(
+                f"{path} has more than {MAX_NODES:,} nodes; cut it with onnx.utils.extract_model first"
+            )
         level = [body for scope in level for node in scope.node for _, body in protos.bodies_of(node)]
         if not level:
             return

@@ -53,7 +53,9 @@ def make_canonical(model: ModelProto) -> None:
     for node in protos.nodes(model):
         node.ClearField("name")
     for entries in (model.graph.input, model.graph.initializer):
-        protos.refill(entries, sorted(entries, key=lambda entry: (entry.name[0] != "x", len(entry.name), entry.name)))
+        protos.refill(
+            entries, sorted(entries, key=lambda entry: (entry.name[0] != "x", len(entry.name), entry.name))
+        )
     _name_dims(model)
 
 

@@ -114,7 +114,9 @@ class OnnxProgram(Program):
         nodes = list(protos.nodes(model))
         inputs = [entry.type.tensor_type for entry in model.graph.input if entry.name not in self._tensors]
         dims = [[max(dim.dim_value, 1) for dim in tensor.shape.dim] for tensor in inputs]
-        small = (self.constant(name) for name, t in self._tensors.items() if weights.stored_bytes(t) <= HEAVY_BYTES)
+        small = (
+            self.constant(name) for name, t in self._tensors.items() if weights.stored_bytes(t) <= HEAVY_BYTES
+        )
         clutter = (
             sum(len(node.attribute) + len(node.input) + bool(node.name) for node in nodes)
             + sum(tensor.elem_type not in _PLAIN_DTYPES for tensor in inputs)
@@ -125,7 +127,9 @@ class OnnxProgram(Program):
         return Measure(
             bulk=_expanded(model) + 2 * sum(weights.stored_bytes(tensor) > HEAVY_BYTES for tensor in tensors),
             dynamic_dims=sum(not dim.HasField("dim_value") for tensor in inputs for dim in tensor.shape.dim),
-            elements=sum(Type("", tuple(shape)).elements or 0 for shape in (*dims, *(t.dims for t in tensors))),
+            elements=sum(
+                Type("", tuple(shape)).elements or 0 for shape in (*dims, *(t.dims for t in tensors))
+            ),
             clutter=clutter,
         )
 
@@ -140,7 +144,12 @@ class OnnxProgram(Program):
     def problem(self) -> str | None:
         try:
             onnx.checker.check_model(self.model, full_check=True)
-        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
+        except (
+            onnx.checker.ValidationError,
+            onnx.shape_inference.InferenceError,
+            ValueError,
+            RuntimeError,
+        ) as error:
             return first_line(error)
         return None
 
@@ -184,12 +193,16 @@ class OnnxProgram(Program):
             return list(simplifying.optional_attributes(self.model))
         if kind is e.DropOperand:
             return list(simplifying.optional_operands(self.model))
+        if kind is e.Rewire:
+            return list(simplifying.duplicates(self.model))
         if kind is e.Tidy:
             return [e.Tidy(what) for what in simplifying.CLUTTER]
         if kind is e.Hoist:
             return [e.Hoist(op.id, body) for op in self.graph.ops.values() for body in op.bodies]
         if kind is e.Splat:
-            return [e.Splat(name) for name, t in self._tensors.items() if weights.stored_bytes(t) > HEAVY_BYTES]
+            return [
+                e.Splat(name) for name, t in self._tensors.items() if weights.stored_bytes(t) > HEAVY_BYTES
+            ]
         if kind is e.Inline:
             return [e.Inline()] if self.model.functions else []
         return [e.Rename()] if kind is e.Rename else []
@@ -211,7 +224,7 @@ class OnnxProgram(Program):
         else:
             model, types = protos.copied(self.model), self.types
         draft = Draft(model, self.origin.weights, types, dict(self._labels))
-        draft.stale = any(self._changes_type(edit) for edit in edits if isinstance(edit, e.Rewire))
+        draft.stale = any(self.graph.changes_type(edit.value, edit.source) for edit in edits if isinstance(edit, e.Rewire))
         for kind, rewrite in _REWRITES.items():
             if chosen := [edit for edit in edits if type(edit) is kind]:
                 rewrite(draft, chosen)
@@ -219,19 +232,19 @@ class OnnxProgram(Program):
             draft.redeclare()
         return OnnxProgram(draft.model, self.origin, draft.labels, draft.types)
 
-    def _changes_type(self, edit: e.Rewire) -> bool:
-        old, new = self.graph.type_of(edit.value), self.graph.type_of(edit.source)
-        return old is None or new is None or old.outline != new.outline
-
     def computing(self, wanted: Sequence[str], nearby: bool = False) -> OnnxProgram:
         """Only what these values of the main graph need, with them as its outputs, for a reference to run.
 
         `nearby` starts from the nearest data of known rank, as inputs, and not from the model's own inputs.
         """
-        graph, needed, cut = self.graph, set(wanted), []
+        graph, needed = self.graph, set(wanted)
+        cut: list[str] = []
         for op in reversed(graph.bodies[view.MAIN].ops):
             read = [graph.values[name] for name in op.outputs if name in needed]
-            if nearby and all(v.type and v.type.is_float and v.type.dims and v.name not in wanted and not v.known for v in read):
+            if nearby and all(
+                v.type and v.type.is_float and v.type.dims and v.name not in wanted and not v.known
+                for v in read
+            ):
                 cut += (value.name for value in read)
             elif read:
                 needed.update(graph.reads(op), [op.id])
@@ -256,7 +269,9 @@ class OnnxProgram(Program):
         for _, tensor in protos.tensors(model):  # the printer cannot show raw data of the narrowest dtypes
             array = self.origin.weights.array(tensor) if tensor.HasField("raw_data") else None
             if array is not None and array.itemsize == 1:
-                tensor.CopyFrom(onnx.helper.make_tensor(tensor.name, tensor.data_type, array.shape, array.ravel()))
+                tensor.CopyFrom(
+                    onnx.helper.make_tensor(tensor.name, tensor.data_type, array.shape, array.ravel())
+                )
         lines = onnx.printer.to_text(model).splitlines()
         return "".join(line.rstrip() + "\n" for line in lines)
 

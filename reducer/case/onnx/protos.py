@@ -181,13 +181,19 @@ def view_type(name: str, proto: TypeProto | None) -> Type | None:
     if proto is None or (kind := proto.WhichOneof("value")) is None:
         return None
     if kind != "tensor_type":
-        inner = view_type(name, getattr(getattr(proto, kind), "elem_type", None)) if "sparse" not in kind else None
+        inner = (
+            view_type(name, getattr(getattr(proto, kind), "elem_type", None))
+            if "sparse" not in kind
+            else None
+        )
         return Type(f"{kind.removesuffix('_type')}({inner.dtype if inner else ''})")
     tensor = proto.tensor_type
     if not tensor.elem_type:
         return None
     dims = tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or f"{name}:{axis}"
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else dim.dim_param or f"{name}:{axis}"
         for axis, dim in enumerate(tensor.shape.dim)
     )
     return Type(dtype_name(tensor.elem_type), dims if tensor.HasField("shape") else None)

@@ -27,7 +27,9 @@ class Rebuild:
         self.observed: dict[str, TypeProto] = {}
         self.as_inferred = any(isinstance(edit, Keep) and edit.as_inferred for edit in edits)
         self.asked: set[str] = set()
-        self.in_main = {name for scope in protos.scopes(program.model.graph) for name in protos.defined(scope)}
+        self.in_main = {
+            name for scope in protos.scopes(program.model.graph) for name in protos.defined(scope)
+        }
         self.surgery = plan_surgery(program.graph, edits, self.can_supply, self.can_declare)
         self.supplied = set(self.surgery.supplied)
 
@@ -57,7 +59,9 @@ class Rebuild:
             return helper.make_tensor_type_proto(types[name].tensor_type.elem_type, [])
         if name not in self.asked:
             self.asked.add(name)
-            self.observed |= {seen: protos.dynamic_like(array) for seen, array in self.observe([name], True).items()}
+            self.observed |= {
+                seen: protos.dynamic_like(array) for seen, array in self.observe([name], True).items()
+            }
         return self.observed.get(name) or self.guess(name)
 
     def guess(self, name: str) -> TypeProto | None:
@@ -107,7 +111,9 @@ class Rebuild:
         _copy_fields(old, new, (*edited, "quantization_annotation"))
         new.input.extend(entry for entry in old.input if body != view.MAIN or self.stays(entry.name))
         new.initializer.extend(tensor for tensor in old.initializer if self.stays(tensor.name))
-        new.sparse_initializer.extend(sparse for sparse in old.sparse_initializer if self.stays(sparse.values.name))
+        new.sparse_initializer.extend(
+            sparse for sparse in old.sparse_initializer if self.stays(sparse.values.name)
+        )
         self.nodes(old, new)
         declared = {entry.name: entry for entry in old.output}
         results = self.surgery.results[body]
@@ -139,7 +145,9 @@ class Rebuild:
     def connect(self, op: str, old: NodeProto, new: NodeProto) -> None:
         if self.surgery.aliases:
             new.input[:] = map(self.surgery.resolve, old.input)
-        for (attribute, source), (_, target) in zip(protos.bodies_of(old), protos.bodies_of(new), strict=True):
+        for (attribute, source), (_, target) in zip(
+            protos.bodies_of(old), protos.bodies_of(new), strict=True
+        ):
             target.Clear()
             self.graph(source, target, view.body_id(op, attribute))
 

@@ -13,12 +13,12 @@ from reducer.case.edits import MakeStatic, Resize, Retype, Upgrade
 from reducer.case.graph import Type
 from reducer.case.onnx import names, protos, weights
 from reducer.case.onnx.draft import Draft, Impossible
+from reducer.case.program import Array
 from reducer.errors import first_line
 
 # Attributes that repeat a size of the data.
 _SIZE_ATTRIBUTES = frozenset(
-    "group split shape kernel_shape hidden_size num_heads q_num_heads kv_num_heads num_groups output_shape "
-    "starts ends k value_int value_ints".split()
+    ["group", "split", "shape", "kernel_shape", "hidden_size", "num_heads", "q_num_heads", "kv_num_heads", "num_groups", "output_shape", "starts", "ends", "k", "value_int", "value_ints"]
 )
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 _LOOKUPS = ("Gather", "GatherElements")
@@ -65,7 +65,7 @@ def _resize(draft: Draft, sizes: Mapping[int, int], only: Sequence[tuple[str, in
                 attribute.i = sizes.get(attribute.i, attribute.i)
 
 
-def _renumbered(array: arrays.Array, sizes: Mapping[int, int]) -> arrays.Array:
+def _renumbered(array: Array, sizes: Mapping[int, int]) -> Array:
     if array.dtype.kind != "i":
         return array
     return np.array([sizes.get(number, number) for number in array.flat], array.dtype).reshape(array.shape)
@@ -81,7 +81,9 @@ def _table_sizes(draft: Draft) -> dict[str, tuple[str, int, int]]:
             axis = next((a.i for a in node.attribute if a.name == "axis"), 0) % len(dims)
             size = dims[axis]
             # A shape is not a table that shrinks, nor is one of unknown size: their indices stay.
-            fixed = not isinstance(size, int) or (len(dims) == 1 and type_ is not None and type_.dtype == "int64")
+            fixed = not isinstance(size, int) or (
+                len(dims) == 1 and type_ is not None and type_.dtype == "int64"
+            )
             tables[node.input[1]] = (node.input[0], axis, np.iinfo(np.int32).max if fixed else int(size))
     return tables
 

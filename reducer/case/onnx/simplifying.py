@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from onnx import GraphProto, ModelProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
 from reducer.case import arrays
-from reducer.case.edits import DropAttribute, DropOperand, Edit, Fill, Rename, Splat, Tidy
+from reducer.case.edits import DropAttribute, DropOperand, Edit, Fill, Rename, Rewire, Splat, Tidy
 from reducer.case.onnx import names, protos, weights
 from reducer.case.onnx.draft import Draft
 
@@ -26,17 +26,27 @@ def fill(draft: Draft, edits: Sequence[Fill]) -> None:
 
 
 def splat(draft: Draft, edits: Sequence[Splat]) -> None:
-    wanted = {edit.value for edit in edits} if protos.opsets(draft.model).get("", 0) >= _SPLAT_OPSET else set()
+    wanted = (
+        {edit.value for edit in edits} if protos.opsets(draft.model).get("", 0) >= _SPLAT_OPSET else set()
+    )
     found = {name: tensor for name, tensor in protos.tensors(draft.model) if name in wanted}
     for graph in list(protos.graphs(draft.model)):
         here = [name for name in protos.defined(graph) if name in found]
         nodes = []
         for name in here:
             one = np.ones(1, protos.dtype_name(found[name].data_type))
-            graph.initializer.append(numpy_helper.from_array(np.array(found[name].dims, np.int64), f"{name}/shape"))
-            nodes.append(helper.make_node("ConstantOfShape", [f"{name}/shape"], [name], value=numpy_helper.from_array(one)))
+            graph.initializer.append(
+                numpy_helper.from_array(np.array(found[name].dims, np.int64), f"{name}/shape")
+            )
+            nodes.append(
+                helper.make_node(
+                    "ConstantOfShape", [f"{name}/shape"], [name], value=numpy_helper.from_array(one)
+                )
+            )
         if here:
-            protos.refill(graph.node, nodes + [node for node in graph.node if protos.node_id(node) not in found])
+            protos.refill(
+                graph.node, nodes + [node for node in graph.node if protos.node_id(node) not in found]
+            )
             for entries in (graph.initializer, graph.input):
                 protos.refill(entries, (entry for entry in entries if entry.name not in found))
 
@@ -61,14 +71,43 @@ def optional_attributes(model: ModelProto) -> Iterator[Edit]:
                 yield DropAttribute(protos.node_id(node), attribute.name)
 
 
+def duplicates(model: ModelProto) -> Iterator[Edit]:
+    """Rewires from each node of the main graph to an earlier one that computes the same."""
+    same: dict[str, object] = {}  # equal for values that are equal
+    for name, tensor in protos.tensors(model):
+        same[name] = name if weights.is_stub(tensor) else _data(tensor)
+    first: dict[object, list[str]] = {}
+    for node in model.graph.node:
+        if protos.is_constant(node) or protos.is_random(node) or protos.bodies_of(node):
+            continue
+        attributes = tuple(attribute.SerializeToString() for attribute in node.attribute)
+        key = node.domain, node.op_type, tuple(same.get(name, name) for name in node.input), attributes
+        for name, source in zip(node.output, first.setdefault(key, list(node.output)), strict=False):
+            if name and source and name != source:
+                same[name] = source
+                yield Rewire(name, source)
+
+
+def _data(tensor: TensorProto) -> bytes:
+    unnamed = TensorProto()
+    unnamed.CopyFrom(tensor)
+    unnamed.ClearField("name")
+    return bytes(unnamed.SerializeToString())
+
+
 def drop_operands(draft: Draft, edits: Sequence[DropOperand]) -> None:
     unwanted = {(edit.op, edit.value) for edit in edits}
     versions = protos.opsets(draft.model)
     for node in protos.nodes(draft.model):
         op, schema = protos.node_id(node), protos.schema_of(node, versions)
-        for field, formal in ((node.input, schema and schema.inputs), (node.output, schema and schema.outputs)):
+        for field, formal in (
+            (node.input, schema.inputs if schema else None),
+            (node.output, schema.outputs if schema else None),
+        ):
             for position in reversed(range(len(field))):
-                if (op, field[position]) in unwanted and (option := _option(formal, position)) != _OPTION.Single:
+                if (op, field[position]) in unwanted and (
+                    option := _option(formal, position)
+                ) != _OPTION.Single:
                     draft.stale = True
                     if option == _OPTION.Optional:
                         field[position] = ""
@@ -86,15 +125,21 @@ def optional_operands(model: ModelProto) -> Iterator[Edit]:
         if protos.bodies_of(node):
             continue
         for position, name in enumerate(node.input):
-            option = _option(schema and schema.inputs, position)
+            option = _option(schema.inputs if schema else None, position)
             if name and (option == _OPTION.Optional or (option == _OPTION.Variadic and len(node.input) > 1)):
                 yield DropOperand(op, name)
         for position, name in enumerate(node.output):
-            if name not in read and name != op and _option(schema and schema.outputs, position) == _OPTION.Optional:
+            if (
+                name not in read
+                and name != op
+                and _option(schema.outputs if schema else None, position) == _OPTION.Optional
+            ):
                 yield DropOperand(op, name)
 
 
-def _option(formal: Sequence[OpSchema.FormalParameter] | None, position: int) -> OpSchema.FormalParameterOption:
+def _option(
+    formal: Sequence[OpSchema.FormalParameter] | None, position: int
+) -> OpSchema.FormalParameterOption:
     """Without a schema, any operand but the first may be optional."""
     if not formal:
         return _OPTION.Optional if position else _OPTION.Single
@@ -126,6 +171,9 @@ def _drop_metadata(model: ModelProto) -> None:
             if hasattr(part, name):
                 part.ClearField(name)  # type: ignore[attr-defined]
     model.ClearField("domain")
+    for part in (*protos.nodes(model), *model.opset_import):  # one spelling of the standard domain
+        if part.domain in ("", "ai.onnx"):
+            part.ClearField("domain")
 
 
 def _drop_opsets(model: ModelProto) -> None:

@@ -50,7 +50,9 @@ def build_graph(
     values: dict[str, Value] = {}
 
     def visit(scope: protos.Scope, body: str, owner: str | None) -> None:
-        def add(name: str, role: Literal["input", "constant", "result", "parameter"], op: str | None = None) -> None:
+        def add(
+            name: str, role: Literal["input", "constant", "result", "parameter"], op: str | None = None
+        ) -> None:
             values[name] = Value(name, types.get(name), role, body, op, name in known)
 
         for name in protos.parameters(scope):
@@ -85,7 +87,9 @@ def _in_order(scope: protos.Scope) -> list[onnx.NodeProto]:
     position = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     if all(position.get(name, -1) < index for index, node in enumerate(nodes) for name in node.input):
         return nodes
-    reads = {index: [position[name] for name in node.input if name in position] for index, node in enumerate(nodes)}
+    reads = {
+        index: [position[name] for name in node.input if name in position] for index, node in enumerate(nodes)
+    }
     try:
         return [nodes[index] for index in graphlib.TopologicalSorter(reads).static_order()]
     except graphlib.CycleError:

@@ -70,7 +70,7 @@ class Weights:
 
     def _stub(self, tensor: TensorProto, content: bytes | Extent) -> None:
         for name in _DATA_FIELDS:
-            tensor.ClearField(name)  # type: ignore[arg-type]
+            tensor.ClearField(name)
         tensor.data_location = TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=f"#{len(self.held)}")
         self.held.append(content)
@@ -89,7 +89,9 @@ class Weights:
                 elif content.length == stored_bytes(tensor):
                     return np.memmap(content.path, dtype, "r", content.offset, tuple(tensor.dims))
                 else:  # several elements to a byte
-                    tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content.read())
+                    tensor = TensorProto(
+                        dims=tensor.dims, data_type=tensor.data_type, raw_data=content.read()
+                    )
             return numpy_helper.to_array(tensor)
         except (ValueError, TypeError, KeyError):
             return None
@@ -155,11 +157,15 @@ def _extent(name: str, tensor: TensorProto, folder: Path) -> Extent:
     except ValueError:
         offset = length = -1
     if min(offset, length) < 0 or offset + length > size:
-        raise BadInput(f"{path} is too short for tensor {name!r}; copy it again (with Git LFS, `git lfs pull`)")
+        raise BadInput(
+            f"{path} is too short for tensor {name!r}; copy it again (with Git LFS, `git lfs pull`)"
+        )
     return Extent(path.resolve(), offset, length)
 
 
 def _stays_with_model(path: Path, folder: Path) -> bool:
     if path.resolve().is_relative_to(folder.resolve()):
         return True
-    return any(model.resolve().parent == path.resolve().parent for model in folder.glob("*.onnx") if model != path)
+    return any(
+        model.resolve().parent == path.resolve().parent for model in folder.glob("*.onnx") if model != path
+    )

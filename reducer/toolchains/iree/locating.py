@@ -44,13 +44,18 @@ def locate(toolchain: Toolchain, case: Case, stage: str, setting: Setting, is_sa
     return _with_dispatch(place, toolchain, command, setting, is_same)
 
 
-def _with_dispatch(place: Place, toolchain: Toolchain, command: Command, setting: Setting, is_same: SameFailure) -> Place:
+def _with_dispatch(
+    place: Place, toolchain: Toolchain, command: Command, setting: Setting, is_same: SameFailure
+) -> Place:
     """A dumped dispatch is shipped only if it fails in the same way on its own."""
     sources = sorted((setting.folder / _SOURCES).glob("*.mlir"))
     number = re.search(r"dispatch_\d+", place.dispatch or "")
     named = [source for source in sources if number and source.stem.endswith(number[0])]
     flags = [word for word in command.argv[2:-2] if not word.startswith(("--compile-", "--iree-input-type"))]
-    replay = Command(COMPILATION, ("iree-compile", "dispatch.mlir", "--compile-mode=hal-executable", *flags, "-o", "dispatch.bin"))
+    replay = Command(
+        COMPILATION,
+        ("iree-compile", "dispatch.mlir", "--compile-mode=hal-executable", *flags, "-o", "dispatch.bin"),
+    )
     for source in named or sources[:_MOST_DISPATCHES]:
         content = source.read_bytes()
         (setting.folder / "dispatch.mlir").write_bytes(content)

@@ -48,7 +48,11 @@ def read_outputs(case: Case, folder: Path, expected: Sequence[Array]) -> list[Ar
             array = np.fromfile(folder / name, declared.dtype if declared else "uint8")
             array = array.reshape(like.shape) if like is not None and like.size == array.size else array
         # IREE's integers have no sign, and its booleans may come as bytes.
-        if like is not None and {like.dtype.kind, array.dtype.kind} <= set("iub") and like.itemsize == array.itemsize:
+        if (
+            like is not None
+            and {like.dtype.kind, array.dtype.kind} <= set("iub")
+            and like.itemsize == array.itemsize
+        ):
             array = array.view(like.dtype)
         outputs.append(array)
     return outputs

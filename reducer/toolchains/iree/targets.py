@@ -19,10 +19,17 @@ CHIP_FLAGS = {
     "vulkan-spirv": ("--iree-vulkan-target", "--iree-vulkan-target-triple"),
     "metal-spirv": ("--iree-metal-target-platform",),
 }
-BACKEND_FLAGS = ("--iree-hal-target-backends", "--iree-hal-local-target-device-backends", "--iree-hal-target-device")
+BACKEND_FLAGS = (
+    "--iree-hal-target-backends",
+    "--iree-hal-local-target-device-backends",
+    "--iree-hal-target-device",
+)
 TARGET_FLAGS = frozenset(BACKEND_FLAGS).union(*CHIP_FLAGS.values(), ["--iree-llvmcpu-target-triple"])
 DEVICES = {"rocm": "hip", "cuda": "cuda", "vulkan-spirv": "vulkan", "metal-spirv": "metal"}
-_BACKEND_OF_DEVICE = {device: backend for backend, device in DEVICES.items()} | {"amdgpu": "rocm", "local": "llvm-cpu"}
+_BACKEND_OF_DEVICE = {device: backend for backend, device in DEVICES.items()} | {
+    "amdgpu": "rocm",
+    "local": "llvm-cpu",
+}
 COMMON: tuple[tuple[str, str | None], ...] = (
     ("llvm-cpu", "x86-64-v3"),
     ("rocm", "gfx942"),

@@ -19,7 +19,16 @@ from reducer.system import folders, posix, process
 from reducer.system.process import Outcome, Setting
 from reducer.system.warm import warm
 from reducer.toolchains import files
-from reducer.toolchains.base import GPU_FAULT, Command, Comparison, Mode, Place, SameFailure, Toolchain, gpu_turn
+from reducer.toolchains.base import (
+    GPU_FAULT,
+    Command,
+    Comparison,
+    Mode,
+    Place,
+    SameFailure,
+    Toolchain,
+    gpu_turn,
+)
 from reducer.toolchains.environment import Environment
 from reducer.toolchains.iree import locating, reading, running, targets
 
@@ -48,9 +57,13 @@ class Iree(Toolchain):
     def __init__(self, environment: Environment, options: Options, is_mlir: bool) -> None:
         environment.require("iree-compile")
         borrowed = not is_mlir and environment.find("iree-import-onnx") is None
-        super().__init__(environment.with_own_tools() if borrowed or environment.python is None else environment, options)
+        super().__init__(
+            environment.with_own_tools() if borrowed or environment.python is None else environment, options
+        )
         if borrowed:
-            self.notes.append(f"{environment.label} has no iree-import-onnx, so the one installed with reduce is used")
+            self.notes.append(
+                f"{environment.label} has no iree-import-onnx, so the one installed with reduce is used"
+            )
         self._is_mlir = is_mlir
         self.backend = options.backend or "llvm-cpu"
         lowers = options.torchtolinalg or options.stage == PREPROCESSING
@@ -59,7 +72,9 @@ class Iree(Toolchain):
         self.stages = (*front, COMPILATION, *[NATIVE] * (not is_mlir), INFERENCE, NUMERICS)
         self._opt = "torch-mlir-opt" if environment.find("torch-mlir-opt") else "iree-opt"
         if self._lowering and environment.find(self._opt) is None:
-            raise BadInput(f"{environment.label} has neither torch-mlir-opt nor iree-opt; leave out the lowering, or use a later release")
+            raise BadInput(
+                f"{environment.label} has neither torch-mlir-opt nor iree-opt; leave out the lowering, or use a later release"
+            )
 
     # What the tools are, and how to call them quickly.
 
@@ -67,7 +82,11 @@ class Iree(Toolchain):
         """The program behind a wheel's Python wrapper. Anyone else's wrapper is there for a reason."""
         script = self.environment.require(tool)
         for folder in _packages_behind(script):
-            for found in (f for part in ("compiler/_mlir_libs", "_runtime_libs") for f in (folder / "iree" / part).glob(tool + "*")):
+            for found in (
+                f
+                for part in ("compiler/_mlir_libs", "_runtime_libs")
+                for f in (folder / "iree" / part).glob(tool + "*")
+            ):
                 if found.stem == tool:
                     return found
         return script
@@ -75,7 +94,11 @@ class Iree(Toolchain):
     @cached_property
     def _importer_python(self) -> Path | None:
         script = self.environment.require("iree-import-onnx")
-        return Environment((script.parent,), None, "").find(f"python{script.suffix or '3'}") if _packages_behind(script) else None
+        return (
+            Environment((script.parent,), None, "").find(f"python{script.suffix or '3'}")
+            if _packages_behind(script)
+            else None
+        )
 
     @cached_property
     def _help(self) -> targets.Help:
@@ -87,8 +110,13 @@ class Iree(Toolchain):
 
     def versions(self) -> dict[str, str]:
         versions = self.environment.package_versions(*_PACKAGES)
-        if self._binary("iree-compile") == self.environment.require("iree-compile"):  # not from a wheel
-            versions = {f"{name} (importer)" if "compiler" in name else name: v for name, v in versions.items() if "runtime" not in name}
+        if self.environment.require("iree-compile").parent != self.environment.require("python").parent:
+            # The compiler is from a build, and the packages only lend it an importer.
+            versions = {
+                f"{name} (importer)" if "compiler" in name else name: v
+                for name, v in versions.items()
+                if "runtime" not in name
+            }
         found = re.search(r"version (.+)", process.ask([self._binary("iree-compile"), "--version"]).output)
         return versions | ({"iree-compile": found[1].strip()} if found else {})
 
@@ -123,10 +151,14 @@ class Iree(Toolchain):
             words += [f"{self._help.spelling(spellings)}={chip or assumed}"] if chip or assumed else []
         host = "--iree-llvmcpu-target-cpu=host"
         if host in words:  # "host" would mean another CPU on the maintainer's machine
-            name = re.search(r'\bcpu = "([^"]+)"', _compile_trivial(self._binary("iree-compile"), tuple(words)).output)
+            name = re.search(
+                r'\bcpu = "([^"]+)"', _compile_trivial(self._binary("iree-compile"), tuple(words)).output
+            )
             words[words.index(host)] = host.replace("host", name[1]) if name else host
         if assumed:
-            self.notes.append(f"assuming the target {words[-1].partition('=')[2]}; choose another with --target")
+            self.notes.append(
+                f"assuming the target {words[-1].partition('=')[2]}; choose another with --target"
+            )
         return words
 
     def _check(self, words: list[str]) -> None:
@@ -136,7 +168,9 @@ class Iree(Toolchain):
         if outcome.ok and not self.complaint(outcome):
             return
         bare = _compile_trivial(compiler, tuple(self.target_flags))
-        if (cause := self.complaint(bare)) or (not bare.ok and re.search("GPU target|target|chip", bare.output)):
+        if (cause := self.complaint(bare)) or (
+            not bare.ok and re.search("GPU target|target|chip", bare.output)
+        ):
             raise BadInput(
                 f"iree-compile does not accept the target {' '.join(self.target_flags)} "
                 f"({cause or first_line(bare.output.partition('error: ')[2] or bare.output)}); check --backend and --target"
@@ -152,18 +186,26 @@ class Iree(Toolchain):
     def commands(self, case: Case, stage: str) -> list[Command]:
         commands, source = [], "repro.mlir"
         if not self._is_mlir:
-            commands.append(Command(IMPORT, ("iree-import-onnx", "repro.onnx", *words_of(case.flags, "import"), "-o", source)))
+            commands.append(
+                Command(
+                    IMPORT, ("iree-import-onnx", "repro.onnx", *words_of(case.flags, "import"), "-o", source)
+                )
+            )
         for number, pipeline in enumerate(self._lowering, 1):
             nested = pipeline if pipeline.startswith("builtin.module(") else f"builtin.module({pipeline})"
             lowered = f"lowered{number}.mlir"
-            commands.append(Command(PREPROCESSING, (self._opt, source, f"--pass-pipeline={nested}", "-o", lowered)))
+            commands.append(
+                Command(PREPROCESSING, (self._opt, source, f"--pass-pipeline={nested}", "-o", lowered))
+            )
             source = lowered
         flags = [*self.target_flags, *words_of(case.flags, "compile")]
         if isinstance(case.program, MlirProgram) and case.program.is_executable:
             flags += ["--compile-mode=hal-executable"] * all("compile-mode" not in flag for flag in flags)
         commands.append(Command(COMPILATION, ("iree-compile", source, *flags, "-o", "repro.vmfb")))
         if stage in (INFERENCE, NUMERICS):
-            commands.append(self._run_command(case, [f"--output=@{path}" for path in running.output_paths(case)]))
+            commands.append(
+                self._run_command(case, [f"--output=@{path}" for path in running.output_paths(case)])
+            )
         return [command for command in commands if command.stage in self.upto(stage)]
 
     @property
@@ -176,7 +218,9 @@ class Iree(Toolchain):
         return Command(INFERENCE, (*argv, *words_of(case.flags, "run"), *inputs, *outputs), self.prefix)
 
     def benchmark(self, case: Case, setting: Setting) -> float | None:
-        command = self._run_command(case, ["--benchmark_format=json", "--time_unit=ms"], "iree-benchmark-module")
+        command = self._run_command(
+            case, ["--benchmark_format=json", "--time_unit=ms"], "iree-benchmark-module"
+        )
         found = re.search(r'"real_time": ([-+.\de]+)', self.run(command, setting, Mode(fast=True)).output)
         return float(found[1]) if found else None
 
@@ -191,8 +235,14 @@ class Iree(Toolchain):
         if not mode.fast:
             return super().run(command, setting, mode)
         if command.stage == IMPORT and self._importer_python:
-            return warm(self._importer_python, f"{_IMPORTER}.__main__").run(["-m", _IMPORTER, *arguments], setting)
-        if command.stage == COMPILATION and self._help.phases and not any(a.startswith("--compile-") for a in arguments):
+            return warm(self._importer_python, f"{_IMPORTER}.__main__").run(
+                ["-m", _IMPORTER, *arguments], setting
+            )
+        if (
+            command.stage == COMPILATION
+            and self._help.phases
+            and not any(a.startswith("--compile-") for a in arguments)
+        ):
             if mode.stop_at:
                 arguments.append(f"--compile-to={mode.stop_at}")
             elif mode.find_phase and (setting.folder / arguments[0]).stat().st_size < _MOST_DUMPED:
@@ -205,9 +255,13 @@ class Iree(Toolchain):
     def _run_on_device(self, command: Command, setting: Setting, mode: Mode) -> Outcome:
         with self.device_turn():
             outcome = self._launch(command, setting, mode)
-            faulted = not self.device.startswith("local") and (outcome.timed_out or GPU_FAULT.search(outcome.output))
+            faulted = not self.device.startswith("local") and (
+                outcome.timed_out or GPU_FAULT.search(outcome.output)
+            )
             if faulted and not self._device_is_healthy():
-                raise BadInput(f"device {self.device} no longer runs a trivial program after a fault; reset it and run the same command to resume")
+                raise BadInput(
+                    f"device {self.device} no longer runs a trivial program after a fault; reset it and run the same command to resume"
+                )
         return outcome
 
     def _launch(self, command: Command, setting: Setting, mode: Mode) -> Outcome:
@@ -224,12 +278,23 @@ class Iree(Toolchain):
     def _trivial_module(self) -> Path:
         folder = folders.new_scratch()
         (folder / "trivial.mlir").write_text(_TRIVIAL)
-        process.run([self._binary("iree-compile"), "trivial.mlir", *self.target_flags, "-o", "repro.vmfb"], Setting(folder))
+        process.run(
+            [self._binary("iree-compile"), "trivial.mlir", *self.target_flags, "-o", "repro.vmfb"],
+            Setting(folder),
+        )
         return folder
 
     def _run_trivial(self) -> Outcome:
-        argv = ("iree-run-module", "--module=repro.vmfb", f"--device={self.device}", "--function=main", "--input=4xf32=1")
-        return self._launch(Command(INFERENCE, argv, self.prefix), Setting(self._trivial_module), Mode(fast=True))
+        argv = (
+            "iree-run-module",
+            "--module=repro.vmfb",
+            f"--device={self.device}",
+            "--function=main",
+            "--input=4xf32=1",
+        )
+        return self._launch(
+            Command(INFERENCE, argv, self.prefix), Setting(self._trivial_module), Mode(fast=True)
+        )
 
     def _device_is_healthy(self) -> bool:
         return self._run_trivial().ok
@@ -243,22 +308,33 @@ class Iree(Toolchain):
             return f"{self.environment.label} has no iree-run-module; install iree-base-runtime there"
         with self.device_turn():
             outcome = self._run_trivial()
-        status = re.search(r"\b(UNAVAILABLE|NOT_FOUND|INCOMPATIBLE|UNIMPLEMENTED|INVALID_ARGUMENT|FAILED_PRECONDITION); ([^;\n]*)", outcome.output)
+        status = re.search(
+            r"\b(UNAVAILABLE|NOT_FOUND|INCOMPATIBLE|UNIMPLEMENTED|INVALID_ARGUMENT|FAILED_PRECONDITION); ([^;\n]*)",
+            outcome.output,
+        )
         if outcome.ok or not (status or self.prefix or posix.signal_of(outcome.status) == "SIGILL"):
             return None
-        cause = status[2].rstrip(": ") if status else first_line(outcome.output or f"exit status {outcome.status}")
+        cause = (
+            status[2].rstrip(": ")
+            if status
+            else first_line(outcome.output or f"exit status {outcome.status}")
+        )
         return f"device {self.device} cannot run a trivial program here ({cause}); install its driver, or check --device, --target and --run-prefix"
 
     def outputs(self, case: Case, folder: Path, expected: Sequence[Array]) -> list[Array]:
         return running.read_outputs(case, folder, expected)
 
-    def comparison(self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float) -> Comparison:
+    def comparison(
+        self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float
+    ) -> Comparison:
         known = targets.read_help(self._binary("iree-run-module")).flags
         relative = "--expected_rtol" in known
         threshold = atol if relative else atol + rtol * scale
         used = {running.tensor_type(array).rpartition("x")[2] for array in expected}
         names = [f"--expected_{name}_threshold" for name in ("f16", "bf16", "f32", "f64") if name in used]
-        flags = [f"--expected_output={running.tensor_argument(*pair)}" for pair in files.expected_paths(expected)]
+        flags = [
+            f"--expected_output={running.tensor_argument(*pair)}" for pair in files.expected_paths(expected)
+        ]
         flags += [f"{name}={threshold:g}" for name in names if name in known or not known]
         flags += [f"--expected_rtol={rtol:g}"] * relative
         compare = replace(self._run_command(case, flags), stage=NUMERICS)
@@ -286,7 +362,10 @@ class Iree(Toolchain):
 
     def repository(self, stage: str, place: Place) -> str:
         # IREE's own passes over torch IR carry other names, such as FuncConversion and BindSymbolicShapes.
-        theirs = re.search(r"^ConvertTorch(Onnx)?To(?!Flow)|DecomposeComplexOps|ScalarizeShapes|BackendContract", place.compiler_pass or "")
+        theirs = re.search(
+            r"^ConvertTorch(Onnx)?To(?!Flow)|DecomposeComplexOps|ScalarizeShapes|BackendContract",
+            place.compiler_pass or "",
+        )
         return "llvm/torch-mlir" if stage in (IMPORT, PREPROCESSING) or theirs else "iree-org/iree"
 
 
@@ -305,6 +384,8 @@ def _packages_behind(script: Path) -> list[Path]:
 def _compile_trivial(compiler: Path, flags: tuple[str, ...]) -> Outcome:
     with folders.scratch() as folder:
         (folder / "trivial.mlir").write_text(_TRIVIAL)
-        argv = [compiler, "trivial.mlir", *flags, "--compile-to=executable-configurations"]
+        argv = [str(compiler), "trivial.mlir", *flags, "--compile-to=executable-configurations"]
         env = {name: value for name, value in os.environ.items() if not name.startswith("IREE_")}
-        return process.run(argv, Setting(folder, process.Limits(60), env=env | {"LLVM_DISABLE_SYMBOLIZATION": "1"}))
+        return process.run(
+            argv, Setting(folder, process.Limits(60), env=env | {"LLVM_DISABLE_SYMBOLIZATION": "1"})
+        )

@@ -1,0 +1,89 @@
+"""Tell rounding from bugs, with a copy of the model in higher precision as the judge."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from reducer.case import Array, Case, arrays, edits
+from reducer.oracle.reference import OnnxReference, Unrunnable, Values
+from reducer.system.process import Cancel
+
+# An error up to this many times that of an honest run, or the dtype's precision, is rounding. On a 12-layer
+# float16 transformer, IREE's error is 3 times that of ONNX Runtime, which computes in float32.
+ROUNDING_FACTOR = 10
+EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23}
+_WIDER = {"float16": "float32", "bfloat16": "float32", "float32": "float64"}
+_EVALUATOR_BYTES = 10 << 20  # numpy has no fast kernels for narrow floats
+
+
+def narrowest(case: Case) -> str | None:
+    used = {value.type.dtype for value in case.graph.values.values() if value.type}
+    return next((dtype for dtype in _WIDER if dtype in used), None)
+
+
+def rms(numbers: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(numbers))))
+
+
+def _largest(numbers: Array) -> float:
+    return float(np.abs(numbers).max())
+
+
+class Judge:
+    """For some outputs of one case. Each further run is made only when it is needed."""
+
+    def __init__(self, reference: OnnxReference, case: Case, names: Sequence[str], cancel: Cancel) -> None:
+        self._reference = reference
+        self._case = case
+        self._names = names
+        self._cancel = cancel
+        self._narrow = narrowest(case)
+
+    def rounding(self, name: str, want: Array, got: Array, counted: Array) -> str | None:
+        """The evidence that `got` differs from `want`, in the `counted` elements, by rounding alone."""
+        exact = self._exact.get(name)
+        if exact is None or self._narrow is None or exact.shape != want.shape:
+            return None
+        wide = _WIDER[self._narrow]
+        truth, theirs, ours = (np.asarray(array, np.float64)[counted] for array in (exact, want, got))
+        if not arrays.is_float(want):  # rounding tipped a comparison, and it was the reference that erred
+            return f"a {wide} copy of the model agrees with the compiler" if np.array_equal(truth, ours) else None
+        floor = EPSILON[self._narrow] * truth
+
+        def is_within(honest: Array) -> bool:
+            norms: tuple[Callable[[Array], float], ...] = (rms, _largest)
+            return all(norm(ours - truth) <= ROUNDING_FACTOR * max(norm(honest - truth), norm(floor)) for norm in norms)
+
+        if not is_within(theirs):
+            stepwise = self._stepwise.get(name)
+            if stepwise is None or stepwise.shape != want.shape or not is_within(np.asarray(stepwise, np.float64)[counted]):
+                return None
+        enough = _largest((ours - theirs) / (1 + np.abs(theirs)))
+        unit = 10.0 ** math.floor(math.log10(enough))
+        tolerance = f"{(math.floor(enough / unit) + 1) * unit:.0e}"
+        return (
+            f"against a {wide} copy of the model, the compiler's RMS error is {rms(ours - truth):.1e} and the "
+            f"reference's {rms(theirs - truth):.1e}; it passes with --rtol {tolerance} --atol {tolerance}"
+        )
+
+    @cached_property
+    def _exact(self) -> Values:
+        wide = self._case.apply([edits.Retype(self._narrow, _WIDER[self._narrow])]) if self._narrow else None
+        # ONNX Runtime lacks many float64 kernels.
+        return (self._run(wide, evaluator=False) or self._run(wide, evaluator=True)) if wide else {}
+
+    @cached_property
+    def _stepwise(self) -> Values:
+        """ONNX Runtime keeps narrow floats in float32 from op to op; onnx's evaluator rounds after each."""
+        is_cheap = self._narrow != "float32" and self._case.program.bytes < _EVALUATOR_BYTES
+        return self._run(self._case, evaluator=True) if is_cheap else {}
+
+    def _run(self, case: Case, evaluator: bool) -> Values:
+        with contextlib.suppress(Unrunnable):
+            return self._reference.values(case.program, self._names, [case.inputs], self._cancel, evaluator=evaluator)[0]
+        return {}
