@@ -39,6 +39,7 @@ _SHRINKING: tuple[Strategy, ...] = (
     bypass.blocks,
     delete.nodes,
     bypass.bypass,
+    weights.weights,
     flags.flags,
     dimensions.static,
     dimensions.dimensions,

@@ -3,10 +3,15 @@
 from collections.abc import Iterator
 
 from reducer.case import Case, Chunks, Hint, Plan, edits
+from strategies.focus import focus
 
 
 def symbols(case: Case, hint: Hint | None) -> Iterator[Plan]:
-    yield Chunks("symbols", case.program.simplifications(edits.DropSymbol)[::-1])
+    """Functions and globals. A function whose caller is gone can be cut anywhere, so focus gets another turn."""
+    found = case.program.simplifications(edits.DropSymbol)
+    if found:
+        yield Chunks("symbols", found[::-1] if len(found) > 1 else [])
+        yield from focus(case, hint)
 
 
 def options(case: Case, hint: Hint | None) -> Iterator[Plan]:

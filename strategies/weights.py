@@ -6,6 +6,7 @@ from reducer.case import Case, Chunks, Hint, Plan, edits
 
 _FEW_PARTS = 4  # if many weights matter, deleting their nodes is the quicker way to be rid of them
 _FEW_WEIGHTS = 16
+_FEW_OPS = 32
 
 
 def lifts(case: Case) -> tuple[edits.Edit, ...]:
@@ -13,7 +14,8 @@ def lifts(case: Case) -> tuple[edits.Edit, ...]:
 
 
 def weights(case: Case, hint: Hint | None) -> Iterator[Plan]:
-    found = lifts(case)
+    # A run needs its weights either way, so there it is cutting the program that makes probes cheaper.
+    found = lifts(case) if not case.live or len(case.graph.ops) <= _FEW_OPS else ()
     yield Chunks("lift", found, finest=None if len(found) <= _FEW_WEIGHTS else _FEW_PARTS)
 
 

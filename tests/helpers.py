@@ -21,7 +21,9 @@ def model(graph, name="model.onnx", opset=19, domains=""):
     """Write a model from the text of its graph."""
     path = Path(name)
     path.parent.mkdir(parents=True, exist_ok=True)
-    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}{domains}]>\n{graph}'), path)
+    onnx.save(
+        onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}{domains}]>\n{graph}'), path
+    )
     return path
 
 
@@ -32,11 +34,21 @@ def program(graph, **more):
 def chain(length, special=None, name="chain.onnx", shape=(2, 3)):
     """A line of harmless unary nodes, with `special` kinds at some positions."""
     kinds = [(special or {}).get(index, ("Neg", "Abs", "Relu")[index % 3]) for index in range(length)]
-    nodes = [helper.make_node(kind, [f"v{index}"], [f"v{index + 1}"], f"node{index}") for index, kind in enumerate(kinds)]
+    nodes = [
+        helper.make_node(kind, [f"v{index}"], [f"v{index + 1}"], f"node{index}")
+        for index, kind in enumerate(kinds)
+    ]
     ends = [[helper.make_tensor_value_info(f"v{index}", TensorProto.FLOAT, shape)] for index in (0, length)]
     path = Path(name)
     path.parent.mkdir(parents=True, exist_ok=True)
-    onnx.save(helper.make_model(helper.make_graph(nodes, "chain", *ends), ir_version=9, opset_imports=[helper.make_opsetid("", 19)]), path)
+    onnx.save(
+        helper.make_model(
+            helper.make_graph(nodes, "chain", *ends),
+            ir_version=9,
+            opset_imports=[helper.make_opsetid("", 19)],
+        ),
+        path,
+    )
     return path
 
 
@@ -68,7 +80,10 @@ def script(name, body):
 
 def fake_compiler(**messages):
     """A command that fails on models with a node of some kind. A kind's name is in the file as plain text."""
-    lines = (f'if grep -aq {kind} "$1"; then echo "error: {message}"; exit 1; fi' for kind, message in messages.items())
+    lines = (
+        f'if grep -aq {kind} "$1"; then echo "error: {message}"; exit 1; fi'
+        for kind, message in messages.items()
+    )
     return f"{script('compiler.sh', chr(10).join(lines))} {{}}"
 
 

@@ -36,14 +36,19 @@ def test_a_file_that_is_no_model(name, content, words):
     assert not Path("m-repro").exists()
 
 
-@pytest.mark.parametrize(("location", "words"), [("gone.data", "is missing"), ("../secret", "outside"), ("link", "outside"), ("short", "too short")])
+@pytest.mark.parametrize(
+    ("location", "words"),
+    [("gone.data", "is missing"), ("../secret", "outside"), ("link", "outside"), ("short", "too short")],
+)
 def test_external_data_that_cannot_be_used(location, words):
     path = model("g (float[4] x) => (float[4] y) { y = Add (x, w) }", "in/m.onnx")
     Path("secret").write_bytes(bytes(16))
     Path("in/link").symlink_to("../secret")
     Path("in/short").write_bytes(bytes(3))
     proto = onnx.load(path)
-    tensor = proto.graph.initializer.add(name="w", dims=[4], data_type=1, data_location=onnx.TensorProto.EXTERNAL)
+    tensor = proto.graph.initializer.add(
+        name="w", dims=[4], data_type=1, data_location=onnx.TensorProto.EXTERNAL
+    )
     tensor.external_data.add(key="location", value=location)
     tensor.external_data.add(key="length", value="16")
     path.write_bytes(proto.SerializeToString())
@@ -83,7 +88,10 @@ def test_an_option_that_cannot_be_used(options, words):
     assert "\n" not in str(error.value)
 
 
-@pytest.mark.parametrize("arguments", [["missing.onnx"], ["check"], ["m.onnx", "--frob"], ["m.onnx", "--dim", "n"], ["verify", "."]])
+@pytest.mark.parametrize(
+    "arguments",
+    [["missing.onnx"], ["check"], ["m.onnx", "--frob"], ["m.onnx", "--dim", "n"], ["verify", "."]],
+)
 def test_the_command_line_says_one_line_and_exits_2(arguments):
     done = cli(*arguments)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)

@@ -32,7 +32,9 @@ def test_the_script_exits_1_0_and_125():
 
 
 def test_json_is_all_that_stdout_holds():
-    done = cli(chain(5, {2: "Sin"}, "zoo/bert/model.onnx"), "--oracle", fake_compiler(Sin="no sine"), "--json")
+    done = cli(
+        chain(5, {2: "Sin"}, "zoo/bert/model.onnx"), "--oracle", fake_compiler(Sin="no sine"), "--json"
+    )
     result = json.loads(done.stdout)
     assert (done.returncode, result.pop("bundle")) == (0, "bert-repro")
     assert result == json.loads(Path("bert-repro/result.json").read_text())

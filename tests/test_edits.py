@@ -37,7 +37,9 @@ def test_a_static_shape_that_inference_cannot_see_never_becomes_an_input():
           n = Div (a, two) r = Reshape (x, n) s = Shape (r) y = Expand (x, s) }"""
     )
     assert kinds(original.apply([edits.Keep(frozenset({"y"}))]).model) == ["Shape", "Expand"]
-    observed = load_onnx(Path("model.onnx")).apply([edits.Keep(frozenset({"y"}))], lambda names, brief=False: {"s": np.array([4])})
+    observed = load_onnx(Path("model.onnx")).apply(
+        [edits.Keep(frozenset({"y"}))], lambda names, brief=False: {"s": np.array([4])}
+    )
     assert (inputs(observed), observed.constant("s").tolist()) == (["x"], [4])
 
 
@@ -58,12 +60,16 @@ def test_sizes_shrink_with_the_constants_and_attributes_that_repeat_them():
 
 
 def test_axes_keep_their_numbers_when_a_size_equals_them():
-    original = program("g (float[2,2,2] x) => (float[2,2] y) <int64[1] axes = {2}> { y = ReduceSum <keepdims = 0> (x, axes) }")
+    original = program(
+        "g (float[2,2,2] x) => (float[2,2] y) <int64[1] axes = {2}> { y = ReduceSum <keepdims = 0> (x, axes) }"
+    )
     assert original.apply([edits.Resize(((2, 1),))]).constant("axes").tolist() == [2]
 
 
 def test_a_tensor_keeps_its_way_of_being_stored():
-    original = program("g (float16[2] x) => (float16[2] y) <float16[2] k = {15360, 16384}> { y = Add (x, k) }")
+    original = program(
+        "g (float16[2] x) => (float16[2] y) <float16[2] k = {15360, 16384}> { y = Add (x, k) }"
+    )
     tensor = original.apply([edits.Resize(((2, 1),)), edits.Rename()]).model.graph.initializer[0]
     assert (list(tensor.int32_data), tensor.raw_data) == ([15360], b"")
 
@@ -71,7 +77,9 @@ def test_a_tensor_keeps_its_way_of_being_stored():
 def test_int4_weights_survive_a_round_trip(tmp_path):
     path = model("g (float s) => (float[4096] y) { t = DequantizeLinear (w, s) y = Neg (t) }", opset=21)
     proto = onnx.load(path)
-    proto.graph.initializer.append(onnx.helper.make_tensor("w", onnx.TensorProto.INT4, [4096], [3, -2] * 2048))
+    proto.graph.initializer.append(
+        onnx.helper.make_tensor("w", onnx.TensorProto.INT4, [4096], [3, -2] * 2048)
+    )
     onnx.save(proto, path)
     (tmp_path / "out").mkdir()
     load_onnx(path).apply([edits.Delete("y")]).write(tmp_path / "out")
@@ -89,7 +97,10 @@ def test_external_weights_stay_on_disk_and_only_those_in_use_are_written(tmp_pat
     (tmp_path / "out").mkdir()
     original.apply([edits.Delete("t")]).write(tmp_path / "out")
     assert (tmp_path / "out/repro.onnx.data").stat().st_size == 4000
-    assert onnx.numpy_helper.to_array(onnx.load(tmp_path / "out/repro.onnx").graph.initializer[0]).tolist() == [2] * 1000
+    assert (
+        onnx.numpy_helper.to_array(onnx.load(tmp_path / "out/repro.onnx").graph.initializer[0]).tolist()
+        == [2] * 1000
+    )
 
 
 @pytest.mark.parametrize("names", [["", ""], ["same", "same"]])

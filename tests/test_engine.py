@@ -67,7 +67,9 @@ def test_the_search_does_not_drift_to_an_easier_failure():
 
 
 def test_a_size_shrinks_to_its_exact_threshold_and_the_issue_says_so():
-    result = reducer.reduce(chain(5, shape=(100, 64)), oracle=lambda proto: shapes(proto.graph.input)[0][0] >= 17)
+    result = reducer.reduce(
+        chain(5, shape=(100, 64)), oracle=lambda proto: shapes(proto.graph.input)[0][0] >= 17
+    )
     assert shapes(reproducer(result).graph.input) == [[17, 1]]
     assert result.needs == ["passes with 16 along axis 0 of x0, fails with 17"]
     assert shapes(onnx.load(Path(result.bundle, "passing.onnx")).graph.input) == [[16, 1]]
@@ -90,7 +92,7 @@ def test_a_weight_that_must_be_constant_becomes_a_splat():
     proto = onnx.load(path)
     proto.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(600, dtype=np.float32), "w"))
     onnx.save(proto, path)
-    
+
     def oracle(candidate):
         types = onnx.shape_inference.infer_shapes(candidate).graph
         wide = [list(tensor.dims) for tensor in types.initializer] + shapes(types.value_info)
@@ -103,7 +105,9 @@ def test_a_weight_that_must_be_constant_becomes_a_splat():
 
 def test_two_models_with_one_bug_give_one_reproducer():
     first = reducer.reduce(chain(40, {7: "Sin"}, "a.onnx", (4, 9)), oracle=has("Sin"))
-    other = model("other (float[n,5] left) => (float[n,5] out) { mid = Exp (left) out = Sin (mid) }", "b.onnx")
+    other = model(
+        "other (float[n,5] left) => (float[n,5] out) { mid = Exp (left) out = Sin (mid) }", "b.onnx"
+    )
     proto = onnx.load(other)
     proto.ir_version, proto.producer_name = 9, "another exporter"
     onnx.save(proto, other)
@@ -111,7 +115,10 @@ def test_two_models_with_one_bug_give_one_reproducer():
 
 
 def test_the_reproducer_is_the_same_at_any_number_of_jobs():
-    path, oracle = chain(90, {n: "Sin" for n in (5, 40, 41, 77)} | {3: "Cos", 60: "Cos", 61: "Cos"}), fake_compiler(Sin="no sine")
+    path, oracle = (
+        chain(90, {n: "Sin" for n in (5, 40, 41, 77)} | {3: "Cos", 60: "Cos", 61: "Cos"}),
+        fake_compiler(Sin="no sine"),
+    )
     results = [reducer.reduce(path, oracle=oracle, jobs=jobs, output=f"j{jobs}") for jobs in (1, 4)]
     assert reproducer(results[0]) == reproducer(results[1])
     assert results[0].origin == results[1].origin

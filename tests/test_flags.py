@@ -16,7 +16,9 @@ PIPELINE = "--pipeline=builtin.module(a, util.func(b{x=1,y=2}, c), d)"
 
 def needs(*patterns):
     """A command that fails if each pattern is among its arguments or variables."""
-    tests = "\n".join(f"{{ echo \" $* \"; env; }} | grep -Eq -e '{pattern}' || exit 0" for pattern in patterns)
+    tests = "\n".join(
+        f"{{ echo \" $* \"; env; }} | grep -Eq -e '{pattern}' || exit 0" for pattern in patterns
+    )
     oracle = script("tool.sh", f'grep -aq Sin "$1" || exit 0\n{tests}\necho "error: boom"; exit 1')
     return [chain(2, {1: "Sin"}), "--oracle", oracle, "--json"]
 
@@ -35,13 +37,23 @@ def test_one_culprit_among_64_takes_at_most_16_probes(culprit):
 
 def test_flags_that_matter_together_repeats_pairs_and_variables():
     words = ["--a", "--noise", "1", "--pair", "7", "--a", "--z=1"]
-    result = flags(*needs(" --a ", "--pair 7", "^OPS=.*attention"), "--env", "OPS=dot,attention,conv", "--env", "B=1", "--", *words)
+    result = flags(
+        *needs(" --a ", "--pair 7", "^OPS=.*attention"),
+        "--env",
+        "OPS=dot,attention,conv",
+        "--env",
+        "B=1",
+        "--",
+        *words,
+    )
     assert sorted(result["flags"]["kept"]) == ["--a", "--pair 7"]
     assert result["env"] == {"kept": {"OPS": "attention"}, "removed": {"B": "1"}}
 
 
 def test_a_nested_pipeline_is_reduced_inside():
-    assert flags(*needs(r"func\(.*c\)"), "--", PIPELINE)["flags"]["kept"] == ["--pipeline=builtin.module(util.func(c))"]
+    assert flags(*needs(r"func\(.*c\)"), "--", PIPELINE)["flags"]["kept"] == [
+        "--pipeline=builtin.module(util.func(c))"
+    ]
 
 
 def test_a_list_never_becomes_empty():
@@ -57,8 +69,12 @@ def test_the_lowest_failing_level_is_found():
 def test_a_file_that_a_flag_names_goes_into_the_bundle():
     Path("specs").mkdir()
     Path("specs/my spec.mlir").write_text("poison")
-    oracle = script("tool.sh", 'grep -aq Sin "$1" && grep -qs poison "${2#*=}" || exit 0; echo "error: boom"; exit 1')
-    result = reducer.reduce(chain(2, {1: "Sin"}), oracle=str(oracle), flags=["--transform-library=specs/my spec.mlir"])
+    oracle = script(
+        "tool.sh", 'grep -aq Sin "$1" && grep -qs poison "${2#*=}" || exit 0; echo "error: boom"; exit 1'
+    )
+    result = reducer.reduce(
+        chain(2, {1: "Sin"}), oracle=str(oracle), flags=["--transform-library=specs/my spec.mlir"]
+    )
     Path("specs/my spec.mlir").unlink()
     assert result.flags.kept == ["--transform-library=files/my spec.mlir"]
     assert (replay(result.bundle).returncode, reducer.verify(result.bundle).status) == (1, "fails")
@@ -69,14 +85,22 @@ def test_inherited_variables_count_and_verification_runs_without_the_rest(monkey
     script("bin/iree-compile", f'{test}\nexec {SCRIPTS}/iree-compile "$@"')
     monkeypatch.setenv("IREE_A", "1")
     monkeypatch.setenv("IREE_B", "2")
-    result = reducer.reduce(chain(1, {0: "Sin"}, shape=(1,)), stage="compilation", toolchain="bin", backend="vmvx")
+    result = reducer.reduce(
+        chain(1, {0: "Sin"}, shape=(1,)), stage="compilation", toolchain="bin", backend="vmvx"
+    )
     assert (result.env.kept, result.env.removed) == ({"IREE_A": "1"}, {"IREE_B": "2"})
     assert "unset IREE_B\nexport IREE_A=1" in Path(result.bundle, "repro.sh").read_text()
 
 
 def test_every_accepted_candidate_passes_on_the_good_toolchain():
-    for name, test in (("bad", "grep -qs onnx.Sin $1"), ("good", "grep -qs onnx.Sin $1 && ! grep -qs onnx.Cos $1")):
-        script(f"{name}/iree-compile", f'case $1 in repro.mlir) {test} && echo "error: planted" && exit 1 ;; esac; exit 0')
+    for name, test in (
+        ("bad", "grep -qs onnx.Sin $1"),
+        ("good", "grep -qs onnx.Sin $1 && ! grep -qs onnx.Cos $1"),
+    ):
+        script(
+            f"{name}/iree-compile",
+            f'case $1 in repro.mlir) {test} && echo "error: planted" && exit 1 ;; esac; exit 0',
+        )
     path = chain(4, {1: "Sin", 2: "Cos"}, shape=(1,))
     result = reducer.reduce(path, stage="compilation", toolchain="bad", good_toolchain="good", backend="vmvx")
     assert result.origin == ["node1", "node2"]
@@ -85,6 +109,14 @@ def test_every_accepted_candidate_passes_on_the_good_toolchain():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 def test_a_flag_file_as_people_save_it(encoding):
     lines = (CASES / "clip_wmma.flags").read_text().splitlines()
-    saved = ["# from the CI job", "", f"  {lines[0]} \\", f"{lines[1]}  # the chip", *lines[2:-1], f'"{lines[-1]}"', "--pair value"]
+    saved = [
+        "# from the CI job",
+        "",
+        f"  {lines[0]} \\",
+        f"{lines[1]}  # the chip",
+        *lines[2:-1],
+        f'"{lines[-1]}"',
+        "--pair value",
+    ]
     Path("f").write_bytes("\r\n".join(saved).encode(encoding))
     assert read_flag_file(Path("f")) == [*lines, "--pair", "value"]

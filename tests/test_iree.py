@@ -31,7 +31,13 @@ def test_a_legalization_failure_and_its_issue():
     assert "Attach: out/repro.zip" in done.stdout
     text = Path("out/issue.md").read_text()
     assert text.startswith("# Failed to legalize onnx.Loop")
-    for words in ("### What happened?", 'torch.operator "onnx.Loop"', "--iree-rocm-target=gfx942", "199 nodes", "iree-base-compiler 3."):
+    for words in (
+        "### What happened?",
+        'torch.operator "onnx.Loop"',
+        "--iree-rocm-target=gfx942",
+        "199 nodes",
+        "iree-base-compiler 3.",
+    ):
         assert words in text
     wanted = {"repro.onnx", "repro.onnxtxt", "repro.mlir", "repro.sh", "error.log", "issue.md", "result.json"}
     assert wanted <= set(zipfile.ZipFile("out/repro.zip").namelist())
@@ -49,12 +55,22 @@ def test_a_codegen_failure_with_its_flag_pass_and_dispatch():
     path = model(
         """g (float[2,1000] x, int64[18] i) => (float[1,1] y) { g = Gather (x, i) m = ReduceMean (g) y = Tanh (m) }"""
     )
-    result = reducer.reduce(path, stage="compilation", backend="rocm", flags=["--iree-opt-level=O3", "--iree-opt-strip-assertions"])
+    result = reducer.reduce(
+        path,
+        stage="compilation",
+        backend="rocm",
+        flags=["--iree-opt-level=O3", "--iree-opt-strip-assertions"],
+    )
     assert (result.verified, kinds(reproducer(result))) == (True, ["Gather", "ReduceMean"])
-    assert (result.flags.kept, result.flags.removed) == (["--iree-opt-level=O3"], ["--iree-opt-strip-assertions"])
+    assert (result.flags.kept, result.flags.removed) == (
+        ["--iree-opt-level=O3"],
+        ["--iree-opt-strip-assertions"],
+    )
     assert "passes with 16 along axis 0 of x1, fails with 17" in result.needs
     assert (result.place["pass"], result.repository) == ("GPUCheckResourceUsagePass", "iree-org/iree")
-    dispatch = reducer.check(Path(result.bundle, "dispatch.mlir"), stage="compilation", backend="rocm", flags=result.flags.kept)
+    dispatch = reducer.check(
+        Path(result.bundle, "dispatch.mlir"), stage="compilation", backend="rocm", flags=result.flags.kept
+    )
     assert dispatch.signature == result.signature
 
 
@@ -68,7 +84,11 @@ def test_a_hang():
 
 def test_a_preprocessing_failure():
     result = reducer.reduce(model(UNSQUEEZE, opset=11), torchtolinalg=True)
-    assert (result.verified, result.stage, kinds(reproducer(result))) == (True, "preprocessing", ["Unsqueeze"])
+    assert (result.verified, result.stage, kinds(reproducer(result))) == (
+        True,
+        "preprocessing",
+        ["Unsqueeze"],
+    )
     assert result.commands[1].startswith("iree-opt")
 
 
@@ -76,7 +96,13 @@ def test_workarounds_are_confirmed_on_the_original():
     result = reducer.reduce(model(UNSQUEEZE, opset=11), stage="compilation", workarounds=True)
     assert result.workarounds == ["upgrade the model to opset 17 (--opset 17)"]
     assert result.targets["cuda sm_80"] == "same"
-    assert "opset 17" in zipfile.ZipFile(Path(result.bundle, "repro.zip")).read("issue.md").decode().partition("#### Work")[2]
+    assert (
+        "opset 17"
+        in zipfile.ZipFile(Path(result.bundle, "repro.zip"))
+        .read("issue.md")
+        .decode()
+        .partition("#### Work")[2]
+    )
     assert reducer.check("model.onnx", stage="compilation", opset=17).status == "passes"
 
 
@@ -85,14 +111,20 @@ def test_every_backend_compiles_without_a_gpu(backend):
     assert reducer.reduce(chain(2), stage="compilation", backend=backend).status == "passes"
 
 
-@pytest.mark.parametrize(("name", "stage", "other"), [("f16_initializer", "compilation", "import_model"), ("loop_scan_output", "import_model", "compilation")])
+@pytest.mark.parametrize(
+    ("name", "stage", "other"),
+    [("f16_initializer", "compilation", "import_model"), ("loop_scan_output", "import_model", "compilation")],
+)
 def test_a_failure_at_another_stage_is_named(name, stage, other):
     result = reducer.reduce(CASES / f"{name}.onnx", stage=stage)
     assert (result.status, result.stage, result.bundle) == ("different", other, None)
 
 
 def test_a_build_folder_borrows_our_importer_and_its_wrapper_is_respected():
-    script("build/tools/iree-compile", f'grep -qs onnx.Sin "$1" && echo "error: planted" && exit 1\nexec {SCRIPTS}/iree-compile "$@"')
+    script(
+        "build/tools/iree-compile",
+        f'grep -qs onnx.Sin "$1" && echo "error: planted" && exit 1\nexec {SCRIPTS}/iree-compile "$@"',
+    )
     result = reducer.reduce(chain(4, {1: "Sin"}), stage="compilation", toolchain="build", backend="vmvx")
     assert (result.verified, result.signature, kinds(reproducer(result))) == (True, "planted", ["Sin"])
     assert "has no iree-import-onnx" in result.notes[0]

@@ -35,7 +35,10 @@ def test_a_windows_log_in_utf_16():
 def test_a_shell_command_with_variables_and_continuations():
     log = parsed("migraphx.log")
     assert (log.tool, taken(log)) == ("migraphx", ["--exhaustive-tune", "--batch 1", "--fp16"])
-    assert log.variables == {"MIGRAPHX_ENABLE_MLIR": "1", "MIGRAPHX_MLIR_USE_SPECIFIC_OPS": "dot,attention,convolution"}
+    assert log.variables == {
+        "MIGRAPHX_ENABLE_MLIR": "1",
+        "MIGRAPHX_MLIR_USE_SPECIFIC_OPS": "dot,attention,convolution",
+    }
 
 
 @pytest.mark.parametrize(
@@ -61,7 +64,9 @@ def test_nothing_that_writes_files_or_loads_code_is_taken():
 
 
 def test_a_model_that_fails_otherwise_than_the_log_is_not_reduced():
-    Path("log").write_text("$ iree-compile m.mlir --iree-hal-target-backends=vmvx\nLLVM ERROR: Cannot select: x\n")
+    Path("log").write_text(
+        "$ iree-compile m.mlir --iree-hal-target-backends=vmvx\nLLVM ERROR: Cannot select: x\n"
+    )
     result = reducer.reduce(CASES / "loop_scan_output.onnx", from_log="log")
     assert result.status == "different"
     assert "the log shows another failure: LLVM ERROR: Cannot select" in result.message

@@ -36,7 +36,10 @@ TYPE = ": (tensor<4xf32>) -> tensor<4xf32>"
 
 
 def test_a_real_bug_in_torch_onnx_bytecode():
-    path = model("g (float[n,8] x) => (float[n,1,8] y) { t = Abs (x) u = Unsqueeze <axes = [1]> (t) y = Neg (u) }", opset=11)
+    path = model(
+        "g (float[n,8] x) => (float[n,1,8] y) { t = Abs (x) u = Unsqueeze <axes = [1]> (t) y = Neg (u) }",
+        opset=11,
+    )
     subprocess.run([SCRIPTS / "iree-import-onnx", path, "-o", "m.mlir"], check=True)
     subprocess.run([SCRIPTS / "iree-opt", "m.mlir", "--emit-bytecode", "-o", "m.mlirbc"], check=True)
     result = reducer.reduce("m.mlirbc", stage="compilation")
@@ -54,7 +57,15 @@ def test_functions_globals_results_regions_and_locations_go():
     assert not any(word in text for word in ("global", "loc(", "exp", "mulf", "subf"))
 
 
-@pytest.mark.parametrize("ops", [("stablehlo.abs", "stablehlo.tanh", "stablehlo.negate"), ("tosa.abs", "tosa.tanh", "tosa.exp")])
+def test_an_op_goes_with_its_region():
+    Path("m.mlir").write_text(LINALG)
+    result = reducer.reduce("m.mlir", oracle=lambda text: "arith.addf" in text)
+    assert result.after.nodes == 1
+
+
+@pytest.mark.parametrize(
+    "ops", [("stablehlo.abs", "stablehlo.tanh", "stablehlo.negate"), ("tosa.abs", "tosa.tanh", "tosa.exp")]
+)
 def test_other_dialects(ops):
     lines = (f'%{n} = "{op}"({f"%{n - 1}" if n else "%x"}) {TYPE}' for n, op in enumerate(ops))
     Path("m.mlir").write_text(CHAIN.format("\n".join(lines)), encoding="utf-16")

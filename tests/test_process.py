@@ -36,7 +36,7 @@ def test_what_a_tool_leaves_running_ends_with_it(tmp_path):
 
 
 def test_the_memory_of_a_grandchild_counts(tmp_path):
-    hog = f'{sys.executable} -c "import time; x = bytearray(b\'x\') * (300 << 20); time.sleep(60)"; true'
+    hog = f"{sys.executable} -c \"import time; x = bytearray(b'x') * (300 << 20); time.sleep(60)\"; true"
     assert process.run(["sh", "-c", hog], Setting(tmp_path, Limits(60, 100 << 20))).out_of_memory
 
 

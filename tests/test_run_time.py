@@ -24,7 +24,11 @@ SUMS = """g (float16[64] x) => (float16[64] y) <float16 big = {24576}> {
 def test_an_error_of_the_runtime():
     path = model("g (float[2,6] x, int64[2] s) => (float[?,?] y) { t = Tanh (x) y = Reshape (t, s) }")
     result = reducer.reduce(path, inputs={"s": "[3,-1]"})
-    assert (result.verified, result.stage, kinds(reproducer(result))) == (True, "compiled_inference", ["Reshape"])
+    assert (result.verified, result.stage, kinds(reproducer(result))) == (
+        True,
+        "compiled_inference",
+        ["Reshape"],
+    )
     assert -1 in np.load(Path(result.bundle, "inputs/input_1.npy"))
 
 
@@ -37,7 +41,11 @@ def test_wrong_values_with_their_origin_and_a_regression_test():
     assert (result.verified, result.signature, result.origin) == (True, "wrong values", ["shuffle"])
     assert "| Index | Expected | Actual |" in Path(result.bundle, "issue.md").read_text()
     case = Path(result.bundle, "onnx_ops/test_repro")
-    subprocess.run([SCRIPTS / "iree-compile", "model.mlir", "--iree-hal-target-backends=vmvx", "-o", "m.vmfb"], cwd=case, check=True)
+    subprocess.run(
+        [SCRIPTS / "iree-compile", "model.mlir", "--iree-hal-target-backends=vmvx", "-o", "m.vmfb"],
+        cwd=case,
+        check=True,
+    )
     command = [SCRIPTS / "iree-run-module", "--module=m.vmfb", "--flagfile=run_module_io_flags.txt"]
     assert "[FAILED]" in subprocess.run(command, cwd=case, capture_output=True, text=True, check=False).stdout
     assert reducer.verify(result.bundle).status == "fails"
@@ -48,7 +56,10 @@ def test_rounding_is_not_a_bug_but_a_planted_op_is():
     assert (result.status, result.bundle) == ("rounding", None)
     tolerance = float(result.message.partition("--rtol ")[2].split()[0])
     assert reducer.check("model.onnx", stage="numerics", rtol=tolerance, atol=tolerance).status == "passes"
-    script("bin/iree-compile", f'[ -f "$1" ] && sed -i s/onnx.Abs/onnx.Neg/ "$1"\nexec {SCRIPTS}/iree-compile "$@"')
+    script(
+        "bin/iree-compile",
+        f'[ -f "$1" ] && sed -i s/onnx.Abs/onnx.Neg/ "$1"\nexec {SCRIPTS}/iree-compile "$@"',
+    )
     assert reducer.check("model.onnx", stage="numerics", toolchain="bin").status == "fails"
 
 
@@ -75,8 +86,13 @@ def test_random_ops_unsigned_and_boolean_outputs_pass():
     ],
 )
 def test_the_compiler_is_not_blamed_for_ties_or_inputs_outside_a_domain(graph, given, actual, kind):
-    case, reference = Case(program(graph), inputs={"x": np.float32(given)}, live=True), OnnxReference(Limits())
-    mismatch, _ = Numerics(1e-3, 1e-3, 0, reference).compare(case, reference.outputs(case, Cancel()), [actual], Cancel())
+    case, reference = (
+        Case(program(graph), inputs={"x": np.float32(given)}, live=True),
+        OnnxReference(Limits()),
+    )
+    mismatch, _ = Numerics(1e-3, 1e-3, 0, reference).compare(
+        case, reference.outputs(case, Cancel()), [actual], Cancel()
+    )
     assert (mismatch and mismatch.kind) == kind
 
 
@@ -85,11 +101,17 @@ def test_a_failure_of_the_reference_goes_to_onnx_runtime():
         """g (float[4] x) => (float[5] y) <int64[1] s = {5}> { t = Neg (x) u = Reshape (t, s) y = Abs (u) }"""
     )
     result = reducer.reduce(path, stage="construct_inputs")
-    assert (result.verified, result.stage, result.repository) == (True, "native_inference", "microsoft/onnxruntime")
+    assert (result.verified, result.stage, result.repository) == (
+        True,
+        "native_inference",
+        "microsoft/onnxruntime",
+    )
     assert kinds(reproducer(result)) == ["Reshape"]
 
 
-@pytest.mark.parametrize(("name", "stage", "nodes"), [("ort_cast_div_mul", "compilation", 3), ("ort_rmsnorm", "numerics", 6)])
+@pytest.mark.parametrize(
+    ("name", "stage", "nodes"), [("ort_cast_div_mul", "compilation", 3), ("ort_rmsnorm", "numerics", 6)]
+)
 def test_onnx_runtime_against_itself(name, stage, nodes):
     result = reducer.reduce(CASES / f"{name}.onnx", tool="onnxruntime")
     assert (result.verified, result.stage, result.after.nodes) == (True, stage, nodes)
@@ -110,7 +132,13 @@ def gpu_standin(after_fault=""):
 
 
 def test_a_gpu_fault_behind_a_run_prefix():
-    result = reducer.reduce(chain(6, {3: "Sin"}), stage="compiled_inference", backend="rocm", run_prefix=str(gpu_standin()), jobs=3)
+    result = reducer.reduce(
+        chain(6, {3: "Sin"}),
+        stage="compiled_inference",
+        backend="rocm",
+        run_prefix=str(gpu_standin()),
+        jobs=3,
+    )
     assert (result.verified, kinds(reproducer(result))) == (True, ["Sin"])
     assert result.signature == "GPU fault: Memory access fault by GPU"
     assert not Path("overlap").exists()
@@ -119,12 +147,18 @@ def test_a_gpu_fault_behind_a_run_prefix():
 def test_a_gpu_that_stays_broken_after_a_fault_ends_the_job():
     prefix = gpu_standin(f"touch {Path.cwd()}/wedged")
     with pytest.raises(reducer.BadInput, match="no longer runs a trivial program"):
-        reducer.reduce(chain(2, {1: "Sin"}), stage="compiled_inference", backend="rocm", run_prefix=str(prefix))
+        reducer.reduce(
+            chain(2, {1: "Sin"}), stage="compiled_inference", backend="rocm", run_prefix=str(prefix)
+        )
 
 
 def test_stages_without_their_device_are_not_run():
     result = reducer.check(chain(1), device="no-such-driver")
-    assert (result.status, result.stages["compilation"], result.stages["numerics"]) == ("passes", "passes", "not run")
+    assert (result.status, result.stages["compilation"], result.stages["numerics"]) == (
+        "passes",
+        "passes",
+        "not run",
+    )
 
 
 def test_generated_inputs_are_valid_and_follow_the_seed():
@@ -141,7 +175,20 @@ def test_generated_inputs_are_valid_and_follow_the_seed():
     assert first["table"].tolist() == again["table"].tolist() != other["table"].tolist()
 
 
-@pytest.mark.parametrize("source", ["x=x.npy", "x=x.npz", "x=x.pb", "x=x.bin", "x=x.json", "0=[[1, 2], [3, 4]]", "x.npz", "all.json", "set_0"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x=x.npy",
+        "x=x.npz",
+        "x=x.pb",
+        "x=x.bin",
+        "x=x.json",
+        "0=[[1, 2], [3, 4]]",
+        "x.npz",
+        "all.json",
+        "set_0",
+    ],
+)
 def test_every_form_of_input(source):
     array = np.float32([[1, 2], [3, 4]])
     np.save("x.npy", array)

@@ -11,8 +11,12 @@ from reducer.oracle import masking
 from reducer.oracle.signature import derive
 from reducer.system.process import Outcome
 
-LEGALIZE = "m.mlir:{}:9: error: failed to legalize operation 'torch.operator' that was explicitly marked illegal"
-NEW = LEGALIZE + ': %{} = "torch.operator"(%arg1) <{{name = "onnx.{}"}}> : (!torch.vtensor<[?,4],si64>) -> ()\n'
+LEGALIZE = (
+    "m.mlir:{}:9: error: failed to legalize operation 'torch.operator' that was explicitly marked illegal"
+)
+NEW = (
+    LEGALIZE + ': %{} = "torch.operator"(%arg1) <{{name = "onnx.{}"}}> : (!torch.vtensor<[?,4],si64>) -> ()\n'
+)
 OLD = LEGALIZE + '\n    %{} = torch.operator "onnx.{}"(%arg0) : () -> ()\n'
 STACK = """Stack dump:
  #0 0x00007f356b1747fb llvm::sys::PrintStackTrace(llvm::raw_ostream&, int) Signals.cpp:0:0
@@ -21,7 +25,9 @@ STACK = """Stack dump:
  #3 0x00007f356b299a06 {}<mlir::Op<int>>(int) const A.cpp:0:0
  #4 0x00007f356b29d392 (anonymous namespace)::Walker::walk(mlir::Operation&) B.cpp:0:0
 """
-PYTHON = 'Traceback (most recent call last):\n  File "/a/b.py", line {}, in {}\n    x()\npkg.ImportFailed: {}\n'
+PYTHON = (
+    'Traceback (most recent call last):\n  File "/a/b.py", line {}, in {}\n    x()\npkg.ImportFailed: {}\n'
+)
 
 
 def signature(output, status=1, names=(), **more):
@@ -52,7 +58,11 @@ def signature(output, status=1, names=(), **more):
             "tool: /other/Casting.h:570: auto cast(From &) [To = B]: Assertion `isa<To>(Val)' failed.",
             "tool: /build/a/Casting.h:566: auto cast(From &): Assertion `Val && 1' failed.",
         ),
-        (STACK.format("mlir::fold"), STACK.format("mlir::fold").replace("7f35", "7e11"), STACK.format("mlir::tile")),
+        (
+            STACK.format("mlir::fold"),
+            STACK.format("mlir::fold").replace("7f35", "7e11"),
+            STACK.format("mlir::tile"),
+        ),
         (
             PYTHON.format(7, "to_attr", "Unhandled data: dims: 768\ndata_type: 10"),
             PYTHON.format(7, "to_attr", "Unhandled data: data_type: 10"),
@@ -80,7 +90,9 @@ def test_a_crash_names_its_innermost_frames():
 
 def test_the_programs_own_names_are_masked_but_not_words_like_them():
     message = "error: Node input '{}' is not a graph input"
-    assert signature(message.format("r"), names={"r", "a"}).matches(signature(message.format("t0"), names={"t0"}))
+    assert signature(message.format("r"), names={"r", "a"}).matches(
+        signature(message.format("t0"), names={"t0"})
+    )
     assert not signature("error: unsupported op 'Foo'").matches(signature("error: unsupported op 'Bar'"))
 
 
@@ -88,7 +100,10 @@ def test_a_known_size_is_not_an_unknown_one():
     assert not signature("error: range [0 to 3072]").matches(signature("error: range [0 to ?]"))
 
 
-@pytest.mark.parametrize(("output", "status"), [("", -11), ("", 245), ("free(): invalid pointer", 250), ("malloc(): corrupted top size", 134)])
+@pytest.mark.parametrize(
+    ("output", "status"),
+    [("", -11), ("", 245), ("free(): invalid pointer", 250), ("malloc(): corrupted top size", 134)],
+)
 def test_memory_corruption_at_run_time_is_one_signature(output, status):
     assert signature(output, status, at_run_time=True).kind == "corruption"
 
@@ -103,4 +118,9 @@ def test_a_hang_that_keeps_taking_memory_is_one_bug_whichever_limit_it_meets():
 @given(st.text(st.sampled_from(list("abxX019 .*+?()[]{}|^$\\'\"<>%/:-_,\t")), min_size=1, max_size=60))
 def test_the_scripts_pattern_finds_the_line_that_it_came_from(line):
     pattern, squeezed = masking.as_pattern(masking.mask(line)), re.sub(r"[ \t]+", " ", line)
-    assert subprocess.run(["grep", "-Eq", "-e", pattern], input=squeezed + "\n", text=True, check=False).returncode == 0
+    assert (
+        subprocess.run(
+            ["grep", "-Eq", "-e", pattern], input=squeezed + "\n", text=True, check=False
+        ).returncode
+        == 0
+    )

@@ -25,15 +25,26 @@ HOSTILE = "<img src=x onerror=document.title='owned'>|*"
 
 
 def zoo():
-    for name, length, special in (("sin_a", 6, {2: "Sin"}), ("sin_b", 20, {9: "Sin"}), ("cos", 5, {1: "Cos"}), ("both", 30, {3: "Sin", 8: "Erf"}), ("fine", 4, {})):
+    for name, length, special in (
+        ("sin_a", 6, {2: "Sin"}),
+        ("sin_b", 20, {9: "Sin"}),
+        ("cos", 5, {1: "Cos"}),
+        ("both", 30, {3: "Sin", 8: "Erf"}),
+        ("fine", 4, {}),
+    ):
         chain(length, special, f"zoo/{name}.onnx")
     Path("zoo/corrupt.onnx").write_bytes(b"\x08junk")
-    return Options(oracle=fake_compiler(Sin="internal error", Cos="internal error", Erf="no erf"), output="out", jobs=2)
+    return Options(
+        oracle=fake_compiler(Sin="internal error", Cos="internal error", Erf="no erf"), output="out", jobs=2
+    )
 
 
 def table(path="out/report.json"):
     report = json.loads(Path(path).read_text())
-    return {name: (row["exit_status"], row["bundle"] and row["bundle"][5:].rpartition("-")[0]) for name, row in report.items()}
+    return {
+        name: (row["exit_status"], row["bundle"] and row["bundle"][5:].rpartition("-")[0])
+        for name, row in report.items()
+    }
 
 
 EXPECTED = {
@@ -61,23 +72,35 @@ def test_one_bundle_for_each_bug_although_two_share_a_message():
     for _ in range(2):
         assert triage(request).jobs_run == 1  # only the file that cannot be read
         rows = json.loads(Path("out/report.json").read_text())
-        assert (rows["sin_b"]["issues"], rows["cos"]["issues"]) == (["https://example.com/1"], ["https://example.com/2"])
+        assert (rows["sin_b"]["issues"], rows["cos"]["issues"]) == (
+            ["https://example.com/1"],
+            ["https://example.com/2"],
+        )
 
 
 def test_keep_going_finds_every_blocker():
     options = zoo()
     triage(Request([Path("zoo")], options.but(keep_going=True), only="both"))
-    assert [name[5:8] for name in json.loads(Path("out/report.json").read_text())["both"]["bundles"]] == ["sin", "erf"]
+    assert [name[5:8] for name in json.loads(Path("out/report.json").read_text())["both"]["bundles"]] == [
+        "sin",
+        "erf",
+    ]
     result = reducer.reduce("zoo/both.onnx", oracle=options.oracle, keep_going=True)
     assert [(one["signature"], one["folder"]) for one in result.blockers] == [("no erf", "blockers/2")]
 
 
 def test_compare_exits_1_on_a_regression():
     oracle = zoo().oracle
-    Path("old.json").write_text(json.dumps({"fine": {"exit_status": "import_model", "time_ms": None}, "cos": "PASS"}))
+    Path("old.json").write_text(
+        json.dumps({"fine": {"exit_status": "import_model", "time_ms": None}, "cos": "PASS"})
+    )
     done = cli("triage", "zoo", "--oracle", oracle, "-t", "fine|cos", "--compare", "old.json", "--json")
     outcome = json.loads(done.stdout)
-    assert (done.returncode, outcome["regressions"], outcome["fixes"]) == (1, ["cos (command): PASS -> compilation"], ["fine (command): import_model -> PASS"])
+    assert (done.returncode, outcome["regressions"], outcome["fixes"]) == (
+        1,
+        ["cos (command): PASS -> compilation"],
+        ["fine (command): import_model -> PASS"],
+    )
     assert cli("triage", "zoo", "--oracle", oracle, "-t", "fine|cos", "--compare", "triage").returncode == 0
 
 
@@ -86,16 +109,27 @@ def test_a_matrix_on_the_real_compiler_with_options_for_each_model():
     model(text, "zoo/old/model.onnx", opset=11)
     model(text, "zoo/upgraded.onnx", opset=11)
     Path("models.toml").write_text("[upgraded]\nopset = 17\ndim = { n = 3 }\n")
-    request = Request([Path("zoo")], Options(output="out", device="local-task"), ["llvm-cpu", "metal-spirv"], config=Path("models.toml"), benchmark=True)
+    request = Request(
+        [Path("zoo")],
+        Options(output="out", device="local-task"),
+        ["llvm-cpu", "metal-spirv"],
+        config=Path("models.toml"),
+        benchmark=True,
+    )
     assert len(triage(request).bugs) == 1
     assert table() == {"old": ("compilation", "unsqueeze"), "upgraded": ("PASS", None)}
     assert json.loads(Path("out/report.json").read_text())["upgraded"]["time_ms"] > 0
     if sys.platform != "darwin":
-        assert table("out/report-metal-spirv.json") == {"old": ("compilation", "unsqueeze"), "upgraded": ("Not run", None)}
+        assert table("out/report-metal-spirv.json") == {
+            "old": ("compilation", "unsqueeze"),
+            "upgraded": ("Not run", None),
+        }
 
 
 def test_a_test_folder_of_the_e2e_suite():
-    folder = model("g (float[n,6] x, int64[2] s) => (float[?,?] y) { y = Reshape (x, s) }", "test-run/reshape/model.onnx").parent
+    folder = model(
+        "g (float[n,6] x, int64[2] s) => (float[?,?] y) { y = Reshape (x, s) }", "test-run/reshape/model.onnx"
+    ).parent
     commands = {
         "import_model": "python -m iree.compiler.tools.import_onnx /ci/model.onnx --opset-version=21 --num-elements-threshold=100 --params-scope=model -o /ci/m.mlir",
         "compilation": "iree-compile /ci/m.mlir --iree-hal-target-backends=llvm-cpu --iree-llvmcpu-target-cpu=host -o /ci/c.vmfb",
@@ -109,7 +143,12 @@ def test_a_test_folder_of_the_e2e_suite():
     np.array([3, -1]).tofile(folder / "input.1.bin")
     (folder / "compiled_inference.log").write_text("Failed test at stage compiled_inference")
     result = reducer.check(folder)
-    assert (result.status, result.stage, result.dims, result.flags.kept) == ("fails", "compiled_inference", {"n": 2}, [])
+    assert (result.status, result.stage, result.dims, result.flags.kept) == (
+        "fails",
+        "compiled_inference",
+        {"n": 2},
+        [],
+    )
 
 
 def test_a_model_that_kills_its_worker_is_a_row():
@@ -123,17 +162,43 @@ def test_a_stored_triage_of_format_1_is_read_whole():
     shutil.copy(ROOT / "tests/stored/triage-1.jsonl", "out/state.jsonl")
     keys = [json.loads(line)["key"] for line in Path("out/state.jsonl").read_text().splitlines()[1:]]
     journal = Journal(Path("out"))
-    assert [bool(journal.get(key, Survey if key.startswith("survey") else str)) for key in keys] == [True] * len(keys) != []
+    assert (
+        [bool(journal.get(key, Survey if key.startswith("survey") else str)) for key in keys]
+        == [True] * len(keys)
+        != []
+    )
 
 
 def test_a_cluster_gives_the_same_table_when_a_worker_is_killed():
     options = zoo()
     compiler = Path("compiler.sh")
-    compiler.write_text(compiler.read_text().replace("\n", f"\necho $PPID >>{Path.cwd()}/callers; sleep 0.05\n", 1))
+    compiler.write_text(
+        compiler.read_text().replace("\n", f"\necho $PPID >>{Path.cwd()}/callers; sleep 0.05\n", 1)
+    )
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    local = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard", "--scheduler-file", "scheduler.json"]
-    worker = [SCRIPTS / "dask", "worker", *local, "--no-nanny", "--nthreads", "1", "--resources", "memory=4e9"]
-    cluster = [subprocess.Popen([SCRIPTS / "dask", "scheduler", "--port", "0", *local], **quiet), *(subprocess.Popen(worker, **quiet) for _ in range(2))]
+    local = [
+        "--host",
+        "127.0.0.1",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--no-dashboard",
+        "--scheduler-file",
+        "scheduler.json",
+    ]
+    worker = [
+        SCRIPTS / "dask",
+        "worker",
+        *local,
+        "--no-nanny",
+        "--nthreads",
+        "1",
+        "--resources",
+        "memory=4e9",
+    ]
+    cluster = [
+        subprocess.Popen([SCRIPTS / "dask", "scheduler", "--port", "0", *local], **quiet),
+        *(subprocess.Popen(worker, **quiet) for _ in range(2)),
+    ]
 
     def kill_a_busy_worker():
         while not Path("callers").exists() or not Path("callers").read_text():
@@ -145,7 +210,9 @@ def test_a_cluster_gives_the_same_table_when_a_worker_is_killed():
             assert cluster[0].poll() is None
             time.sleep(0.1)
         threading.Thread(target=kill_a_busy_worker, daemon=True).start()
-        triage(Request([Path("zoo")], options, cluster=json.loads(Path("scheduler.json").read_text())["address"]))
+        triage(
+            Request([Path("zoo")], options, cluster=json.loads(Path("scheduler.json").read_text())["address"])
+        )
         assert sorted(one.poll() is None for one in cluster) == [False, True, True]
     finally:
         for one in cluster:
@@ -171,9 +238,29 @@ def test_the_page_filters_and_sorts_and_hostile_names_stay_text(tmp_path):
         seen.textContent = JSON.stringify([page.title, sorted, names(), page.querySelectorAll('svg').length])"></iframe>"""
     )
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
-    command = ["chromium", *flags.split(), "--allow-file-access-from-files", f"--user-data-dir={tmp_path}/profile", "--dump-dom"]
+    command = [
+        "chromium",
+        *flags.split(),
+        "--allow-file-access-from-files",
+        f"--user-data-dir={tmp_path}/profile",
+        "--dump-dom",
+    ]
     command += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    dom = subprocess.run([*command, (tmp_path / "out/driver.html").as_uri()], capture_output=True, text=True, check=True, timeout=120).stdout
-    title, ordered, filtered, drawings = json.loads(html.unescape(re.search('<pre id="seen">(.*?)</pre>', dom)[1]))
-    assert (title, ordered[0], ordered[-1], filtered, drawings) == ("Model triage", "corrupt", "fine", ["sin_a", "sin_b"], 2)
+    dom = subprocess.run(
+        [*command, (tmp_path / "out/driver.html").as_uri()],
+        capture_output=True,
+        text=True,
+        check=True,
+        timeout=120,
+    ).stdout
+    title, ordered, filtered, drawings = json.loads(
+        html.unescape(re.search('<pre id="seen">(.*?)</pre>', dom)[1])
+    )
+    assert (title, ordered[0], ordered[-1], filtered, drawings) == (
+        "Model triage",
+        "corrupt",
+        "fine",
+        ["sin_a", "sin_b"],
+        2,
+    )
     assert HOSTILE in ordered

@@ -39,8 +39,14 @@ def test_the_script_repeats_a_flaky_command_and_corruption_may_vary():
 
 def test_a_candidate_that_was_merely_slow_is_stepped_back_from():
     body = 'grep -aq Sin "$1" || exit 0; grep -aq Cos "$1" && sleep 100; sleep 3.3'
-    result = reducer.reduce(chain(2, {0: "Sin", 1: "Cos"}, shape=(1,)), oracle=str(script("slow.sh", body)), timeout=4)
-    assert (result.verified, result.signature, kinds(reproducer(result))) == (True, "timed out", ["Sin", "Cos"])
+    result = reducer.reduce(
+        chain(2, {0: "Sin", 1: "Cos"}, shape=(1,)), oracle=str(script("slow.sh", body)), timeout=4
+    )
+    assert (result.verified, result.signature, kinds(reproducer(result))) == (
+        True,
+        "timed out",
+        ["Sin", "Cos"],
+    )
 
 
 def slow_job():

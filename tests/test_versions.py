@@ -33,7 +33,10 @@ BEHAVIOUR = {
 def index(monkeypatch):
     for release, behaviour in BEHAVIOUR.items():
         root = folders.cache_folder("releases", f"iree-{release}")
-        script(root / "bin/iree-compile", f'[ "$1" = repro.mlir ] && grep -q onnx.Sin "$1" || exit 0; {behaviour}')
+        script(
+            root / "bin/iree-compile",
+            f'[ "$1" = repro.mlir ] && grep -q onnx.Sin "$1" || exit 0; {behaviour}',
+        )
         script(root / "bin/python", f'exec {sys.executable} "$@"')
         script(root / "bin/iree-import-onnx", 'cp "$1" "$3"; sed -i s/Sin/onnx.Sin/ "$3"')
         (root / f"lib/python3.11/site-packages/iree_base_compiler-{release}.dist-info").mkdir(parents=True)
@@ -42,7 +45,9 @@ def index(monkeypatch):
 
 
 def test_a_bundle_gets_its_table(index):
-    bundle = reducer.reduce(chain(2, {1: "Sin"}), stage="compilation", toolchain="3.1.0", backend="vmvx").bundle
+    bundle = reducer.reduce(
+        chain(2, {1: "Sin"}), stage="compilation", toolchain="3.1.0", backend="vmvx"
+    ).bundle
     found = versions.bisect(Path(bundle), Options(), None, None, ignore)
     assert (found.first_bad, found.fixed_in) == ("3.0.0", "3.10.0")
     assert list(found.releases.values())[:6] == ["passes", "different", "same", "same", "unusable", "passes"]
@@ -75,7 +80,9 @@ def test_the_cache_is_listed_and_cleared(index):
 
 @given(st.integers(0, 40), st.integers(0, 40), st.sets(st.integers(0, 79), max_size=4))
 def test_the_edge_is_found_past_unusable_releases(bad, good, unusable):
-    truth = {str(n): "unusable" if n in unusable else "same" if n < bad else "passes" for n in range(bad + good)}
+    truth = {
+        str(n): "unusable" if n in unusable else "same" if n < bad else "passes" for n in range(bad + good)
+    }
     asked = []
     edge = versions.find_edge(list(truth), lambda release: asked.append(release) or truth[release])
     same, passes = ([release for release in truth if truth[release] == word] for word in ("same", "passes"))
@@ -97,5 +104,8 @@ def test_renamed_flags_are_translated(old, new):
 
 
 def test_old_releases_get_the_onnx_and_numpy_of_their_time():
-    assert releases.requirements("iree", "20240724.964")[::2] == ["iree-compiler==20240724.964", "onnx==1.16.2"]
+    assert releases.requirements("iree", "20240724.964")[::2] == [
+        "iree-compiler==20240724.964",
+        "onnx==1.16.2",
+    ]
     assert releases.requirements("iree", "3.10.0")[::2] == ["iree-base-compiler==3.10.0", "onnx==1.17.0"]

@@ -131,7 +131,9 @@ class MlirProgram(Program):
         return [e.Tidy("locations"), e.Tidy("names")] if kind is e.Tidy else []
 
     def apply(self, edits: Sequence[e.Edit], observe: Observe = observe_nothing) -> MlirProgram | None:
-        if any(self.graph.changes_type(edit.value, edit.source) for edit in edits if isinstance(edit, e.Rewire)):
+        if any(
+            self.graph.changes_type(edit.value, edit.source) for edit in edits if isinstance(edit, e.Rewire)
+        ):
             return None  # nothing would infer the readers' types afresh, and torch ops verify with any
         surgery = plan_surgery(self.graph, edits, self._can_supply, _is_tensor)
         splats = {edit.value for edit in edits if isinstance(edit, e.Splat)}
@@ -139,11 +141,14 @@ class MlirProgram(Program):
             if isinstance(edit, e.Freeze) and edit.op in self.graph.ops:
                 splats.update(self.graph.ops[edit.op].outputs)
         arguments = [name for name in surgery.supplied if name not in splats and self._can_be_argument(name)]
+        remaining = (
+            body for body in self.graph.bodies.values() if body.owner in surgery.ops or not body.owner
+        )
         request = {
             "source": str(self._path),
             "ids": self._about["ids"],
             "edit": {
-                "removed": [op for op in self.graph.ops if op not in surgery.ops],
+                "removed": [op.id for body in remaining for op in body.ops if op.id not in surgery.ops],
                 "arguments": arguments,
                 "splats": sorted(splats.union(surgery.supplied).difference(arguments)),
                 "aliases": surgery.aliases,

@@ -105,7 +105,9 @@ class Search:
             size, parts = 1 if len(edits) <= plan.singly else math.ceil(min(size, len(edits)) / 2), parts * 2
 
     def _relisted(self, plan: Chunks, strategy: Strategy) -> list[Edit]:
-        again = (other for other in self._plans(strategy) if isinstance(other, Chunks) and other.key == plan.key)
+        again = (
+            other for other in self._plans(strategy) if isinstance(other, Chunks) and other.key == plan.key
+        )
         return next((list(other.edits) for other in again), [])
 
     def _climb(self, plan: Ladder) -> None:

@@ -60,12 +60,14 @@ def compare(job: Job, failure: Failure, rate: float, mode: Mode, cancel: Cancel)
     """Whether a job shows a known failure: same, different or passes."""
     finding = examine(job, cancel, mode=mode, past_stage=False)
     seen = finding.failure
-    if seen is None and rate < 1:
+    is_near = (
+        seen is not None and seen.stage == failure.stage and seen.signature.kind == failure.signature.kind
+    )
+    if not (seen and failure.matches(seen)) and (rate < 1 or is_near):
         with finding.runner.trials(finding.case, mode, cancel) as trials:
-            tried = itertools.islice(trials, flakiness.tries(rate))
-            finding = replace(
-                finding, observation=next((one for one in tried if one.failure), finding.observation)
-            )
+            again = itertools.islice(trials, max(flakiness.tries(rate), flakiness.SECOND_LOOKS - 1))
+            same = (one for one in again if one.failure and failure.matches(one.failure))
+            finding = replace(finding, observation=next(same, finding.observation))
         seen = finding.failure
     if seen is None or (seen.is_rounding and not failure.is_rounding):
         return "passes", finding

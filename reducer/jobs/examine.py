@@ -82,7 +82,10 @@ def examine(
         first = wanted if wanted in (IMPORT, PREPROCESSING) and not past_stage else static_stage(job)
         finding = _look(job, job.case, job.runner(first or IMPORT), mode, cancel, folder, cache)
         if _is_killed_by_size(finding, cancel):
-            return _with_large_model_flags(finding, cancel, mode)
+            helped = _with_large_model_flags(job, cancel, mode)
+            if helped is None or wanted in (None, IMPORT):
+                return replace(finding, too_large=True)
+            return replace(examine(replace(job, case=helped), cancel, cache, mode, past_stage), job=job)
         if finding.failure or not runs:
             return finding
         if obstacle or (obstacle := toolchain.cannot_run() if wanted is None else None):
@@ -232,24 +235,17 @@ def _is_killed_by_size(finding: Finding, cancel: Cancel) -> bool:
     return light is not None and finding.runner.observe(light, FIRST_LOOK, cancel).failure is None
 
 
-def _with_large_model_flags(finding: Finding, cancel: Cancel, mode: Mode) -> Finding:
-    job = finding.job
-    cause = (
+def _with_large_model_flags(job: Job, cancel: Cancel, mode: Mode) -> Case | None:
+    """The case with the importer's flags for large models, if it imports with those."""
+    missing = [name for name in _LARGE_MODEL_FLAGS if all(flag.name != name for flag in job.case.flags)]
+    added = (Flag("import", (name,), -2 - number) for number, name in enumerate(missing))
+    helped = replace(job.case, flags=(*job.case.flags, *added))
+    observation = job.runner(IMPORT).observe(helped, mode, cancel) if missing else None
+    works = observation is not None and observation.failure is None and observation.refusal is None
+    flags = " ".join(f"--import-flag={name}" for name in _LARGE_MODEL_FLAGS)
+    job.note(
         f"the importer runs out of memory ({human_bytes(job.limits.memory)}) because of the model's size "
         f"({human_bytes(job.original.bytes)}): it imports without its weights"
+        + (f", and with {flags}" if works else f". {flags} does not help; raise --memory-limit")
     )
-    missing = [name for name in _LARGE_MODEL_FLAGS if all(flag.name != name for flag in job.case.flags)]
-    flags = (*job.case.flags, *(Flag("import", (name,), -2 - number) for number, name in enumerate(missing)))
-    helped = replace(job.case, flags=flags)
-    observation = job.runner(IMPORT).observe(helped, mode, cancel) if missing else finding.observation
-    works = observation.failure is None and observation.refusal is None
-    suggestion = " ".join(f"--import-flag={name}" for name in _LARGE_MODEL_FLAGS)
-    job.note(
-        f"{cause}. "
-        + (
-            f"It also imports with {suggestion}"
-            if works
-            else f"{suggestion} does not help; raise --memory-limit"
-        )
-    )
-    return replace(finding, too_large=True)
+    return helped if works else None

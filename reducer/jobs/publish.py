@@ -32,6 +32,7 @@ from reducer.toolchains.files import write_case
 
 T = TypeVar("T")
 _SMALL_NODES = 200  # past this a reproducer is not explained or drawn; the search was cut short
+_TWIN_LENGTH = 40
 _SHOWN_BYTES = 1 << 20
 
 
@@ -52,6 +53,13 @@ class Publication:
     def failure(self) -> Failure:
         """As the reproducer shows it, under the signature that was locked."""
         return replace(self.best.failure or self.oracle.failure, signature=self.oracle.failure.signature)
+
+    @property
+    def _has_twin(self) -> bool:
+        """Whether the search met a failure that starts with the same words as this one."""
+        start = str(self.failure.signature)[:_TWIN_LENGTH]
+        others = (other.failure.signature for other in self.oracle.others if other.failure)
+        return any(str(other).startswith(start) and len(other.parts) == 1 for other in others)
 
     def unverified(self, folder: Path, interrupted: bool = False) -> Result:
         """At once, and without running anything."""
@@ -118,7 +126,7 @@ class Publication:
             [name for name in variables_of(job.case.flags) if name not in kept],
             signature,
             job.limits,
-            flakiness.tries(rate),
+            max(flakiness.tries(rate), flakiness.SECOND_LOOKS if self._has_twin else 1),
             fails_with_zero=signature.kind == "match"
             or toolchain.failed(commands[-1], Outcome(0, failure.log)),
             inverted=job.options.interesting and signature.kind == "message",

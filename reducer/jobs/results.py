@@ -103,7 +103,7 @@ def nothing_to_reduce(finding: Finding) -> Result | None:
     result = checked(finding)
     if result.status == "fails":
         result.status = "different"
-    if elsewhere and failure:
+    if elsewhere and failure and not finding.too_large:
         result.message = (
             result.message.replace(": ", f", not at {options.stage}: ", 1)
             + f"; to reduce that, use --stage {failure.stage}"

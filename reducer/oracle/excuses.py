@@ -14,10 +14,13 @@ from reducer.system.process import Cancel
 _PARTIAL_OPS = frozenset("Log Sqrt Pow Div Mod Reciprocal Acos Asin Acosh Atanh ReduceLogSum".split())
 _NUDGES = (-2, -1, 1, 2)  # units in the last place
 _DRAWS = 3  # each is used in both directions; two equal numbers stay tied in all of them once in 64
+_MOST_NUDGED = 500_000  # elements; larger inputs are weights, and moving the data is enough
 _JUMP = 100  # an output that moves this many times further than the inputs did is at a tie
 
 
-def excused(reference: OnnxReference | None, case: Case, expected: Values, seed: int, cancel: Cancel) -> Values:
+def excused(
+    reference: OnnxReference | None, case: Case, expected: Values, seed: int, cancel: Cancel
+) -> Values:
     """A mask for each output."""
     masks = {name: np.asarray(~np.isfinite(want.astype(np.float64))) for name, want in expected.items()}
     if reference is None:
@@ -25,7 +28,9 @@ def excused(reference: OnnxReference | None, case: Case, expected: Values, seed:
     graph = case.graph
     main = [op for op in graph.top if graph.bodies[op.body].open]
     partial = [op.outputs[0] for op in main if op.kind in _PARTIAL_OPS]
-    casts = [(op, type_.dtype) for op in main if op.kind == "Cast" and (type_ := graph.type_of(op.outputs[0]))]
+    casts = [
+        (op, type_.dtype) for op in main if op.kind == "Cast" and (type_ := graph.type_of(op.outputs[0]))
+    ]
     casts = [(op, dtype) for op, dtype in casts if "int" in dtype and not dtype.endswith(("int2", "int4"))]
     watched = list(dict.fromkeys([*expected, *partial, *(op.inputs[0] for op, _ in casts)]))
     try:
@@ -52,7 +57,11 @@ def _nudged(case: Case, seed: int) -> list[Values]:
         random = np.random.default_rng([seed, draw])
         feed = dict(case.inputs)
         for name, array in sorted(case.inputs.items()):
-            if array.dtype.name in EPSILON and not case.program.is_setting(name):
+            if (
+                array.dtype.name in EPSILON
+                and array.size <= _MOST_NUDGED
+                and not case.program.is_setting(name)
+            ):
                 factors = 1 + direction * random.choice(_NUDGES, array.shape) * EPSILON[array.dtype.name]
                 with np.errstate(over="ignore"):
                     feed[name] = np.asarray(array * factors).astype(array.dtype)

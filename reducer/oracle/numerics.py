@@ -51,7 +51,9 @@ class Numerics:
             judge = Judge(self.reference, case, list(blamed), cancel)
             for index, (name, mismatch) in enumerate(zip(blamed, found, strict=True)):
                 if mismatch.kind == "values":
-                    found[index] = replace(mismatch, rounding=judge.rounding(name, wanted[name], got[name], ~unsure[name]))
+                    found[index] = replace(
+                        mismatch, rounding=judge.rounding(name, wanted[name], got[name], ~unsure[name])
+                    )
         return max(found, key=lambda one: (not one.rounding, one.kind == "nan", one.severity)), None
 
     def _errors(self, got: Array, want: Array) -> Array:

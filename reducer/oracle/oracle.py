@@ -62,7 +62,10 @@ class Oracle:
         self._lock = threading.Lock()
         self._doubts = 0
         self._mode = Mode(
-            fast=True, stage_is_known=True, find_phase=True, backtrace=self.failure.signature.kind in ("crash", "match")
+            fast=True,
+            stage_is_known=True,
+            find_phase=True,
+            backtrace=self.failure.signature.kind in ("crash", "match"),
         )
         self._stop_at(self.failure)
 

@@ -52,16 +52,27 @@ class Judge:
         wide = _WIDER[self._narrow]
         truth, theirs, ours = (np.asarray(array, np.float64)[counted] for array in (exact, want, got))
         if not arrays.is_float(want):  # rounding tipped a comparison, and it was the reference that erred
-            return f"a {wide} copy of the model agrees with the compiler" if np.array_equal(truth, ours) else None
+            return (
+                f"a {wide} copy of the model agrees with the compiler"
+                if np.array_equal(truth, ours)
+                else None
+            )
         floor = EPSILON[self._narrow] * truth
 
         def is_within(honest: Array) -> bool:
             norms: tuple[Callable[[Array], float], ...] = (rms, _largest)
-            return all(norm(ours - truth) <= ROUNDING_FACTOR * max(norm(honest - truth), norm(floor)) for norm in norms)
+            return all(
+                norm(ours - truth) <= ROUNDING_FACTOR * max(norm(honest - truth), norm(floor))
+                for norm in norms
+            )
 
         if not is_within(theirs):
             stepwise = self._stepwise.get(name)
-            if stepwise is None or stepwise.shape != want.shape or not is_within(np.asarray(stepwise, np.float64)[counted]):
+            if (
+                stepwise is None
+                or stepwise.shape != want.shape
+                or not is_within(np.asarray(stepwise, np.float64)[counted])
+            ):
                 return None
         enough = _largest((ours - theirs) / (1 + np.abs(theirs)))
         unit = 10.0 ** math.floor(math.log10(enough))
@@ -85,5 +96,7 @@ class Judge:
 
     def _run(self, case: Case, evaluator: bool) -> Values:
         with contextlib.suppress(Unrunnable):
-            return self._reference.values(case.program, self._names, [case.inputs], self._cancel, evaluator=evaluator)[0]
+            return self._reference.values(
+                case.program, self._names, [case.inputs], self._cancel, evaluator=evaluator
+            )[0]
         return {}

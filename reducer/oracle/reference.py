@@ -81,14 +81,9 @@ class OnnxReference:
         evaluator: bool,
     ) -> list[Values]:
         wanted = {entry.name for entry in cast("OnnxProgram", program).model.graph.input}
-        packed = [
-            {
-                name: (array.dtype.name, array.shape, array.tobytes())
-                for name, array in feed.items()
-                if name in wanted
-            }
-            for feed in feeds
-        ]
+        arrays = {id(array): array for feed in feeds for name, array in feed.items() if name in wanted}
+        once = {key: (array.dtype.name, array.shape, array.tobytes()) for key, array in arrays.items()}
+        packed = [{name: once[id(array)] for name, array in feed.items() if name in wanted} for feed in feeds]
         request = {"names": list(names), "feeds": packed, "brief": brief, "evaluator": evaluator}
         worker = (
             warm(Path(sys.executable), "onnx.reference") if evaluator else warm(self._python, "onnxruntime")

@@ -15,6 +15,8 @@ from reducer.system.process import Limits
 from reducer.toolchains.base import Command
 
 WORK_VARIABLE = "REPRO_DIR"
+_FAILED = '[ "$status" -ne 0 ]'
+_OTHER = "exit 125"
 _HEAD = f"""\
 #!/bin/sh
 # Exits 1 on the same failure, 0 on a pass and 125 on anything else, so `git bisect run` can use it.
@@ -86,14 +88,15 @@ def render(recipe: Recipe) -> str:
             lines += [f"run {words}", '[ "$status" -eq 0 ] || exit 125']
     if recipe.signature.runaway:
         lines.append(f"ulimit -d {recipe.limits.memory // 1024} 2>/dev/null  # it keeps taking memory")
-    if recipe.tries > 1:
-        lines += [
-            "# The failure does not show on every run.",
-            "try=0",
-            f'while [ "$try" -lt {recipe.tries} ]; do',
-        ]
-        attempt = [*(f"  {line}" for line in attempt), "  try=$((try + 1))", "done"]
-    return "\n".join([*lines, *attempt, "exit 0", ""])
+    if recipe.tries == 1:
+        return "\n".join([*lines, *attempt, "exit 0", ""])
+    lines += [
+        "# The failure may not show on every run.",
+        "try=0 answer=0",
+        f'while [ "$try" -lt {recipe.tries} ]; do',
+    ]
+    again = (f"  {line.replace(_OTHER, '{ answer=125; continue; }')}" for line in attempt)
+    return "\n".join([*lines, "  try=$((try + 1))", *again, "done", 'exit "$answer"', ""])
 
 
 def _verdict(recipe: Recipe) -> list[str]:
@@ -111,11 +114,8 @@ def _verdict(recipe: Recipe) -> list[str]:
         lines.append(f'if {died} || {_printed(NO_MEMORY)}; then echo "out of memory{hung}"; exit 1; fi')
     elif test := _same(recipe.signature):
         lines.append(f"if {'' if recipe.fails_with_zero else _FAILED + ' && '}{test}; then exit 1; fi")
-    lines.append('[ "$status" -eq 0 ] || exit 125')
+    lines.append(f'[ "$status" -eq 0 ] || {_OTHER}')
     return lines + [f"! {_printed(recipe.alarm or '')} || exit 125"] * bool(recipe.alarm)
-
-
-_FAILED = '[ "$status" -ne 0 ]'
 
 
 def _same(signature: Signature) -> str | None:

@@ -51,7 +51,9 @@ def requirements(tool: str, release: str) -> list[str]:
     if not modern:
         return [f"iree-compiler=={release}", f"iree-runtime=={release}", "onnx==1.16.2", "numpy<2"]
     onnx = "onnx==1.17.0" if version < Version("3.11.0.dev0") else "onnx"
-    return [f"iree-base-compiler=={release}", f"iree-base-runtime=={release}", onnx]
+    # A patch release may be of the compiler alone.
+    runtime = f">={version.major}.{version.minor},<={release}" if version.micro else f"=={release}"
+    return [f"iree-base-compiler=={release}", f"iree-base-runtime{runtime}", onnx]
 
 
 def available(tool: str, find_links: Sequence[str]) -> list[str]:
@@ -87,9 +89,7 @@ def install(tool: str, release: str, find_links: Sequence[str] = ()) -> Path:
             outcome = _uv("venv", "--python", python, str(root))
             if outcome.ok:
                 packages = [*_index_flags(find_links), *requirements(tool, release)]
-                outcome = _uv(
-                    "pip", "install", "--python", str(root), "--compile-bytecode", "--no-build", *packages
-                )
+                outcome = _uv("pip", "install", "--python", str(root), "--no-build", *packages)
             if outcome.ok:
                 done.touch()
                 break

@@ -79,8 +79,7 @@ class Bug:
             and msgspec.convert(result.replay["signature"], Signature).matches(survey.signature)
             and (self.is_portable or row.task.backend == self.backend)
             and (
-                (needed.issubset(survey.flags)
-                and occurs(result.replay["pattern"], survey.traits))
+                (needed.issubset(survey.flags) and occurs(result.replay["pattern"], survey.traits))
                 or any(row.survey.digest == other.survey.digest for other in self.rows[:1])
             )
         )

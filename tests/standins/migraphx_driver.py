@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 # Only the protobuf module: importing onnx itself would take most of each probe.
-spec = importlib.util.spec_from_file_location("pb", Path(importlib.util.find_spec("onnx").origin).with_name("onnx_ml_pb2.py"))
+spec = importlib.util.spec_from_file_location(
+    "pb", Path(importlib.util.find_spec("onnx").origin).with_name("onnx_ml_pb2.py")
+)
 pb = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(pb)
 
@@ -21,11 +23,18 @@ def throw(message):
 
 def no_kernel(error, size):
     if os.environ.get("MIGRAPHX_TRACE_BENCHMARKING") == "5":
-        print("Exception in gpu::mlir_op: /src/targets/gpu/mlir.cpp:752: run_backend_pipeline: MLIR backend compilation failed: ", end="")
-        print(f"Error: vectorization analysis found intermediate allocation\nError: {error}\nNote: see current operation: %8 = x")
+        print(
+            "Exception in gpu::mlir_op: /src/targets/gpu/mlir.cpp:752: run_backend_pipeline: MLIR backend compilation failed: ",
+            end="",
+        )
+        print(
+            f"Error: vectorization analysis found intermediate allocation\nError: {error}\nNote: see current operation: %8 = x"
+        )
     if folder := os.environ.get("MIGRAPHX_MLIR_DUMP"):
         Path(folder, "mlir_dot_softmax_dot.mlir").write_text("module {}\n")
-    throw(f"targets/gpu/compile_ops.cpp:222: benchmark: No valid tuned compilation for gpu::mlir_op with gfx90a:xnack-\t104\t-g {size}")
+    throw(
+        f"targets/gpu/compile_ops.cpp:222: benchmark: No valid tuned compilation for gpu::mlir_op with gfx90a:xnack-\t104\t-g {size}"
+    )
 
 
 def main(command, path=None, *flags):

@@ -224,7 +224,9 @@ class OnnxProgram(Program):
         else:
             model, types = protos.copied(self.model), self.types
         draft = Draft(model, self.origin.weights, types, dict(self._labels))
-        draft.stale = any(self.graph.changes_type(edit.value, edit.source) for edit in edits if isinstance(edit, e.Rewire))
+        draft.stale = any(
+            self.graph.changes_type(edit.value, edit.source) for edit in edits if isinstance(edit, e.Rewire)
+        )
         for kind, rewrite in _REWRITES.items():
             if chosen := [edit for edit in edits if type(edit) is kind]:
                 rewrite(draft, chosen)
