@@ -17,8 +17,8 @@ from reducer.oracle.numerics import Numerics
 from reducer.oracle.reference import OnnxReference
 from reducer.system.process import Cancel, Limits
 
-SUMS = """g (float16[64] x) => (float16[64] y) <float16 big = {24576}> {
-  t = Add (x, big) u = Sub (t, big) y = Abs (u) }"""
+SUMS = """g (float16[64] x) => (float16[64] y) <float wide = {512}> {
+  big = Cast <to = 10> (wide) t = Add (x, big) u = Sub (t, big) y = Abs (u) }"""
 
 
 def test_an_error_of_the_runtime():

@@ -19,7 +19,7 @@ _JUMP = 100  # an output that moves this many times further than the inputs did 
 
 
 def excused(
-    reference: OnnxReference | None, case: Case, expected: Values, seed: int, cancel: Cancel
+    reference: OnnxReference | None, case: Case, expected: Values, atol: float, seed: int, cancel: Cancel
 ) -> Values:
     """A mask for each output."""
     masks = {name: np.asarray(~np.isfinite(want.astype(np.float64))) for name, want in expected.items()}
@@ -46,7 +46,7 @@ def excused(
         if name in spoilt and not masks[name].any():
             masks[name] = np.ones(want.shape, bool)
         for other in (values[name] for values in nudged if name in values):
-            masks[name] = masks[name] | _jumps(want, other, epsilon)
+            masks[name] = masks[name] | _jumps(want, other, epsilon, atol)
     return masks
 
 
@@ -69,14 +69,14 @@ def _nudged(case: Case, seed: int) -> list[Values]:
     return feeds
 
 
-def _jumps(want: Array, nudged: Array, epsilon: float) -> Array:
+def _jumps(want: Array, nudged: Array, epsilon: float, atol: float) -> Array:
     if nudged.shape != want.shape:
         return np.ones(want.shape, bool)
     if not arrays.is_float(want):
         return np.asarray(nudged != want)
     before, after = (np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0) for array in (want, nudged))
     scale = np.maximum(np.abs(before), rms(before) if before.size else 0)
-    return np.asarray(np.abs(after - before) > _JUMP * epsilon * scale)
+    return np.asarray(np.abs(after - before) > atol + _JUMP * epsilon * scale)
 
 
 def _overflows(array: Array | None, dtype: str) -> bool:

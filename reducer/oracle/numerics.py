@@ -42,7 +42,7 @@ class Numerics:
         if not count:
             return None, None
         wanted, got = dict(zip(names, expected, strict=True)), dict(zip(names, actual, strict=True))
-        unsure = excused(self.reference, case, wanted, self.seed, cancel)
+        unsure = excused(self.reference, case, wanted, self.atol, self.seed, cancel)
         blamed = {name: mask for name in names if (mask := wrong[name] & ~unsure[name]).any()}
         if not blamed:
             return None, f"{count} elements differ only at ties, or where an input is outside an op's domain"
