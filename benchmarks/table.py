@@ -54,7 +54,8 @@ def markdown(rows: dict[str, dict]) -> str:
         row["polygraphy"]["seconds"] / row["reduce"]["seconds"] for row in both.values() if row["full_size"]
     ]:
         parts.append(
-            f"On the full-size models `reduce` is {statistics.geometric_mean(ratios):.1f} times as fast as Polygraphy "
+            f"On the full-size models `reduce` is {statistics.geometric_mean(ratios):.1f} times as fast as "
+            "Polygraphy "
             f"(geometric mean; from {min(ratios):.1f} to {max(ratios):.1f})."
         )
     return "\n\n".join(parts[not both :]) + "\n"
@@ -87,5 +88,8 @@ def chart(rows: dict[str, dict]) -> str:
         f'<text x="{left - 8}" y="{top + step * i + 18}" text-anchor="end">{name}</text>'
         for i, name in enumerate(both)
     )
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 {bottom + 30}" font-family="sans-serif" font-size="12">'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 {bottom + 30}" font-family="sans-serif" '
+        'font-size="12">'
+    )
     return "\n".join([head, *shapes, "</svg>", ""])

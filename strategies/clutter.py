@@ -7,7 +7,7 @@ from strategies.focus import focus
 
 
 def symbols(case: Case, hint: Hint | None) -> Iterator[Plan]:
-    """Functions and globals. A function whose caller is gone can be cut anywhere, so focus gets another turn."""
+    """Functions and globals. One whose caller is gone can be cut anywhere, so focus gets another turn."""
     found = case.program.simplifications(edits.DropSymbol)
     if found:
         yield Chunks("symbols", found[::-1] if len(found) > 1 else [])

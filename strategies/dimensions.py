@@ -59,7 +59,7 @@ def _single_axes(axes: dict[tuple[str, int], int]) -> Iterator[edits.Edit]:
 
 
 def next_smaller(case: Case) -> list[tuple[int, int, tuple[str, int]]]:
-    """Each size, the next below it that `dimensions` tries, and where it first occurs. The least change first."""
+    """Each size, the next below it that `dimensions` tries, and where it occurs. Least change first."""
     axes = _axes(case) if case.program.supports(edits.Resize) else {}
     places = {size: place for place, size in reversed(axes.items())}
     steps = [

@@ -1,6 +1,7 @@
 """Drop flags and variables, then items inside their values.
 
-An optimisation level stays the user's own, which is what they need fixed; contrasts.py finds the lowest that fails.
+An optimisation level stays the user's own, which is what they need fixed;
+contrasts.py finds the lowest that fails.
 """
 
 from collections.abc import Iterator

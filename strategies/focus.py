@@ -31,7 +31,7 @@ def _keeps(graph: Graph, region: frozenset[str]) -> Iterator[edits.Keep]:
 
 
 def _around(graph: Graph, suspects: list[Op]) -> Iterator[frozenset[str]]:
-    """Regions grow along the data, mostly upstream. Each has its shape arithmetic, which is cheap to compile."""
+    """Regions grow along the data, mostly upstream. Each has its shape arithmetic, which costs little."""
     yield from (frozenset([op.id]) for op in suspects)
 
     def upstream(op: Op) -> list[Op]:

@@ -98,7 +98,10 @@ def test_the_command_line_says_one_line_and_exits_2(arguments):
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys; from reducer.cli import main\ntry: main(['--help'])\nfinally: print({'numpy', 'onnx', 'rich'} & set(sys.modules))"
+    code = (
+        "import sys; from reducer.cli import main\ntry: main(['--help'])\nfinally: print({'numpy', "
+        "'onnx', 'rich'} & set(sys.modules))"
+    )
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "reduce check MODEL" in output
     assert output.endswith("set()\n")

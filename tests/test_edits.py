@@ -51,7 +51,8 @@ def test_what_fed_a_deleted_node_becomes_an_output_unless_it_is_pruned():
 
 def test_sizes_shrink_with_the_constants_and_attributes_that_repeat_them():
     original = program(
-        """g (float[1,24] x) => (float[1,4,3] y, float[1,12] b) <int64[2] parts = {12, 12}, int64[3] to = {1, 4, 3}> {
+        """g (float[1,24] x) => (float[1,4,3] y, float[1,12] b)
+          <int64[2] parts = {12, 12}, int64[3] to = {1, 4, 3}> {
           a, b = Split <axis = 1> (x, parts) y = Reshape (a, to) }"""
     )
     edited = original.apply([edits.Resize(((24, 6), (12, 3), (4, 1)))])
@@ -61,7 +62,8 @@ def test_sizes_shrink_with_the_constants_and_attributes_that_repeat_them():
 
 def test_axes_keep_their_numbers_when_a_size_equals_them():
     original = program(
-        "g (float[2,2,2] x) => (float[2,2] y) <int64[1] axes = {2}> { y = ReduceSum <keepdims = 0> (x, axes) }"
+        "g (float[2,2,2] x) => (float[2,2] y) <int64[1] axes = {2}> { y = ReduceSum <keepdims = 0> (x, "
+        "axes) }"
     )
     assert original.apply([edits.Resize(((2, 1),))]).constant("axes").tolist() == [2]
 

@@ -116,7 +116,7 @@ def test_two_models_with_one_bug_give_one_reproducer():
 
 def test_the_reproducer_is_the_same_at_any_number_of_jobs():
     path, oracle = (
-        chain(90, {n: "Sin" for n in (5, 40, 41, 77)} | {3: "Cos", 60: "Cos", 61: "Cos"}),
+        chain(90, dict.fromkeys((5, 40, 41, 77), "Sin") | {3: "Cos", 60: "Cos", 61: "Cos"}),
         fake_compiler(Sin="no sine"),
     )
     results = [reducer.reduce(path, oracle=oracle, jobs=jobs, output=f"j{jobs}") for jobs in (1, 4)]
@@ -144,10 +144,12 @@ def test_a_result_that_does_not_replay_is_not_called_verified():
           y = If (c) <then_branch = a () => (float[3] r) { t = Neg (x) r = Sin (t) },
                       else_branch = b () => (float[3] r) { t = Abs (x) r = Exp (t) }> }""",
         """g (int64 n, bool c, float[3] x) => (float[3] y, float[?,3] all) {
-          y, all = Loop (n, c, x) <body = b (int64 i, bool k, float[3] v) => (bool j, float[3] w, float[3] s) {
+          y, all = Loop (n, c, x)
+          <body = b (int64 i, bool k, float[3] v) => (bool j, float[3] w, float[3] s) {
             j = Identity (k) t = Sin (v) w = Add (t, x) s = Neg (w) }> }""",
         """g (float[3] s0, float[5,3] xs) => (float[3] s, float[5,3] ys) {
-          s, ys = Scan (s0, xs) <num_scan_inputs = 1, body = b (float[3] p, float[3] x) => (float[3] q, float[3] y) {
+          s, ys = Scan (s0, xs)
+          <num_scan_inputs = 1, body = b (float[3] p, float[3] x) => (float[3] q, float[3] y) {
             q = Add (p, x) y = Sin (q) }> }""",
         """g (float[3] x) => (float[3] y) { t = local.f (x) y = local.f (t) }
           <domain: "local", opset_import: ["" : 19]> f (a) => (b) { t = Neg (a) b = Sin (t) }""",
@@ -157,7 +159,8 @@ def test_a_result_that_does_not_replay_is_not_called_verified():
         """g (float[4] x) => (float[2] y) <float hi = {1.0}> {
           t = Clip (x, , hi) a, b = Split <num_outputs = 2> (t) u, mask = Dropout (b) y = Sin (u) }""",
         "g (float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 2}> { t = Add (x, w) y = Sin (t) }",
-        "g (float8e4m3fn[4] x) => (bfloat16[4] y) { t = Cast <to = 1> (x) u = Sin (t) y = Cast <to = 16> (u) }",
+        "g (float8e4m3fn[4] x) => (bfloat16[4] y) { t = Cast <to = 1> (x) u = Sin (t) y = Cast <to = 16> "
+        "(u) }",
     ],
     ids=["if", "loop", "scan", "function", "sequence", "custom", "optional", "initializer-input", "narrow"],
 )

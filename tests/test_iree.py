@@ -53,7 +53,8 @@ def test_a_crash_inside_a_branch():
 
 def test_a_codegen_failure_with_its_flag_pass_and_dispatch():
     path = model(
-        """g (float[2,1000] x, int64[18] i) => (float[1,1] y) { g = Gather (x, i) m = ReduceMean (g) y = Tanh (m) }"""
+        """g (float[2,1000] x, int64[18] i) => (float[1,1] y) {
+          g = Gather (x, i) m = ReduceMean (g) y = Tanh (m) }"""
     )
     result = reducer.reduce(
         path,

@@ -44,9 +44,11 @@ def test_a_shell_command_with_variables_and_continuations():
 @pytest.mark.parametrize(
     "log",
     [
-        '2026-01-02T03:04:05.6789012Z \x1b[36;1miree-compile m.mlir \\\x1b[0m\n2026-01-02T03:04:05.7Z   --a=1 "--p=f(x, y)" -o m.vmfb',
+        "2026-01-02T03:04:05.6789012Z \x1b[36;1miree-compile m.mlir \\\x1b[0m\n2026-01-02T03:04:05.7Z   "
+        '--a=1 "--p=f(x, y)" -o m.vmfb',
         "> ```\n> C:\\> D:\\my tools\\iree-compile.exe D:\\m.mlir ^\n>   --a=1 --p=f(x, y)\n> ```",
-        "I ran iree-compile and it broke:\n$ iree-compile --a=1 m.mlir '--p=f(x, y)' 2>&1 | tee log; rm -rf x",
+        "I ran iree-compile and it broke:\n$ iree-compile --a=1 m.mlir '--p=f(x, y)' 2>&1 | tee log; rm "
+        "-rf x",
         "$ iree-import-onnx m.onnx -o m.mlir && iree-compile m.mlir --a=1 --p=f\\(x, y\\) > out",
     ],
 )

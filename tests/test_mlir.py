@@ -88,9 +88,15 @@ def test_a_shape_like_operand_stays_constant():
 
 
 def test_numerics_against_another_backend():
-    plant = 'case "$*" in *llvm-cpu*) cp "$1" planted.mlir; sed -i s/math.floor/math.ceil/ planted.mlir; shift; set -- planted.mlir "$@" ;; esac'
+    plant = (
+        'case "$*" in *llvm-cpu*) cp "$1" planted.mlir; sed -i s/math.floor/math.ceil/ planted.mlir; '
+        'shift; set -- planted.mlir "$@" ;; esac'
+    )
     script("bin/iree-compile", f'{plant}\nexec {SCRIPTS}/iree-compile "$@"')
-    body = "%0 = math.absf %x : tensor<4xf32>\n%1 = math.floor %0 : tensor<4xf32>\n%2 = arith.negf %1 : tensor<4xf32>"
+    body = (
+        "%0 = math.absf %x : tensor<4xf32>\n%1 = math.floor %0 : tensor<4xf32>\n%2 = arith.negf %1 : "
+        "tensor<4xf32>"
+    )
     Path("m.mlir").write_text(CHAIN.format(body))
     with pytest.raises(reducer.BadInput, match="--reference-backend"):
         reducer.check("m.mlir", stage="numerics")

@@ -10,7 +10,8 @@ from helpers import CASES, ROOT, chain, kinds, model, replay, reproducer, script
 import reducer
 
 DECODER = """g (float[1,4,4] q, float[1,4,4] k) => (float[1,4,4] y) {
-  a = Relu (q) s = MatMul (a, k) p = Softmax (s) o = MatMul (p, k) b = Tanh (o) m = MatMul (b, k) e = Erf (m) y = Neg (e) }"""
+  a = Relu (q) s = MatMul (a, k) p = Softmax (s) o = MatMul (p, k)
+  b = Tanh (o) m = MatMul (b, k) e = Erf (m) y = Neg (e) }"""
 
 
 @pytest.fixture
@@ -78,7 +79,8 @@ def test_match_takes_the_place_of_the_signature(regex):
 def test_each_probe_has_a_folder_of_its_own():
     oracle = script(
         "tool.sh",
-        '[ -e mark ] && [ "$(cat mark)" != "$(cksum <"$1")" ] && exit 9; cksum <"$1" >mark; ! grep -aq Sin "$1"',
+        '[ -e mark ] && [ "$(cat mark)" != "$(cksum <"$1")" ] && exit 9; cksum <"$1" >mark; ! grep -aq '
+        'Sin "$1"',
     )
     result = reducer.reduce(chain(30, {4: "Sin"}), oracle=str(oracle), jobs=4)
     assert (result.after.nodes, result.others, Path("mark").exists()) == (1, [], False)

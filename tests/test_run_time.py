@@ -127,7 +127,8 @@ def gpu_standin(after_fault=""):
         [ -e {Path.cwd()}/wedged ] && exit 1
         grep -qs onnx.Sin repro.mlir || exit 0
         {after_fault}
-        echo "Memory access fault by GPU node-1 (Agent handle: 0x55$$) on address 0x7f$$000."; kill -ABRT $$""",
+        echo "Memory access fault by GPU node-1 (Agent handle: 0x55$$) on address 0x7f$$000."
+        kill -ABRT $$""",
     )
 
 
@@ -164,8 +165,8 @@ def test_stages_without_their_device_are_not_run():
 def test_generated_inputs_are_valid_and_follow_the_seed():
     case = Case(
         program(
-            """g (int64[batch,seq] ids, int64[batch,seq] attention_mask, float[3,2] table) => (float[?,?,2] y) {
-              i = Identity (ids) y = Gather (table, i) }"""
+            """g (int64[batch,seq] ids, int64[batch,seq] attention_mask, float[3,2] table)
+              => (float[?,?,2] y) { i = Identity (ids) y = Gather (table, i) }"""
         )
     )
     first, again, other = (with_generated(case, seed).inputs for seed in (1, 1, 2))

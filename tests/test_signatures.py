@@ -39,12 +39,15 @@ def signature(output, status=1, names=(), **more):
     [
         (NEW.format(900, 871, "STFT"), OLD.format(3, 0, "STFT"), NEW.format(900, 871, "Loop")),
         (
-            "a.mlir:1:1: error: function 'main$async_dispatch_14_reduction_48x1000_f32' uses 192192 bytes; limit 65536",
-            "a.mlir:9:2: error: function 'g$async_dispatch_0_reduction_17x1000_f32' uses 68000 bytes; limit 65536",
+            "a.mlir:1:1: error: function 'main$async_dispatch_14_reduction_48x1000_f32' uses 192192 "
+            "bytes; limit 65536",
+            "a.mlir:9:2: error: function 'g$async_dispatch_0_reduction_17x1000_f32' uses 68000 bytes; "
+            "limit 65536",
             "a.mlir:1:1: error: failed to bufferize op",
         ),
         (
-            "x:1:1: error: 'tensor.cast' op type 'tensor<?x768xf16>' and 'tensor<2x3xf16, #e<a -> b>>' differ",
+            "x:1:1: error: 'tensor.cast' op type 'tensor<?x768xf16>' and 'tensor<2x3xf16, #e<a -> b>>' "
+            "differ",
             "x:1:1: error: 'tensor.cast' op type 'tensor<1xf32>' and 'tensor<f32>' differ",
             "x:1:1: error: 'tensor.pad' op type 'tensor<1xf32>' and 'tensor<f32>' differ",
         ),
@@ -69,7 +72,8 @@ def signature(output, status=1, names=(), **more):
             PYTHON.format(7, "to_type", "Unhandled data: dims: 768"),
         ),
         (
-            "Memory access fault by GPU node-1 (Agent handle: 0x55d0) on address 0x7f00. Reason: Page not present",
+            "Memory access fault by GPU node-1 (Agent handle: 0x55d0) on address 0x7f00. Reason: Page not "
+            "present",
             "Memory access fault by GPU node-2 (Agent handle: 0x11) on address (nil). Reason: Unknown",
             "c/hal.c:12: UNIMPLEMENTED; no such thing; while calling import",
         ),

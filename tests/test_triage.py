@@ -131,8 +131,14 @@ def test_a_test_folder_of_the_e2e_suite():
         "g (float[n,6] x, int64[2] s) => (float[?,?] y) { y = Reshape (x, s) }", "test-run/reshape/model.onnx"
     ).parent
     commands = {
-        "import_model": "python -m iree.compiler.tools.import_onnx /ci/model.onnx --opset-version=21 --num-elements-threshold=100 --params-scope=model -o /ci/m.mlir",
-        "compilation": "iree-compile /ci/m.mlir --iree-hal-target-backends=llvm-cpu --iree-llvmcpu-target-cpu=host -o /ci/c.vmfb",
+        "import_model": (
+            "python -m iree.compiler.tools.import_onnx /ci/model.onnx --opset-version=21 "
+            "--num-elements-threshold=100 --params-scope=model -o /ci/m.mlir"
+        ),
+        "compilation": (
+            "iree-compile /ci/m.mlir --iree-hal-target-backends=llvm-cpu --iree-llvmcpu-target-cpu=host "
+            "-o /ci/c.vmfb"
+        ),
         "compiled_inference": "iree-run-module --module='/ci/c.vmfb' --device=local-task --function='g' "
         "--input='2x6xf32=@/ci/input.0.bin' --input='2xi64=@/ci/input.1.bin' --output=@'/ci/output.0.bin'",
     }
@@ -232,12 +238,17 @@ def test_the_page_filters_and_sorts_and_hostile_names_stay_text(tmp_path):
     Path("out/driver.html").write_text(
         """<pre id="seen"></pre><iframe src="report.html" onload="
         const page = this.contentDocument, filter = page.querySelector('#filter');
-        const names = () => [...page.querySelectorAll('#matrix tbody tr:not([hidden])')].map(row => row.cells[0].textContent);
+        const names = () => [...page.querySelectorAll('#matrix tbody tr:not([hidden])')]
+          .map(row => row.cells[0].textContent);
         page.querySelectorAll('th')[1].click(); const sorted = names();
         filter.value = 'SIN_'; filter.dispatchEvent(new Event('input'));
-        seen.textContent = JSON.stringify([page.title, sorted, names(), page.querySelectorAll('svg').length])"></iframe>"""
+        const drawings = page.querySelectorAll('svg').length;
+        seen.textContent = JSON.stringify([page.title, sorted, names(), drawings])"></iframe>"""
     )
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync"
+    )
     command = [
         "chromium",
         *flags.split(),

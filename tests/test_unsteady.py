@@ -30,7 +30,8 @@ def test_a_flaky_failure_keeps_its_rate():
 
 def test_the_script_repeats_a_flaky_command_and_corruption_may_vary():
     body = f"""grep -aq Sin "$1" || exit 0; echo >>{Path.cwd()}/runs
-    case $(($(wc -l <{Path.cwd()}/runs) % 3)) in 0) exit 0 ;; 1) kill -SEGV $$ ;; 2) echo 'free(): invalid size'; kill -ABRT $$ ;; esac"""
+    case $(($(wc -l <{Path.cwd()}/runs) % 3)) in 0) exit 0 ;; 1) kill -SEGV $$ ;;
+    2) echo 'free(): invalid size'; kill -ABRT $$ ;; esac"""
     result = reducer.reduce(chain(6, {2: "Sin"}), oracle=str(script("flaky.sh", body)), jobs=1)
     assert (result.verified, result.after.nodes) == (True, 1)
     assert "memory corruption" in result.signature

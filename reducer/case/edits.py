@@ -86,7 +86,7 @@ class Fill(Edit):
 
 @dataclass(frozen=True)
 class Resize(Edit):
-    """Change sizes, as (old, new) pairs, wherever they occur, or only in the (value, axis) pairs of `only`."""
+    """Change sizes, as (old, new) pairs, everywhere or only at the (value, axis) pairs of `only`."""
 
     sizes: tuple[tuple[int, int], ...]
     only: tuple[tuple[str, int], ...] = ()

@@ -14,19 +14,7 @@ from reducer.case.program import Array, Program
 
 # Ops that hand their first input's numbers on unchanged.
 _MOVERS = frozenset(
-    [
-        "Identity",
-        "Cast",
-        "Reshape",
-        "Flatten",
-        "Squeeze",
-        "Unsqueeze",
-        "Transpose",
-        "Expand",
-        "Slice",
-        "Tile",
-        "Concat",
-    ]
+    "Identity Cast Reshape Flatten Squeeze Unsqueeze Transpose Expand Slice Tile Concat".split()
 )
 _LOOKUPS = frozenset({"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"})
 _NEEDS_POSITIVE = frozenset({"Log", "Sqrt", "Pow", "Div", "Reciprocal", "Mod", "BatchNormalization"})

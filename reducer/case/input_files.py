@@ -80,7 +80,8 @@ def _read_one(value: Value, source: Any, sizes: Mapping[str, int]) -> Any:
     path = Path(str(source).removeprefix("@"))
     if path.suffix.lower() not in _SUFFIXES:
         raise BadInput(
-            f"input {value.name!r}: {str(source)!r} is neither JSON nor a file ending in {', '.join(_SUFFIXES)}"
+            f"input {value.name!r}: {str(source)!r} is neither JSON nor a file ending in "
+            f"{', '.join(_SUFFIXES)}"
         )
     content = _read_file(path)
     if isinstance(content, bytes):
@@ -142,7 +143,8 @@ def _from_raw(value: Value, data: bytes, path: Path, sizes: Mapping[str, int]) -
         return np.frombuffer(data, value.type.dtype).reshape(shape)
     except ValueError:
         raise BadInput(
-            f"{path} has {len(data)} bytes, which do not fit input {value.name!r}, {value.type}; check the file and --dim"
+            f"{path} has {len(data)} bytes, which do not fit input {value.name!r}, {value.type}; check the "
+            "file and --dim"
         ) from None
 
 
@@ -164,7 +166,8 @@ def _checked(value: Value, content: Any, sizes: dict[str, int]) -> Array:
             f" with {dim}={sizes[dim]}" for dim in dims if isinstance(dim, str) and dim in sizes
         )
         raise BadInput(
-            f"input {value.name!r} has shape {list(array.shape)}, but the model wants {wanted}{settled}; reshape it"
+            f"input {value.name!r} has shape {list(array.shape)}, but the model wants {wanted}{settled}; "
+            "reshape it"
         )
     return array.astype(wanted.dtype)  # in this machine's byte order
 

@@ -13,7 +13,9 @@ MLIR_SUFFIXES = (".mlir", ".mlirbc")
 SUFFIXES = (".onnx", ".onnxtxt", *MLIR_SUFFIXES)
 _TRIVIAL = {
     ".mlir": "func.func @main(%a: tensor<4xf32>) -> tensor<4xf32> {\n  return %a : tensor<4xf32>\n}\n",
-    ".onnxtxt": '<ir_version: 8, opset_import: ["" : 17]> main (float[4] x) => (float[4] y) { y = Identity (x) }',
+    ".onnxtxt": (
+        '<ir_version: 8, opset_import: ["" : 17]> main (float[4] x) => (float[4] y) { y = Identity (x) }'
+    ),
 }
 
 

@@ -12,7 +12,7 @@ Pattern = Sequence[Sequence[str]]  # the traits of each op
 
 
 def traits(program: Program) -> dict[str, frozenset[str]]:
-    """For each op: its kind, unusual dtypes, optional attributes, run-time settings and the kinds that feed it."""
+    """For each op: its kind, unusual dtypes, optional attributes and the kinds that feed it."""
     graph = program.graph
     found: dict[str, set[str]] = defaultdict(set)
     for op in graph.ops.values():
@@ -40,7 +40,7 @@ def occurs(pattern: Pattern, among: Iterable[Iterable[str]]) -> bool:
 
 
 def cut_out(program: Program, pattern: Pattern, labels: Sequence[str]) -> list[Delete]:
-    """Break each occurrence of a pattern, by deleting the ops like its rarest one; failing that, the named ops."""
+    """Break a pattern everywhere by deleting the ops like its rarest one; failing that, the named ops."""
     present = traits(program)
     matches = ([op for op, words in present.items() if words.issuperset(wanted)] for wanted in pattern)
     rarest = min(filter(None, matches), key=len, default=[])

@@ -59,7 +59,7 @@ class _Planner:
         self.dropped = {edit.value for edit in edits if isinstance(edit, DropOutput)}
         self.lifted = [edit.value for edit in edits if isinstance(edit, Lift)]
         self.returned = {name for body in graph.bodies.values() for name in body.results}
-        # Values that lost a reader to a deletion. They become outputs, or dead-code removal would hide the bug.
+        # Values that lost a reader become outputs, or dead-code removal would hide the bug.
         self.orphans: set[str] = set()
         self.surgery = Surgery(aliases=_aliases(graph, edits))
 

@@ -72,7 +72,8 @@ def examine(
     job.watcher(Progress("running the original", job.original.nodes, job.original.bytes))
     if job.case.program.problem:
         job.note(
-            f"the original fails the ONNX checker, so the bug may be its exporter's: {job.case.program.problem}"
+            "the original fails the ONNX checker, so the bug may be its exporter's: "
+            f"{job.case.program.problem}"
         )
     runs = toolchain.takes_inputs and wanted in (None, *RUN_STAGES)
     live, obstacle = _with_inputs(job) if runs else (job.case, None)
@@ -95,7 +96,8 @@ def examine(
             dim: size for dim, size in dims.items() if dim not in job.options.dims and not _is_given(job)
         }:
             job.note(
-                f"assuming {', '.join(f'{dim}={size}' for dim, size in assumed.items())}; choose other sizes with --dim"
+                f"assuming {', '.join(f'{dim}={size}' for dim, size in assumed.items())}; choose other "
+                "sizes with --dim"
             )
         return replace(
             _run(job, with_generated(live, job.options.seed, job.options.dims), mode, cancel, folder),
@@ -121,7 +123,10 @@ def _with_inputs(job: Job) -> tuple[Case, str | None]:
     inputs = read_inputs(graph, options.inputs, options.input_sets, options.dims)
     obstacle = None
     if odd := next((value for value in graph.inputs if not can_generate(value)), None):
-        obstacle = f"input {odd.name!r} is a {odd.type or 'value of no type'}, and only tensors of numbers can be fed; use --stage compilation"
+        obstacle = (
+            f"input {odd.name!r} is a {odd.type or 'value of no type'}, and only tensors of numbers can be "
+            "fed; use --stage compilation"
+        )
     elif job.case.program.entry is None:
         obstacle = "the file has no public function to run; use --stage compilation"
     elif job.reference is None and options.stage == NUMERICS:

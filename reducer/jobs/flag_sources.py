@@ -49,7 +49,7 @@ def gather(options: Options, variable_prefixes: tuple[str, ...], base: Path) -> 
 
 
 def read_flag_file(path: Path) -> list[str]:
-    """One flag a line, spaces and all; blank lines, comments and a shell's quotes and backslashes may stay."""
+    """One flag a line, spaces and all; blank lines, comments and a shell's quoting may stay."""
     words = []
     for line in text.plain(text.read_text(path, "flag file")).splitlines():
         line = re.sub(r"(^|\s)(#|//)(\s.*|$)|^\s*(#|//|```).*", "", line).strip()

@@ -203,7 +203,8 @@ def _transform(job: Job) -> None:
     dynamic = sizes_of(job.case.graph, {}) if options.dims else {}
     if unknown := [name for name in options.dims if name not in dynamic]:
         raise BadInput(
-            f"the model has no dynamic dim {unknown[0]!r}; its dynamic dims are {', '.join(dynamic) or 'none'}"
+            f"the model has no dynamic dim {unknown[0]!r}; its dynamic dims are "
+            f"{', '.join(dynamic) or 'none'}"
         )
     if options.static and not options.dims:
         raise BadInput("--static writes the --dim sizes into the model; add --dim NAME=N")

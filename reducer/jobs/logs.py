@@ -22,7 +22,8 @@ _TOOLS: dict[str, tuple[str, Kind]] = {
 _PREFIXES = {"iree": "IREE_", "migraphx": "MIGRAPHX_"}
 _TOOL = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, _TOOLS))})(?:\.exe)?[\"']?(?=\s)")
 _MARGIN = re.compile(
-    r"^(?:(?:[\w /()-]+\t){0,2}\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]? ?"
+    r"^(?:(?:[\w /()-]+\t){0,2}\[?(?:\d{4}-\d\d-\d\d[T "
+    r"])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]? ?"
     r"|> ?|E {3,}|##\[\w+\])+",
     re.M,
 )

@@ -177,7 +177,8 @@ class Reduction:
         oracle = Oracle(finding.runner, feeder, self._cache, finding.observation, finding.rate, good)
         if not oracle.passes_when_good(finding.case, self.cancel):
             raise BadInput(
-                f"the model does not pass on --good-toolchain {options.good_toolchain}; name one on which it does"
+                f"the model does not pass on --good-toolchain {options.good_toolchain}; name one on which "
+                "it does"
             )
         if job.toolchain.opaque and self._schedule is EVERYTHING:
             self._refuse_blind_oracle(finding)
@@ -185,13 +186,14 @@ class Reduction:
         self.hunt = Hunt(finding, oracle, Search(oracle, [start], job.jobs, self._listen))
 
     def _refuse_blind_oracle(self, finding: Finding) -> None:
-        """A command that fails alike on a trivial model would accept anything, and the result would mean nothing."""
+        """A command that fails alike on a trivial model would accept any candidate at all."""
         python = finding.job.toolchain.environment.with_own_tools().require("python")
         trivial = Case(trivial_like(finding.case.program, python), finding.case.flags)
         failure = finding.runner.observe(trivial, Mode(), self.cancel).failure
         if failure and finding.failure and finding.failure.matches(failure):
             raise BadInput(
-                f"--oracle fails in the same way on a trivial model ({failure.headline[:200]}); check the command"
+                f"--oracle fails in the same way on a trivial model ({failure.headline[:200]}); check the "
+                "command"
             )
 
     def _continue(self, cancel: Cancel) -> None:

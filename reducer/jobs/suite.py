@@ -1,4 +1,4 @@
-"""One test's folder from a run of AMD's e2e suite (alt_e2eshark): its model, commands, inputs and failed stage."""
+"""A test's folder from AMD's e2e suite (alt_e2eshark): its model, commands, inputs and failed stage."""
 
 from __future__ import annotations
 

@@ -76,7 +76,8 @@ def _release_of(versions: dict[str, str]) -> str:
     )
     if release is None:
         raise BadInput(
-            "the failing toolchain is not a release of IREE or ONNX Runtime; name one that fails with --toolchain"
+            "the failing toolchain is not a release of IREE or ONNX Runtime; name one that fails with "
+            "--toolchain"
         )
     return release
 
@@ -188,7 +189,8 @@ def _table(tool: str, found: Releases, last_good: str | None) -> str:
     for words, old, new in (("Broken", last_good, found.first_bad), ("Fixed", failing[-1], found.fixed_in)):
         if old and new:
             lines.append(
-                f"{words} between {old} and {new}: https://github.com/{_REPOSITORIES[tool]}/compare/{_tag(old)}...{_tag(new)}"
+                f"{words} between {old} and {new}: "
+                f"https://github.com/{_REPOSITORIES[tool]}/compare/{_tag(old)}...{_tag(new)}"
             )
     return "\n\n".join([markdown.table(("Release", "Result", "Notes"), rows), *lines])
 

@@ -1,4 +1,4 @@
-"""What makes the original pass, and on which other targets the reproducer fails. Each line comes from a run."""
+"""What makes the original pass, and on which other targets the reproducer fails, all from runs."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from reducer.oracle.records import Observation
 
 
 class Cache:
-    """The file is only a shortcut: a line that is damaged is skipped, and one that cannot be written is not."""
+    """The file is only a shortcut: a damaged line, or one that cannot be written, costs one probe."""
 
     def __init__(self, path: Path | None = None) -> None:
         self._path = path

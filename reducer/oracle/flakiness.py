@@ -14,7 +14,7 @@ from reducer.oracle.signature import CORRUPTION
 _REPLAYS = 5  # a failure that shows half the time gets past these once in 32; verification then catches it
 _REPLAY_SECONDS = 2.0
 _RATE_RUNS = 20
-# A compiler that walks a hash table reports one bug in other words now and then, too seldom for replays to show.
+# A compiler that walks a hash table reports one bug in other words now and then, too seldom for replays.
 SECOND_LOOKS = 3
 # A candidate gets the runs in which 8 failures are expected, and has to show 4. One that fails as often as
 # the original does so 96 times in 100; one that fails a tenth as often, once.
@@ -67,7 +67,7 @@ def sample(trials: Iterator[Observation], locked: Failure, rate: float) -> Obser
 
 
 def tries(rate: float) -> int:
-    """The runs after which a failure of this rate has shown, 999 times in 1000, even if the rate is half that."""
+    """The runs within which a failure shows 999 times in 1000, even at half its measured rate."""
     return (
         1
         if rate >= 1

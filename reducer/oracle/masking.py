@@ -14,7 +14,7 @@ _TYPE_START = re.compile(r"(?<![\w.])[!#]?[A-Za-z_][\w.]*<(?=[^ =])")
 _VOLATILE = re.compile(
     r"""
       [\w$@.]*dispatch_\d+\w*                      # a dispatch, with its description
-    | (?<![\w>])(?:[A-Za-z]:)?[.\w-]*(?:[/\\][\w.$+-]+){2,}(?::\d+)*  # a path, or an exporter's name for a node
+    | (?<![\w>])(?:[A-Za-z]:)?[.\w-]*(?:[/\\][\w.$+-]+){2,}(?::\d+)*  # a path, or a node's name
     | \b0x[0-9A-Fa-f]+\b
     | %(?!llvm\.)[\w#]+ | \bt\d+\b                 # SSA values of MLIR and of LLVM's instruction selection
     | [\[{(][-\d?, x]*[\]})]                       # a shape

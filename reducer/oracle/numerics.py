@@ -84,7 +84,8 @@ class Numerics:
         return Mismatch(
             "nan" if is_nan else "values",
             name,
-            f"{'has NaN or Inf, and ' if is_nan else ''}differs in {int(wrong.sum()):,} of {want.size:,} elements",
+            f"{'has NaN or Inf, and ' if is_nan else ''}differs in {int(wrong.sum()):,} of {want.size:,} "
+            "elements",
             int(wrong.sum()),
             want.size,
             float(min(errors[worst[0]], 1e30)),

@@ -119,7 +119,7 @@ class Oracle:
             )
 
     def doubt(self, best: Case, cancel: Cancel) -> None:
-        """A result did not replay. Whether a shortcut, a short limit or chance was to blame, stop trusting it."""
+        """A result did not replay. Stop trusting the shortcut, short limit or luck behind it."""
         self._doubts += 1
         self._pacing.relax()
         if self.failure.signature.kind == "hang":
@@ -187,7 +187,7 @@ def _is_as_valid(case: Case, parent: Case) -> bool:
 
 
 def needs_replays(runner: Runner, observation: Observation) -> bool:
-    """A compiler's diagnostic is the same each time. What is run, or crashes, or is unknown to us, may not be."""
+    """A compiler's diagnostic is the same each time. A run, a crash or an unknown tool may not be."""
     failure = observation.failure
     if observation.refusal or (failure and failure.signature.kind in ("hang", "memory")):
         return False

@@ -1,4 +1,4 @@
-"""Time limits for probes that follow what probes really take, so that a hang does not cost a full time-out."""
+"""Time limits that follow what probes really take, so that a hang does not cost a full time-out."""
 
 from __future__ import annotations
 
@@ -31,5 +31,5 @@ class Pacing:
         return min(self._full, self._factor * (usual + _SLACK / _MARGIN))
 
     def for_other(self, original: float) -> float:
-        """The original showed its failure in `original` seconds; a smaller case should not need far longer."""
+        """The original showed its failure in `original` seconds; a smaller case should not need far more."""
         return min(self._full, self._factor * (original + 3 * _SLACK))

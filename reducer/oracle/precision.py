@@ -15,7 +15,8 @@ from reducer.system.process import Cancel
 
 # An error up to this many times that of an honest run, or the dtype's precision, is rounding. On a 12-layer
 # float16 transformer, IREE's error is 3 times that of ONNX Runtime, which computes in float32.
-ROUNDING_FACTOR = 10
+_FACTOR = 10
+_STEPWISE_FACTOR = 3  # a run that rounds after each op, as the compiler may, is a closer yardstick
 EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23}
 _WIDER = {"float16": "float32", "bfloat16": "float32", "float32": "float64"}
 _EVALUATOR_BYTES = 10 << 20  # numpy has no fast kernels for narrow floats
@@ -59,26 +60,26 @@ class Judge:
             )
         floor = EPSILON[self._narrow] * truth
 
-        def is_within(honest: Array) -> bool:
+        def is_within(honest: Array, factor: float) -> bool:
             norms: tuple[Callable[[Array], float], ...] = (rms, _largest)
             return all(
-                norm(ours - truth) <= ROUNDING_FACTOR * max(norm(honest - truth), norm(floor))
-                for norm in norms
+                norm(ours - truth) <= factor * max(norm(honest - truth), norm(floor)) for norm in norms
             )
 
-        if not is_within(theirs):
+        if not is_within(theirs, _FACTOR):
             stepwise = self._stepwise.get(name)
             if (
                 stepwise is None
                 or stepwise.shape != want.shape
-                or not is_within(np.asarray(stepwise, np.float64)[counted])
+                or not is_within(np.asarray(stepwise, np.float64)[counted], _STEPWISE_FACTOR)
             ):
                 return None
         enough = _largest((ours - theirs) / (1 + np.abs(theirs)))
         unit = 10.0 ** math.floor(math.log10(enough))
         tolerance = f"{(math.floor(enough / unit) + 1) * unit:.0e}"
         return (
-            f"against a {wide} copy of the model, the compiler's RMS error is {rms(ours - truth):.1e} and the "
+            f"against a {wide} copy of the model, the compiler's RMS error is {rms(ours - truth):.1e} and "
+            "the "
             f"reference's {rms(theirs - truth):.1e}; it passes with --rtol {tolerance} --atol {tolerance}"
         )
 

@@ -1,4 +1,4 @@
-"""Derive from a failed run what identifies its bug: the same as the program shrinks, and not another bug's."""
+"""What identifies a failed run's bug: the same as the program shrinks, and not another bug's."""
 
 from __future__ import annotations
 
@@ -15,12 +15,17 @@ from reducer.toolchains.base import GPU_FAULT
 Kind = Literal["message", "crash", "corruption", "hang", "memory", "exit", "numerics", "match"]
 
 HEAP_DAMAGE = (
-    r"(malloc|free|realloc|munmap_chunk|malloc_consolidate)\(\): |double free|corrupted (size|double-linked|top)"
-    r"|malloc assertion failure|sysmalloc: Assertion|stack smashing detected|pointer being freed was not allocated"
+    r"(malloc|free|realloc|munmap_chunk|malloc_consolidate)\(\): |double free|corrupted "
+    r"(size|double-linked|top)"
+    r"|malloc assertion failure|sysmalloc: Assertion|stack smashing detected|pointer being freed was not "
+    r"allocated"
 )
 NO_MEMORY = r"std::bad_alloc|LLVM ERROR: out of memory|MemoryError|Cannot allocate memory"
 # A size that went below zero is noticed wherever it is first used, which depends on the rest of the program.
-_WRAPPED_SIZE = r"(OUT_OF_RANGE|RESOURCE_EXHAUSTED);[^;]*(size overflow|count overflows|(length|size)[= ]1844674[0-9]{13})"
+_WRAPPED_SIZE = (
+    r"(OUT_OF_RANGE|RESOURCE_EXHAUSTED);[^;]*(size overflow|count overflows|(length|size)[= "
+    r"]1844674[0-9]{13})"
+)
 _MEMORY_SIGNALS = ("SIGSEGV", "SIGBUS")
 _FRAMES = 2  # one alone is often a shared accessor; deeper ones vary with the program
 _PLUMBING = re.compile(
@@ -123,7 +128,8 @@ def _python_exception(output: str) -> list[str]:
     # C++ errors come with their place and their function's whole signature in front.
     message = [
         re.sub(
-            r"\S+\.(?:cc|h|cpp):\d+:? (?:[^()]*\([^()]*(?:\([^()]*\)[^()]*)*\)(?: const)?(?: \[with .*?\])? |\w+ )?",
+            r"\S+\.(?:cc|h|cpp):\d+:? (?:[^()]*\([^()]*(?:\([^()]*\)[^()]*)*\)(?: const)?(?: \[with "
+            r".*?\])? |\w+ )?",
             "",
             m,
         )

@@ -132,7 +132,7 @@ def unpack(archive: Path, folder: Path) -> None:
 
 
 def pack(folder: Path, quick: bool = False) -> list[str]:
-    """Write the zip, and return the files that stay beside it. `quick` does not try to squeeze large ones in."""
+    """Write the zip, and return the files that stay beside it. `quick` leaves all large ones there."""
     roots = (folder / name for name in _OURS if name not in _NOT_ZIPPED)
     files = [file for root in roots for file in (root, *root.rglob("*")) if file.is_file()]
     beside, partial = [], folder / f".{ZIP}"

@@ -71,12 +71,18 @@ def draw(boxes: Sketch) -> str:
             middle = (top + y) / 2
             shapes.insert(
                 0,
-                f'<path d="M{start:.0f} {top} C{start + bow:.0f} {middle:.0f} {x + bow:.0f} {middle:.0f} {x:.0f} {y}"/>',
+                f'<path d="M{start:.0f} {top} C{start + bow:.0f} {middle:.0f} {x + bow:.0f} {middle:.0f} '
+                f'{x:.0f} {y}"/>',
             )
         shapes.append(
-            f'<g class="{escape(str(box[0]))}"><rect x="{x - widths[index] / 2:.0f}" y="{y}" width="{widths[index]:.0f}" '
-            f'height="{_HEIGHT}" rx="6"/><text x="{x:.0f}" y="{y + 18}" class="head">{escape(labels[index][0])}</text>'
+            f'<g class="{escape(str(box[0]))}"><rect x="{x - widths[index] / 2:.0f}" y="{y}" '
+            f'width="{widths[index]:.0f}" '
+            f'height="{_HEIGHT}" rx="6"/><text x="{x:.0f}" y="{y + 18}" '
+            f'class="head">{escape(labels[index][0])}</text>'
             f'<text x="{x:.0f}" y="{y + 34}">{escape(labels[index][1])}</text></g>'
         )
     height = max(rows) * _STEP + _HEIGHT + 8
-    return f'<svg role="img" aria-label="Graph of the reproducer" width="{width:.0f}" viewBox="0 0 {width:.0f} {height}">{"".join(shapes)}</svg>'
+    return (
+        f'<svg role="img" aria-label="Graph of the reproducer" width="{width:.0f}" viewBox="0 0 '
+        f'{width:.0f} {height}">{"".join(shapes)}</svg>'
+    )

@@ -26,9 +26,9 @@ _FIELDS = {
         "Additional context": "additional-context",
     },
     "microsoft/onnxruntime": {
-        "Describe the issue": "description",
-        "To reproduce": "repro",
-        "OS Version": "platform-version",
+        "Describe the issue": "issue-descript",
+        "To reproduce": "reproducibility",
+        "OS Version": "os-dist",
         "ONNX Runtime Version or Commit ID": "ort-version",
     },
 }
@@ -76,7 +76,8 @@ def _form_link(repository: str, title: str, body: str) -> str:
     }
     fields = fields if query else {"body": body}
     while True:
-        link = f"{_SITE}/{repository}/issues/new?{urlencode({**query, 'title': title, **fields}, quote_via=quote)}"
+        encoded = urlencode({**query, "title": title, **fields}, quote_via=quote)
+        link = f"{_SITE}/{repository}/issues/new?{encoded}"
         longest = max(fields, key=lambda name: len(fields[name]), default=None)
         if len(link) <= _LONGEST_URL or longest is None or fields[longest] == "Paste this from issue.md.":
             return link

@@ -6,7 +6,7 @@ import platform
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from reducer.case import Case
 from reducer.options import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING
@@ -80,9 +80,8 @@ class Exhibits:
     log: str
     variables: Mapping[str, str]
     listings: Mapping[str, str]  # by file name
-    has_passing: bool = False
     extras: Sequence[str] = ()  # sentences about further files
-    beside_zip: Sequence[str] = field(default=())
+    beside_zip: Sequence[str] = ()
 
 
 def title(case: Case, failure: Failure, backend: str, repository: str | None) -> str:
@@ -101,9 +100,9 @@ def title(case: Case, failure: Failure, backend: str, repository: str | None) ->
     ):
         dtypes = ", ".join(dict.fromkeys(value.type.dtype for value in case.graph.inputs if value.type))
         opset = f"opset {case.program.opset}" if case.program.opset else ""
-        subject = f"Failed to legalize {signature.parts[1]} ({'; '.join(filter(None, (opset, dtypes)))})".removesuffix(
-            " ()"
-        )
+        subject = (
+            f"Failed to legalize {signature.parts[1]} ({'; '.join(filter(None, (opset, dtypes)))})"
+        ).removesuffix(" ()")
     elif signature.kind == "numerics":
         subject = f"{ops} gives {signature.parts[0]}"
     elif signature.kind == "hang":
@@ -179,7 +178,8 @@ def _what(result: Result, exhibits: Exhibits) -> str:
     program = exhibits.case.program
     where = f" for {md.code(exhibits.backend)}" if exhibits.backend and result.stage == COMPILATION else ""
     parts = [
-        f"The program below, of {counted(program.nodes, program.noun)}, {_FAILS[result.stage or COMPILATION]}{where}:"
+        f"The program below, of {counted(program.nodes, program.noun)}, "
+        f"{_FAILS[result.stage or COMPILATION]}{where}:"
     ]
     if result.mismatch:
         parts.append(f"Output {md.code(result.mismatch['output'])} {md.escape(result.mismatch['summary'])}.")
@@ -190,7 +190,8 @@ def _what(result: Result, exhibits: Exhibits) -> str:
         parts.append(md.block(error_excerpt(exhibits.log, result.error or "")))
     if result.failure_rate < 1:
         parts.append(
-            f"It is flaky: about {result.failure_rate:.0%} of runs fail, so `repro.sh` repeats the last command."
+            f"It is flaky: about {result.failure_rate:.0%} of runs fail, so `repro.sh` repeats the last "
+            "command."
         )
     if result.place:
         parts.append(
@@ -230,7 +231,9 @@ def _steps(result: Result, exhibits: Exhibits) -> str:
     ]
     if fed:
         shown = (
-            f"{name} = {array.tolist() if array.size <= _FEW_INPUT_VALUES else f'{array.dtype}{list(array.shape)}'}"
+            f"{name} = {array.tolist()}"
+            if array.size <= _FEW_INPUT_VALUES
+            else f"{name}: {array.dtype}{list(array.shape)}"
             for name, array in fed
         )
         parts.append("The values in `inputs/`:\n\n" + md.block(md.clipped("\n".join(shown), 12, 600)))
@@ -245,7 +248,8 @@ def _steps(result: Result, exhibits: Exhibits) -> str:
         + md.block(md.clipped("\n".join(result.commands), 10, 4000), "sh")
     )
     parts.append(
-        "Or run `sh repro.sh`, which exits 1 on this failure, 0 on a pass and 125 otherwise, as `git bisect run` wants."
+        "Or run `sh repro.sh`, which exits 1 on this failure, 0 on a pass and 125 otherwise, as `git "
+        "bisect run` wants."
     )
     if exhibits.beside_zip:
         parts.append(
@@ -266,26 +270,18 @@ def _context(result: Result, exhibits: Exhibits) -> str:
         else "**It has not been verified.**"
     )
     lines = [
-        f"Reduced by onnx-reduce from a model of {counted(result.before.nodes, noun)} ({human_bytes(result.before.bytes)}{opset}). {checked}"
+        f"Reduced by onnx-reduce from a model of {counted(result.before.nodes, noun)} "
+        f"({human_bytes(result.before.bytes)}{opset}). {checked}"
     ]
     if result.origin:
         lead = (
             "The error starts in the original at" if result.stage == NUMERICS else "In the original this is"
         )
-        lines.append(
-            f"{lead} {', '.join(md.code(label[:120]) for label in result.origin[:6])}{', ...' * (len(result.origin) > 6)}."
-        )
+        labels = ", ".join(md.code(label[:120]) for label in result.origin[:6])
+        lines.append(f"{lead} {labels}{', ...' * (len(result.origin) > 6)}.")
     removed = [*result.flags.removed, *result.env.removed]
     if removed:
-        lines.append(
-            f"The failure does not need {counted(len(removed), 'other flag')} or variable that the original run had.".replace(
-                "flags or variable", "flags or variables"
-            )
-        )
-    if exhibits.has_passing:
-        lines.append(
-            f"`passing{exhibits.case.program.filename.removeprefix('repro')}` is the nearest program that passes with the same commands."
-        )
+        lines.append(f"The failure does not need {len(removed)} of the original run's flags and variables.")
     lines += exhibits.extras
     lines += (md.escape(note) for note in result.notes if "checker" in note)
     if result.others:

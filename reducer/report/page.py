@@ -43,13 +43,14 @@ def bug_details(result: Result, issue: str, more: Sequence[str] = ()) -> str:
     )
     lines = [f"Fails at <b>{escape(result.stage or '')}</b>. Reduced from {sizes}; {state}.", *more]
     needs = "".join(f"<li>{escape(need)}</li>" for need in result.needs)
+    commands = escape("\n".join(result.commands))
     copy = '<button class="copy">Copy</button>'
     return (
         "".join(f"<p>{line}</p>" for line in lines)
         + f'<div class="sides"><div>{drawing.draw(result.replay.get("sketch", []))}</div><div>'
         + f"<b>Error</b><pre>{escape(result.error or '')}</pre>"
         + f"<b>What it needs</b><ul>{needs}</ul>" * bool(needs)
-        + f'<div class="copyable"><b>Commands</b>{copy}<pre>{escape(chr(10).join(result.commands))}</pre></div>'
+        + (f'<div class="copyable"><b>Commands</b>{copy}<pre>{commands}</pre></div>')
         + f'<details class="copyable"><summary>Issue text{copy}</summary><pre>{escape(issue)}</pre></details>'
         + "</div></div>"
     )

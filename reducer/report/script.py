@@ -39,7 +39,8 @@ _TIMEOUT = """\
 # macOS has no timeout of its own.
 command -v timeout >/dev/null || timeout() {
   perl -e '$s = shift; $p = fork or do { setpgrp; exec @ARGV or exit 127 };
-    $SIG{ALRM} = sub { kill -9, $p; exit 124 }; alarm $s; wait; exit($? & 127 ? 128 + ($? & 127) : $? >> 8)' "$@"
+    $SIG{ALRM} = sub { kill -9, $p; exit 124 }; alarm $s; wait;
+    exit($? & 127 ? 128 + ($? & 127) : $? >> 8)' "$@"
 }
 """
 

@@ -84,7 +84,8 @@ def find_environment(spec: str | None, tool: str, find_links: Sequence[str] = ()
         root, label = releases.install(tool, spec.removeprefix("v"), find_links), f"{tool} {spec}"
     if not root.is_dir():
         raise BadInput(
-            f"--toolchain {spec}: no such folder; give a virtual environment, a build folder or a release number"
+            f"--toolchain {spec}: no such folder; give a virtual environment, a build folder or a release "
+            "number"
         )
     folders = tuple(folder for name in ("bin", "Scripts", "tools", ".") if (folder := root / name).is_dir())
     python = shutil.which("python", path=os.pathsep.join(map(str, folders)))

@@ -1,4 +1,4 @@
-"""MIGraphX, through migraphx-driver. Written from its source and documentation; it has not met a real driver."""
+"""MIGraphX, through migraphx-driver. Written from its source and docs; it has not met a real driver."""
 
 from __future__ import annotations
 

@@ -19,7 +19,8 @@ def render(folder: Path, by_backend: Mapping[str, Sequence[Row]], bugs: Sequence
     parts = [
         f"<p>{text.counted(len(names), 'model')}, {text.counted(len(bugs), 'bug')}.</p>",
         f'<h2>Stages</h2><div class="funnels">{"".join(_funnel(*pair) for pair in by_backend.items())}</div>',
-        '<h2>Models</h2><input id="filter" type="search" placeholder="Filter by name, status or bug" aria-label="Filter">',
+        '<h2>Models</h2><input id="filter" type="search" placeholder="Filter by name, status or bug" '
+        'aria-label="Filter">',
         _matrix(sorted(names), by_backend),
         "<h2>Bugs, by the models that they block</h2>" * bool(bugs),
         *(_bug(folder, bug) for bug in bugs),
@@ -29,7 +30,8 @@ def render(folder: Path, by_backend: Mapping[str, Sequence[Row]], bugs: Sequence
 
 def _funnel(backend: str, rows: Sequence[Row]) -> str:
     bars = (
-        f'<span>{escape(label)}</span><div class="bar"><div style="width:{100 * count / len(rows):.1f}%"></div></div>'
+        f'<span>{escape(label)}</span><div class="bar"><div '
+        f'style="width:{100 * count / len(rows):.1f}%"></div></div>'
         f"<span>{count} of {len(rows)}"
         + f' <span class="idle">({not_run} not run)</span>' * bool(not_run)
         + "</span>"
@@ -57,7 +59,10 @@ def _cell(row: Row | None) -> str:
         escape(row.note[:200])
     ]
     time = "" if row.milliseconds is None else f" {row.milliseconds:.4g} ms"
-    return f'<td data-rank="{rank * 2:.0f}"><b class="{colour}">{row.status}</b>{time}{"".join(f"<small>{note}</small>" for note in notes)}</td>'
+    return (
+        f'<td data-rank="{rank * 2:.0f}"><b '
+        f'class="{colour}">{row.status}</b>{time}{"".join(f"<small>{note}</small>" for note in notes)}</td>'
+    )
 
 
 def _bug(folder: Path, bug: Bug) -> str:

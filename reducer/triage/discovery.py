@@ -57,7 +57,8 @@ def find_models(paths: Sequence[Path], output: Path, only: str | None) -> dict[s
         raise BadInput(f"--filter is not a regular expression ({error}); escape its brackets") from None
     if not models:
         raise BadInput(
-            f"no models found{f' whose names match {only!r}' if only else ''}; give .onnx, .onnxtxt or .mlir files, or their folder"
+            f"no models found{f' whose names match {only!r}' if only else ''}; give .onnx, .onnxtxt or "
+            ".mlir files, or their folder"
         )
     return models
 

@@ -54,7 +54,8 @@ class Bug:
                 target,
             )
         )
-        return f"{re.sub('[^a-z0-9]+', '-', ops.lower())[:40].strip('-') or 'bug'}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
+        words = re.sub("[^a-z0-9]+", "-", ops.lower())[:40].strip("-") or "bug"
+        return f"{words}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
 
     @property
     def folder(self) -> str:

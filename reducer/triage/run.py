@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,13 +14,12 @@ from typing import Any
 from reducer.errors import BadInput
 from reducer.jobs.commands import MOST_BLOCKERS
 from reducer.jobs.events import Progress, Watcher, ignore
-from reducer.jobs.job import open_toolchain
-from reducer.options import Options, backend_named
+from reducer.options import Options
 from reducer.report import bundle, markdown
 from reducer.system import folders, posix
 from reducer.system.process import total_memory
 from reducer.toolchains.environment import find_environment
-from reducer.triage import dashboard, state, tables, tasks
+from reducer.triage import dashboard, planning, state, tables, tasks
 from reducer.triage.discovery import Config, find_models
 from reducer.triage.pools import ClusterPool, InlinePool, LocalPool, Pool, Work
 from reducer.triage.rows import PASS, Bug, Row
@@ -61,15 +59,9 @@ def triage(request: Request, watcher: Watcher = ignore) -> Triaged:
     config = Config(request.config, list(models))
     for pattern in config.unused:
         watcher(Progress(note=f"[{pattern}] in {request.config} names no model"))
-    columns = _columns(request, watcher)
-    earlier = _earlier_reports(request.compare, list(columns))
-    work = [
-        Task(name, label, path, options.but(**changes))
-        for name, path in models.items()
-        for changes in [config.changes(name)]
-        for label, options in columns.items()
-        if len(columns) == 1 or backend_named(changes.get("backend", label)) == label
-    ]
+    columns = planning.columns(request.options, request.backends, watcher, is_local=not request.cluster)
+    earlier = planning.earlier_reports(request.compare, list(columns))
+    work = planning.tasks_for(models, columns, config)
     journal = state.Journal(folder)
     state.issue_links(folder, ())  # a mistake in that file should not wait until the end
     with contextlib.closing(_pool(request)) as pool:
@@ -80,59 +72,6 @@ def triage(request: Request, watcher: Watcher = ignore) -> Triaged:
     return run.report(
         {label: some for label in columns if (some := [r for r in rows if r.task.backend == label])}, earlier
     )
-
-
-def _columns(request: Request, watcher: Watcher) -> dict[str, Options]:
-    """The options for each backend. A wrong flag or chip is refused here, and not once in every row."""
-    base = request.options
-    backends: list[str | None] = list(dict.fromkeys(map(backend_named, request.backends)))
-    # Workers run elsewhere, and several at once.
-    paths = {
-        name: os.path.abspath(path)
-        for name in ("flagfile", "from_log", "toolchain", "good_toolchain")
-        if os.path.exists(path := getattr(base, name) or "")
-    }
-    base = base.but(**paths, jobs=1, output=None)
-    columns = {}
-    for backend in backends if backends else [base.backend]:
-        fits = len(backends) < 2 or backend == _backend_of_chip(base.target or "")
-        options = base.but(
-            backend=backend,
-            target=base.target if fits else None,
-            device=base.device if len(backends) < 2 or _is_device_of(backend, base.device) else None,
-        )
-        label = backend or base.tool or "llvm-cpu"
-        if not request.cluster:
-            toolchain, _ = open_toolchain(options, is_mlir=False)
-            label = backend or (
-                (toolchain.backend or toolchain.name) if toolchain.name == "iree" else toolchain.name
-            )
-            for note in toolchain.notes:
-                watcher(Progress(note=note))
-        columns[label] = options
-    return columns
-
-
-def _backend_of_chip(chip: str) -> str:
-    return "rocm" if re.match(r"gfx|mi\d|[cr]dna", chip) else "cuda" if chip.startswith("sm_") else "llvm-cpu"
-
-
-def _is_device_of(backend: str | None, device: str | None) -> bool:
-    drivers = {"rocm": ("hip", "amdgpu"), "llvm-cpu": ("local",), "vmvx": ("local",)}
-    return (device or "").startswith(drivers.get(backend or "", ((backend or "").partition("-")[0],)))
-
-
-def _earlier_reports(path: Path | None, backends: Sequence[str]) -> dict[str, tables.Report]:
-    """Read before anything is written, since the old report may be in this run's folder."""
-    if path is None:
-        return {}
-    first = path / "report.json" if path.is_dir() else path
-    others = {backend: first.with_name(f"report-{backend}.json") for backend in backends[1:]}
-    return {
-        backend: tables.read_report(file)
-        for backend, file in ({backends[0]: first} | others).items()
-        if file is first or file.exists()
-    }
 
 
 def _pool(request: Request) -> Pool:

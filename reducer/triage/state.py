@@ -21,7 +21,10 @@ from reducer.triage.tasks import Task
 T = TypeVar("T")
 FORMAT = 1
 JOURNAL, LINKS = "state.jsonl", "issues.toml"
-_LINKS_HEAD = "# Record the issue that you filed for a bug between its quotes. Later runs keep it, and put it in the table.\n"
+_LINKS_HEAD = (
+    "# Record the issue that you filed for a bug between its quotes. Later runs keep it, and put it in "
+    "the table.\n"
+)
 _URL = re.compile(r"https?://[^\s()<>|\"\\]+")
 
 
@@ -40,7 +43,8 @@ class Journal:
                 entry = msgspec.json.decode(line, type=dict[str, Any])
                 if entry.get("format", FORMAT) > FORMAT:
                     raise BadInput(
-                        f"{folder} holds a triage of format {entry['format']}; upgrade onnx-reduce to go on with it"
+                        f"{folder} holds a triage of format {entry['format']}; upgrade onnx-reduce to go "
+                        "on with it"
                     )
                 self._entries[entry["key"]] = entry["value"]
 

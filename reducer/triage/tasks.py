@@ -1,4 +1,4 @@
-"""The jobs of a triage. They run in other processes or on other machines, so only plain data goes in and out."""
+"""The jobs of a triage. They run in other processes, perhaps far away, so only plain data goes in and out."""
 
 from __future__ import annotations
 

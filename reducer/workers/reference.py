@@ -1,4 +1,4 @@
-"""reference.py: run repro.onnx as request.pickle asks, and write answer.pickle. Both are in the current folder.
+"""reference.py: run repro.onnx as request.pickle asks, and write answer.pickle, all in this folder.
 
 Arrays travel as (dtype name, shape, bytes), which every numpy version reads.
 """

@@ -1,4 +1,4 @@
-"""A stand-in for migraphx-driver that prints its formats. The formats are from its source; the bugs are made up."""
+"""A stand-in for migraphx-driver. The formats are from its source; the bugs are made up."""
 
 import importlib.util
 import os
@@ -24,16 +24,19 @@ def throw(message):
 def no_kernel(error, size):
     if os.environ.get("MIGRAPHX_TRACE_BENCHMARKING") == "5":
         print(
-            "Exception in gpu::mlir_op: /src/targets/gpu/mlir.cpp:752: run_backend_pipeline: MLIR backend compilation failed: ",
+            "Exception in gpu::mlir_op: /src/targets/gpu/mlir.cpp:752: run_backend_pipeline: MLIR backend "
+            "compilation failed: ",
             end="",
         )
         print(
-            f"Error: vectorization analysis found intermediate allocation\nError: {error}\nNote: see current operation: %8 = x"
+            f"Error: vectorization analysis found intermediate allocation\nError: {error}\nNote: see "
+            "current operation: %8 = x"
         )
     if folder := os.environ.get("MIGRAPHX_MLIR_DUMP"):
         Path(folder, "mlir_dot_softmax_dot.mlir").write_text("module {}\n")
     throw(
-        f"targets/gpu/compile_ops.cpp:222: benchmark: No valid tuned compilation for gpu::mlir_op with gfx90a:xnack-\t104\t-g {size}"
+        "targets/gpu/compile_ops.cpp:222: benchmark: No valid tuned compilation for gpu::mlir_op with "
+        f"gfx90a:xnack-\t104\t-g {size}"
     )
 
 

@@ -18,23 +18,8 @@ from reducer.errors import first_line
 
 # Attributes that repeat a size of the data.
 _SIZE_ATTRIBUTES = frozenset(
-    [
-        "group",
-        "split",
-        "shape",
-        "kernel_shape",
-        "hidden_size",
-        "num_heads",
-        "q_num_heads",
-        "kv_num_heads",
-        "num_groups",
-        "output_shape",
-        "starts",
-        "ends",
-        "k",
-        "value_int",
-        "value_ints",
-    ]
+    "group split shape kernel_shape hidden_size num_heads q_num_heads kv_num_heads num_groups "
+    "output_shape starts ends k value_int value_ints".split()
 )
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 _LOOKUPS = ("Gather", "GatherElements")

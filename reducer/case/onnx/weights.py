@@ -1,4 +1,4 @@
-"""Large tensors live outside the protobuf, so that an edit costs nothing for the weights that it leaves alone.
+"""Large tensors live outside the protobuf, so that an edit costs nothing for weights that it leaves alone.
 
 In the protobuf such a tensor is a stub: external data at "#<key>", which onnx's checker, shape inference and
 version converter all accept without looking for a file.

@@ -13,6 +13,7 @@ _COMPLAINTS = re.compile(
     r"|error: unrecognized arguments|error: argument -|flag '[^']*' not recognized"
     r"|does not refer to a registered pass|Unknown CPU for target|is not a recognized processor"
     r"|Unknown \w+ target '|target backend '[^']*' not registered"
+    r"|ModuleNotFoundError: "
     r"|^ERROR: .*pipeline).*",  # this last one comes with exit status 0
     re.M,
 )

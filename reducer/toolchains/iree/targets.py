@@ -9,7 +9,10 @@ from functools import cache
 from pathlib import Path
 
 from reducer.case import Flag
+from reducer.errors import BadInput, first_line
 from reducer.system import process
+from reducer.toolchains.iree import reading
+from reducer.toolchains.iree.installation import try_flags
 
 # Newest spelling first.
 CHIP_FLAGS = {
@@ -30,6 +33,8 @@ _BACKEND_OF_DEVICE = {device: backend for backend, device in DEVICES.items()} | 
     "amdgpu": "rocm",
     "local": "llvm-cpu",
 }
+_USUAL_CHIPS = {"rocm": "gfx942", "llvm-cpu": "host"}
+_HOST = "--iree-llvmcpu-target-cpu=host"
 COMMON: tuple[tuple[str, str | None], ...] = (
     ("llvm-cpu", "x86-64-v3"),
     ("rocm", "gfx942"),
@@ -87,3 +92,53 @@ def backend_of(flags: Sequence[Flag]) -> str | None:
         if found := re.match(r"(?:\w+=)?([\w-]+)", values.get(name, "")):
             return _BACKEND_OF_DEVICE.get(found[1], found[1])
     return None
+
+
+@dataclass(frozen=True)
+class Target:
+    backend: str
+    flags: list[str]
+    notes: list[str]
+
+
+def choose_target(compiler: Path, chosen: Sequence[Flag], backend: str | None, chip: str | None) -> Target:
+    """The user's own target flags win over the options; only what they leave open is added."""
+    named, notes = backend_of(chosen), []
+    if named and backend not in (None, named):
+        notes.append(f"the flags choose {named}, so --backend {backend} is not used")
+    given = {flag.name for flag in chosen}
+    implied = (name for name, flags in CHIP_FLAGS.items() if given.intersection(flags))
+    backend = named or backend or next(implied, "llvm-cpu")
+    spellings = CHIP_FLAGS.get(backend, ())
+    if chip and not spellings:
+        raise BadInput(f"{backend} has no chips to choose from; leave out --target")
+    words = [f"--iree-hal-target-backends={backend}"] * (named is None)
+    words += (f"{flag.name}={flag.value}" for flag in chosen)
+    # Flags that choose the CPU backend and no CPU mean a generic one; rocm has no such default.
+    is_open = not given.intersection(spellings)
+    assumed = _USUAL_CHIPS.get(backend) if is_open and not chip and named in (None, "rocm") else None
+    if is_open and (chip or assumed):
+        words.append(f"{read_help(compiler, '--help-hidden').spelling(spellings)}={chip or assumed}")
+    if _HOST in words:  # it would mean another CPU on the maintainer's machine
+        cpu = re.search(r'\bcpu = "([^"]+)"', try_flags(compiler, tuple(words)).output)
+        words[words.index(_HOST)] = _HOST.replace("host", cpu[1]) if cpu else _HOST
+    if assumed:
+        notes.append(f"assuming the target {words[-1].partition('=')[2]}; choose another with --target")
+    return Target(backend, words, notes)
+
+
+def check_flags(compiler: Path, target: Sequence[str], optional: Sequence[str]) -> None:
+    """A trivial program shows a wrong flag or chip now, even if the model fails before they count."""
+    outcome = try_flags(compiler, (*target, *optional))
+    if outcome.ok and not reading.complaint(outcome.output):
+        return
+    bare = try_flags(compiler, tuple(target))
+    cause = reading.complaint(bare.output)
+    if cause or (not bare.ok and re.search("target|chip", bare.output)):
+        cause = cause or first_line(bare.output.partition("error: ")[2] or bare.output)
+        raise BadInput(
+            f"iree-compile does not accept the target {' '.join(target)} ({cause}); check --backend and "
+            "--target"
+        )
+    if cause := reading.complaint(outcome.output):
+        raise BadInput(f"{cause.rstrip('.')}; correct or remove that flag")

@@ -1,0 +1,76 @@
+"""The device that compiled modules run on: whether it is there, whose turn it is, and its health."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+from reducer.errors import BadInput, first_line
+from reducer.options import INFERENCE
+from reducer.system import folders, posix
+from reducer.system.process import Outcome, Setting
+from reducer.toolchains.base import GPU_FAULT, Command, Mode, gpu_turn
+
+_REFUSAL = re.compile(
+    r"\b(?:UNAVAILABLE|NOT_FOUND|INCOMPATIBLE|UNIMPLEMENTED|INVALID_ARGUMENT|FAILED_PRECONDITION); ([^;\n]*)"
+)
+
+
+class Device:
+    def __init__(
+        self,
+        name: str,
+        prefix: tuple[str, ...],
+        launch: Callable[[Command, Setting, Mode], Outcome],
+        compile_trivial: Callable[[Path], object],
+    ) -> None:
+        """`compile_trivial` leaves a repro.vmfb in the folder that it is given."""
+        self.name = name
+        self._is_gpu = not name.startswith("local")
+        self._prefix = prefix
+        self._launch = launch
+        self._compile_trivial = compile_trivial
+
+    def run(self, command: Command, setting: Setting, mode: Mode) -> Outcome:
+        with self._turn():
+            outcome = self._launch(command, setting, mode)
+            faulted = self._is_gpu and (outcome.timed_out or GPU_FAULT.search(outcome.output))
+            if faulted and not self._run_trivial().ok:  # every later probe would fail, whatever it held
+                raise BadInput(
+                    f"device {self.name} no longer runs a trivial program after a fault; "
+                    "reset it and run the same command to resume"
+                )
+        return outcome
+
+    @cached_property
+    def absence(self) -> str | None:
+        """Why nothing can be run on it, with the remedy."""
+        with self._turn():
+            outcome = self._run_trivial()
+        refusal = _REFUSAL.search(outcome.output)
+        if outcome.ok or not (refusal or self._prefix or posix.signal_of(outcome.status) == "SIGILL"):
+            return None
+        cause = (
+            refusal[1].rstrip(": ") if refusal else first_line(outcome.output or f"status {outcome.status}")
+        )
+        return (
+            f"device {self.name} cannot run a trivial program here ({cause}); "
+            "install its driver, or check --device, --target and --run-prefix"
+        )
+
+    def _turn(self) -> contextlib.AbstractContextManager[None]:
+        return gpu_turn(self.name) if self._is_gpu else contextlib.nullcontext()
+
+    @cached_property
+    def _trivial_folder(self) -> Path:
+        folder = folders.new_scratch()
+        self._compile_trivial(folder)
+        return folder
+
+    def _run_trivial(self) -> Outcome:
+        flags = ("--module=repro.vmfb", f"--device={self.name}", "--function=main", "--input=4xf32=1")
+        command = Command(INFERENCE, ("iree-run-module", *flags), self._prefix)
+        return self._launch(command, Setting(self._trivial_folder), Mode(fast=True))
