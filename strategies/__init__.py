@@ -10,6 +10,7 @@ from strategies import (
     bodies,
     bypass,
     clutter,
+    cuts,
     delete,
     dimensions,
     dtypes,
@@ -25,11 +26,13 @@ from strategies.contrasts import contrasts_of
 Strategy = Callable[[Case, Hint | None], Iterable[Plan]]
 Schedule = tuple[tuple[Strategy, ...], ...]  # each group runs to its joint fixpoint, then the next
 
-# First what makes later probes cheaper; last what tries one op at a time, as a success repeats all before it.
-_SHRINKING: tuple[Strategy, ...] = (
+# First what makes later probes cheaper; last what tries one op at a time.
+_STRUCTURE: tuple[Strategy, ...] = (
     focus.focus,
     weights.weights,
     clutter.symbols,
+    ends.cone,
+    cuts.cuts,
     ends.ends,
     ends.outputs,
     bodies.bodies,
@@ -42,16 +45,19 @@ _SHRINKING: tuple[Strategy, ...] = (
     weights.weights,
     flags.flags,
     dimensions.static,
+    bypass.shortcuts,
+    fold.freeze,
+)
+# These cost a probe for each size, operand or constant, so they wait until few are left.
+_DETAILS: tuple[Strategy, ...] = (
     dimensions.dimensions,
     weights.splats,
     dtypes.dtypes,
     clutter.options,
     numbers.numbers,
-    bypass.shortcuts,
-    fold.freeze,
 )
 # Renaming nearly always works and opens up nothing, so it stays out of the joint fixpoint.
-EVERYTHING: Schedule = (_SHRINKING, (clutter.clutter,))
+EVERYTHING: Schedule = (_STRUCTURE, _DETAILS + _STRUCTURE, (clutter.clutter,))
 FLAGS_ONLY: Schedule = ((flags.flags,),)
 weightless = weights.lifts
 

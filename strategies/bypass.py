@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from reducer.case import Case, Choices, Chunks, Graph, Hint, Op, Plan, Value, edits
 from strategies.delete import COARSE, FEW
+from strategies.suspects import upstream
 
 _REACH = 200  # ancestors looked at for each op: a transformer layer has about a hundred
 _MOST_OPS = 64  # for the shortcuts, of which there are several for each op
@@ -15,7 +16,7 @@ _MOST_OPS = 64  # for the shortcuts, of which there are several for each op
 
 def blocks(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Rewires chain: a chunk of neighbouring ones skips their whole block, be it one of many layers."""
-    if len(case.graph.ops) > 2 * FEW:
+    if len(case.graph.ops) > (_MOST_OPS if upstream(case.graph, hint) else 2 * FEW):
         yield Chunks("blocks", _rewires(case.graph), finest=COARSE)
 
 

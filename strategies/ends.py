@@ -22,13 +22,17 @@ def _finest(case: Case) -> int | None:
     return 2 if len(case.graph.ops) > _SHORT else None
 
 
+def cone(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Just the culprit and what feeds it."""
+    if blamed := culprit(case.graph, hint):
+        ops = by_distance([case.graph.outermost(blamed)], case.graph.producers)
+        yield Choices("cone", [(edits.Keep(frozenset(op.id for op in ops)),)])
+
+
 def ends(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """What dangles at a cut becomes an output, so a longer prefix holds every bug of a shorter one."""
     ops = [op.id for op in case.graph.top]
-    if blamed := culprit(case.graph, hint):
-        cone = by_distance([case.graph.outermost(blamed)], case.graph.producers)
-        yield Choices("cone", [(edits.Keep(frozenset(op.id for op in cone)),)])
-    if len(ops) > (_LONG if blamed else _SHORT):
+    if len(ops) > (_LONG if culprit(case.graph, hint) else _SHORT):
         lengths = sorted({max(len(ops) * rung // _RUNGS, 1) for rung in range(1, _RUNGS)})
         yield Ladder("prefix", [(edits.Keep(frozenset(ops[:length])),) for length in lengths])
         yield Ladder("suffix", [(edits.Keep(frozenset(ops[-length:])),) for length in lengths])

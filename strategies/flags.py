@@ -14,6 +14,7 @@ def flags(case: Case, hint: Hint | None) -> Iterator[Plan]:
     yield Chunks(
         "tuning", [edits.DropFlag(flag.id) for flag in case.flags if "exhaustive" in flag.name.lower()]
     )
-    yield Chunks("drop", [edits.DropFlag(flag.id) for flag in case.flags])
+    # `reduce flags` pays for each of these with a run of the whole model.
+    yield Chunks("drop", [edits.DropFlag(flag.id) for flag in case.flags], frugal=True)
     for flag in case.flags:
         yield Chunks(f"items {flag.id}", [edits.DropItem(flag.id, item) for item in flag.items()])

@@ -6,12 +6,20 @@ from collections.abc import Callable
 from reducer.case import Graph, Hint, Op
 
 _SUSPECTS = 3  # a vague hint fits many ops; past the best few, bisection is quicker
+WALKABLE = 300  # ops upstream of a culprit that are worth cutting one at a time
 
 
 def culprit(graph: Graph, hint: Hint | None) -> Op | None:
     """The op that the diagnostic names, if it names just one."""
     found = named(graph, hint) if hint and not hint.words else []
     return found[0] if found else None
+
+
+def upstream(graph: Graph, hint: Hint | None) -> list[Op]:
+    """The culprit and what feeds it, nearest first; nothing if those are too many to cut one at a time."""
+    blamed = culprit(graph, hint)
+    ops = by_distance([graph.outermost(blamed)], graph.producers) if blamed else []
+    return ops if 1 < len(ops) <= WALKABLE else []
 
 
 def named(graph: Graph, hint: Hint | None) -> list[Op]:

@@ -112,3 +112,11 @@ def test_nodes_are_told_apart_whatever_their_names(names):
         node.name = name
     onnx.save(proto, "named.onnx")
     assert kinds(load_onnx(Path("named.onnx")).apply([edits.Delete("t")]).model) == ["Cos"]
+
+
+def test_a_long_list_of_constants_is_broken_into_lines_and_still_parses():
+    constants = ", ".join(f"float[2] c{number} = {{1, {number}}}" for number in range(8))
+    inputs = ", ".join(f"c{number}" for number in range(8))
+    text = program(f"g (float[2] x) => (float[2] y) <{constants}> {{ y = Sum (x, {inputs}) }}").text()
+    assert sum("float[2] c" in line for line in text.splitlines()) == 8
+    assert len(onnx.parser.parse_model(text).graph.initializer) == 8

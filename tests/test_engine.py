@@ -53,7 +53,27 @@ def test_a_long_way_between_connected_nodes_is_bypassed():
     result = reducer.reduce(chain(300, {10: "Sin", 290: "Cos"}), oracle=oracle)
     assert kinds(reproducer(result)) == ["Sin", "Cos"]
     assert feeds(reproducer(result), "Sin", "Cos")
-    assert result.probes <= 70
+    assert result.probes <= 75
+
+
+def test_a_long_stem_behind_the_named_node_goes_in_one_cut():
+    def oracle(proto):
+        names = {node.name for node in proto.graph.node}
+        return "cannot lower node 'node19'" if {f"node{at}" for at in range(8, 20)} <= names else None
+
+    result = reducer.reduce(chain(20), oracle=oracle)
+    assert result.origin == [f"node{at}" for at in range(8, 20)]
+    assert result.probes <= 90
+
+
+def test_a_refused_step_is_tried_again_once_the_case_has_changed():
+    def oracle(proto):
+        is_narrow = shapes(proto.graph.input)[0] == [1, 1]
+        return "Sin" in kinds(proto) and (is_narrow or "Cos" in kinds(proto))
+
+    result = reducer.reduce(chain(2, {0: "Sin", 1: "Cos"}), oracle=oracle)
+    assert kinds(reproducer(result)) == ["Sin"]
+    assert result.probes <= 8
 
 
 def test_the_search_does_not_drift_to_an_easier_failure():

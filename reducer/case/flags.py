@@ -45,7 +45,7 @@ class Flag:
         if found is None or not re.search(r"opt\w*[-_]level", self.name, re.I):
             return []
         levels = [f"{found[1]}{level}" for level in reversed(range(int(found[2])))]
-        above = ["", *(f" (but not {self.with_value(level)})" for level in levels)]
+        above = ["", *(f" (fails at {level})" for level in levels)]
         return [
             (SetValue(self.id, level), f"{self.with_value(level)}{note}")
             for level, note in zip(levels, above, strict=False)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from reducer.triage.run import Triaged
 
 _SHOWN_LINES = 40
+_SHOWN_OTHERS = 3
 
 
 def search_status(result: Result) -> int:
@@ -38,6 +39,12 @@ def _mismatch(result: Result) -> list[str]:
 
 def _needed(result: Result) -> list[str]:
     return [*(f"{name}={value}" for name, value in result.env.kept.items()), *result.flags.kept]
+
+
+def _others(result: Result, folder: Path) -> list[str]:
+    lines = [f"{folder / one['folder']}: {one['signature']}" for one in result.others]
+    hidden = len(lines) - _SHOWN_OTHERS
+    return lines[:_SHOWN_OTHERS] + [f"and {hidden} more, listed in result.json"] * (hidden > 0)
 
 
 def reduction(result: Result) -> str:
@@ -87,10 +94,7 @@ def reduction(result: Result) -> str:
             *_section("Commands", result.commands),
             *_section("Workarounds", result.workarounds),
             *_section("On other targets", (f"{name}: {outcome}" for name, outcome in result.targets.items())),
-            *_section(
-                "Other failures met",
-                (f"{folder / one['folder']}: {one['signature']}" for one in result.others),
-            ),
+            *_section("Other failures met", _others(result, folder)),
             *_section(
                 "Further blockers", (f"{folder / one['folder']}: {one['title']}" for one in result.blockers)
             ),

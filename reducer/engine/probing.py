@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import islice
 from typing import TypeVar
 
 from reducer.system.process import Cancel
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_AHEAD = 8  # results held for each job, so that a slow first probe does not leave the other cores idle
 
 
 def in_order(
-    work: Callable[[Item, Cancel], Result], items: Iterable[Item], jobs: int, cancel: Cancel
+    work: Callable[[Item, Cancel], Result],
+    items: Iterable[Item],
+    jobs: int,
+    cancel: Cancel,
+    is_last: Callable[[Result], bool] = lambda result: False,
 ) -> Generator[tuple[Item, Result], None, None]:
     """Each item with its result, while up to `jobs` later ones are already under way.
 
     Closing the generator cancels those: they were started on the guess that the earlier ones would not do.
+    None is started behind a result that `is_last`.
     """
     if jobs == 1:
         for item in items:
@@ -28,18 +34,22 @@ def in_order(
         return
     stale = Cancel(cancel)
     waiting = iter(items)
-    running: deque[tuple[Item, Future[Result]]] = deque()
+    queue: deque[tuple[Item, Future[Result]]] = deque()
     with ThreadPoolExecutor(jobs) as pool:
         try:
             while True:
-                # Twice as many as can run, so that a slow first one does not leave the other cores idle.
-                for item in itertools.islice(waiting, 2 * jobs - len(running)):
-                    running.append((item, pool.submit(work, item, stale)))
-                if not running:
+                running = {future for _, future in queue if not future.done()}
+                finished = [future for _, future in queue if future not in running]
+                if not any(future.exception() or is_last(future.result()) for future in finished):
+                    for item in islice(waiting, min(jobs - len(running), _AHEAD * jobs - len(queue))):
+                        queue.append((item, pool.submit(work, item, stale)))
+                        running.add(queue[-1][1])
+                if not queue:
                     return
-                item, future = running.popleft()
-                yield item, future.result()
+                if queue[0][1].done():
+                    item, future = queue.popleft()
+                    yield item, future.result()
+                else:
+                    wait(running, return_when=FIRST_COMPLETED)
         finally:
             stale.set()
-            for _, future in running:
-                future.cancel()

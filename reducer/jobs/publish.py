@@ -65,8 +65,11 @@ class Publication:
             )
         return replace(result, bundle=str(home))
 
-    def verified(self, folder: Path, cancel: Cancel) -> Result:
-        """A bundle that does not replay is written too, marked so, but never over a verified one."""
+    def verified(self, folder: Path, cancel: Cancel, confirm: Callable[[], None] = lambda: None) -> Result:
+        """A bundle that does not replay is written too, marked so, but never over a verified one.
+
+        `confirm` is called when all has been run and nothing written; it may wait, or raise.
+        """
         started, oracle, case = time.monotonic(), self.oracle, self.case
         rate = max(oracle.measure_rate(case, cancel), 0.02) if oracle.rate < 1 else 1.0
         try:
@@ -91,6 +94,10 @@ class Publication:
                 facts: Future[list[Fact]] = beside(lambda: explain(oracle, case, self.job.jobs, side), [])
                 place = beside(lambda: self._locate(side), Place())
                 is_same, log = replay(oracle, case, recipe, new, work, cancel)
+                wait([facts])
+                wait([place])
+                seconds = time.monotonic() - started
+                confirm()
                 result = self._result(recipe, place.result(), facts.result(), rate)
             finally:
                 side.set()
@@ -100,7 +107,7 @@ class Publication:
             contents.write_files(work, extra)
             contents.write_passing(facts.result())
             result.others = contents.write_others(oracle.others)
-            result.timings["verification"] = round(time.monotonic() - started, 2)
+            result.timings["verification"] = round(seconds, 2)
             contents.write_summary(result, recipe, log, place.result())
             home = folder if is_same else bundle.unfinished_home(folder)
             with bundle.staging(home) as staged:

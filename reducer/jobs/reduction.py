@@ -6,7 +6,8 @@ import contextlib
 import hashlib
 import math
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -62,6 +63,7 @@ class Reduction:
         self._cache = open_cache(job)
         self._budget = Cancel(self.cancel, job.started + (job.options.budget or math.inf))
         self._timings = {"loading": round(time.monotonic() - job.started, 2)}
+        self._early: Result | None = None  # verified while the original was still running
         self._saved: Case | None = None
         self._next_save = 0.0
 
@@ -69,7 +71,7 @@ class Reduction:
         """An interrupt gives a result too, once there is a failing case to keep."""
         assert self._folder is not None
         try:
-            result = self.search() or self._publish(self._folder)
+            result = self.search() or self._early or self._publish(self._folder)
         except KeyboardInterrupt:
             self.cancel.set()
             if self.hunt is None:
@@ -142,6 +144,11 @@ class Reduction:
                 ):
                     in_vain.set()
 
+        def confirm() -> None:
+            wait([original])
+            compare()
+            in_vain.check()
+
         original.add_done_callback(compare)
         with contextlib.suppress(Cancelled):
             in_vain.check()
@@ -159,6 +166,9 @@ class Reduction:
                 self._begin(Finding(job, light, replace(runner, stage=failure.stage), observation))
                 compare()
                 self._continue(in_vain)
+                if self._folder is not None and not original.done() and not in_vain.is_set():
+                    result = self._verify(self._folder, in_vain, confirm)
+                    self._early = result if result.verified else None
         if self.hunt is not None and in_vain.is_set() and not self._budget.is_set():
             self.hunt = None
 
@@ -227,14 +237,17 @@ class Reduction:
             finding.job, self.hunt.oracle, self.hunt.search.history[-1], status, self._timings, finding.dims
         )
 
+    def _verify(self, folder: Path, cancel: Cancel, confirm: Callable[[], None] = lambda: None) -> Result:
+        assert self.hunt is not None
+        best = self.hunt.search.best.program
+        self.job.watcher(Progress("verifying", best.nodes, best.bytes, self.hunt.oracle.probes))
+        return self._publication("stopped" if self.stopped else "reduced").verified(folder, cancel, confirm)
+
     def _publish(self, folder: Path) -> Result:
         assert self.hunt is not None
         oracle, search = self.hunt.oracle, self.hunt.search
         for attempt in range(1, _ATTEMPTS + 1):
-            self.job.watcher(
-                Progress("verifying", search.best.program.nodes, search.best.program.bytes, oracle.probes)
-            )
-            result = self._publication("stopped" if self.stopped else "reduced").verified(folder, self.cancel)
+            result = self._verify(folder, self.cancel)
             if result.verified or attempt == _ATTEMPTS:
                 break
             self.job.note(

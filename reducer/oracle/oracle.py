@@ -66,6 +66,7 @@ class Oracle:
             stage_is_known=True,
             find_phase=True,
             backtrace=self.failure.signature.kind in ("crash", "match"),
+            one_thread=self.failure.signature.kind in ("message", "numerics") and rate == 1,
         )
         self._stop_at(self.failure)
 

@@ -37,6 +37,7 @@ class Mode:
     stop_at: str | None = None  # the last phase worth running
     find_phase: bool = False
     backtrace: bool = True
+    one_thread: bool = False  # costs less in all, where probes run side by side
 
 
 @dataclass(frozen=True)

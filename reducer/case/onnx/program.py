@@ -38,6 +38,7 @@ _REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
     e.Tidy: simplifying.tidy,
     e.Rename: simplifying.rename,
 }
+_LONG_LINE = 110
 _PLAIN_DTYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.UNDEFINED)
 
 
@@ -275,7 +276,14 @@ class OnnxProgram(Program):
                     onnx.helper.make_tensor(tensor.name, tensor.data_type, array.shape, array.ravel())
                 )
         lines = onnx.printer.to_text(model).splitlines()
-        return "".join(line.rstrip() + "\n" for line in lines)
+        return "".join(_one_constant_per_line(line.rstrip()) + "\n" for line in lines)
+
+
+def _one_constant_per_line(line: str) -> str:
+    """The printer lists a graph's initializers on one line. Quoted text, which may hold anything, stays."""
+    if len(line) <= _LONG_LINE or not line.lstrip().startswith("<") or '"' in line:
+        return line
+    return line.replace("}, ", "},\n" + " " * (line.index("<") + 1))
 
 
 def _expanded(model: ModelProto) -> int:

@@ -33,7 +33,12 @@ _USUAL_LOWERING = (
     "torch-backend-to-linalg-on-tensors-backend-pipeline",
 )
 _PHASES = "phases"
-_MOST_DUMPED = 1 << 20  # finding the phase prints the program after each, which weights make dear
+# Bytes of MLIR. Past this, printing the program after each phase is dear, and threads pay for themselves.
+_SMALL = 1 << 20
+
+
+def _is_small(command: Command, folder: Path) -> bool:
+    return (folder / command.argv[1]).stat().st_size < _SMALL
 
 
 class Iree(Toolchain):
@@ -168,7 +173,9 @@ class Iree(Toolchain):
         ):
             return importer.run(["-m", installation.IMPORTER, *command.argv[1:]], setting)
         if mode.fast and command.stage == COMPILATION:
-            command = replace(command, argv=command.argv + self._phase_flags(command, setting.folder, mode))
+            threads = ("--mlir-disable-threading",) * (mode.one_thread and _is_small(command, setting.folder))
+            extra = self._phase_flags(command, setting.folder, mode) + threads
+            command = replace(command, argv=command.argv + extra)
         if not mode.backtrace:  # naming the frames of a crash takes seconds
             setting = replace(setting, env={**setting.env, "LLVM_DISABLE_SYMBOLIZATION": "1"})
         return self._launch(command, setting, mode)
@@ -178,7 +185,7 @@ class Iree(Toolchain):
             return ()
         if mode.stop_at:
             return (f"--compile-to={mode.stop_at}",)
-        if mode.find_phase and (folder / command.argv[1]).stat().st_size < _MOST_DUMPED:
+        if mode.find_phase and _is_small(command, folder):
             (folder / _PHASES).mkdir(exist_ok=True)
             return (f"--dump-compilation-phases-to={_PHASES}",)
         return ()

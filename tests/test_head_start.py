@@ -1,0 +1,44 @@
+"""The weightless model is reduced while the original runs, and counts only if the two fail alike."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from helpers import SCRIPTS, kinds, model, reproducer, script
+
+import reducer
+
+
+def reduce_heavy(with_weights):
+    """The compiler fails on Sin. With the weights, it waits for a replay of repro.sh, then does as told."""
+    proto = onnx.load(model("g (float[1500] x) => (float[1500] y) { t = MatMul (x, w) y = Sin (t) }"))
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((1500, 1500), np.float32), "w"))
+    onnx.save(proto, "heavy.onnx")
+    script(
+        "bin/iree-compile",
+        f"""if [ -f "$1" ] && [ "$(wc -c <"$1")" -gt 1000000 ]; then
+            until [ -e {Path.cwd()}/replayed ]; do sleep 0.1; done
+            {with_weights}
+        fi
+        [ -z "$REPRO_DIR" ] || touch {Path.cwd()}/replayed
+        grep -qs onnx.Sin "$1" && echo "error: planted" && exit 1
+        exec {SCRIPTS}/iree-compile "$@" """,
+    )
+    return reducer.reduce(
+        "heavy.onnx", stage="compilation", toolchain="bin", backend="vmvx", jobs=2, timeout=60
+    )
+
+
+def test_the_result_is_verified_before_the_original_ends():
+    result = reduce_heavy(":")
+    assert (result.verified, result.signature, kinds(reproducer(result))) == (True, "planted", ["Sin"])
+
+
+def test_nothing_is_left_when_the_original_passes():
+    result = reduce_heavy("exit 0")
+    assert (result.status, result.bundle, list(Path().glob("heavy-repro*"))) == ("passes", None, [])
+
+
+def test_another_failure_of_the_original_is_the_one_reduced():
+    result = reduce_heavy('echo "error: too heavy"; exit 1')
+    assert (result.verified, result.signature, kinds(reproducer(result))) == (True, "too heavy", ["MatMul"])
