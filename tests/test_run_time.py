@@ -204,3 +204,18 @@ def test_every_form_of_input(source):
     named, sets = (dict([source.split("=")]), []) if "=" in source else ({}, [source])
     found = read_inputs(graph, named, sets, {})["x"]
     assert (found.dtype, found.tolist()) == (array.dtype, array.tolist())
+
+
+@pytest.mark.parametrize(("stuck", "timeout"), [(1, 5), (2, 300)])
+def test_a_stray_hang_of_the_runtime_is_not_taken_for_the_failure(stuck, timeout):
+    script("bin/iree-compile", f'exec {SCRIPTS}/iree-compile "$@"')
+    script(
+        "bin/iree-run-module",
+        f"""grep -qs onnx.Sin repro.mlir || exec {SCRIPTS}/iree-run-module "$@"
+        echo >>{Path.cwd()}/runs
+        [ "$(wc -l <{Path.cwd()}/runs)" -ne {stuck} ] || sleep 1000
+        echo "INTERNAL; no sine"; exit 1""",
+    )
+    path = model("g (float[2] x) => (float[2] y) { y = Sin (x) }")
+    result = reducer.check(path, stage="compiled_inference", toolchain="bin", timeout=timeout)
+    assert result.signature == "INTERNAL; no sine"

@@ -147,7 +147,7 @@ def _look(
     observation = cache.get(key) if cache else None
     if observation is None:
         with runner.trials(case, mode, cancel, folder=folder) as trials:
-            observation = next(trials)
+            observation = flakiness.past_stray_hang(next(trials), trials)
             if needs_replays(runner, observation):
                 observation, rate = flakiness.replay(observation, trials)
             elif cache and observation.failure:

@@ -81,7 +81,7 @@ def replay(
         env |= {"PATH": toolchain.environment.search_path(), script.WORK_VARIABLE: str(work)}
         # The script meets its own limits; ours are only there in case it cannot.
         outer = Limits(
-            limits.seconds * (len(recipe.commands) + recipe.tries) + 30, limits.memory * (1 + runaway)
+            oracle.patience * (len(recipe.commands) + recipe.tries) + 30, limits.memory * (1 + runaway)
         )
         outcome = process.run([shell, elsewhere / "repro.sh"], Setting(unrelated, outer, cancel, env))
     return outcome.status == 1 or (outcome.out_of_memory and runaway), outcome.output

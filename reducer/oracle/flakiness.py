@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from reducer.options import INFERENCE
 from reducer.oracle.records import Failure, Observation
 from reducer.oracle.signature import CORRUPTION
 
@@ -20,6 +21,14 @@ SECOND_LOOKS = 3
 # the original does so 96 times in 100; one that fails a tenth as often, once.
 _EXPECTED, _NEEDED = 8, 4
 _MOST_RUNS = 100
+
+
+def past_stray_hang(first: Observation, trials: Iterator[Observation]) -> Observation:
+    """A run that hangs once and then gives an error at once has that error, and was unlucky."""
+    if first.failure is None or first.failure.signature.kind != "hang" or first.failure.stage != INFERENCE:
+        return first
+    second = next(trials)
+    return second if second.failure and second.failure.signature.kind not in ("hang", "memory") else first
 
 
 def replay(first: Observation, trials: Iterator[Observation]) -> tuple[Observation, float]:

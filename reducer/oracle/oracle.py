@@ -74,6 +74,14 @@ class Oracle:
     def phase(self) -> str | None:
         return self._mode.stop_at
 
+    @property
+    def patience(self) -> float:
+        """The seconds within which one command shows the failure, if it does."""
+        may_be_slow = (
+            self.failure.signature.kind in ("hang", "memory", "match") or self.runner.toolchain.prefix
+        )
+        return self.runner.limits.seconds if may_be_slow else self._pacing.for_other(self._seconds)
+
     def observer(self, case: Case, cancel: Cancel) -> Observe:
         return self._feeder.observer(case, cancel)
 

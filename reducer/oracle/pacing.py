@@ -9,6 +9,11 @@ _SLACK = 1.0  # seconds, for start-up on a busy machine
 _NEAREST = 4
 
 
+def repeat_limit(seconds: float) -> float:
+    """For running again what has just failed after `seconds`."""
+    return _MARGIN * (seconds + 3 * _SLACK)
+
+
 class Pacing:
     def __init__(self, full: float) -> None:
         self._full = full
@@ -32,4 +37,4 @@ class Pacing:
 
     def for_other(self, original: float) -> float:
         """The original showed its failure in `original` seconds; a smaller case should not need far more."""
-        return min(self._full, self._factor * (original + 3 * _SLACK))
+        return min(self._full, self._factor / _MARGIN * repeat_limit(original))

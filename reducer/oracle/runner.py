@@ -13,6 +13,7 @@ from reducer.case import Array, Case
 from reducer.errors import first_line
 from reducer.options import INFERENCE, NATIVE, NUMERICS, RUN_STAGES
 from reducer.oracle.numerics import Numerics
+from reducer.oracle.pacing import repeat_limit
 from reducer.oracle.records import Failure, Observation
 from reducer.oracle.reference import Reference, Unrunnable
 from reducer.oracle.signature import Signature, derive
@@ -73,8 +74,18 @@ class Runner:
             while True:
                 start = time.monotonic()
                 observation, last = self._run(case, commands, expected, setting, mode)
-                yield replace(observation, seconds=time.monotonic() - start)
+                seconds = time.monotonic() - start
+                yield replace(observation, seconds=seconds)
                 commands = commands[last:]
+                if failure := observation.failure:
+                    setting = replace(setting, limits=self._for_repeats(setting.limits, failure, seconds))
+
+    def _for_repeats(self, limits: Limits, failure: Failure, seconds: float) -> Limits:
+        """IREE's runtime now and then deadlocks after an error. That may not cost a whole time-out."""
+        if failure.stage not in RUN_STAGES or self.toolchain.prefix:  # a queue takes any time
+            return limits
+        usual = 0 if failure.signature.kind == "hang" else seconds
+        return replace(limits, seconds=min(limits.seconds, repeat_limit(usual)))
 
     def _run(
         self, case: Case, commands: Sequence[Command], expected: Sequence[Array], setting: Setting, mode: Mode

@@ -42,7 +42,8 @@ class Bug:
     def id(self) -> str:
         """The same for the same canonical reproducer, in this run and in later ones."""
         result = self.result
-        ops = "-".join(dict.fromkeys(traits[0] for traits in result.replay["pattern"][:3]))
+        kinds = (box[1].split()[0] for box in result.replay["sketch"] if box[0] == "op")
+        ops = "-".join(list(dict.fromkeys(kinds))[-3:])
         target = "" if self.is_portable else self.backend
         content = repr(
             (
