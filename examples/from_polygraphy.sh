@@ -5,6 +5,5 @@
 #       --check polygraphy run polygraphy_debug.onnx --onnxrt
 #
 # {} takes the place of polygraphy_debug.onnx. The regex can go, as the signature is derived; to keep it, pass
-# it as --match. Polygraphy's first error line is a summary, so here it is kept.
-exec reduce "$(dirname "$0")/cases/ort_cast_div_mul.onnx" \
-  --oracle 'polygraphy run {} --onnxrt' --match 'is not a graph input'
+# it as --match.
+exec reduce "$(dirname "$0")/cases/ort_cast_div_mul.onnx" --oracle 'polygraphy run {} --onnxrt'

@@ -19,6 +19,7 @@ import reducer
 from reducer.options import Options
 from reducer.triage.run import Request, triage
 from reducer.triage.state import Journal
+from reducer.triage.tables import compare, read_report
 from reducer.triage.tasks import Survey
 
 HOSTILE = "<img src=x onerror=document.title='owned'>|*"
@@ -87,6 +88,15 @@ def test_keep_going_finds_every_blocker():
     ]
     result = reducer.reduce("zoo/both.onnx", oracle=options.oracle, keep_going=True)
     assert [(one["signature"], one["folder"]) for one in result.blockers] == [("no erf", "blockers/2")]
+
+
+def test_an_earlier_report_may_spell_a_status_in_any_case_but_not_invent_one():
+    Path("old.json").write_text('{"a": "pass ", "b": "Compilation"}')
+    now = {"a": {"exit_status": "compilation"}, "b": {"exit_status": "PASS"}}
+    assert [len(lines) for lines in compare(read_report(Path("old.json")), now, "cpu")] == [1, 1]
+    Path("old.json").write_text('{"a": "fine"}')
+    with pytest.raises(reducer.BadInput, match="there is no status 'fine'"):
+        read_report(Path("old.json"))
 
 
 def test_compare_exits_1_on_a_regression():

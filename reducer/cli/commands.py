@@ -91,12 +91,12 @@ def flags(model: Path, as_json: bool, **values: Any) -> int:
 def versions(path: Path, oldest: str | None, newest: str | None, as_json: bool, **values: Any) -> int:
     """Find the first bad release, and the one that fixes it, starting from one that fails."""
     options = o.to_options(values)
-    from reducer.cli import display
+    from reducer.cli import display, summary
     from reducer.jobs.versions import bisect
 
     with display.watching() as watcher:
         found = bisect(path, options, oldest, newest, watcher)
-    display.show(found, as_json, lambda found: f"{found.table}\n\n{found.message}".strip())
+    display.show(found, as_json, summary.versions)
     return int(found.status != "bisected")
 
 

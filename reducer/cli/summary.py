@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reducer.report import markdown
-from reducer.report.result import Result, Size
+from reducer.report.result import Releases, Result, Size
 from reducer.system.text import counted, human_bytes, pasteable
 
 if TYPE_CHECKING:
@@ -30,6 +30,10 @@ def search_status(result: Result) -> int:
 def _section(heading: str, lines: Iterable[str]) -> list[str]:
     body = "\n".join(lines)
     return [f"{heading}:\n{textwrap.indent(body, '  ')}"] if body else []
+
+
+def _sentence(message: str) -> str:
+    return message[:1].upper() + message[1:]
 
 
 def _mismatch(result: Result) -> list[str]:
@@ -108,9 +112,7 @@ def reduction(result: Result) -> str:
 def check(result: Result) -> str:
     stages = [f"{stage:<20}{state}" for stage, state in result.stages.items()]
     signature = [f"signature: {result.signature}"] * bool(result.signature)
-    return "\n".join(
-        [*stages, "", result.message[0].upper() + result.message[1:], *_mismatch(result), *signature]
-    )
+    return "\n".join([*stages, "", _sentence(result.message), *_mismatch(result), *signature])
 
 
 def flags(result: Result) -> str:
@@ -119,13 +121,17 @@ def flags(result: Result) -> str:
     state = "Verified with stock tools" if result.verified else "NOT verified"
     return "\n\n".join(
         [
-            f"{result.message.capitalize()} ({counted(result.probes, 'probe')}). {state}.",
+            f"{_sentence(result.message)} ({counted(result.probes, 'probe')}). {state}.",
             *_section(f"Fails at {result.stage}", [markdown.clipped(result.error or "", 1, 200)]),
             *_section("Needed", _needed(result)),
             *_section("Not needed", [*result.env.removed, *result.flags.removed]),
             *_section("The model passes if you", result.workarounds),
         ]
     )
+
+
+def versions(found: Releases) -> str:
+    return f"{found.table}\n\n{_sentence(found.message)}".strip()
 
 
 def filing(found: Filing) -> str:

@@ -46,9 +46,12 @@ def funnel(rows: Sequence[Row]) -> list[tuple[str, int, int]]:
 
 
 def _rank(status: str) -> int:
-    return STATUSES.index(
-        {NUMERICS: "Numerics", "results-summary": "postprocessing", "benchmark": PASS}.get(status, status)
-    )
+    word = status.strip().lower()
+    word = {"results-summary": "postprocessing", "benchmark": PASS.lower()}.get(word, word)
+    known = [one.lower() for one in STATUSES]
+    if word not in known:
+        raise ValueError(f"there is no status {status!r}")
+    return known.index(word)
 
 
 def markdown_report(by_backend: Mapping[str, Sequence[Row]], bugs: Sequence[Bug]) -> str:
@@ -143,7 +146,11 @@ def _reached(entry: Mapping[str, Any]) -> tuple[int, bool]:
     status, passed = entry["exit_status"], entry.get("passed")
     if status in (PASS, NOT_RUN) and passed:
         return max(map(_rank, passed)) + 1, False
-    return (_rank(COMPILATION) + 1, False) if status == NOT_RUN else (_rank(status), status != PASS)
+    return (
+        (_rank(COMPILATION) + 1, False)
+        if status == NOT_RUN
+        else (_rank(status), _rank(status) != _rank(PASS))
+    )
 
 
 def compare(old: Report, new: Report, backend: str) -> tuple[list[str], list[str]]:
