@@ -96,6 +96,15 @@ def test_a_size_shrinks_to_its_exact_threshold_and_the_issue_says_so():
     assert result.probes <= 30
 
 
+def test_shrinking_never_leaves_an_op_with_an_empty_result():
+    path = model(
+        """g (float[2,16] x) => (float[2,4] y) <float[2] scales = {1, 0.25}> { y = Resize (x, "", scales) }"""
+    )
+    result = reducer.reduce(path, oracle=has("Resize"))
+    assert shapes(reproducer(result).graph.input) == [[1, 4]]
+    assert shapes(reproducer(result).graph.output) == [[1, 1]]
+
+
 def test_a_needed_dynamic_dim_and_dtype_stay_and_are_explained():
     def oracle(proto):
         first = proto.graph.input[0].type.tensor_type

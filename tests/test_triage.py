@@ -90,6 +90,12 @@ def test_keep_going_finds_every_blocker():
     assert [(one["signature"], one["folder"]) for one in result.blockers] == [("no erf", "blockers/2")]
 
 
+def test_keep_going_ends_with_the_budget():
+    result = reducer.reduce("zoo/both.onnx", oracle=zoo().oracle, keep_going=True, budget=0.001)
+    assert (result.status, result.blockers) == ("stopped", [])
+    assert result.notes[-1].startswith("the budget ended before the next blocker was reduced: no ")
+
+
 def test_an_earlier_report_may_spell_a_status_in_any_case_but_not_invent_one():
     Path("old.json").write_text('{"a": "pass ", "b": "Compilation"}')
     now = {"a": {"exit_status": "compilation"}, "b": {"exit_status": "PASS"}}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -86,6 +87,10 @@ def _keep_going(job: Job, first: Result, folder: Path) -> None:
             return
         finding = examine(replace(remaining, options=remaining.options.but(stage=stage)), Cancel())
         if finding.failure is None or finding.failure.is_rounding:
+            return
+        if time.monotonic() > job.deadline:
+            job.note(f"the budget ended before the next blocker was reduced: {finding.failure.signature}")
+            first.notes.append(results.clean(job, job.notes[-1]))
             return
         home = folder / "blockers" / str(len(first.blockers) + 2)
         last = Reduction(

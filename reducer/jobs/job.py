@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -64,6 +65,11 @@ class Job:
     @property
     def is_mlir(self) -> bool:
         return self.original.filename.endswith(".mlir")
+
+    @property
+    def deadline(self) -> float:
+        """When the budget ends, on the monotonic clock."""
+        return self.started + (self.options.budget or math.inf)
 
     @cached_property
     def limits(self) -> Limits:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -61,7 +60,7 @@ class Reduction:
         self._folder = folder
         self._schedule = schedule
         self._cache = open_cache(job)
-        self._budget = Cancel(self.cancel, job.started + (job.options.budget or math.inf))
+        self._budget = Cancel(self.cancel, job.deadline)
         self._timings = {"loading": round(time.monotonic() - job.started, 2)}
         self._early: Result | None = None  # verified while the original was still running
         self._saved: Case | None = None

@@ -100,6 +100,8 @@ class Oracle:
         if not self.failure.matches(failure):
             self._remember(Verdict(Answer.DIFFERENT, case, failure))
             return Verdict(Answer.DIFFERENT, case, failure)
+        if _computes_nothing(case) and not _computes_nothing(parent):
+            return Verdict(Answer.INVALID, case)
         fair = case if case.live else self._feeder.witnessed(case, parent, cancel)
         if fair is None or not self.passes_when_good(case, cancel):
             return Verdict(Answer.INVALID, case)
@@ -193,6 +195,12 @@ def _is_as_valid(case: Case, parent: Case) -> bool:
     return case.program.nodes < parent.program.nodes or masking.fits(
         masking.mask(problem, case.program.names)[:40], masking.mask(inherited, parent.program.names)[:40]
     )
+
+
+def _computes_nothing(case: Case) -> bool:
+    """Whether some op's result is empty. Compilers have other bugs there."""
+    results = (value for value in case.graph.values.values() if value.producer and not value.known)
+    return any(value.type is not None and 0 in (value.type.dims or ()) for value in results)
 
 
 def needs_replays(runner: Runner, observation: Observation) -> bool:
