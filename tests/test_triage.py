@@ -93,7 +93,15 @@ def test_keep_going_finds_every_blocker():
 def test_keep_going_ends_with_the_budget():
     result = reducer.reduce("zoo/both.onnx", oracle=zoo().oracle, keep_going=True, budget=0.001)
     assert (result.status, result.blockers) == ("stopped", [])
-    assert result.notes[-1].startswith("the budget ended before the next blocker was reduced: no ")
+    assert result.notes[-1].startswith("the budget ended before all blockers were looked for")
+
+
+def test_a_triage_stopped_by_its_budget_cuts_nothing_and_goes_on_without_one():
+    options = zoo().but(keep_going=True)
+    hurried = Request([Path("zoo")], options.but(budget=0.001), only="both")
+    assert [triage(hurried).jobs_run for _ in range(2)] == [2, 0]
+    bugs = triage(Request([Path("zoo")], options, only="both")).bugs
+    assert [Path(bug["bundle"]).name[:4] for bug in bugs] == ["erf-", "sin-"]
 
 
 def test_an_earlier_report_may_spell_a_status_in_any_case_but_not_invent_one():

@@ -82,15 +82,16 @@ def _keep_going(job: Job, first: Result, folder: Path) -> None:
     remaining: Job | None = job
     last, seen = first, {(first.signature, first.replay["digest"])}
     for _ in range(MOST_BLOCKERS):
+        # A search that was stopped has not found its culprit, so there is none to cut out.
+        if time.monotonic() > job.deadline:
+            job.note("the budget ended before all blockers were looked for; raise --budget to find more")
+            first.notes.append(job.notes[-1])
+            return
         remaining = remaining and without_culprit(remaining, last.replay["pattern"], last.origin)
         if remaining is None:
             return
         finding = examine(replace(remaining, options=remaining.options.but(stage=stage)), Cancel())
         if finding.failure is None or finding.failure.is_rounding:
-            return
-        if time.monotonic() > job.deadline:
-            job.note(f"the budget ended before the next blocker was reduced: {finding.failure.signature}")
-            first.notes.append(results.clean(job, job.notes[-1]))
             return
         home = folder / "blockers" / str(len(first.blockers) + 2)
         last = Reduction(

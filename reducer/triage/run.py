@@ -84,6 +84,11 @@ def _pool(request: Request) -> Pool:
     )
 
 
+def _entry(row: Row, stopped: bool = False) -> str:
+    """Where the journal names a row's bug. A search that was stopped is reused only under the same budget."""
+    return f"bug {row.key} within {row.task.options.budget}" if stopped else f"bug {row.key}"
+
+
 class _Run:
     def __init__(self, folder: Path, journal: state.Journal, pool: Pool, watcher: Watcher) -> None:
         self.folder = folder
@@ -98,7 +103,11 @@ class _Run:
         rows = level = self.survey(work)
         for _ in range(MOST_BLOCKERS):
             self.group([row for row in level if row.survey.reducible])
-            blocked = [(row, row.bug.result) for row in level if row.bug and row.task.options.keep_going]
+            blocked = [
+                (row, row.bug.result)
+                for row in level
+                if row.bug and row.task.options.keep_going and row.bug.result.status != "stopped"
+            ]
             level = self.survey(
                 [
                     replace(row.task, cuts=[*row.task.cuts, Cut(found.replay["pattern"], found.origin)])
@@ -173,7 +182,7 @@ class _Run:
                 self.store(row, reduced)
 
     def recall(self, row: Row) -> bool:
-        name = self.journal.get(f"bug {row.key}", str)
+        name = self.journal.get(_entry(row), str) or self.journal.get(_entry(row, stopped=True), str)
         try:
             result = bundle.read_result(self.folder / "bugs" / name) if name else None
         except BadInput:
@@ -192,7 +201,7 @@ class _Run:
                     folders.write_whole(new / name, content)
             if (new.parent / "repro.sh").exists():
                 (new.parent / "repro.sh").chmod(0o755)
-        self.journal.put(f"bug {row.key}", bug.id)
+        self.journal.put(_entry(row, stopped=bug.result.status == "stopped"), bug.id)
         self.assign(row, bug)
 
     def assign(self, row: Row, bug: Bug) -> None:
