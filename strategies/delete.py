@@ -24,8 +24,9 @@ def nodes(case: Case, hint: Hint | None) -> Iterator[Plan]:
     feeding = {op.id for op in ops}
     yield Chunks("others", [edit for edit in _deletions(case) if edit.op not in feeding], singly=FEW)
     # Walking away from the culprit, one cut takes all that lies behind it.
-    behind = [edits.Delete(op, prune=True) for op in reversed(graph.ops) if op in feeding - {ops[0].id}]
-    yield Chunks("upstream", behind, singly=WALKABLE)
+    behind = feeding - {ops[0].id}
+    cuts = [edits.Delete(op, prune=True) for op in reversed(graph.ops) if op in behind]
+    yield Chunks("upstream", cuts, singly=WALKABLE)
     yield Chunks("culprit", [edits.Delete(ops[0].id)])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from reducer.case import Case, Choices, Chunks, Hint, Ladder, Plan, edits
-from strategies.suspects import by_distance, culprit
+from strategies.suspects import cone_of, culprit
 
 _RUNGS = 8  # finer cuts gain little for probes of nearly full size; the next round cuts again
 _SHORT = 24  # so few ops go as quickly in chunks
@@ -24,8 +24,7 @@ def _finest(case: Case) -> int | None:
 
 def cone(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Just the culprit and what feeds it."""
-    if blamed := culprit(case.graph, hint):
-        ops = by_distance([case.graph.outermost(blamed)], case.graph.producers)
+    if ops := cone_of(case.graph, hint):
         yield Choices("cone", [(edits.Keep(frozenset(op.id for op in ops)),)])
 
 

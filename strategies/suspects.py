@@ -15,10 +15,15 @@ def culprit(graph: Graph, hint: Hint | None) -> Op | None:
     return found[0] if found else None
 
 
-def upstream(graph: Graph, hint: Hint | None) -> list[Op]:
-    """The culprit and what feeds it, nearest first; nothing if those are too many to cut one at a time."""
+def cone_of(graph: Graph, hint: Hint | None) -> list[Op]:
+    """The culprit and what feeds it, nearest first."""
     blamed = culprit(graph, hint)
-    ops = by_distance([graph.outermost(blamed)], graph.producers) if blamed else []
+    return by_distance([graph.outermost(blamed)], graph.producers) if blamed else []
+
+
+def upstream(graph: Graph, hint: Hint | None) -> list[Op]:
+    """The culprit's cone; nothing if it has too many ops to cut one at a time, or none to cut."""
+    ops = cone_of(graph, hint)
     return ops if 1 < len(ops) <= WALKABLE else []
 
 

@@ -94,10 +94,10 @@ def _climb(plan: Ladder, base: Case) -> Iterator[Attempt]:
 
 def _bisect(base: Case, steps: Sequence[Step], low: int, high: int) -> Iterator[Attempt]:
     """Steps below `low` were refused, and `high` was accepted or is past the end."""
-    while low < high:
+    if low < high:
         rung = (low + high) // 2
-        yield Attempt(base, steps[rung], partial(lambda *ends: _bisect(base, steps, *ends[:2]), low, rung))
-        low = rung + 1
+        yield Attempt(base, steps[rung], lambda best: _bisect(base, steps, low, rung))
+        yield from _bisect(base, steps, rung + 1, high)
 
 
 @dataclass(frozen=True)

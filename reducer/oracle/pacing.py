@@ -9,9 +9,9 @@ _SLACK = 1.0  # seconds, for start-up on a busy machine
 _NEAREST = 4
 
 
-def repeat_limit(seconds: float) -> float:
+def repeat_limit(seconds: float, factor: float = _MARGIN) -> float:
     """For running again what has just failed after `seconds`."""
-    return _MARGIN * (seconds + 3 * _SLACK)
+    return factor * (seconds + 3 * _SLACK)
 
 
 class Pacing:
@@ -37,4 +37,4 @@ class Pacing:
 
     def for_other(self, original: float) -> float:
         """The original showed its failure in `original` seconds; a smaller case should not need far more."""
-        return min(self._full, self._factor / _MARGIN * repeat_limit(original))
+        return min(self._full, repeat_limit(original, self._factor))

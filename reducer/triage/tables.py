@@ -146,11 +146,10 @@ def _reached(entry: Mapping[str, Any]) -> tuple[int, bool]:
     status, passed = entry["exit_status"], entry.get("passed")
     if status in (PASS, NOT_RUN) and passed:
         return max(map(_rank, passed)) + 1, False
-    return (
-        (_rank(COMPILATION) + 1, False)
-        if status == NOT_RUN
-        else (_rank(status), _rank(status) != _rank(PASS))
-    )
+    if status == NOT_RUN:
+        return _rank(COMPILATION) + 1, False
+    rank = _rank(status)
+    return rank, rank != _rank(PASS)
 
 
 def compare(old: Report, new: Report, backend: str) -> tuple[list[str], list[str]]:
