@@ -15,9 +15,10 @@ import onnx
 from cases import Case, load_cases
 from table import chart, markdown
 
-from reducer.case.onnx import protos
-from reducer.jobs.job import open_toolchain
+from reducer.formats.onnx import protos
+from reducer.formats.registry import DEFAULT
 from reducer.options import Options
+from reducer.toolchains.opening import open_toolchain
 
 CAP = 600
 
@@ -45,8 +46,8 @@ def check_script(case: Case, folder: Path) -> tuple[Path, dict[str, str]]:
     options = Options(toolchain=case.release).but(
         backend=settings.get("backend"), target=settings.get("target"), flags=case.flags
     )
-    toolchain, flags = open_toolchain(options, is_mlir=False)
-    words = [*toolchain.target_flags, *(word for flag in flags for word in flag.words)]
+    toolchain = open_toolchain(options, DEFAULT)
+    words = [*toolchain.target_flags, *(word for flag in toolchain.flags for word in flag.words)]
     opset = f" --opset-version={settings['opset']}" if "opset" in settings else ""
     limit = f"timeout {settings['timeout']} " if "timeout" in settings else ""
     script = folder / "check.sh"
@@ -144,7 +145,7 @@ def main() -> None:
     for case in load_cases(arguments.models, arguments.cases):
         row = {"full_size": case.full_size, "target": case.settings["nodes"]}
         if case.release:  # installing a release is not what is measured
-            open_toolchain(Options(toolchain=case.release, tool=case.settings.get("tool")), is_mlir=False)
+            open_toolchain(Options(toolchain=case.release, tool=case.settings.get("tool")), DEFAULT)
         row["reduce"] = ours(case, output / case.name / "reduce")
         if case.compile_only and arguments.polygraphy:
             row["stock"] = stock(case, output / case.name / "stock")

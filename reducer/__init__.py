@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reducer.api import BadInput, Progress, Result, check, reduce, verify
+    from reducer.api import BadInput, IssueForm, Progress, Result, ScriptToolchain, check, reduce, verify
 
-__all__ = ["BadInput", "Progress", "Result", "check", "reduce", "verify"]
+__all__ = ["BadInput", "IssueForm", "Progress", "Result", "ScriptToolchain", "check", "reduce", "verify"]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from reducer.core.issue_form import IssueForm
 from reducer.errors import BadInput
-from reducer.jobs import bundles, commands
-from reducer.jobs.events import Progress, ignore
 from reducer.options import Options
+from reducer.pipeline import commands, rerun
+from reducer.progress import Progress, ignore
 from reducer.report.result import Result
+from reducer.toolchains.script import ScriptToolchain
 
-__all__ = ["BadInput", "Progress", "Result", "check", "reduce", "verify"]
+__all__ = ["BadInput", "IssueForm", "Progress", "Result", "ScriptToolchain", "check", "reduce", "verify"]
 
 PathLike = str | os.PathLike[str]
 
@@ -36,6 +38,6 @@ def verify(
     progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     """Run a bundle's reproducer again. The status is fails (in the same way), different or passes."""
-    return bundles.verify(
+    return rerun.verify(
         Path(bundle), None if toolchain is None else os.fspath(toolchain), find_links, progress or ignore
     )

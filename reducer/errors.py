@@ -1,4 +1,4 @@
-"""The two ways in which work ends early."""
+"""The ways in which work ends early."""
 
 
 class BadInput(Exception):

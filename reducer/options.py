@@ -1,4 +1,8 @@
-"""Everything that a user can ask for, and the checks that need no tool."""
+"""Every option, declared once.
+
+The command line, the API's keywords, triage's configuration file, the cache keys and the options that a
+bundle stores are all derived from these declarations. docs/reference.md describes each option.
+"""
 
 from __future__ import annotations
 
@@ -8,108 +12,261 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from reducer.errors import BadInput
+from reducer.stages import STAGES, stage_named
 
-IMPORT = "import_model"
-PREPROCESSING = "preprocessing"
-COMPILATION = "compilation"
-NATIVE = "native_inference"
-INFERENCE = "compiled_inference"
-NUMERICS = "numerics"
-STAGES = (IMPORT, PREPROCESSING, COMPILATION, NATIVE, INFERENCE, NUMERICS)
-RUN_STAGES = (NATIVE, INFERENCE, NUMERICS)
+# Each command takes some of these groups. "api" options have no spelling of their own on the command line.
+Group = Literal["run", "toolchain", "search", "blockers", "bundle", "api"]
 
-TOOLS = ("iree", "onnxruntime", "migraphx")
-BACKENDS = ("llvm-cpu", "rocm", "cuda", "vulkan-spirv", "metal-spirv", "vmvx")
-_ALIASES = {"construct_inputs": NATIVE, "hip": "rocm"}
-_PATHS = ("flagfile", "from_log", "output", "toolchain", "good_toolchain")
+
+@dataclass(frozen=True)
+class Declaration:
+    spelling: str  # such as "-j --jobs N". Without a word for the value, the option is a switch
+    help: str
+    group: Group = "run"
+    parse: type = str  # of one value on the command line
+    keyed: bool = True  # it can change what a probe shows, so it is part of cache keys
+    stored: bool = False  # a bundle keeps it, to run its reproducer again
+    path: bool = False  # its values may name files or folders
+    per_tool: bool = False  # it is meant for the chosen tool, and is not passed on to another
+
+    @property
+    def names(self) -> list[str]:
+        return [word for word in self.spelling.split() if word.startswith("-")]
+
+    @property
+    def metavar(self) -> str | None:
+        return next((word for word in self.spelling.split() if not word.startswith("-")), None)
+
+
+def _option(default: Any, spelling: str, help: str, **more: Any) -> Any:
+    metadata = {"declaration": Declaration(spelling, help, **more)}
+    return field(default_factory=lambda: default, metadata=metadata)
 
 
 @dataclass(frozen=True)
 class Options:
-    """The command line's options; docs/reference.md describes each."""
+    stage: str | None = _option(None, "--stage NAME", f"{', '.join(STAGES)}. Default: the first that fails.")
+    tool: str | None = _option(
+        None, "--tool NAME", "iree, onnxruntime, migraphx or a plugin's. Default: iree.", stored=True
+    )
+    backend: str | None = _option(
+        None, "--backend NAME", "llvm-cpu, rocm, cuda, vulkan-spirv, metal-spirv or vmvx. Default: llvm-cpu."
+    )
+    target: str | None = _option(
+        None, "--target --target-chip CHIP", "Such as gfx1100 or x86-64-v3. Default: gfx942, or this CPU."
+    )
+    device: str | None = _option(
+        None, "--device URI", "Such as local-sync or hip://1. Default: the backend's usual one.", stored=True
+    )
+    provider: str | None = _option(
+        None,
+        "--provider NAME",
+        "ONNX Runtime's execution provider. Default: CPU.",
+        stored=True,
+        per_tool=True,
+    )
+    toolchain: str | None = _option(
+        None,
+        "--toolchain T",
+        "A virtual environment, a build or bin folder, or a release number.",
+        group="toolchain",
+        path=True,
+        per_tool=True,
+    )
+    find_links: Sequence[str] = _option(
+        (), "--find-links URL", "Where else to look for releases, such as nightlies.", group="toolchain"
+    )
+    good_toolchain: str | None = _option(
+        None,
+        "--good-toolchain T",
+        "Every accepted candidate must pass on this toolchain.",
+        group="search",
+        path=True,
+        per_tool=True,
+    )
 
-    stage: str | None = None
-    tool: str | None = None
-    backend: str | None = None
-    target: str | None = None
-    device: str | None = None
-    provider: str | None = None
-    toolchain: str | None = None
-    good_toolchain: str | None = None
-    find_links: Sequence[str] = ()
+    flags: Sequence[str] = _option((), "", "The compiler flags that follow --.", group="api", per_tool=True)
+    flagfile: str | None = _option(
+        None, "--flagfile FILE", "Compiler flags, one a line.", path=True, per_tool=True
+    )
+    import_flags: Sequence[str] = _option((), "--import-flag FLAG", "A flag for the importer.", per_tool=True)
+    run_flags: Sequence[str] = _option((), "--run-flag FLAG", "A flag for the runtime.", per_tool=True)
+    env: Mapping[str, str] = _option({}, "--env NAME=VALUE", "An environment variable.", per_tool=True)
+    from_log: str | None = _option(
+        None,
+        "--from-log FILE",
+        "Take flags, variables and the expected failure from a pasted log.",
+        path=True,
+        per_tool=True,
+    )
+    run_prefix: str | None = _option(
+        None,
+        "--run-prefix COMMAND",
+        "Wrap the run step: a container, a sanitizer, a GPU queue.",
+        per_tool=True,
+    )
+    opset: int | None = _option(None, "--opset N", "Upgrade the model to this opset first.", parse=int)
+    torchtolinalg: bool = _option(
+        False, "--torchtolinalg", "Lower torch to linalg as a stage of its own.", stored=True
+    )
+    lowering: Sequence[str] = _option(
+        (), "--lowering PIPELINE", "The same, with your own pass pipeline.", stored=True
+    )
 
-    flags: Sequence[str] = ()
-    flagfile: str | None = None
-    import_flags: Sequence[str] = ()
-    run_flags: Sequence[str] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
-    from_log: str | None = None
-    run_prefix: str | None = None
-    opset: int | None = None
-    torchtolinalg: bool = False
-    lowering: Sequence[str] = ()
+    dims: Mapping[str, int] = _option({}, "--dim NAME=N", "The size of a dynamic dim at run time.")
+    inputs: Mapping[str, Any] = _option(
+        {},
+        "--input NAME=VALUE",
+        "A file or JSON; without NAME=, an .npz, .json or test_data_set folder.",
+        path=True,
+    )
+    input_sets: Sequence[str] = _option((), "", "Each --input that has no NAME=.", group="api", path=True)
+    static: bool = _option(False, "--static", "Write the --dim sizes into the model before import.")
+    rtol: float = _option(1e-3, "--rtol X", "Relative tolerance. Default: 1e-3.", parse=float, stored=True)
+    atol: float = _option(1e-3, "--atol X", "Absolute tolerance. Default: 1e-3.", parse=float, stored=True)
+    reduce_rounding: bool = _option(
+        False, "--reduce-rounding", "Reduce a mismatch even if it is only rounding.", stored=True
+    )
+    reference_backend: str | None = _option(
+        None, "--reference-backend NAME", "For MLIR: the backend whose results are right.", stored=True
+    )
+    reference_flags: Sequence[str] = _option(
+        (), "--reference-flag FLAG", "For MLIR: a flag of the reference.", stored=True
+    )
 
-    dims: Mapping[str, int] = field(default_factory=dict)
-    inputs: Mapping[str, Any] = field(default_factory=dict)
-    input_sets: Sequence[str] = ()
-    static: bool = False
-    rtol: float = 1e-3
-    atol: float = 1e-3
-    reduce_rounding: bool = False
-    reference_backend: str | None = None
-    reference_flags: Sequence[str] = ()
+    match: str | None = _option(
+        None, "--match REGEX", "Use this in place of the derived signature.", stored=True
+    )
+    oracle: str | Callable[[Any], object] | None = _option(
+        None, "--oracle COMMAND", "Any other compiler: {} is the candidate, and a non-zero exit a failure."
+    )
+    interesting: bool = _option(
+        False, "--interesting", "For --oracle: exit 0 is the failure, as in llvm-reduce scripts.", stored=True
+    )
 
-    match: str | None = None
-    oracle: str | Callable[[Any], object] | None = None
-    interesting: bool = False
+    timeout: float | None = _option(
+        None, "--timeout S", "For one run of one tool. Default: 300.", parse=float, stored=True
+    )
+    memory_limit: int | str | None = _option(
+        None,
+        "--memory-limit SIZE",
+        "For one run of one tool, such as 8G. Default: half of the memory.",
+        stored=True,
+    )
+    seed: int = _option(0, "--seed N", "For generated inputs. Default: 0.", parse=int, stored=True)
 
-    timeout: float | None = None
-    memory_limit: int | str | None = None
-    budget: float | None = None
-    jobs: int | None = None
-    seed: int = 0
-    output: str | None = None
-    workarounds: bool = False
-    keep_going: bool = False
+    budget: float | None = _option(
+        None,
+        "--budget S",
+        "End the search after this long, then verify.",
+        group="search",
+        parse=float,
+        keyed=False,
+    )
+    jobs: int | None = _option(
+        None,
+        "-j --jobs N",
+        "How many to run at once. Default: what cores and memory allow.",
+        group="search",
+        parse=int,
+        keyed=False,
+    )
+    passes: Sequence[str] = _option(
+        (), "--passes NAMES", "Run only these passes; see --list-passes.", group="search", keyed=False
+    )
+    skip_passes: Sequence[str] = _option(
+        (), "--skip-passes NAMES", "Run all passes but these.", group="search", keyed=False
+    )
+    verbose: bool = _option(
+        False,
+        "-v --verbose",
+        "Log each probe: its pass, edit, size, verdict and seconds.",
+        group="search",
+        keyed=False,
+    )
+    keep_going: bool = _option(
+        False,
+        "--keep-going",
+        "Cut each bug out of the model and find the next.",
+        group="blockers",
+        keyed=False,
+    )
+    workarounds: bool = _option(
+        False,
+        "--workarounds",
+        "Afterwards, find what makes the original pass, and try other targets.",
+        group="bundle",
+        keyed=False,
+    )
+    output: str | None = _option(
+        None,
+        "-o --output DIR",
+        "The bundle's folder. Default: <name>-repro.",
+        group="bundle",
+        keyed=False,
+        path=True,
+    )
 
     def but(self, **changes: Any) -> Options:
-        """A checked copy with some options changed."""
-        known = [option.name for option in dataclasses.fields(self)]
+        """Return a checked copy with some options changed."""
         for name, value in changes.items():
-            if name not in known:
-                raise BadInput(f"there is no option {name!r}; the options are {', '.join(known)}")
-            if name in _PATHS and value is not None:
-                changes[name] = os.fspath(value)
-            elif isinstance(getattr(Options, name, None), tuple) and isinstance(value, str):
-                changes[name] = (value,)
+            if name not in DECLARED:
+                raise BadInput(f"there is no option {name!r}; the options are {', '.join(DECLARED)}")
+            changes[name] = normalised(name, value)
         return _checked(dataclasses.replace(self, **changes))
 
+    def selected(self, wanted: Callable[[Declaration], bool]) -> dict[str, Any]:
+        """Return the values of the options whose declarations are wanted."""
+        return {name: getattr(self, name) for name, declaration in DECLARED.items() if wanted(declaration)}
 
-def stage_named(name: str) -> str:
-    return _choice("stage", name, STAGES)
+    def with_paths(self, change: Callable[[str], str]) -> Options:
+        """Return a copy with `change` applied to each value that may be a path."""
+        paths = self.selected(lambda declaration: declaration.path)
+        return self.but(**{name: map_text(value, change) for name, value in paths.items()})
 
 
-def backend_named(name: str) -> str:
-    return _choice("backend", name, BACKENDS)
+DECLARED: Mapping[str, Declaration] = {
+    option.name: option.metadata["declaration"] for option in dataclasses.fields(Options)
+}
+DEFAULTS = Options()
+
+
+def is_list(name: str) -> bool:
+    return isinstance(getattr(DEFAULTS, name), tuple)
+
+
+def is_table(name: str) -> bool:
+    return isinstance(getattr(DEFAULTS, name), dict)
+
+
+def normalised(name: str, value: Any) -> Any:
+    """Return an option's value in its one form: paths as strings, and lists as tuples."""
+    if is_list(name):
+        value = (value,) if isinstance(value, str | os.PathLike) else tuple(value or ())
+    return map_text(value, str) if DECLARED[name].path else value
+
+
+def map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """Apply `change` to a string or a path, or to each one in a tuple or a table."""
+    if isinstance(value, str | os.PathLike):
+        return change(os.fspath(value))
+    if isinstance(value, tuple):
+        return tuple(map_text(item, change) for item in value)
+    if isinstance(value, Mapping):
+        return {key: map_text(item, change) for key, item in value.items()}
+    return value
 
 
 def parse_size(size: int | str) -> int:
-    """Bytes, from a size such as 512M or 8GiB."""
+    """Return the bytes in a size such as 512M or 8GiB."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([KMGT]?)(?:I?B)?", str(size).strip().upper())
     count = int(float(found[1]) * 1024 ** " KMGT".index(found[2] or " ")) if found else 0
     if count < 2**20:
         raise BadInput(f"--memory-limit {size!r} is not a usable size; write it like 512M or 8G")
     return count
-
-
-def _choice(what: str, name: str, choices: Sequence[str]) -> str:
-    chosen = _ALIASES.get(name.lower(), name.lower())
-    if chosen not in choices:
-        raise BadInput(f"unknown {what} {name!r}; use one of {', '.join(choices)}")
-    return chosen
 
 
 def _checked(options: Options) -> Options:
@@ -137,8 +294,6 @@ def _checked(options: Options) -> Options:
     return dataclasses.replace(
         options,
         stage=None if options.stage is None else stage_named(options.stage),
-        tool=None if options.tool is None else _choice("tool", options.tool, TOOLS),
-        backend=None if options.backend is None else backend_named(options.backend),
-        reference_backend=options.reference_backend and backend_named(options.reference_backend),
+        tool=options.tool and options.tool.lower(),
         memory_limit=None if options.memory_limit is None else parse_size(options.memory_limit),
     )

@@ -1,64 +1,65 @@
-"""What can be made smaller.
+"""The passes of the search.
 
-A strategy is a pure function from a case, and the hint in its latest failure, to plans of edits.
+A strategy is a pure function from a case, and the hint in its latest failure, to plans of edits. Its name,
+with dashes, is the pass's name on the command line, and the first line of its docstring the description.
+
+This package is installed inside `reducer`, so its modules import each other by relative names.
 """
 
 from collections.abc import Callable, Iterable
 
-from reducer.case import Case, Hint, Plan
-from strategies import (
-    bodies,
-    bypass,
-    clutter,
-    cuts,
-    delete,
-    dimensions,
-    dtypes,
-    ends,
-    flags,
-    focus,
-    fold,
-    numbers,
-    weights,
-)
-from strategies.contrasts import contrasts_of
+from reducer.core import Case, Hint, Plan
+
+from .ablations import ablations_of
+from .bypass import bypass_blocks, bypass_nodes, rewire_operands
+from .cut import cut_upstream
+from .delete import delete_chunks, delete_nodes
+from .drop_flags import drop_flags
+from .fold import fold_constants, merge_duplicates, nodes_to_constants
+from .inline import inline_bodies
+from .keep_suspects import keep_suspects
+from .remove_weights import lifts, weights_to_inputs, weights_to_splats
+from .resize import make_dims_static, shrink_dims
+from .retype import retype_to_float32
+from .simplify_values import simplify_values
+from .strip import delete_symbols, drop_optional_parts, strip_names
+from .trim import drop_outputs, keep_culprit_cone, keep_prefix_or_suffix
 
 Strategy = Callable[[Case, Hint | None], Iterable[Plan]]
 Schedule = tuple[tuple[Strategy, ...], ...]  # each group runs to its joint fixpoint, then the next
 
 # First what makes later probes cheaper; last what tries one op at a time.
 _STRUCTURE: tuple[Strategy, ...] = (
-    focus.focus,
-    weights.weights,
-    clutter.symbols,
-    ends.cone,
-    cuts.cuts,
-    ends.ends,
-    ends.outputs,
-    bodies.bodies,
-    fold.fold,
-    fold.duplicates,
-    delete.chunks,
-    bypass.blocks,
-    delete.nodes,
-    bypass.bypass,
-    weights.weights,
-    flags.flags,
-    dimensions.static,
-    bypass.shortcuts,
-    fold.freeze,
+    keep_suspects,
+    weights_to_inputs,
+    delete_symbols,
+    keep_culprit_cone,
+    cut_upstream,
+    keep_prefix_or_suffix,
+    drop_outputs,
+    inline_bodies,
+    fold_constants,
+    merge_duplicates,
+    delete_chunks,
+    bypass_blocks,
+    delete_nodes,
+    bypass_nodes,
+    weights_to_inputs,
+    drop_flags,
+    make_dims_static,
+    rewire_operands,
+    nodes_to_constants,
 )
 # These cost a probe for each size, operand or constant, so they wait until few are left.
 _DETAILS: tuple[Strategy, ...] = (
-    dimensions.dimensions,
-    weights.splats,
-    dtypes.dtypes,
-    clutter.options,
-    numbers.numbers,
+    shrink_dims,
+    weights_to_splats,
+    retype_to_float32,
+    drop_optional_parts,
+    simplify_values,
 )
 # Renaming nearly always works and opens up nothing, so it stays out of the joint fixpoint.
-EVERYTHING: Schedule = (_STRUCTURE, _DETAILS + _STRUCTURE, (clutter.clutter,))
-FLAGS_ONLY: Schedule = ((flags.flags,),)
-weightless = weights.lifts
+EVERYTHING: Schedule = (_STRUCTURE, _DETAILS + _STRUCTURE, (strip_names,))
+FLAGS_ONLY: Schedule = ((drop_flags,),)
 
-__all__ = ["EVERYTHING", "FLAGS_ONLY", "Schedule", "Strategy", "contrasts_of", "weightless"]
+__all__ = ["EVERYTHING", "FLAGS_ONLY", "Schedule", "Strategy", "ablations_of", "lifts"]

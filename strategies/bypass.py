@@ -6,21 +6,26 @@ Unlike deletion this keeps the program connected, which bugs in fusion and in sh
 from collections import deque
 from collections.abc import Iterator
 
-from reducer.case import Case, Choices, Chunks, Graph, Hint, Op, Plan, Value, edits
-from strategies.delete import COARSE, FEW
-from strategies.suspects import upstream
+from reducer.core import Case, Choices, Chunks, Graph, Hint, Op, Plan, Tag, Value, edits
+
+from .delete import COARSE, FEW
+from .suspects import upstream
 
 _REACH = 200  # ancestors looked at for each op: a transformer layer has about a hundred
 _MOST_OPS = 64  # for the shortcuts, of which there are several for each op
 
 
-def blocks(case: Case, hint: Hint | None) -> Iterator[Plan]:
-    """Rewires chain: a chunk of neighbouring ones skips their whole block, be it one of many layers."""
+def bypass_blocks(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Skip whole blocks, by reading an earlier value in place of their result.
+
+    Rewires chain: a chunk of neighbouring ones skips their whole block, be it one of many layers.
+    """
     if len(case.graph.ops) > (_MOST_OPS if upstream(case.graph, hint) else 2 * FEW):
         yield Chunks("blocks", _rewires(case.graph), finest=COARSE)
 
 
-def bypass(case: Case, hint: Hint | None) -> Iterator[Plan]:
+def bypass_nodes(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Skip single ops, by reading an earlier value of the same type."""
     yield Chunks("bypass", _rewires(case.graph), singly=FEW)
 
 
@@ -36,8 +41,11 @@ def _rewires(graph: Graph) -> list[edits.Edit]:
     return rewires
 
 
-def shortcuts(case: Case, hint: Hint | None) -> Iterator[Plan]:
-    """In a small program, also try the other inputs, whatever their type, and unrelated earlier values."""
+def rewire_operands(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Skip an op by reading one of its operands, whatever its type.
+
+    In a small program, also try the other inputs, whatever their type, and unrelated earlier values.
+    """
     graph = case.graph
     if len(graph.ops) > _MOST_OPS:
         return
@@ -70,7 +78,7 @@ def _cancels(graph: Graph, result: Value, source: str) -> bool:
     """
     users = graph.users.get(result.name, ())
     is_size = result.type is not None and not result.type.is_float
-    return is_size and any(user.kind in ("Sub", "Div", "Mod") and source in user.inputs for user in users)
+    return is_size and any(Tag.CANCELS in user.tags and source in user.inputs for user in users)
 
 
 def _alike(source: Value, result: Value) -> bool:

@@ -2,20 +2,23 @@
 
 from collections.abc import Iterator
 
-from reducer.case import Case, Chunks, Hint, Plan, edits
-from strategies.suspects import WALKABLE, culprit, upstream
+from reducer.core import Case, Chunks, Hint, Plan, edits
+
+from .suspects import WALKABLE, culprit, upstream
 
 COARSE = 8  # parts
 FEW = 12  # ops; by then most are needed
 
 
-def chunks(case: Case, hint: Hint | None) -> Iterator[Plan]:
+def delete_chunks(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Delete ops in a few large chunks."""
     graph = case.graph
     if len(graph.ops) > (WALKABLE if culprit(graph, hint) else FEW):
         yield Chunks("chunks", _deletions(case), finest=COARSE)
 
 
-def nodes(case: Case, hint: Hint | None) -> Iterator[Plan]:
+def delete_nodes(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Delete ops, down to one at a time."""
     graph = case.graph
     ops = upstream(graph, hint)
     if not ops:

@@ -2,25 +2,34 @@
 
 from collections.abc import Iterator
 
-from reducer.case import Case, Chunks, Hint, Plan, edits
+from reducer.core import Case, Chunks, Hint, Plan, edits
 
 _MOST_OPS = 40  # each recording is a run of the program
 
 
-def fold(case: Case, hint: Hint | None) -> Iterator[Plan]:
-    """Shape arithmetic, mostly. Deleting an op whose results are known leaves constants."""
+def fold_constants(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Replace ops whose results are known at compile time by constants.
+
+    These are mostly shape arithmetic. Deleting such an op leaves its results as constants.
+    """
     graph = case.graph
     known = [op for op in graph.ops.values() if all(graph.values[name].known for name in op.outputs if name)]
     yield Chunks("fold", [edits.Delete(op.id) for op in known], finest=2)
 
 
-def duplicates(case: Case, hint: Hint | None) -> Iterator[Plan]:
-    """Exporters compute the same size again for each use. A compiler merges those at once, and so can we."""
+def merge_duplicates(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Merge ops that compute the same value.
+
+    Exporters compute the same size again for each use. A compiler merges those at once, and so can we.
+    """
     yield Chunks("duplicates", case.program.simplifications(edits.Rewire), finest=2)
 
 
-def freeze(case: Case, hint: Hint | None) -> Iterator[Plan]:
-    """For a bug that goes away when an operand becomes an input, but not when it becomes a constant."""
+def nodes_to_constants(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Replace the first ops by the values that they had in a reference run.
+
+    For a bug that goes away when an operand becomes an input, but not when it becomes a constant.
+    """
     graph = case.graph
     if len(graph.ops) <= _MOST_OPS:
         # From the inputs inward: freezing one of these makes its readers the next.

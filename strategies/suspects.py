@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-from reducer.case import Graph, Hint, Op
+from reducer.core import Graph, Hint, Op
 
 _SUSPECTS = 3  # a vague hint fits many ops; past the best few, bisection is quicker
 WALKABLE = 300  # ops upstream of a culprit that are worth cutting one at a time

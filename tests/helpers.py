@@ -9,8 +9,8 @@ from pathlib import Path
 import onnx
 from onnx import TensorProto, helper
 
-from reducer.case.onnx import protos
-from reducer.case.onnx.load import load_onnx
+from reducer.formats.onnx import protos
+from reducer.formats.onnx.load import load_onnx
 
 ROOT = Path(__file__).resolve().parent.parent
 CASES = ROOT / "examples" / "cases"

@@ -14,17 +14,27 @@ cli = click.Group()
 _PATH = click.Path(path_type=Path, readable=False)
 
 
+def _list_passes(context: click.Context, parameter: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from reducer.search.passes import descriptions
+
+        for name, description in descriptions().items():
+            click.echo(f"{name:<24}{description}")
+        context.exit()
+
+
 @cli.command(DEFAULT, options_metavar="[OPTIONS]")
 @click.argument("model", type=_PATH, metavar="MODEL [-- COMPILER FLAGS]")
-@o.failure()
-@o.SEARCH
-@o.KEEP_GOING
+@o.declared("run", "toolchain", "search", "blockers", "bundle")
+@o.JSON
 @click.option(
-    "--workarounds",
+    "--list-passes",
     is_flag=True,
-    help="Afterwards, find what makes the original pass, and try other targets.",
+    is_eager=True,
+    expose_value=False,
+    callback=_list_passes,
+    help="List the passes of the search.",
 )
-@click.option("-o", "--output", metavar="DIR", help="The bundle's folder. Default: <name>-repro.")
 @click.version_option(package_name="onnx-reduce", prog_name="onnx-reduce")
 def reduce(model: Path, as_json: bool, **values: Any) -> int:
     """Reduce a failing ONNX or MLIR model to a verified reproducer and a ready issue.
@@ -44,7 +54,7 @@ def reduce(model: Path, as_json: bool, **values: Any) -> int:
     """
     options = o.to_options(values)
     from reducer.cli import display, summary
-    from reducer.jobs import commands
+    from reducer.pipeline import commands
 
     with display.watching() as watcher:
         result = commands.reduce(model, options, watcher)
@@ -54,12 +64,13 @@ def reduce(model: Path, as_json: bool, **values: Any) -> int:
 
 @cli.command()
 @click.argument("model", type=_PATH, metavar="MODEL [-- COMPILER FLAGS]")
-@o.failure()
+@o.declared("run", "toolchain")
+@o.JSON
 def check(model: Path, as_json: bool, **values: Any) -> int:
     """Run the stages once: which one fails, and how. Exits 0 if the model passes, 1 if it fails."""
     options = o.to_options(values)
     from reducer.cli import display, summary
-    from reducer.jobs import commands
+    from reducer.pipeline import commands
 
     with display.watching() as watcher:
         result = commands.check(model, options, watcher)
@@ -69,13 +80,13 @@ def check(model: Path, as_json: bool, **values: Any) -> int:
 
 @cli.command()
 @click.argument("model", type=_PATH, metavar="MODEL [-- COMPILER FLAGS]")
-@o.failure()
-@o.SEARCH
+@o.declared("run", "toolchain", "search")
+@o.JSON
 def flags(model: Path, as_json: bool, **values: Any) -> int:
     """Find the flags and variables that a failure needs, and what makes the model pass."""
     options = o.to_options(values)
     from reducer.cli import display, summary
-    from reducer.jobs import commands
+    from reducer.pipeline import commands
 
     with display.watching() as watcher:
         result = commands.flags(model, options, watcher)
@@ -87,12 +98,13 @@ def flags(model: Path, as_json: bool, **values: Any) -> int:
 @click.argument("path", type=_PATH, metavar="MODEL|BUNDLE [-- COMPILER FLAGS]")
 @click.option("--oldest", metavar="RELEASE", help="Look no further back than this.")
 @click.option("--newest", metavar="RELEASE", help="Look no further ahead than this.")
-@o.failure()
+@o.declared("run", "toolchain")
+@o.JSON
 def versions(path: Path, oldest: str | None, newest: str | None, as_json: bool, **values: Any) -> int:
     """Find the first bad release, and the one that fixes it, starting from one that fails."""
     options = o.to_options(values)
     from reducer.cli import display, summary
-    from reducer.jobs.versions import bisect
+    from reducer.pipeline.versions import bisect
 
     with display.watching() as watcher:
         found = bisect(path, options, oldest, newest, watcher)
@@ -102,15 +114,15 @@ def versions(path: Path, oldest: str | None, newest: str | None, as_json: bool, 
 
 @cli.command()
 @click.argument("bundle", type=_PATH)
-@o.TOOLCHAIN
+@o.declared("toolchain")
 @o.JSON
 def verify(bundle: Path, toolchain: str | None, find_links: tuple[str, ...], as_json: bool) -> int:
     """Run a bundle's reproducer again. Exits 1 on the same failure, 0 on a pass, 125 on anything else."""
     from reducer.cli import display
-    from reducer.jobs import bundles
+    from reducer.pipeline import rerun
 
     with display.watching() as watcher:
-        result = bundles.verify(bundle, toolchain, find_links, watcher)
+        result = rerun.verify(bundle, toolchain, find_links, watcher)
     display.show(result, as_json, lambda result: result.message)
     return {"passes": 0, "fails": 1}.get(result.status, 125)
 
@@ -125,9 +137,9 @@ def verify(bundle: Path, toolchain: str | None, find_links: tuple[str, ...], as_
 @click.option("--compare", type=_PATH, metavar="OLD", help="An earlier report.json; exits 1 on a regression.")
 @click.option("--benchmark", is_flag=True, help="Time the models that pass.")
 @click.option("--cluster", metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")
-@o.failure(o.BACKENDS_REPEATED)
-@o.SEARCH
-@o.KEEP_GOING
+@click.option("--backend", "backends", metavar="NAME", multiple=True, help="Repeat it for a matrix.")
+@o.declared("run", "toolchain", "search", "blockers", without=["backend"])
+@o.JSON
 def triage(as_json: bool, **values: Any) -> int:
     """Run many models: a status table, and one reproducer for each bug.
 
@@ -163,7 +175,7 @@ def issue(bundle: Path, as_json: bool) -> int:
 @click.argument("action", type=click.Choice(["list", "clear"]), default="list")
 def cache(action: str) -> int:
     """List the installed releases and unfinished jobs in the cache, or clear it."""
-    from reducer.jobs import cache
+    from reducer.pipeline import cache
 
     click.echo(cache.clear() if action == "clear" else cache.listing())
     return 0

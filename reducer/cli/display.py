@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import click
 
-from reducer.jobs.events import Progress, Watcher
+from reducer.progress import Progress, Watcher
 from reducer.report.result import to_json
 from reducer.system.text import counted, human_bytes, printable
 
@@ -38,8 +38,8 @@ def watching() -> Iterator[Watcher]:
 
     def watch(progress: Progress) -> None:
         nonlocal latest
-        if progress.note:
-            console.print(Text(f"note: {printable(progress.note)}"), soft_wrap=True)
+        if message := _message(progress):
+            console.print(Text(message), soft_wrap=True)
         else:
             latest = progress
 
@@ -58,25 +58,32 @@ class _Lines:
 
     def __call__(self, progress: Progress) -> None:
         now = time.monotonic() - self._started
-        if progress.note:
-            click.echo(f"note: {printable(progress.note)}", err=True)
-            return
-        shrunk = progress.nodes != self._last.nodes and now - self._when >= _BUSY_SECONDS
-        is_step = progress.activity != self._last.activity and (
-            not progress.probes or progress.activity == "verifying"
-        )
-        if (
-            shrunk
-            or now - self._when >= _QUIET_SECONDS
-            or (is_step and (self._last.probes or not progress.nodes or not self._last.nodes))
-        ):
+        if message := _message(progress):
+            click.echo(message, err=True)
+        elif self._is_news(progress, now - self._when):
             self._last, self._when = progress, now
             click.echo(f"[{now:5.1f} s] {_describe(progress)}", err=True)
 
+    def _is_news(self, progress: Progress, quiet: float) -> bool:
+        last = self._last
+        if quiet >= _QUIET_SECONDS or (progress.nodes != last.nodes and quiet >= _BUSY_SECONDS):
+            return True
+        is_a_pass = progress.probes > 0 and progress.activity != "verifying"
+        repeats_the_size = not last.probes and bool(progress.nodes and last.nodes)
+        return progress.activity != last.activity and not is_a_pass and not repeats_the_size
+
+
+def _message(progress: Progress) -> str | None:
+    """Return the line that stays on the screen, if this is a note or a probe."""
+    if progress.note:
+        return f"note: {printable(progress.note)}"
+    return f"probe: {printable(progress.probe)}" if progress.probe else None
+
 
 def _describe(progress: Progress) -> str:
-    parts = (
-        [] if progress.nodes is None else [counted(progress.nodes, "node"), human_bytes(progress.bytes or 0)]
-    )
-    parts += [counted(progress.probes, "probe")] * bool(progress.probes)
-    return printable(progress.activity) + f": {', '.join(parts)}" * bool(parts)
+    parts = []
+    if progress.nodes is not None:
+        parts += [counted(progress.nodes, "node"), human_bytes(progress.bytes or 0)]
+    if progress.probes:
+        parts.append(counted(progress.probes, "probe"))
+    return printable(f"{progress.activity}: {', '.join(parts)}" if parts else progress.activity)

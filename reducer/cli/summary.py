@@ -48,53 +48,53 @@ def _needed(result: Result) -> list[str]:
 def _others(result: Result, folder: Path) -> list[str]:
     lines = [f"{folder / one['folder']}: {one['signature']}" for one in result.others]
     hidden = len(lines) - _SHOWN_OTHERS
-    return lines[:_SHOWN_OTHERS] + [f"and {hidden} more, listed in result.json"] * (hidden > 0)
+    return [*lines[:_SHOWN_OTHERS], f"and {hidden} more, listed in result.json"] if hidden > 0 else lines
+
+
+def _headline(result: Result, before: Size, after: Size) -> str:
+    def size(of: Size) -> str:
+        return f"{counted(of.nodes, result.replay['noun'])} ({human_bytes(of.bytes)})"
+
+    lead = "Reduced"
+    if result.status == "stopped":
+        lead = "Interrupted: reduced" if result.interrupted else "Out of budget: reduced"
+    state = "Verified with stock tools" if result.verified else "NOT verified; see error.log"
+    cost = f"{result.seconds:.1f} s and {counted(result.probes, 'probe')}"
+    line = f"{lead} {size(before)} to {size(after)} in {cost}. {state}."
+    if result.failure_rate < 1:
+        line += f" It fails in {result.failure_rate:.0%} of runs."
+    return line
+
+
+def _needs(result: Result) -> list[str]:
+    removed = len(result.flags.removed) + len(result.env.removed)
+    if not removed:
+        return result.needs
+    return [*result.needs, f"{counted(removed, 'flag')} dropped; kept: {' '.join(_needed(result)) or 'none'}"]
+
+
+def _next_steps(result: Result, folder: Path) -> str:
+    lines = [f"Issue:  {folder / 'issue.md'}", f"Attach: {folder / 'repro.zip'}"]
+    if result.repository:
+        lines[0] += f", for {result.repository}"
+        lines.append(f"File:   {pasteable(['reduce', 'issue', str(folder)])}")
+    return "\n".join(lines)
 
 
 def reduction(result: Result) -> str:
     if result.bundle is None or result.before is None or result.after is None:
         return f"Nothing to reduce: {result.message}"
     folder = Path(result.bundle)
-    is_onnx = (folder / "repro.onnxtxt").exists()
-    with (folder / ("repro.onnxtxt" if is_onnx else "repro.mlir")).open(
-        errors="replace", encoding="utf-8"
-    ) as file:
+    with (folder / result.replay["listing"]).open(errors="replace", encoding="utf-8") as file:
         listing = markdown.clipped(file.read(1 << 20), _SHOWN_LINES, 200)
-
-    def size(of: Size) -> str:
-        return f"{counted(of.nodes, 'node' if is_onnx else 'op')} ({human_bytes(of.bytes)})"
-
-    lead = (
-        "Interrupted: reduced"
-        if result.interrupted
-        else "Out of budget: reduced"
-        if result.status == "stopped"
-        else "Reduced"
-    )
-    state = "Verified with stock tools" if result.verified else "NOT verified; see error.log"
-    flaky = f" It fails in {result.failure_rate:.0%} of runs." * (result.failure_rate < 1)
-    removed = len(result.flags.removed) + len(result.env.removed)
-    ending = [
-        f"Issue:  {folder / 'issue.md'}" + f", for {result.repository}" * bool(result.repository),
-        f"Attach: {folder / 'repro.zip'}",
-    ]
+    error = markdown.clipped(result.error or "", 1, 200)
     return "\n\n".join(
         [
-            f"{lead} {size(result.before)} to {size(result.after)} in {result.seconds:.1f} s and "
-            f"{counted(result.probes, 'probe')}. {state}.{flaky}",
+            _headline(result, result.before, result.after),
             textwrap.indent(listing, "  "),
-            *_section(
-                f"Fails at {result.stage}", [markdown.clipped(result.error or "", 1, 200), *_mismatch(result)]
-            ),
+            *_section(f"Fails at {result.stage}", [error, *_mismatch(result)]),
             *_section("Starts in the original at", result.origin[:1] if result.mismatch else ()),
-            *_section(
-                "Needs",
-                [
-                    *result.needs,
-                    *[f"{counted(removed, 'flag')} dropped; kept: {' '.join(_needed(result)) or 'none'}"]
-                    * bool(removed),
-                ],
-            ),
+            *_section("Needs", _needs(result)),
             *_section("Commands", result.commands),
             *_section("Workarounds", result.workarounds),
             *_section("On other targets", (f"{name}: {outcome}" for name, outcome in result.targets.items())),
@@ -102,17 +102,17 @@ def reduction(result: Result) -> str:
             *_section(
                 "Further blockers", (f"{folder / one['folder']}: {one['title']}" for one in result.blockers)
             ),
-            "\n".join(
-                ending + [f"File:   {pasteable(['reduce', 'issue', str(folder)])}"] * bool(result.repository)
-            ),
+            _next_steps(result, folder),
         ]
     )
 
 
 def check(result: Result) -> str:
     stages = [f"{stage:<20}{state}" for stage, state in result.stages.items()]
-    signature = [f"signature: {result.signature}"] * bool(result.signature)
-    return "\n".join([*stages, "", _sentence(result.message), *_mismatch(result), *signature])
+    lines = [*stages, "", _sentence(result.message), *_mismatch(result)]
+    if result.signature:
+        lines.append(f"signature: {result.signature}")
+    return "\n".join(lines)
 
 
 def flags(result: Result) -> str:

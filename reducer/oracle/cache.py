@@ -23,12 +23,15 @@ class Cache:
                 key, observation = msgspec.json.decode(line, type=tuple[str, Observation])
                 self._known[key] = observation
         self.resumed = len(self._known)
+        self.probes = 0  # the distinct cases that this run has probed
 
     def get(self, key: str) -> Observation | None:
         return self._known.get(key)
 
-    def put(self, key: str, observation: Observation) -> None:
-        self._known[key] = observation
+    def put(self, key: str, observation: Observation, is_probe: bool = False) -> None:
+        with self._lock:
+            self._known[key] = observation
+            self.probes += is_probe
         if self._path is not None:
             with self._lock, contextlib.suppress(OSError):
                 self._path.parent.mkdir(parents=True, exist_ok=True)

@@ -8,9 +8,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from reducer.options import INFERENCE
 from reducer.oracle.records import Failure, Observation
+from reducer.oracle.runner import Runner
 from reducer.oracle.signature import CORRUPTION
+from reducer.stages import INFERENCE, RUN_STAGES
 
 _REPLAYS = 5  # a failure that shows half the time gets past these once in 32; verification then catches it
 _REPLAY_SECONDS = 2.0
@@ -29,6 +30,18 @@ def past_stray_hang(first: Observation, trials: Iterator[Observation]) -> Observ
         return first
     second = next(trials)
     return second if second.failure and second.failure.signature.kind not in ("hang", "memory") else first
+
+
+def needs_replays(runner: Runner, observation: Observation) -> bool:
+    """A compiler's diagnostic is the same each time. A run, a crash or an unknown tool may not be."""
+    failure, is_steady = observation.failure, runner.toolchain.is_steady
+    if observation.unresolved or (failure and failure.signature.kind in ("hang", "memory")):
+        return False
+    if failure is None:
+        return not is_steady or (runner.stage in RUN_STAGES and observation.seconds < 10)
+    if failure.is_rounding:
+        return False
+    return not is_steady or failure.stage in RUN_STAGES or failure.signature.kind in ("crash", "corruption")
 
 
 def replay(first: Observation, trials: Iterator[Observation]) -> tuple[Observation, float]:
@@ -66,19 +79,17 @@ def sample(trials: Iterator[Observation], locked: Failure, rate: float) -> Obser
             hits += 1
             if hits == _NEEDED:
                 return observation
-        elif observation.refusal or (observation.failure and observation.failure.stage != locked.stage):
+        elif observation.unresolved or (observation.failure and observation.failure.stage != locked.stage):
             return observation
         else:
             miss = observation
         if hits + runs - run < _NEEDED or (not hits and 2 * run >= runs):
             break
-    return Observation(refusal="it fails too rarely") if hits else miss
+    return Observation(unresolved="it fails too rarely") if hits else miss
 
 
 def tries(rate: float) -> int:
     """The runs within which a failure shows 999 times in 1000, even at half its measured rate."""
-    return (
-        1
-        if rate >= 1
-        else min(math.ceil(math.log(0.001) / math.log(1 - max(rate, 0.01) / 2)), 5 * _MOST_RUNS)
-    )
+    if rate >= 1:
+        return 1
+    return min(math.ceil(math.log(0.001) / math.log(1 - max(rate, 0.01) / 2)), 5 * _MOST_RUNS)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 ANY = "*"
 _LONGEST = 200
@@ -13,8 +13,7 @@ _DUMP = re.compile(r""":? (%[\w:#]+ = |"[\w.]+"\(|(dims|data_type|input|output|n
 _TYPE_START = re.compile(r"(?<![\w.])[!#]?[A-Za-z_][\w.]*<(?=[^ =])")
 _VOLATILE = re.compile(
     r"""
-      [\w$@.]*dispatch_\d+\w*                      # a dispatch, with its description
-    | (?<![\w>])(?:[A-Za-z]:)?[.\w-]*(?:[/\\][\w.$+-]+){2,}(?::\d+)*  # a path, or a node's name
+      (?<![\w>])(?:[A-Za-z]:)?[.\w-]*(?:[/\\][\w.$+-]+){2,}(?::\d+)*  # a path, or a node's name
     | \b0x[0-9A-Fa-f]+\b
     | %(?!llvm\.)[\w#]+ | \bt\d+\b                 # SSA values of MLIR and of LLVM's instruction selection
     | [\[{(][-\d?, x]*[\]})]                       # a shape
@@ -29,8 +28,12 @@ _QUOTED = re.compile(
 _LABELLED = re.compile(r"(?i)\b((?:node ?|op_)?name ?[:=] ?|node[: ] ?|tensor |value )([^\s,)'\"]+)")
 
 
-def mask(message: str, names: Container[str] = ()) -> str:
-    """`names` are the program's own; they are masked wherever the message sets them off as names."""
+def mask(message: str, names: Container[str] = (), generated: Sequence[str] = ()) -> str:
+    """Return the message with a * for each part that may vary.
+
+    `names` are the program's own, and are masked wherever the message sets them off as names. `generated` are
+    regexes for the names that the tool makes up.
+    """
 
     def is_name(word: str) -> bool:
         return not word or word in names or word.lstrip("@") in names
@@ -41,6 +44,8 @@ def mask(message: str, names: Container[str] = ()) -> str:
     text = re.sub(
         r"[\w/.:]*\w", lambda found: ANY if not found[0].isalpha() and is_name(found[0]) else found[0], text
     )
+    for pattern in generated:
+        text = re.sub(pattern, ANY, text)
     text = re.sub(r"\*(?:[ ,]*\*)+", ANY, _VOLATILE.sub(ANY, text))
     return text[:_LONGEST].rstrip(" :.")
 

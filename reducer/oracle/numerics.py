@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reducer.case import Array, Case, arrays
-from reducer.oracle.excuses import excused
+from reducer.core import Array, Case, arrays
+from reducer.core.reference import Interpreter
+from reducer.oracle.comparison_mask import comparison_masks
 from reducer.oracle.precision import Judge
 from reducer.oracle.records import Mismatch
-from reducer.oracle.reference import OnnxReference
 from reducer.system.process import Cancel
 
 _SAMPLES = 5
@@ -23,7 +23,7 @@ class Numerics:
     rtol: float
     atol: float
     seed: int
-    reference: OnnxReference | None  # without one, outputs are only compared
+    interpreters: Sequence[Interpreter]  # the first is the reference. Without any, outputs are only compared
 
     def compare(
         self, case: Case, expected: Sequence[Array], actual: Sequence[Array], cancel: Cancel
@@ -42,13 +42,14 @@ class Numerics:
         if not count:
             return None, None
         wanted, got = dict(zip(names, expected, strict=True)), dict(zip(names, actual, strict=True))
-        unsure = excused(self.reference, case, wanted, self.atol, self.seed, cancel)
+        reference = self.interpreters[0] if self.interpreters else None
+        unsure = comparison_masks(reference, case, wanted, self.atol, self.seed, cancel)
         blamed = {name: mask for name in names if (mask := wrong[name] & ~unsure[name]).any()}
         if not blamed:
             return None, f"{count} elements differ only at ties, or where an input is outside an op's domain"
         found = [self._described(name, wanted[name], got[name], mask) for name, mask in blamed.items()]
-        if self.reference is not None:
-            judge = Judge(self.reference, case, list(blamed), cancel)
+        if self.interpreters:
+            judge = Judge(self.interpreters, case, list(blamed), cancel)
             for index, (name, mismatch) in enumerate(zip(blamed, found, strict=True)):
                 if mismatch.kind == "values":
                     found[index] = replace(

@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from reducer.case import Array, Case, arrays, edits
-from reducer.oracle.reference import OnnxReference, Unrunnable, Values
+from reducer.core import Array, Case, arrays, edits
+from reducer.core.reference import Interpreter, Unrunnable, Values
 from reducer.system.process import Cancel
 
 # An error up to this many times that of an honest run, or the dtype's precision, is rounding. On a 12-layer
@@ -38,8 +38,10 @@ def _largest(numbers: Array) -> float:
 class Judge:
     """For some outputs of one case. Each further run is made only when it is needed."""
 
-    def __init__(self, reference: OnnxReference, case: Case, names: Sequence[str], cancel: Cancel) -> None:
-        self._reference = reference
+    def __init__(
+        self, interpreters: Sequence[Interpreter], case: Case, names: Sequence[str], cancel: Cancel
+    ) -> None:
+        self._interpreters = interpreters
         self._case = case
         self._names = names
         self._cancel = cancel
@@ -86,18 +88,17 @@ class Judge:
     @cached_property
     def _exact(self) -> Values:
         wide = self._case.apply([edits.Retype(self._narrow, _WIDER[self._narrow])]) if self._narrow else None
-        # ONNX Runtime lacks many float64 kernels.
-        return (self._run(wide, evaluator=False) or self._run(wide, evaluator=True)) if wide else {}
+        # An optimised interpreter lacks many float64 kernels.
+        return self._run(wide, self._interpreters) if wide else {}
 
     @cached_property
     def _stepwise(self) -> Values:
-        """ONNX Runtime keeps narrow floats in float32 from op to op; onnx's evaluator rounds after each."""
+        """The outputs of a run that rounds after each op. Most interpreters keep narrow floats in float32."""
         is_cheap = self._narrow != "float32" and self._case.program.bytes < _EVALUATOR_BYTES
-        return self._run(self._case, evaluator=True) if is_cheap else {}
+        return self._run(self._case, [one for one in self._interpreters if one.rounds_each_op and is_cheap])
 
-    def _run(self, case: Case, evaluator: bool) -> Values:
-        with contextlib.suppress(Unrunnable):
-            return self._reference.values(
-                case.program, self._names, [case.inputs], self._cancel, evaluator=evaluator
-            )[0]
+    def _run(self, case: Case, interpreters: Sequence[Interpreter]) -> Values:
+        for interpreter in interpreters:
+            with contextlib.suppress(Unrunnable):
+                return interpreter.values(case.program, self._names, [case.inputs], self._cancel)[0]
         return {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from reducer.case import Hint
+from reducer.core import Hint
 from reducer.oracle.signature import Signature
 
 # A mismatch this many times the tolerance is gross; the search keeps it so.
@@ -54,9 +54,13 @@ class Failure:
 
 @dataclass(frozen=True)
 class Observation:
-    """With neither a failure nor a refusal, the case passed."""
+    """With no failure, and nothing unresolved, the case passed."""
 
     failure: Failure | None = None
-    refusal: str | None = None  # why nothing could be learnt: a usage error, or no reference
+    unresolved: str | None = None  # why nothing could be learnt: a usage error, or no reference
     seconds: float = 0.0
     note: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None and self.unresolved is None

@@ -9,18 +9,18 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reducer.case import Array, Case
+from reducer.core import Array, Case, messages
+from reducer.core.commands import Command, Mode
+from reducer.core.reference import Reference, Unrunnable
+from reducer.core.toolchain import Toolchain
 from reducer.errors import first_line
-from reducer.options import INFERENCE, NATIVE, NUMERICS, RUN_STAGES
 from reducer.oracle.numerics import Numerics
-from reducer.oracle.pacing import repeat_limit
 from reducer.oracle.records import Failure, Observation
-from reducer.oracle.reference import Reference, Unrunnable
 from reducer.oracle.signature import Signature, derive
+from reducer.oracle.timeouts import repeat_limit
+from reducer.stages import INFERENCE, NUMERICS, RUN_STAGES
 from reducer.system import folders
-from reducer.system.process import Cancel, Limits, Outcome, Setting
-from reducer.toolchains.base import Command, Mode, Toolchain
-from reducer.toolchains.files import write_case
+from reducer.system.process import Cancel, Limits, Outcome, RunContext
 
 _LOG_CHARACTERS = 20_000
 _SUMMARIES = {"values": "wrong values", "nan": "NaN or Inf", "shape": "wrong shape", "dtype": "wrong dtype"}
@@ -63,50 +63,57 @@ class Runner:
             expected = self.expected(case, cancel)
         except Unrunnable as error:
             while True:
-                yield Observation(refusal=f"the reference cannot run it: {first_line(error)}")
+                yield Observation(unresolved=f"the reference cannot run it: {first_line(error)}")
         with contextlib.nullcontext(used) if used else folders.scratch() as folder:
             compiled = any(folder.iterdir())
-            write_case(self.toolchain, case, folder)
-            setting = Setting(folder, limits, cancel, self.toolchain.variables(case))
+            self.toolchain.write(case, folder)
+            context = RunContext(folder, limits, cancel, self.toolchain.variables(case))
             spell = self.toolchain.probe_commands if mode.stage_is_known else self.toolchain.commands
             commands = spell(case, self.stage)
             commands = [command for command in commands if not compiled or command.stage in RUN_STAGES]
             while True:
                 start = time.monotonic()
-                observation, last = self._run(case, commands, expected, setting, mode)
+                observation, last = self._run(case, commands, expected, context, mode)
                 seconds = time.monotonic() - start
                 yield replace(observation, seconds=seconds)
                 commands = commands[last:]
                 if failure := observation.failure:
-                    setting = replace(setting, limits=self._for_repeats(setting.limits, failure, seconds))
+                    context = replace(context, limits=self._for_repeats(context.limits, failure, seconds))
 
     def _for_repeats(self, limits: Limits, failure: Failure, seconds: float) -> Limits:
-        """IREE's runtime now and then deadlocks after an error. That may not cost a whole time-out."""
+        """A runtime may deadlock now and then after an error. That should not cost a whole time-out."""
         if failure.stage not in RUN_STAGES or self.toolchain.prefix:  # a queue takes any time
             return limits
         usual = 0 if failure.signature.kind == "hang" else seconds
         return replace(limits, seconds=min(limits.seconds, repeat_limit(usual)))
 
     def _run(
-        self, case: Case, commands: Sequence[Command], expected: Sequence[Array], setting: Setting, mode: Mode
+        self,
+        case: Case,
+        commands: Sequence[Command],
+        expected: Sequence[Array],
+        context: RunContext,
+        mode: Mode,
     ) -> tuple[Observation, int]:
+        diagnostics, runtime = self.toolchain.diagnostics, self.toolchain.runtime
         for index, command in enumerate(commands):
-            outcome = self.toolchain.run(command, setting, mode)
-            if complaint := self.toolchain.complaint(outcome):
-                return Observation(refusal=complaint), index
+            outcome = self.toolchain.run(command, context, mode)
+            if usage_error := diagnostics.usage_error(outcome):
+                return Observation(unresolved=usage_error), index
             if failure := self.failure(case, command, outcome):
-                hint = self.toolchain.hint(case, outcome, setting.folder)
-                return Observation(
-                    replace(failure, hint=hint, phase=self.toolchain.phase(setting.folder))
-                ), index
+                hint, phase = (
+                    diagnostics.hint(case, outcome, context.folder),
+                    diagnostics.phase(context.folder),
+                )
+                return Observation(replace(failure, hint=hint, phase=phase)), index
         last = len(commands) - 1
-        if self.stage != NUMERICS or not self.toolchain.takes_inputs:
+        if self.stage != NUMERICS or runtime is None:
             return Observation(), last
         try:
-            actual = self.toolchain.outputs(case, setting.folder, expected)
+            actual = runtime.outputs(case, context.folder, expected)
         except (OSError, ValueError, EOFError) as error:
-            return Observation(refusal=f"the run left no readable outputs ({first_line(error)})"), last
-        mismatch, note = self.numerics.compare(case, expected, actual, setting.cancel)
+            return Observation(unresolved=f"the run left no readable outputs ({first_line(error)})"), last
+        mismatch, note = self.numerics.compare(case, expected, actual, context.cancel)
         if mismatch is None:
             return Observation(note=note), last
         signature = Signature("numerics", (_SUMMARIES[mismatch.kind],))
@@ -114,16 +121,19 @@ class Runner:
         return Observation(Failure(NUMERICS, signature, headline, mismatch=mismatch)), last
 
     def failure(self, case: Case, command: Command, outcome: Outcome) -> Failure | None:
-        limit = "timed out\n" * outcome.timed_out + "out of memory\n" * outcome.out_of_memory
+        """Return the failure that one command's outcome shows, if any."""
+        limit = ""
+        if outcome.timed_out:
+            limit = "timed out\n"
+        elif outcome.out_of_memory:
+            limit = "out of memory\n"
         log = outcome.output[:_LOG_CHARACTERS] + limit
         found = re.search(self.match, outcome.output + limit, re.M) if self.match else None
         if found and self.match and (command.stage == self.stage or not outcome.ok):
-            line = found.string[found.string.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
-            return Failure(command.stage, Signature("match", (self.match,)), line.strip(), log)
-        if not self.toolchain.failed(command, outcome):
+            return Failure(command.stage, Signature("match", (self.match,)), messages.line_of(found), log)
+        diagnostics = self.toolchain.diagnostics
+        if not diagnostics.failed(command, outcome):
             return None
-        at_run_time = command.stage in RUN_STAGES and command.stage != NATIVE
-        signature, headline = derive(
-            outcome, case.program.names, self.toolchain.key_lines(outcome), at_run_time
-        )
+        at_run_time = command.stage in (INFERENCE, NUMERICS)
+        signature, headline = derive(outcome, diagnostics, case.program.names, at_run_time)
         return Failure(command.stage, signature, headline or str(signature), log)

@@ -1,43 +1,25 @@
-"""The bundle's folder: choosing it, filling it without harm to what is there, and opening it again."""
+"""The bundle's folder: choosing it, writing what describes its reproducer, and opening it again."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import os
-import shutil
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from reducer.errors import BadInput, first_line
-from reducer.report import issue, page
-from reducer.report.result import FORMAT, Result
+from reducer.report import archive, bundle_files, issue, page, sections
+from reducer.report.archive import ZIP
+from reducer.report.bundle_files import PAGE, STAGING, UNFINISHED
+from reducer.report.result import FORMAT, RESULT, Result
 from reducer.system import folders, text
 
-ZIP, RESULT = "repro.zip", "result.json"
-UNFINISHED = "best-so-far"
-ZIP_LIMIT = 25_000_000  # GitHub's, for attachments
-_STAGING = ".new"
-_NOT_ZIPPED = (ZIP, "others", "blockers", "report.html", UNFINISHED, _STAGING)
-# Anything else in the folder is the user's, and is left alone.
-_OURS = (
-    *_NOT_ZIPPED[:-1],
-    *("repro.onnx", "repro.onnx.data", "repro.onnxtxt", "repro.mlir", "repro.py", "repro.sh"),
-    *(
-        "passing.onnx",
-        "passing.mlir",
-        "dispatch.mlir",
-        "inputs",
-        "expected",
-        "files",
-        "onnx_ops",
-        "mlir_dump",
-    ),
-    *("error.log", "issue.md", RESULT),
-)
+ISSUE = "issue.md"
 
 
 def default_name(model: Path) -> str:
@@ -56,7 +38,7 @@ def choose_folder(wanted: str | None, model: Path, identity: Mapping[str, str]) 
     elif _is_anothers(folder := Path(wanted), identity):
         raise BadInput(f"{folder} holds the bundle of another model; choose another folder with -o")
     if folder.exists() and not (
-        folder.is_dir() and (_read(folder) or all(e.name == _STAGING for e in folder.iterdir()))
+        folder.is_dir() and (_read(folder) or all(e.name == STAGING for e in folder.iterdir()))
     ):
         raise BadInput(f"{folder} holds something other than a bundle; choose another folder with -o")
     existing = next(parent for parent in (folder.absolute(), *folder.absolute().parents) if parent.exists())
@@ -113,62 +95,8 @@ def opened(path: Path) -> Iterator[tuple[Path, Result]]:
         yield folder, read_result(folder)
         return
     with folders.scratch() as folder:
-        unpack(path, folder)
+        archive.unpack(path, folder)
         yield folder, read_result(folder)
-
-
-def unpack(archive: Path, folder: Path) -> None:
-    """With the files that were too large to go in."""
-    try:
-        with zipfile.ZipFile(archive) as file:
-            file.extractall(folder)
-            beside = file.comment.decode(errors="replace").splitlines()
-    except zipfile.BadZipFile:
-        raise BadInput(f"{archive} is not a whole zip file; download it again") from None
-    for name in beside:
-        if ".." not in name and name.partition("/")[0] in _OURS and (archive.parent / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(archive.parent / name, folder / name)
-
-
-def pack(folder: Path, quick: bool = False) -> list[str]:
-    """Write the zip, and return the files that stay beside it. `quick` leaves all large ones there."""
-    roots = (folder / name for name in _OURS if name not in _NOT_ZIPPED)
-    files = [file for root in roots for file in (root, *root.rglob("*")) if file.is_file()]
-    beside, partial = [], folder / f".{ZIP}"
-    with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
-        room = ZIP_LIMIT - 500_000  # for the zip's own directory, and for sections added to the issue later
-        for file in sorted(files, key=lambda file: (file.stat().st_size, file)):
-            name = file.relative_to(folder).as_posix()
-            if file.stat().st_size > (min(room, 2_000_000) if quick else room):
-                beside.append(name)
-            else:
-                archive.write(file, name)
-                room -= archive.getinfo(name).compress_size
-        archive.comment = "\n".join(beside).encode()
-    partial.replace(folder / ZIP)
-    return beside
-
-
-@contextlib.contextmanager
-def staging(folder: Path) -> Iterator[Path]:
-    """A place for a new bundle, on the same disk. It replaces the old one only if the block completes."""
-    existed, new = folder.exists(), folder / _STAGING
-    shutil.rmtree(new, ignore_errors=True)
-    new.mkdir(parents=True)
-    try:
-        yield new
-        old = new / ".old"
-        old.mkdir()
-        for name in _OURS:  # renames only; the result comes last
-            if (folder / name).exists() and name != RESULT:
-                (folder / name).rename(old / name)
-            if (new / name).exists():
-                (new / name).replace(folder / name)
-    finally:
-        shutil.rmtree(new, ignore_errors=True)
-        if not existed and not any(folder.iterdir()):
-            folder.rmdir()
 
 
 def unfinished_home(folder: Path) -> Path:
@@ -177,27 +105,36 @@ def unfinished_home(folder: Path) -> Path:
     return folder / UNFINISHED if old and old.verified else folder
 
 
-def discard(folder: Path) -> None:
-    with staging(folder):
-        (folder / RESULT).unlink(missing_ok=True)
-    with contextlib.suppress(OSError):
-        folder.rmdir()
+def write_summary(folder: Path, result: Result, exhibits: issue.Exhibits, quick: bool = False) -> None:
+    """Add the issue, the result, the page and the zip to a new bundle. For `quick`, see `archive.pack`."""
+
+    def write(exhibits: issue.Exhibits) -> list[str]:
+        for name, content in _summary(result, issue.render(result, exhibits)).items():
+            folders.write_whole(folder / name, content)
+        return archive.pack(folder, _zipped(folders.files_in(folder)), quick)
+
+    if beside := write(exhibits):
+        write(replace(exhibits, beside_zip=beside))
 
 
-def write_summary(folder: Path, result: Result, issue_text: str, quick: bool = False) -> list[str]:
-    """The files that speak of the reproducer, and the zip."""
-    folders.write_whole(folder / "issue.md", issue_text)
-    folders.write_whole(folder / RESULT, msgspec.json.format(msgspec.json.encode(_portable(result))) + b"\n")
-    folders.write_whole(folder / "report.html", page.bundle_page(result, issue_text))
-    return pack(folder, quick)
+def add_sections(folder: Path, result: Result, added: Mapping[str, str]) -> None:
+    """Add sections to a bundle's issue, and store the result again."""
+    content = text.read_text(folder / ISSUE, "issue")
+    for heading, section in added.items():
+        content = sections.with_section(content, heading, section)
+    bundle_files.update(folder, _summary(result, content))
+    names = [name for name in bundle_files.read_manifest(folder) if (folder / name).is_file()]
+    archive.pack(folder, _zipped(names))
 
 
-def _portable(result: Result) -> dict[str, object]:
-    return {name: value for name, value in msgspec.to_builtins(result).items() if name != "bundle"}
+def _summary(result: Result, issue_text: str) -> dict[str, str | bytes]:
+    portable = {name: value for name, value in msgspec.to_builtins(result).items() if name != "bundle"}
+    return {
+        ISSUE: issue_text,
+        RESULT: msgspec.json.format(msgspec.json.encode(portable)) + b"\n",
+        PAGE: page.bundle_page(result, issue_text),
+    }
 
 
-def add_sections(folder: Path, result: Result, sections: Mapping[str, str]) -> None:
-    content = text.read_text(folder / "issue.md", "issue")
-    for heading, section in sections.items():
-        content = issue.with_section(content, heading, section)
-    write_summary(folder, result, content)
+def _zipped(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name != PAGE and not name.startswith("others/")]

@@ -1,13 +1,13 @@
-"""A reproducer's graph as SVG."""
+"""Lay out a reproducer's graph for drawing."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from html import escape
+from dataclasses import dataclass
 from typing import Any
 
-from reducer.case import Graph
+from reducer.core import Graph
 
 _MOST_BOXES = 80
 _CHARACTER, _HEIGHT, _GAP, _STEP = 7.3, 42, 18, 72  # pixels
@@ -41,9 +41,29 @@ def sketch(graph: Graph) -> list[list[Any]]:
     return boxes
 
 
-def draw(boxes: Sketch) -> str:
+@dataclass(frozen=True)
+class Box:
+    role: str
+    heading: str
+    detail: str
+    x: int  # of its centre
+    y: int
+    width: int
+    height: int = _HEIGHT
+
+
+@dataclass(frozen=True)
+class Layout:
+    width: int
+    height: int
+    boxes: list[Box]
+    edges: list[str]  # SVG paths
+
+
+def layout(boxes: Sketch) -> Layout | None:
+    """Put each op in the row below the last that feeds it."""
     if not boxes:
-        return "<p>The graph is too large to draw.</p>"
+        return None
     rows = [0] * len(boxes)
     for index, (_, _, _, feeds) in enumerate(boxes):
         rows[index] = max((rows[feed] + 1 for feed in feeds), default=0)
@@ -61,28 +81,17 @@ def draw(boxes: Sketch) -> str:
         left = (width - spans[row] + _GAP) / 2
         for index in members:
             centres[index], left = left + widths[index] / 2, left + widths[index] + _GAP
-    shapes: list[str] = []
-    for index, box in enumerate(boxes):
-        x, y = centres[index], rows[index] * _STEP + 4
-        for feed in box[3]:
-            top, start = rows[feed] * _STEP + 4 + _HEIGHT, centres[feed]
-            # An edge that skips rows bows out, to clear the boxes between.
-            bow = 0 if rows[index] - rows[feed] == 1 else -(width / 2 + _GAP) * 0.9
-            middle = (top + y) / 2
-            shapes.insert(
-                0,
-                f'<path d="M{start:.0f} {top} C{start + bow:.0f} {middle:.0f} {x + bow:.0f} {middle:.0f} '
-                f'{x:.0f} {y}"/>',
-            )
-        shapes.append(
-            f'<g class="{escape(str(box[0]))}"><rect x="{x - widths[index] / 2:.0f}" y="{y}" '
-            f'width="{widths[index]:.0f}" '
-            f'height="{_HEIGHT}" rx="6"/><text x="{x:.0f}" y="{y + 18}" '
-            f'class="head">{escape(labels[index][0])}</text>'
-            f'<text x="{x:.0f}" y="{y + 34}">{escape(labels[index][1])}</text></g>'
-        )
-    height = max(rows) * _STEP + _HEIGHT + 8
-    return (
-        f'<svg role="img" aria-label="Graph of the reproducer" width="{width:.0f}" viewBox="0 0 '
-        f'{width:.0f} {height}">{"".join(shapes)}</svg>'
-    )
+    placed = [
+        Box(str(box[0]), *labels[index], round(centres[index]), rows[index] * _STEP + 4, round(widths[index]))
+        for index, box in enumerate(boxes)
+    ]
+    edges = [_edge(placed[feed], placed[index], width) for index, box in enumerate(boxes) for feed in box[3]]
+    return Layout(round(width), max(rows) * _STEP + _HEIGHT + 8, placed, edges)
+
+
+def _edge(source: Box, target: Box, width: float) -> str:
+    top = source.y + source.height
+    middle = (top + target.y) // 2
+    # An edge that skips rows bows out, to clear the boxes between.
+    bow = 0 if target.y - source.y == _STEP else -round((width / 2 + _GAP) * 0.9)
+    return f"M{source.x} {top} C{source.x + bow} {middle} {target.x + bow} {middle} {target.x} {target.y}"

@@ -7,31 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
-from reducer.report import bundle, issue
+from reducer.report import archive, bundle, issue
 from reducer.system import text
+from reducer.toolchains import registry
 
 _SITE = "https://github.com"
 _LONGEST_URL = 7500  # GitHub answers 414 from about 8,000 characters
-_TEMPLATES = {
-    "iree-org/iree": "bug_report.yml",
-    "microsoft/onnxruntime": "08-general.yml",
-    "ROCm/AMDMIGraphX": "issue_report.yml",
-}
-# A form is filled by the ids of its fields. MIGraphX's fields have none, so only its title can be.
-_FIELDS = {
-    "iree-org/iree": {
-        "What happened?": "what-happened",
-        "Steps to reproduce your issue": "reproducing",
-        "Version information": "version",
-        "Additional context": "additional-context",
-    },
-    "microsoft/onnxruntime": {
-        "Describe the issue": "issue-descript",
-        "To reproduce": "reproducibility",
-        "OS Version": "os-dist",
-        "ONNX Runtime Version or Commit ID": "ort-version",
-    },
-}
 _SEARCH_WORDS = 8
 
 
@@ -51,7 +32,7 @@ def filing(path: Path) -> Filing:
     title, repository = result.title or "", result.repository
     is_zip = path.is_file() and path.suffix == ".zip"
     home = path.parent if path.is_file() else path
-    found = Filing(title, body, str(path if is_zip else home / bundle.ZIP), repository)
+    found = Filing(title, body, str(path if is_zip else home / archive.ZIP), repository)
     if repository is not None and re.fullmatch(r"[\w.-]+/[\w.-]+", repository):
         words = re.findall(r"[\w.]{3,}", result.signature or "")
         terms = dict.fromkeys(
@@ -69,11 +50,10 @@ def filing(path: Path) -> Filing:
 
 
 def _form_link(repository: str, title: str, body: str) -> str:
-    query = {"template": _TEMPLATES[repository]} if repository in _TEMPLATES else {}
+    form = registry.form_of(repository)
+    query = {"template": form.template} if form.template else {}
     sections = dict(re.findall(r"^### (.*?)\n\n(.*?)(?=^### |\Z)", body, re.M | re.S))
-    fields = {
-        name: sections.get(heading, "").strip() for heading, name in _FIELDS.get(repository, {}).items()
-    }
+    fields = {name: sections.get(heading, "").strip() for heading, name in form.field_ids.items()}
     fields = fields if query else {"body": body}
     while True:
         encoded = urlencode({**query, "title": title, **fields}, quote_via=quote)

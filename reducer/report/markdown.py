@@ -3,7 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+import sys
+
+from reducer.system import templates
+
+
+def render(name: str, /, **values: object) -> str:
+    """Render a Markdown template. It reaches this module's functions as `md`."""
+    return templates.render(name, md=sys.modules[__name__], **values).strip()
 
 
 def _ticks(text: str, least: int) -> str:
@@ -12,7 +19,7 @@ def _ticks(text: str, least: int) -> str:
 
 def code(text: str) -> str:
     text = " ".join(text.split())
-    pad = " " * ("`" in text)
+    pad = " " if "`" in text else ""
     return f"{_ticks(text, 1)}{pad}{text}{pad}{_ticks(text, 1)}"
 
 
@@ -27,16 +34,18 @@ def escape(text: str) -> str:
     return re.sub(r"(?<!\w)([@#])(?=\w)", "\\1<!-- -->", text)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Cells are Markdown already."""
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+def cell_code(text: str) -> str:
+    """Like `code`, for a table: there a bar ends the cell even inside backticks."""
+    return code(text).replace("|", "\\|")
 
 
-def bullets(items: Iterable[str]) -> str:
-    return "\n".join(f"- {item}" for item in items)
+def link_text(text: str) -> str:
+    return re.sub(r"(?<!\\)[\[\]]", r"\\\g<0>", escape(text))
 
 
 def clipped(text: str, lines: int, width: int = 400) -> str:
     all_lines = text.strip("\n").splitlines()
     kept = [line if len(line) <= width else f"{line[:width]} [...]" for line in all_lines[:lines]]
-    return "\n".join(kept + [f"[{len(all_lines) - lines} more lines]"] * (len(all_lines) > lines))
+    if len(all_lines) > lines:
+        kept.append(f"[{len(all_lines) - lines} more lines]")
+    return "\n".join(kept)

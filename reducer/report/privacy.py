@@ -23,7 +23,7 @@ def scrub(content: str, places: Iterable[Path] = ()) -> str:
         Path.home(),
         Path(sys.prefix),
         Path(sys.base_prefix),
-        folders.WORKERS.parent.parent,
+        folders.PACKAGE.parent,
     }
     private = (
         str(place)

@@ -8,6 +8,13 @@ from typing import Any
 import msgspec
 
 FORMAT = 1
+RESULT = "result.json"
+RELEASE_WORDS = {
+    "same": "fails",
+    "different": "fails differently",
+    "passes": "passes",
+    "unusable": "unusable",
+}
 
 
 @dataclass
@@ -69,6 +76,9 @@ class Result:
     # What later commands need to take the bundle up again.
     model: dict[str, str] = field(default_factory=dict)
     replay: dict[str, Any] = field(default_factory=dict)
+
+    # New fields go last, so that positional arguments keep their meaning.
+    statistics: dict[str, dict[str, int | float]] = field(default_factory=dict)
 
     def to_json(self) -> str:
         return to_json(self)

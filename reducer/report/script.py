@@ -8,41 +8,14 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from reducer.core.commands import Command
 from reducer.oracle import masking
 from reducer.oracle.signature import HEAP_DAMAGE, NO_MEMORY, Signature
-from reducer.system import posix, text
+from reducer.system import posix, templates, text
 from reducer.system.process import Limits
-from reducer.toolchains.base import Command
 
+NAME = "repro.sh"
 WORK_VARIABLE = "REPRO_DIR"
-_FAILED = '[ "$status" -ne 0 ]'
-_OTHER = "exit 125"
-_HEAD = f"""\
-#!/bin/sh
-# Exits 1 on the same failure, 0 on a pass and 125 on anything else, so `git bisect run` can use it.
-# The tools come from PATH. To keep what they write, set {WORK_VARIABLE} to an empty folder.
-here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd) || exit 125
-work=${{{WORK_VARIABLE}:-$(mktemp -d)}} || exit 125
-[ -n "${{{WORK_VARIABLE}:-}}" ] || trap 'cd / && rm -rf "$work"' EXIT
-trap 'exit 125' INT TERM
-"""
-_RUN = """\
-run() {
-  printf '+ %s\\n' "$*"
-  "$@" >log 2>&1 </dev/null
-  status=$?
-  cat log
-}
-printed() { LC_ALL=C tr -s '\\t ' '  ' <log | grep -aEq -e "$1"; }
-"""
-_TIMEOUT = """\
-# macOS has no timeout of its own.
-command -v timeout >/dev/null || timeout() {
-  perl -e '$s = shift; $p = fork or do { setpgrp; exec @ARGV or exit 127 };
-    $SIG{ALRM} = sub { kill -9, $p; exit 124 }; alarm $s; wait;
-    exit($? & 127 ? 128 + ($? & 127) : $? >> 8)' "$@"
-}
-"""
 
 
 @dataclass(frozen=True)
@@ -74,49 +47,20 @@ class Recipe:
 
 
 def render(recipe: Recipe) -> str:
-    copies = " ".join(f'"$here"/{shlex.quote(name)}' for name in recipe.files)
-    lines = [_HEAD + f'cp -R {copies} "$work" && cd "$work" || exit 125']
-    lines += [f"unset {' '.join(recipe.unset)}"] * bool(recipe.unset)
-    lines += (f"export {name}={shlex.quote(value)}" for name, value in recipe.all_variables().items())
-    lines.append("\n" + _RUN + _TIMEOUT * recipe.meets_a_limit)
-    limit = f"timeout {math.ceil(recipe.limits.seconds)} " * recipe.meets_a_limit
-    attempt: list[str] = []
-    for command in recipe.commands:
-        words = shlex.join([*command.prefix, *command.argv])
-        if command.stage == recipe.commands[-1].stage:
-            attempt += [f"run {limit}{words}", *_verdict(recipe)]
-        else:
-            lines += [f"run {words}", '[ "$status" -eq 0 ] || exit 125']
-    if recipe.signature.runaway:
-        lines.append(f"ulimit -d {recipe.limits.memory // 1024} 2>/dev/null  # it keeps taking memory")
-    if recipe.tries == 1:
-        return "\n".join([*lines, *attempt, "exit 0", ""])
-    lines += [
-        "# The failure may not show on every run.",
-        "try=0 answer=0",
-        f'while [ "$try" -lt {recipe.tries} ]; do',
-    ]
-    again = (f"  {line.replace(_OTHER, '{ answer=125; continue; }')}" for line in attempt)
-    return "\n".join([*lines, "  try=$((try + 1))", *again, "done", 'exit "$answer"', ""])
-
-
-def _verdict(recipe: Recipe) -> list[str]:
-    """Lines that exit unless the command passed."""
-    if recipe.inverted:
-        return ["case $status in 0) exit 1 ;; 126 | 127) exit 125 ;; esac"]
-    lines = []
-    if recipe.meets_a_limit:
-        seconds = math.ceil(recipe.limits.seconds)
-        action = "exit 1" if recipe.signature.kind != "memory" or recipe.signature.runaway else "exit 125"
-        lines.append(f'if [ "$status" -eq 124 ]; then echo "timed out after {seconds} s"; {action}; fi')
-    if recipe.signature.runaway:
-        hung = " before it timed out" * (recipe.signature.kind == "hang")
-        died = _status_in(("SIGKILL", "SIGABRT", "SIGSEGV"))
-        lines.append(f'if {died} || {_printed(NO_MEMORY)}; then echo "out of memory{hung}"; exit 1; fi')
-    elif test := _same(recipe.signature):
-        lines.append(f"if {'' if recipe.fails_with_zero else _FAILED + ' && '}{test}; then exit 1; fi")
-    lines.append(f'[ "$status" -eq 0 ] || {_OTHER}')
-    return lines + [f"! {_printed(recipe.alarm or '')} || exit 125"] * bool(recipe.alarm)
+    failing = recipe.commands[-1].stage
+    lines = [(command.stage, shlex.join([*command.prefix, *command.argv])) for command in recipe.commands]
+    return templates.render(
+        "report/templates/repro.sh.j2",
+        recipe=recipe,
+        quote=shlex.quote,
+        work=WORK_VARIABLE,
+        earlier=[line for stage, line in lines if stage != failing],
+        failing=[line for stage, line in lines if stage == failing],
+        seconds=math.ceil(recipe.limits.seconds),
+        same=_same(recipe.signature),
+        died=_status_in(("SIGKILL", "SIGABRT", "SIGSEGV")),
+        no_memory=_printed(NO_MEMORY),
+    )
 
 
 def _same(signature: Signature) -> str | None:

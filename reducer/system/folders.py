@@ -17,7 +17,7 @@ import platformdirs
 
 from reducer.system import posix
 
-WORKERS = Path(__file__).parent.parent / "workers"
+PACKAGE = Path(__file__).parent.parent
 
 
 class _Janitor:
@@ -26,7 +26,7 @@ class _Janitor:
     def __init__(self) -> None:
         self.root = Path(tempfile.mkdtemp(prefix="reduce-")).resolve()
         self.process = subprocess.Popen(
-            [sys.executable, "-I", "-S", str(WORKERS / "janitor.py"), str(self.root)],
+            [sys.executable, "-I", "-S", str(PACKAGE / "system" / "janitor.py"), str(self.root)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -85,6 +85,11 @@ def scratch() -> Iterator[Path]:
 def cache_folder(*parts: str) -> Path:
     root = os.environ.get("REDUCE_CACHE") or platformdirs.user_cache_dir("onnx-reduce", appauthor=False)
     return Path(root, *parts).absolute()
+
+
+def files_in(folder: Path) -> list[str]:
+    """Return the files at any depth, by their paths from `folder`."""
+    return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

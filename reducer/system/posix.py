@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 CAN_FORK = hasattr(os, "fork")
@@ -30,6 +28,11 @@ FATAL_SIGNALS = {
     "SIGKILL": 9,
     "SIGSEGV": 11,
 }
+
+
+def start_session() -> None:
+    if HAS_SESSIONS:
+        os.setsid()
 
 
 def kill_group(pid: int) -> None:
@@ -58,22 +61,3 @@ def container_memory() -> int | None:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@contextlib.contextmanager
-def exclusive(path: Path) -> Iterator[None]:
-    """Hold a lock that all processes on this machine respect, and that ends with its holder."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a+") as file:
-        if sys.platform == "win32":
-            import msvcrt
-
-            while True:
-                with contextlib.suppress(OSError):  # each call gives up after ten seconds
-                    msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
-                    break
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield

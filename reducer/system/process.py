@@ -59,7 +59,7 @@ class Cancel:
 
 
 @dataclass(frozen=True)
-class Setting:
+class RunContext:
     """Where and under what a process runs."""
 
     folder: Path
@@ -103,14 +103,14 @@ class Child:
         self.ended.set()
 
 
-def run(argv: Sequence[str | Path], setting: Setting) -> Outcome:
-    setting.cancel.check()
-    with setting.log.open("wb") as log:
+def run(argv: Sequence[str | Path], context: RunContext) -> Outcome:
+    context.cancel.check()
+    with context.log.open("wb") as log:
         try:
             process = subprocess.Popen(
                 argv,
-                cwd=setting.folder,
-                env=setting.environment(),
+                cwd=context.folder,
+                env=context.environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
@@ -121,16 +121,16 @@ def run(argv: Sequence[str | Path], setting: Setting) -> Outcome:
             raise BadInput(f"cannot start {argv[0]} ({cause}); check its path and permissions") from None
     child = Child(process.pid)
     threading.Thread(target=lambda: child.end(process.wait()), daemon=True).start()
-    return supervise(child, setting)
+    return supervise(child, context)
 
 
 def ask(argv: Sequence[str | Path], seconds: float = 60) -> Outcome:
     """Run a tool for what it prints, such as its version."""
     with folders.scratch() as folder:
-        return run(argv, Setting(folder, Limits(seconds)))
+        return run(argv, RunContext(folder, Limits(seconds)))
 
 
-def supervise(child: Child, setting: Setting, *, reusable: bool = False) -> Outcome:
+def supervise(child: Child, context: RunContext, *, reusable: bool = False) -> Outcome:
     """Wait for a child under the limits. A `reusable` one is left alive when its job ends by itself."""
     start = time.monotonic()
     family: set[psutil.Process] = set()
@@ -139,20 +139,20 @@ def supervise(child: Child, setting: Setting, *, reusable: bool = False) -> Outc
     folders.watch_over(child.pid)
     try:
         while not (timed_out or out_of_memory or child.ended.wait(_POLL)):
-            setting.cancel.check()
+            context.cancel.check()
             elapsed = time.monotonic() - start
-            timed_out = elapsed > setting.limits.seconds
+            timed_out = elapsed > context.limits.seconds
             if elapsed > _WEIGH * (len(weights) + 1):
                 weights.append(_weigh(child.pid, family))
-                out_of_memory = weights[-1] > setting.limits.memory
-                timed_out |= setting.log.exists() and setting.log.stat().st_size > _FLOOD
+                out_of_memory = weights[-1] > context.limits.memory
+                timed_out |= context.log.exists() and context.log.stat().st_size > _FLOOD
     finally:
         if not (reusable and child.ended.is_set()):
             _kill(child, family)
             folders.forget(child.pid)
-    output = _read(setting.log)
+    output = _read(context.log)
     if child.status and os.strerror(errno.ENOSPC) in output:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(setting.folder))
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(context.folder))
     growing = timed_out and bool(weights) and max(weights) - weights[len(weights) // 2] > _GROWTH
     return Outcome(child.status, output, time.monotonic() - start, timed_out, out_of_memory, growing)
 

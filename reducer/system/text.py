@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import re
 import shlex
@@ -11,7 +11,6 @@ from pathlib import Path
 
 from reducer.errors import BadInput
 
-_MARKS = ((codecs.BOM_UTF8, "utf-8-sig"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # What word processors and chat programs make of plain quotes and spaces.
 _TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u00a0\u202f", "\"\"''  ", "\ufeff\u200b\x1a")
@@ -36,15 +35,13 @@ def read_text(path: Path, what: str) -> str:
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, UTF-16 or Windows-1252, with any line ends."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and data[:200].count(0) > len(data[:200]) // 3:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding or "utf-8", errors="replace" if encoding else "strict")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return re.sub(r"\r+\n?", "\n", text)
+    """Return UTF-8 or UTF-16 text with plain line ends. A byte of any other encoding becomes U+FFFD."""
+    return re.sub(r"\r+\n?", "\n", data.decode(encoding_of(data), errors="replace"))
+
+
+def encoding_of(data: bytes) -> str:
+    # This goes by byte-order marks and zero bytes. Statistical detectors take a coloured log for UTF-16.
+    return json.detect_encoding(data)
 
 
 def plain(text: str) -> str:

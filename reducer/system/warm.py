@@ -8,23 +8,30 @@ import json
 import os
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from reducer.system import folders, posix, process
-from reducer.system.process import Child, Outcome, Setting
+from reducer.system.process import Child, Outcome, RunContext
 
-# A fork keeps none of the threads that these would start.
-_NO_THREADS = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+# A fork keeps none of the threads that its server started, so the server should start none.
+_NO_THREADS = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 class WarmPython:
-    """The client of workers/serve.py. One server forks for any number of jobs at once.
+    """The client of serve.py. One server forks for any number of jobs at once.
 
     Without fork it runs one job at a time in itself, and is restarted after a crash.
     """
 
-    def __init__(self, python: Path, preload: Sequence[str], fork: bool = posix.CAN_FORK) -> None:
+    def __init__(
+        self,
+        python: Path,
+        preload: Sequence[str],
+        fork: bool = posix.CAN_FORK,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self._env = {**_NO_THREADS, **(env or {})}
         self._python = python
         self._preload = preload
         self._fork = fork
@@ -37,23 +44,23 @@ class WarmPython:
             self._start()
         atexit.register(self.close)
 
-    def run(self, argv: Sequence[str], setting: Setting) -> Outcome:
+    def run(self, argv: Sequence[str], context: RunContext) -> Outcome:
         """Like `python ARGV`, where ARGV starts with a script or with -m and a module."""
         if self._fork:
-            return self._run(argv, setting)
+            return self._run(argv, context)
         with self._turn:
-            return self._run(argv, setting)
+            return self._run(argv, context)
 
     def close(self) -> None:
         if self._server is not None:
             self._server.kill()
             self._server.wait()
 
-    def _run(self, argv: Sequence[str], setting: Setting) -> Outcome:
-        setting.cancel.check()
+    def _run(self, argv: Sequence[str], context: RunContext) -> Outcome:
+        context.cancel.check()
         child, started = Child(), threading.Event()
         number = next(self._numbers)
-        job = [number, list(argv), str(setting.folder), setting.environment() | _NO_THREADS, str(setting.log)]
+        job = [number, list(argv), str(context.folder), context.environment() | self._env, str(context.log)]
         with self._lock:
             server = self._server or self._start()
             self._jobs[number] = child, started
@@ -63,20 +70,20 @@ class WarmPython:
                 server.stdin.flush()
             except OSError:
                 started.set()
-        if not started.wait(setting.limits.seconds + 60) or not child.pid:
+        if not started.wait(context.limits.seconds + 60) or not child.pid:
             # The server could not load its imports; a cold start says why, as it would to the user.
-            return process.run([self._python, *argv], setting)
-        return process.supervise(child, setting, reusable=not self._fork)
+            return process.run([self._python, *argv], context)
+        return process.supervise(child, context, reusable=not self._fork)
 
     def _start(self) -> subprocess.Popen[bytes]:
         mode = "fork" if self._fork else "inline"
         self._server = subprocess.Popen(
-            [self._python, folders.WORKERS / "serve.py", mode, *self._preload],
+            [self._python, Path(__file__).with_name("serve.py"), mode, *self._preload],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd=folders.scratch_root(),
-            env=Setting(folders.scratch_root()).environment() | _NO_THREADS,
+            env=RunContext(folders.scratch_root()).environment() | self._env,
             start_new_session=posix.HAS_SESSIONS,
         )
         folders.watch_over(self._server.pid)
@@ -108,10 +115,10 @@ _lock = threading.Lock()
 _running: dict[tuple[int, Path, tuple[str, ...]], WarmPython] = {}
 
 
-def warm(python: Path, *preload: str) -> WarmPython:
-    """The shared server for these imports. Asking for it starts it, so ask early."""
+def warm(python: Path, *preload: str, env: Mapping[str, str] | None = None) -> WarmPython:
+    """Return the shared server for these imports. The first call starts it, so call early."""
     key = os.getpid(), python, preload
     with _lock:
         if key not in _running:
-            _running[key] = WarmPython(python, preload)
+            _running[key] = WarmPython(python, preload, env=env)
         return _running[key]

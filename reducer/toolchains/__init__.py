@@ -1,1 +1,1 @@
-"""One module or package for each tool: how to spell and run its stages, and how to read its output."""
+"""One folder for each tool, and the code that finds and opens them. Third parties add theirs as plugins."""

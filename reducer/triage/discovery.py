@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import fnmatch
 import os
 import re
@@ -14,23 +13,19 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from reducer.case.load import SUFFIXES
 from reducer.errors import BadInput, first_line
-from reducer.jobs import suite
-from reducer.options import Options
+from reducer.formats.registry import SUFFIXES
+from reducer.options import DECLARED, Options, is_list, map_text, normalised
 from reducer.report import bundle
 from reducer.system import text
+from reducer.toolchains import registry
 
 _SPELLINGS = {
-    "dim": "dims",
-    "input": "inputs",
-    "import_flag": "import_flags",
-    "run_flag": "run_flags",
-    "reference_flag": "reference_flags",
-    "target_chip": "target",
-    "j": "jobs",
+    spelling.lstrip("-").replace("-", "_"): name
+    for name, option in DECLARED.items()
+    for spelling in option.names
 }
-_FILES = ("flagfile", "from_log", "toolchain", "good_toolchain")
+_ANY_MODEL = f"{', '.join(SUFFIXES)} files"
 _TYPES: dict[str, Any] = {
     "oracle": str,
     "dims": dict[str, int],
@@ -57,8 +52,8 @@ def find_models(paths: Sequence[Path], output: Path, only: str | None) -> dict[s
         raise BadInput(f"--filter is not a regular expression ({error}); escape its brackets") from None
     if not models:
         raise BadInput(
-            f"no models found{f' whose names match {only!r}' if only else ''}; give .onnx, .onnxtxt or "
-            ".mlir files, or their folder"
+            f"no models found{f' whose names match {only!r}' if only else ''}; give {_ANY_MODEL}, or "
+            "their folder"
         )
     return models
 
@@ -74,9 +69,7 @@ def _under(root: Path, output: Path) -> Iterator[tuple[str, Path]]:
         for line in text.plain(text.read_text(root, "list of models")).splitlines():
             entry = line.strip().strip("\"'")
             if "\0" in entry:
-                raise BadInput(
-                    f"{root} is neither a model nor a list of them; give .onnx, .onnxtxt or .mlir files"
-                )
+                raise BadInput(f"{root} is neither a model nor a list of them; give {_ANY_MODEL}")
             if entry and not entry.startswith("#"):
                 places = [
                     base / os.path.expanduser(form)
@@ -95,7 +88,7 @@ def _in_folder(root: Path, output: Path) -> Iterator[tuple[str, Path]]:
     for folder, children, files in os.walk(root):
         here = Path(folder)
         relative = here.relative_to(root)
-        if suite.is_test_folder(here):
+        if registry.suite().is_test_folder(here):
             yield relative.as_posix() if relative.name else here.resolve().name, here
             files = children[:] = []
         ours = (
@@ -127,11 +120,10 @@ class Config:
             content = tomllib.loads(text.read_text(path, "configuration"))
         except tomllib.TOMLDecodeError as error:
             raise BadInput(f"{path} is not valid TOML ({first_line(error)}); correct it") from None
-        fields = {field.name for field in dataclasses.fields(Options)}
         shared = {
             key: value
             for key, value in content.items()
-            if not isinstance(value, dict) or _field(key) in fields
+            if not isinstance(value, dict) or _field(key) in DECLARED
         }
         tables = {key: value for key, value in content.items() if key not in shared}
         tables = tables.pop("models", {}) | tables if "models" not in names else tables
@@ -149,7 +141,7 @@ class Config:
 
 
 def _fits(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatch.fnmatchcase(name, pattern.removesuffix(".onnx"))
+    return name == pattern or fnmatch.fnmatchcase(name, pattern.removesuffix(SUFFIXES[0]))
 
 
 def _field(key: str) -> str:
@@ -163,29 +155,19 @@ def _checked(table: Any, pattern: str, path: Path) -> dict[str, Any]:
     try:
         for key, value in dict(table).items():
             name = _field(key)
-            value = (
-                [value]
-                if isinstance(getattr(Options, name, None), tuple) and isinstance(value, str)
-                else value
-            )
-            changes[name] = msgspec.convert(value, types.get(name, Any))
+            is_one_of_many = isinstance(value, str) and name in DECLARED and is_list(name)
+            changes[name] = msgspec.convert([value] if is_one_of_many else value, types.get(name, Any))
         Options().but(**changes)
     except msgspec.ValidationError as error:
         raise BadInput(f"{path}: {key} of [{pattern}] has the wrong type ({error}); correct it") from None
     except (BadInput, TypeError, ValueError) as error:
         raise BadInput(f"{path}: in [{pattern}], {error}") from None
 
-    def anchored(value: Any) -> Any:
+    def anchored(value: str) -> str:
         """Paths count from the file's folder."""
-        return (
-            str((path.parent / value).absolute())
-            if isinstance(value, str) and os.path.exists(path.parent / value)
-            else value
-        )
+        return str((path.parent / value).absolute()) if os.path.exists(path.parent / value) else value
 
-    changes |= {name: anchored(changes[name]) for name in _FILES if name in changes}
-    if "inputs" in changes:
-        changes["inputs"] = {name: anchored(value) for name, value in changes["inputs"].items()}
-    if "input_sets" in changes:
-        changes["input_sets"] = list(map(anchored, changes["input_sets"]))
-    return changes
+    return {
+        name: map_text(normalised(name, value), anchored) if DECLARED[name].path else value
+        for name, value in changes.items()
+    }

@@ -3,47 +3,42 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from reducer.jobs.events import Progress, Watcher
-from reducer.jobs.job import open_toolchain
-from reducer.options import Options, backend_named
+from reducer.formats.registry import DEFAULT
+from reducer.options import Options
+from reducer.progress import Progress, Watcher
+from reducer.toolchains import registry
+from reducer.toolchains.opening import open_toolchain, tool_for
 from reducer.triage import tables
 from reducer.triage.discovery import Config
 from reducer.triage.tasks import Task
 
-_PATH_OPTIONS = ("flagfile", "from_log", "toolchain", "good_toolchain")
-
 
 def columns(base: Options, backends: Sequence[str], watcher: Watcher, is_local: bool) -> dict[str, Options]:
-    """The options for each backend. A wrong flag or chip is refused here, and not once in every row."""
+    """Return the options for each backend. A wrong flag or chip is refused here, not once in every row."""
     # Workers run in other folders, and several at once.
-    paths = {
-        name: os.path.abspath(path)
-        for name in _PATH_OPTIONS
-        if os.path.exists(path := getattr(base, name) or "")
-    }
-    base = base.but(**paths, jobs=1, output=None)
-    names = list(dict.fromkeys(map(backend_named, backends)))
+    base = base.with_paths(lambda path: os.path.abspath(path) if os.path.exists(path) else path)
+    base = base.but(jobs=1, output=None)
+    known, tool = registry.named(base.tool).backends, tool_for(base)
+    names = list(dict.fromkeys(map(known.named, backends or filter(None, [base.backend]))))
     found = {}
-    for backend in names or [base.backend or ""]:
+    for backend in names or [""]:
         options = base.but(backend=backend or None)
-        if len(names) > 1:  # --target and --device can suit only one of them
-            target = base.target if backend == _backend_of_chip(base.target or "") else None
+        if len(names) > 1:  # --target and --device can suit only some of them
             options = options.but(
-                target=target, device=base.device if _is_device_of(backend, base.device) else None
+                target=base.target if known.suits_target(backend, base.target or "") else None,
+                device=base.device if known.suits_device(backend, base.device or "") else None,
             )
-        label = backend or (
-            "command" if base.oracle else base.tool if base.tool not in (None, "iree") else None
-        )
+        label = backend or tool.backends.default or tool.name
         if is_local:
-            toolchain, _ = open_toolchain(options, is_mlir=False)
-            label = label or toolchain.backend
+            toolchain = open_toolchain(options, DEFAULT)
+            if tool.backends.default:  # the flags may choose another
+                label = backend or toolchain.backend
             for note in toolchain.notes:
                 watcher(Progress(note=note))
-        found[label or "llvm-cpu"] = options
+        found[label] = options
     return found
 
 
@@ -51,20 +46,14 @@ def tasks_for(models: Mapping[str, Path], by_backend: Mapping[str, Options], con
     """In a matrix, a model that is given a backend of its own is run on that one only."""
     found = []
     for name, path in models.items():
-        changes = config.changes(name)
-        for label, options in by_backend.items():
-            if len(by_backend) == 1 or backend_named(changes.get("backend", label)) == label:
-                found.append(Task(name, label, path, options.but(**changes)))
+        for label, column in by_backend.items():
+            options = column.but(**config.changes(name))
+            if (
+                len(by_backend) == 1
+                or registry.named(column.tool).backends.named(options.backend or label) == label
+            ):
+                found.append(Task(name, label, path, options))
     return found
-
-
-def _backend_of_chip(chip: str) -> str:
-    return "rocm" if re.match(r"gfx|mi\d|[cr]dna", chip) else "cuda" if chip.startswith("sm_") else "llvm-cpu"
-
-
-def _is_device_of(backend: str, device: str | None) -> bool:
-    drivers = {"rocm": ("hip", "amdgpu"), "llvm-cpu": ("local",), "vmvx": ("local",)}
-    return (device or "").startswith(drivers.get(backend, (backend.partition("-")[0],)))
 
 
 def earlier_reports(path: Path | None, backends: Sequence[str]) -> dict[str, tables.Report]:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import glob
+import multiprocessing
 import os
-import pickle
 import queue
-import subprocess
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from typing import Any, Protocol
 
 from reducer.errors import BadInput, first_line
+from reducer.formats.registry import DEFAULT
 from reducer.system import folders, posix
+from reducer.toolchains.opening import tool_for
 from reducer.triage.tasks import Lost, Task, guarded
 
 Work = Callable[[Task], object]
@@ -45,8 +45,8 @@ class LocalPool:
 
     def __init__(self, size: int) -> None:
         self._threads = ThreadPoolExecutor(size)
-        self._idle: queue.LifoQueue[subprocess.Popen[bytes]] = queue.LifoQueue()
-        self._workers: list[subprocess.Popen[bytes]] = []
+        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
+        self._workers: list[_Worker] = []
         self._closed = False
 
     def run(self, work: Work, tasks: Sequence[Task]) -> Iterator[tuple[Task, Any]]:
@@ -54,36 +54,24 @@ class LocalPool:
         return ((futures[future], future.result()) for future in as_completed(futures))
 
     def _do(self, work: Work, task: Task) -> object:
-        status = None
+        status = 0
         for _ in range(_TRIES):
             if self._closed:
                 break
             worker = self._take()
-            assert worker.stdin is not None and worker.stdout is not None
             try:
-                pickle.dump((work, task), worker.stdin)
-                worker.stdin.flush()
-                result = pickle.load(worker.stdout)
-            except (OSError, EOFError, pickle.UnpicklingError):
-                status = worker.wait()
-                folders.forget(worker.pid)
+                result = worker.executor.submit(guarded, work, task).result()
+            except BrokenExecutor:
+                status = worker.stop()
             else:
                 self._idle.put(worker)
                 return result
-        return Lost(
-            f"the worker process died on it ({posix.signal_of(status or 0) or f'exit status {status}'})"
-        )
+        return Lost(f"the worker process died on it ({posix.signal_of(status) or f'exit status {status}'})")
 
-    def _take(self) -> subprocess.Popen[bytes]:
+    def _take(self) -> _Worker:
         with contextlib.suppress(queue.Empty):
             return self._idle.get_nowait()
-        worker = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.serve()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=posix.HAS_SESSIONS,
-        )
-        folders.watch_over(worker.pid)
+        worker = _Worker()
         self._workers.append(worker)
         return worker
 
@@ -91,19 +79,31 @@ class LocalPool:
         self._closed = True
         self._threads.shutdown(wait=False, cancel_futures=True)
         for worker in self._workers:
-            worker.kill()  # its own janitor clears up after it
-            worker.wait()
-            folders.forget(worker.pid)
+            worker.stop()
 
 
-def serve() -> None:
-    """A local worker: pickled jobs in, pickled results out."""
-    results = os.fdopen(os.dup(1), "wb")
+class _Worker:
+    """An executor of one process. In a larger one, a job that kills its process would fail the others too."""
+
+    def __init__(self) -> None:
+        self.executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._pid = self.executor.submit(_detach).result()
+        self._process = next(child for child in multiprocessing.active_children() if child.pid == self._pid)
+        folders.watch_over(self._pid)
+
+    def stop(self) -> int:
+        """End the process, and return its exit status. Its own janitor clears up after it."""
+        self._process.kill()
+        self.executor.shutdown()
+        folders.forget(self._pid)
+        return self._process.exitcode or 0
+
+
+def _detach() -> int:
+    """Keep a worker away from Ctrl-C, which its parent handles, and from stdout, which may be for JSON."""
+    posix.start_session()
     os.dup2(2, 1)
-    with contextlib.suppress(EOFError):
-        while True:
-            pickle.dump(guarded(*pickle.load(sys.stdin.buffer)), results)
-            results.flush()
+    return os.getpid()
 
 
 class ClusterPool:
@@ -155,19 +155,13 @@ class ClusterPool:
 def needs(task: Task, offers: Sequence[dict[str, float]]) -> dict[str, float]:
     """Never more than some worker offers, or the job would wait for ever."""
     wanted = {}
-    runs = task.options.stage in (None, "compiled_inference", "numerics") and task.backend not in (
-        "llvm-cpu",
-        "vmvx",
-    )
-    on_gpu = task.options.tool == "migraphx" or (
-        runs and task.options.tool != "onnxruntime" and task.options.oracle is None
-    )
+    on_gpu = tool_for(task.options).backends.needs_gpu(task.options)
     if on_gpu and (with_gpu := [offer for offer in offers if offer.get("GPU", 0) >= 1]):
         wanted["GPU"], offers = 1.0, with_gpu
     for name in ("memory", "MEMORY"):
         if most := max((offer.get(name, 0) for offer in offers), default=0):
             files = (
-                task.path.rglob("*.onnx*")
+                task.path.rglob(f"*{DEFAULT.suffixes[0]}*")
                 if task.path.is_dir()
                 else task.path.parent.glob(glob.escape(task.path.name) + "*")
             )

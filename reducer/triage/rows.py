@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from reducer.case.patterns import occurs
-from reducer.options import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING
+from reducer.core.patterns import occurs
 from reducer.oracle.signature import Signature
 from reducer.report.result import Result
+from reducer.stages import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING
 from reducer.triage.tasks import SETUP, Survey, Task
 
 PASS, NOT_RUN = "PASS", "Not run"
@@ -34,7 +34,7 @@ STATUSES = (
 class Bug:
     result: Result
     backend: str
-    phase: str | None
+    is_portable: bool  # it fails before the backend has any say
     rows: list[Row] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
 
@@ -61,11 +61,6 @@ class Bug:
     @property
     def folder(self) -> str:
         return f"bugs/{self.id}"
-
-    @property
-    def is_portable(self) -> bool:
-        """It fails before the backend has any say."""
-        return self.result.stage in (IMPORT, PREPROCESSING, NATIVE) or self.phase == "input"
 
     @property
     def models(self) -> list[str]:
@@ -118,4 +113,4 @@ class Row:
             return f"passes {survey.passed[-1]}; later stages not run: {survey.not_run}"
         if self.status == PASS and NUMERICS not in survey.passed and survey.passed:
             return f"run up to {survey.passed[-1]}"
-        return survey.note + f" (not reduced: {self.problem})" * bool(self.problem)
+        return f"{survey.note} (not reduced: {self.problem})" if self.problem else survey.note

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,21 +11,21 @@ from pathlib import Path
 from typing import Any
 
 from reducer.errors import BadInput
-from reducer.jobs.commands import MOST_BLOCKERS
-from reducer.jobs.events import Progress, Watcher, ignore
 from reducer.options import Options
-from reducer.report import bundle, markdown
+from reducer.pipeline import keys
+from reducer.pipeline.blockers import MOST_BLOCKERS
+from reducer.progress import Progress, Watcher, ignore
+from reducer.report import bundle, bundle_files, script, sections
+from reducer.search import passes
 from reducer.system import folders, posix
 from reducer.system.process import total_memory
-from reducer.toolchains.environment import find_environment
-from reducer.triage import dashboard, planning, state, tables, tasks
+from reducer.triage import dashboard, links, planning, state, tables, tasks
 from reducer.triage.discovery import Config, find_models
 from reducer.triage.pools import ClusterPool, InlinePool, LocalPool, Pool, Work
 from reducer.triage.rows import PASS, Bug, Row
 from reducer.triage.tasks import SETUP, Cut, Lost, Reduced, Survey, Task
 
 _WORKER_MEMORY = 4 << 30  # what importing and compiling a usual model takes
-_LISTED_MODELS = 100
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,7 @@ class Triaged:
 
 def triage(request: Request, watcher: Watcher = ignore) -> Triaged:
     folder = Path(request.options.output or "triage")
+    passes.select((), request.options.passes, request.options.skip_passes)  # refuses a wrong name
     models = find_models(request.paths, folder, request.only)
     config = Config(request.config, list(models))
     for pattern in config.unused:
@@ -63,7 +63,7 @@ def triage(request: Request, watcher: Watcher = ignore) -> Triaged:
     earlier = planning.earlier_reports(request.compare, list(columns))
     work = planning.tasks_for(models, columns, config)
     journal = state.Journal(folder)
-    state.issue_links(folder, ())  # a mistake in that file should not wait until the end
+    links.issue_links(folder, ())  # a mistake in that file should not wait until the end
     with contextlib.closing(_pool(request)) as pool:
         run = _Run(folder, journal, pool, watcher)
         rows = run.everything(work)
@@ -85,8 +85,13 @@ def _pool(request: Request) -> Pool:
 
 
 def _entry(row: Row, stopped: bool = False) -> str:
-    """Where the journal names a row's bug. A search that was stopped is reused only under the same budget."""
-    return f"bug {row.key} within {row.task.options.budget}" if stopped else f"bug {row.key}"
+    """Return where the journal names a row's bug.
+
+    A search that was stopped is reused only under the same budget, and any only with the same passes.
+    """
+    options = row.task.options
+    steering = options.passes, options.skip_passes, options.budget if stopped else "finished"
+    return f"bug {keys.digest(row.key, steering)}"
 
 
 class _Run:
@@ -96,8 +101,8 @@ class _Run:
         self.pool = pool
         self.watcher = watcher
         self.bugs: dict[str, Bug] = {}
+        self.toolchains = state.ToolchainStamps()
         self.jobs: Counter[str] = Counter()
-        self.stamps: dict[tuple[str | None, str | None], object] = {}
 
     def everything(self, work: Sequence[Task]) -> list[Row]:
         rows = level = self.survey(work)
@@ -126,37 +131,19 @@ class _Run:
             self.watcher(Progress(f"{activity} {done} of {len(some)}: {task.name}"))
             yield task, result
 
-    def key(self, task: Task) -> str:
-        options = task.options
-        which = options.toolchain, options.tool
-        if which not in self.stamps:
-            try:
-                environment = find_environment(options.toolchain, options.tool or "iree", options.find_links)
-                inherited = sorted(
-                    item for item in os.environ.items() if item[0].startswith(("IREE_", "MIGRAPHX_", "ORT_"))
-                )
-                self.stamps[which] = (
-                    environment.stamp(
-                        "iree-compile", "iree-import-onnx", "iree-run-module", "migraphx-driver"
-                    ),
-                    inherited,
-                )
-            except BadInput:  # the model's row will say so
-                self.stamps[which] = None
-        return state.key_of(task, self.stamps[which])
-
     def survey(self, work: Sequence[Task]) -> list[Row]:
-        keys = {id(task): self.key(task) for task in work}
-        found = {key: known for key in keys.values() if (known := self.journal.get(f"survey {key}", Survey))}
+        keyed = {id(task): state.key_of(task, self.toolchains) for task in work}
+        found = {key: known for key in keyed.values() if (known := self.journal.survey(key))}
         self.jobs["reused"] += len(found)
         for task, result in self.results(
-            "surveyed", tasks.survey, [task for task in work if keys[id(task)] not in found]
+            "surveyed", tasks.survey, [task for task in work if keyed[id(task)] not in found]
         ):
-            key = keys[id(task)]
+            key = keyed[id(task)]
             found[key] = Survey(SETUP, note=result.reason) if isinstance(result, Lost) else result
             if found[key].failed != SETUP:  # its cause may be outside the model, and be put right
                 self.journal.put(f"survey {key}", result)
-        return [Row(task, keys[id(task)], found[keys[id(task)]]) for task in work]
+        surveys = ((task, keyed[id(task)], found[keyed[id(task)]]) for task in work)
+        return [Row(task, keys.digest(key, survey.files), survey) for task, key, survey in surveys]
 
     def group(self, rows: list[Row]) -> None:
         """Reduce the cheapest model of each signature, hand its bug to those that it explains, and repeat."""
@@ -189,18 +176,18 @@ class _Run:
             return False
         if result is not None:
             self.jobs["reused"] += 1
-            self.assign(row, Bug(result, row.task.backend, row.survey.phase))
+            self.assign(row, Bug(result, row.task.backend, row.survey.before_backend))
         return result is not None
 
     def store(self, row: Row, reduced: Reduced) -> None:
         assert reduced.result is not None
-        bug = Bug(reduced.result, row.task.backend, row.survey.phase)
+        bug = Bug(reduced.result, row.task.backend, row.survey.before_backend)
         if bug.id not in self.bugs:
-            with bundle.staging(self.folder / bug.folder) as new:
+            with bundle_files.staging(self.folder / bug.folder) as new:
                 for name, content in reduced.files.items():
                     folders.write_whole(new / name, content)
-            if (new.parent / "repro.sh").exists():
-                (new.parent / "repro.sh").chmod(0o755)
+            if (new.parent / script.NAME).exists():
+                (new.parent / script.NAME).chmod(0o755)
         self.journal.put(_entry(row, stopped=bug.result.status == "stopped"), bug.id)
         self.assign(row, bug)
 
@@ -220,12 +207,10 @@ class _Run:
 
     def report(self, by_backend: dict[str, list[Row]], earlier: dict[str, tables.Report]) -> Triaged:
         bugs = sorted(self.bugs.values(), key=lambda bug: (-len(bug.models), bug.id))
-        links = state.issue_links(self.folder, [bug.id for bug in bugs])
+        recorded = links.issue_links(self.folder, [bug.id for bug in bugs])
         for bug in bugs:
-            bug.links = links.get(bug.id, [])
-            more = [f"and {len(bug.models) - _LISTED_MODELS} more"] * (len(bug.models) > _LISTED_MODELS)
-            blocked = markdown.bullets([*map(markdown.code, bug.models[:_LISTED_MODELS]), *more])
-            bundle.add_sections(self.folder / bug.folder, bug.result, {"Models that this blocks": blocked})
+            bug.links = recorded.get(bug.id, [])
+            bundle.add_sections(self.folder / bug.folder, bug.result, sections.blocked_models(bug.models))
         outcome = Triaged(
             str(self.folder),
             len({row.task.name for rows in by_backend.values() for row in rows}),

@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
-import re
-import tomllib
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+import os
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from reducer.errors import BadInput, first_line
-from reducer.system import folders, text
-from reducer.triage.tasks import Task
+from reducer.errors import BadInput
+from reducer.options import Options
+from reducer.pipeline import keys
+from reducer.system import folders, stamps
+from reducer.toolchains import opening, registry
+from reducer.triage.tasks import Survey, Task
 
 T = TypeVar("T")
 FORMAT = 1
-JOURNAL, LINKS = "state.jsonl", "issues.toml"
-_LINKS_HEAD = (
-    "# Record the issue that you filed for a bug between its quotes. Later runs keep it, and put it in "
-    "the table.\n"
-)
-_URL = re.compile(r"https?://[^\s()<>|\"\\]+")
+JOURNAL = "state.jsonl"
 
 
 class Journal:
@@ -54,68 +48,40 @@ class Journal:
         except msgspec.ValidationError:
             return None
 
+    def survey(self, key: str) -> Survey | None:
+        """Return a survey, unless a file that its model names has changed since."""
+        known = self.get(f"survey {key}", Survey)
+        is_current = known and stamps.of_files(Path(path) for path, _, _ in known.files) == known.files
+        return known if is_current else None
+
     def put(self, key: str, value: object) -> None:
         self._entries[key] = msgspec.to_builtins(value)
         with self._path.open("ab") as file:
             file.write(b"\n" + msgspec.json.encode({"key": key, "value": value}))
 
 
-def key_of(task: Task, toolchain: object) -> str:
-    """Changes with the model, the files that its options name, the options and the toolchain."""
-    options = replace(task.options, jobs=None, output=None, keep_going=False, workarounds=False, budget=None)
-    named = [options.flagfile, options.from_log, *options.input_sets, *options.inputs.values()]
-    named += (
-        word.rpartition("=")[2]
-        for word in (*options.flags, *str(options.oracle or "").split(), *(options.run_prefix or "").split())
-    )
-    files = [task.path, *(task.path.with_name(task.path.name + end) for end in (".data", "_data"))]
-    files += (Path(name) for name in named if isinstance(name, str) and name and len(name) < 256)
-    stamps = []
-    for file in files:
-        with contextlib.suppress(OSError, ValueError):
-            inside = (
-                sorted(file.rglob("*"))
-                if file.is_dir() and (file == task.path or str(file) in options.input_sets)
-                else [file]
-            )
-            stamps += [
-                (str(one), one.stat().st_size, one.stat().st_mtime_ns) for one in inside if one.is_file()
-            ]
-    return hashlib.sha256(repr((str(task.path), stamps, options, task.cuts, toolchain)).encode()).hexdigest()[
-        :32
-    ]
+class ToolchainStamps:
+    """What identifies each toolchain's installation and inherited variables, looked up once."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str | None, str | None], object] = {}
+
+    def of(self, options: Options) -> object:
+        which = options.toolchain, options.tool
+        if which not in self._known:
+            try:
+                tool = registry.named(options.tool)
+                inherited = sorted(
+                    item for item in os.environ.items() if item[0].startswith(tool.variable_prefixes)
+                )
+                self._known[which] = tool.stamp(opening.find_environment(options)), inherited
+            except BadInput:  # the model's row will say so
+                self._known[which] = None
+        return self._known[which]
 
 
-def issue_links(folder: Path, bugs: Iterable[str]) -> dict[str, list[str]]:
-    """The user's links by bug, from issues.toml and from what they typed into report.md's Notes.
-
-    The file is only ever added to.
-    """
-    path = folder / LINKS
-    content = text.read_text(path, "list of issue links") if path.exists() else _LINKS_HEAD
-    try:
-        recorded: Mapping[str, Any] = tomllib.loads(content)
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(
-            f"{path} is not valid TOML ({first_line(error)}); put each link in double quotes"
-        ) from None
-    links = {
-        bug: [str(one) for one in (value if isinstance(value, list) else [value]) if one]
-        for bug, value in recorded.items()
-    }
-    content = (
-        content.rstrip("\n") + "\n" + "".join(f'{json.dumps(bug)} = ""\n' for bug in bugs if bug not in links)
-    )
-    report = folder / "report.md"
-    for line in text.read_text(report, "report").splitlines() if report.exists() else ():
-        bug = re.search(r"\(bugs/([\w.-]+)", line)
-        # Ours are written as [issue](...), and error messages in code spans; anything else was typed.
-        typed = _URL.findall(re.sub(r"\[issue\]\([^)]*\)|(`+).*?\1", "", line)) if bug else []
-        if bug and (new := [url for url in typed if url not in links.setdefault(bug[1], [])]):
-            links[bug[1]] += new
-            entry = f"{json.dumps(bug[1])} = {json.dumps(links[bug[1]])}"
-            line_of_bug = rf'^"?{re.escape(bug[1])}"? *=.*$'
-            content, count = re.subn(line_of_bug, entry.replace("\\", "\\\\"), content, flags=re.M)
-            content += f"{entry}\n" * (not count)
-    folders.write_whole(path, content)
-    return links
+def key_of(task: Task, toolchains: ToolchainStamps) -> str:
+    """Return a key that changes with the model, the options, the files that they name and the tools."""
+    files = [task.path / name for name in folders.files_in(task.path)] if task.path.is_dir() else [task.path]
+    model = str(task.path), stamps.of_files(files), task.cuts
+    return keys.digest(model, keys.of_options(task.options), toolchains.of(task.options))

@@ -6,22 +6,16 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from reducer.errors import BadInput, first_line
-from reducer.options import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING
 from reducer.report import markdown as md
+from reducer.stages import COMPILATION
 from reducer.system import text
+from reducer.toolchains import registry
 from reducer.triage.rows import NOT_RUN, PASS, STATUSES, Bug, Row
 from reducer.triage.tasks import SETUP
 
-_STEPS = {
-    "Setup": (SETUP,),
-    "IREE Compilation": (IMPORT, PREPROCESSING, COMPILATION),
-    "Gold Inference": (NATIVE,),
-    "IREE Inference Invocation": (INFERENCE,),
-    "Inference Comparison (PASS)": (NUMERICS,),
-}
 Report = dict[str, dict[str, Any]]
 
 
@@ -29,19 +23,26 @@ def json_name(backend: str, position: int) -> str:
     return f"report-{backend}.json" if position else "report.json"
 
 
-def funnel(rows: Sequence[Row]) -> list[tuple[str, int, int]]:
-    """For each of the suite's steps: how many passed it, and how many that came so far were not run."""
-    steps = []
-    for label, stages in _STEPS.items():
-        passed = [
-            row
-            for row in rows
-            if (row.status != SETUP if stages == (SETUP,) else stages[-1] in row.survey.passed)
-        ]
-        stopped = sum(
-            row.survey.failed is not None and _rank(row.status) <= _rank(stages[-1]) for row in rows
-        )
-        steps.append((label, len(passed), max(len(rows) - len(passed) - stopped, 0)))
+class Step(NamedTuple):
+    """One row of the suite's summary tables."""
+
+    label: str
+    passed: int
+    failed: int
+    not_run: int  # of those that came so far
+    attempted: int
+
+
+def funnel(rows: Sequence[Row]) -> list[Step]:
+    steps, arrived = [], len(rows)
+    for label, stages in {"Setup": (SETUP,), **registry.suite().steps}.items():
+        last = stages[-1]
+        passed = sum(row.status != SETUP if last == SETUP else last in row.survey.passed for row in rows)
+        stopped = sum(row.survey.failed is not None and _rank(row.status) <= _rank(last) for row in rows)
+        not_run = max(len(rows) - passed - stopped, 0)
+        failed = sum(row.survey.failed in stages for row in rows)
+        steps.append(Step(label, passed, failed, not_run, arrived - not_run))
+        arrived = passed + not_run
     return steps
 
 
@@ -55,58 +56,12 @@ def _rank(status: str) -> int:
 
 
 def markdown_report(by_backend: Mapping[str, Sequence[Row]], bugs: Sequence[Bug]) -> str:
-    parts = []
-    for backend, rows in by_backend.items():
-        total, previous, passing = len(rows), len(rows), []
-        for label, count, not_run in funnel(rows):
-            attempted = previous - not_run
-            share = f"{count / attempted:.1%}" if attempted > 0 else "not run"
-            passing.append(
-                (label, f"{count}" + f" ({not_run} not run)" * bool(not_run), f"{count / total:.1%}", share)
-            )
-            previous = count + not_run
-        failing = [
-            (label, sum(row.survey.failed in stages for row in rows)) for label, stages in _STEPS.items()
-        ]
-        parts += [
-            f"# {md.escape(backend)}",
-            f"## Passing Summary\n\n**TOTAL TESTS = {total}**",
-            md.table(("Stage", "# Passing", "% of Total", "% of Attempted"), passing),
-            f"## Fail Summary\n\n**TOTAL TESTS = {total}**",
-            md.table(
-                ("Stage", "# Failed at Stage", "% of Total"),
-                [(label.removesuffix(" (PASS)"), str(n), f"{n / total:.1%}") for label, n in failing],
-            ),
-            "## Test Run Detail",
-            md.table(("Test", "Exit Status", "Mean Benchmark Time (ms)", "Notes"), map(_detail, rows)),
-        ]
-    if bugs:
-        ranked = [(str(len(bug.models)), _link(bug), md.escape(bug.result.stage or "")) for bug in bugs]
-        parts += [
-            "# Bugs, by the models that they block",
-            md.table(("Models", "Reproducer", "Stage"), ranked),
-        ]
-    return "\n\n".join(parts) + "\n"
+    values = {"by_backend": by_backend, "bugs": bugs, "funnel": funnel, "is_url": is_url}
+    return md.render("triage/templates/report.md.j2", **values) + "\n"
 
 
-def _link(bug: Bug) -> str:
-    title = re.sub(r"(?<!\\)[\[\]]", r"\\\g<0>", md.escape(bug.result.title or bug.id))
-    issues = "".join(
-        f" [issue]({link})" if re.fullmatch(r"https?://[^\s()<>|]+", link) else f" {md.escape(link)}"
-        for link in bug.links
-    )
-    return f"[{title}]({bug.folder}/issue.md){'' if bug.result.verified else ' (not verified)'}{issues}"
-
-
-def _detail(row: Row) -> tuple[str, ...]:
-    note = md.code(row.note).replace("|", "\\|") if row.note and not row.bug else ""
-    notes = "; then ".join(map(_link, row.bugs)) or f"{'rounding only: ' * row.survey.rounding}{note}"
-    return (
-        md.escape(row.task.name),
-        row.status,
-        "None" if row.milliseconds is None else f"{row.milliseconds:.4g}",
-        notes,
-    )
+def is_url(link: str) -> bool:
+    return bool(re.fullmatch(r"https?://[^\s()<>|]+", link))
 
 
 def json_report(rows: Sequence[Row]) -> Report:

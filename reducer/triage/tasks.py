@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import errno
+import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from reducer.case.patterns import traits
+from reducer.core.commands import Mode
+from reducer.core.patterns import traits
 from reducer.errors import BadInput, first_line
-from reducer.jobs import results, suite
-from reducer.jobs.commands import without_culprit
-from reducer.jobs.examine import examine
-from reducer.jobs.job import Job, prepare
-from reducer.jobs.reduction import Reduction
 from reducer.options import Options
 from reducer.oracle.signature import Signature
+from reducer.pipeline import results
+from reducer.pipeline.baseline import Baseline, run_baseline
+from reducer.pipeline.blockers import without_culprit
+from reducer.pipeline.job import Job, prepare
+from reducer.pipeline.reducing import reduce_job
+from reducer.progress import Progress
 from reducer.report.result import Result
-from reducer.system import folders
-from reducer.system.process import Cancel, Setting
-from reducer.toolchains.base import Mode
-from reducer.toolchains.files import write_case
+from reducer.system import folders, stamps, text
+from reducer.system.process import Cancel, RunContext
+from reducer.toolchains import registry
 
 SETUP = "setup"  # the suite's stage for obtaining a model
+_BYTES_PER_NODE = 100_000  # a node costs a compiler about what this much of weights does
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Task:
     cuts: Sequence[Cut] = ()  # bugs that were found in this model already
 
 
-@dataclass
+@dataclass(frozen=True)
 class Survey:
     """`failed` is the first stage that fails; `passed` are those before it that were run."""
 
@@ -56,9 +59,11 @@ class Survey:
     flags: list[str] = field(default_factory=list)
     traits: list[list[str]] = field(default_factory=list)
     cost: float = 0.0
+    before_backend: bool = False  # the failure is the same for every backend
+    files: list[stamps.Stamp] = field(default_factory=list)  # those that only the model itself names
 
 
-@dataclass
+@dataclass(frozen=True)
 class Reduced:
     result: Result | None = None
     files: dict[str, bytes] = field(default_factory=dict)
@@ -66,7 +71,11 @@ class Reduced:
 
 
 def _open(task: Task) -> Job | None:
-    job: Job | None = prepare(task.path, task.options)
+    def log_probe(progress: Progress) -> None:
+        if progress.probe:
+            print(text.printable(f"probe: {task.name}: {progress.probe}"), file=sys.stderr)
+
+    job: Job | None = prepare(task.path, task.options, log_probe)
     for cut in task.cuts:
         job = job and without_culprit(job, cut.pattern, cut.origin)
     return job
@@ -78,37 +87,47 @@ def survey(task: Task) -> Survey:
         job = _open(task)
         if job is None:
             return Survey()
-        finding = examine(job, Cancel(), past_stage=False)
+        baseline = run_baseline(job, Cancel(), past_stage=False)
     except BadInput as error:
         return Survey(SETUP, note=str(error).replace(str(task.path), task.path.name))
-    failure, program = finding.failure, finding.case.program
-    found = Survey(
-        passed=[stage for stage, state in finding.stages.items() if state == "passes"],
-        not_run=finding.not_run,
-    )
-    if failure is not None:
-        found.failed, found.signature, found.phase = failure.stage, failure.signature, failure.phase
-        found.rounding = failure.is_rounding
-        found.reducible = not finding.too_large and (not found.rounding or task.options.reduce_rounding)
-        found.note = results.clean(
-            job, results.checked(finding).message.removeprefix(f"the model fails at {failure.stage}: ")
-        )[:400]
-        found.digest, found.flags = finding.case.digest, list(map(str, finding.case.flags))
-        found.traits = sorted(map(sorted, set(traits(program).values())))
-        found.cost = (
-            program.nodes + program.bytes / 100_000
-        )  # a node costs a compiler about what 100 KB of weights do
-    logged = suite.failed_stage(task.path) if task.path.is_dir() and not task.cuts else None
+    found = _surveyed(baseline)
+    logged = registry.suite().failed_stage(task.path) if task.path.is_dir() and not task.cuts else None
     if logged not in (None, found.failed):
-        found.note = f"{found.note} (in the suite's run it failed at {logged})".strip()
+        return replace(found, note=f"{found.note} (in the suite's run it failed at {logged})".strip())
     return found
+
+
+def _surveyed(baseline: Baseline) -> Survey:
+    job, failure, program = baseline.job, baseline.failure, baseline.case.program
+    found = Survey(
+        passed=[stage for stage, state in baseline.stages.items() if state == "passes"],
+        not_run=baseline.not_run,
+        files=stamps.of_files(job.original.files),
+    )
+    if failure is None:
+        return found
+    message = results.of_baseline(baseline).message.removeprefix(f"the model fails at {failure.stage}: ")
+    return replace(
+        found,
+        failed=failure.stage,
+        signature=failure.signature,
+        phase=failure.phase,
+        before_backend=job.toolchain.is_before_backend(failure.stage, failure.phase),
+        rounding=failure.is_rounding,
+        reducible=results.is_reducible(baseline),
+        note=results.clean(job, message)[:400],
+        digest=baseline.case.digest,
+        flags=list(map(str, baseline.case.flags)),
+        traits=sorted(map(sorted, set(traits(program).values()))),
+        cost=program.nodes + program.bytes / _BYTES_PER_NODE,
+    )
 
 
 def reduce(task: Task) -> Reduced:
     with folders.scratch() as scratch:
         try:
             job = _open(task)
-            result = Reduction(job, scratch / "bundle").run() if job else Result("passes")
+            result = reduce_job(job, scratch / "bundle")[0] if job else Result("passes")
         except BadInput as error:
             return Reduced(problem=str(error))
         if result.interrupted:
@@ -116,21 +135,21 @@ def reduce(task: Task) -> Reduced:
         if result.bundle is None:
             return Reduced(problem=f"on a second run {result.message}")
         home = Path(result.bundle)
-        files = {
-            file.relative_to(home).as_posix(): file.read_bytes() for file in home.rglob("*") if file.is_file()
-        }
+        files = {name: (home / name).read_bytes() for name in folders.files_in(home)}
     return Reduced(result, files)
 
 
 def benchmark(task: Task) -> float | None:
     job = prepare(task.path, task.options)
-    finding = examine(job, Cancel())
+    toolchain, case = job.toolchain, run_baseline(job, Cancel()).case
+    if toolchain.runtime is None or not case.needs_execution:
+        return None
     with folders.scratch() as folder:
-        write_case(job.toolchain, finding.case, folder)
-        setting = Setting(folder, job.limits, env=job.toolchain.variables(finding.case))
-        for command in job.toolchain.commands(finding.case, job.toolchain.last_static_stage):
-            job.toolchain.run(command, setting, Mode(fast=True))
-        return job.toolchain.benchmark(finding.case, setting) if finding.case.live else None
+        toolchain.write(case, folder)
+        context = RunContext(folder, job.limits, env=toolchain.variables(case))
+        for command in toolchain.commands(case, toolchain.last_static_stage):
+            toolchain.run(command, context, Mode(fast=True))
+        return toolchain.runtime.benchmark(case, context)
 
 
 @dataclass(frozen=True)

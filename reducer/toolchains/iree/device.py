@@ -8,13 +8,15 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
+from reducer.core.commands import Command, Mode
+from reducer.core.messages import GPU_FAULT
 from reducer.errors import BadInput, first_line
-from reducer.options import INFERENCE
+from reducer.stages import INFERENCE
 from reducer.system import folders, posix
-from reducer.system.process import Outcome, Setting
-from reducer.toolchains.base import GPU_FAULT, Command, Mode, gpu_turn
+from reducer.system.locks import gpu_turn
+from reducer.system.process import Outcome, RunContext
 
-_REFUSAL = re.compile(
+_UNUSABLE = re.compile(
     r"\b(?:UNAVAILABLE|NOT_FOUND|INCOMPATIBLE|UNIMPLEMENTED|INVALID_ARGUMENT|FAILED_PRECONDITION); ([^;\n]*)"
 )
 
@@ -24,7 +26,7 @@ class Device:
         self,
         name: str,
         prefix: tuple[str, ...],
-        launch: Callable[[Command, Setting, Mode], Outcome],
+        launch: Callable[[Command, RunContext, Mode], Outcome],
         compile_trivial: Callable[[Path], object],
     ) -> None:
         """`compile_trivial` leaves a repro.vmfb in the folder that it is given."""
@@ -34,9 +36,9 @@ class Device:
         self._launch = launch
         self._compile_trivial = compile_trivial
 
-    def run(self, command: Command, setting: Setting, mode: Mode) -> Outcome:
+    def run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
         with self._turn():
-            outcome = self._launch(command, setting, mode)
+            outcome = self._launch(command, context, mode)
             faulted = self._is_gpu and (outcome.timed_out or GPU_FAULT.search(outcome.output))
             if faulted and not self._run_trivial().ok:  # every later probe would fail, whatever it held
                 raise BadInput(
@@ -50,18 +52,16 @@ class Device:
         """Why nothing can be run on it, with the remedy."""
         with self._turn():
             outcome = self._run_trivial()
-        refusal = _REFUSAL.search(outcome.output)
-        if outcome.ok or not (refusal or self._prefix or posix.signal_of(outcome.status) == "SIGILL"):
+        status = _UNUSABLE.search(outcome.output)
+        if outcome.ok or not (status or self._prefix or posix.signal_of(outcome.status) == "SIGILL"):
             return None
-        cause = (
-            refusal[1].rstrip(": ") if refusal else first_line(outcome.output or f"status {outcome.status}")
-        )
+        cause = status[1].rstrip(": ") if status else first_line(outcome.output or f"status {outcome.status}")
         return (
             f"device {self.name} cannot run a trivial program here ({cause}); "
             "install its driver, or check --device, --target and --run-prefix"
         )
 
-    def _turn(self) -> contextlib.AbstractContextManager[None]:
+    def _turn(self) -> contextlib.AbstractContextManager[object]:
         return gpu_turn(self.name) if self._is_gpu else contextlib.nullcontext()
 
     @cached_property
@@ -73,4 +73,4 @@ class Device:
     def _run_trivial(self) -> Outcome:
         flags = ("--module=repro.vmfb", f"--device={self.name}", "--function=main", "--input=4xf32=1")
         command = Command(INFERENCE, ("iree-run-module", *flags), self._prefix)
-        return self._launch(command, Setting(self._trivial_folder), Mode(fast=True))
+        return self._launch(command, RunContext(self._trivial_folder), Mode(fast=True))

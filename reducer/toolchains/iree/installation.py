@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 
 from reducer.system import folders, process
-from reducer.system.process import Limits, Outcome, Setting
+from reducer.system.environment import Environment
+from reducer.system.process import Limits, Outcome, RunContext
 from reducer.system.warm import WarmPython, warm
-from reducer.toolchains.environment import Environment
 
 IMPORTER = "iree.compiler.tools.import_onnx"
 _PACKAGES = ("iree-base-compiler", "iree-base-runtime", "iree-compiler", "iree-runtime", "onnx")
@@ -25,7 +25,7 @@ _TRIVIAL = """func.func @main(%a: tensor<4xf32>) -> tensor<4xf32> {
 def binary(environment: Environment, tool: str) -> Path:
     """The program behind a wheel's Python wrapper. Anyone else's wrapper is there for a reason."""
     script = environment.require(tool)
-    name = tool + ".exe" * (script.suffix == ".exe")
+    name = f"{tool}.exe" if script.suffix == ".exe" else tool
     places = (root / folder / name for root in _packages_behind(script) for folder in _BINARY_FOLDERS)
     return next(filter(Path.is_file, places), script)
 
@@ -54,8 +54,8 @@ def compile_trivial(compiler: Path, flags: tuple[str, ...], folder: Path) -> Out
     """A program that every target takes, so that a failure is down to the flags or the machine."""
     (folder / "trivial.mlir").write_text(_TRIVIAL)
     env = {name: value for name, value in os.environ.items() if not name.startswith("IREE_")}
-    setting = Setting(folder, Limits(60), env=env | {"LLVM_DISABLE_SYMBOLIZATION": "1"})
-    return process.run([str(compiler), "trivial.mlir", *flags], setting)
+    context = RunContext(folder, Limits(60), env=env | {"LLVM_DISABLE_SYMBOLIZATION": "1"})
+    return process.run([str(compiler), "trivial.mlir", *flags], context)
 
 
 @cache

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from reducer.case import Case
-from reducer.options import COMPILATION, PREPROCESSING
-from reducer.system.process import Setting
-from reducer.toolchains.base import Command, Mode, Place, SameFailure, Toolchain
-from reducer.toolchains.iree import reading
+from reducer.core import Case
+from reducer.core.commands import Attachment, Command, Mode, Place, SameFailure
+from reducer.core.toolchain import Toolchain
+from reducer.stages import COMPILATION, PREPROCESSING
+from reducer.system import text
+from reducer.system.process import RunContext
+from reducer.toolchains.iree import diagnostics
 
 _SOURCES = "dispatches"
 _MOST_DISPATCHES = 4  # tried when the output names none
@@ -21,7 +23,7 @@ _AFTER_CRASH = (
 )
 
 
-def locate(toolchain: Toolchain, case: Case, stage: str, setting: Setting, is_same: SameFailure) -> Place:
+def locate(toolchain: Toolchain, case: Case, stage: str, context: RunContext, is_same: SameFailure) -> Place:
     if stage not in (PREPROCESSING, COMPILATION):
         return Place()
     quick = Mode(fast=True, backtrace=False)
@@ -29,26 +31,26 @@ def locate(toolchain: Toolchain, case: Case, stage: str, setting: Setting, is_sa
         probing = command.stage == stage
         dump = (f"--iree-hal-dump-executable-sources-to={_SOURCES}",) if command.stage == COMPILATION else ()
         extended = replace(command, argv=command.argv + _AFTER_FAILURE + dump) if probing else command
-        outcome = toolchain.run(extended, setting, replace(quick, find_phase=True))
-        if toolchain.failed(command, outcome):
+        outcome = toolchain.run(extended, context, replace(quick, find_phase=True))
+        if toolchain.diagnostics.failed(command, outcome):
             break
     else:
         return Place()
-    phase = toolchain.phase(setting.folder)
+    phase = toolchain.diagnostics.phase(context.folder)
     # The innermost pass is reported first.
     found = re.search(r"IR Dump After (?:\S*::)?(\w+) Failed", outcome.output)
     if found is None:
-        crash = toolchain.run(replace(command, argv=command.argv + _AFTER_CRASH), setting, quick)
+        crash = toolchain.run(replace(command, argv=command.argv + _AFTER_CRASH), context, quick)
         found = re.search(r"while executing `(?:[^`]*::)?(\w+)`", crash.output)
-    place = Place(phase, found[1] if found else None, reading.dispatch_name(outcome.output))
-    return _with_dispatch(place, toolchain, command, setting, is_same)
+    place = Place(phase, found[1] if found else None, diagnostics.dispatch_name(outcome.output))
+    return _with_dispatch(place, toolchain, command, context, is_same)
 
 
 def _with_dispatch(
-    place: Place, toolchain: Toolchain, command: Command, setting: Setting, is_same: SameFailure
+    place: Place, toolchain: Toolchain, command: Command, context: RunContext, is_same: SameFailure
 ) -> Place:
     """A dumped dispatch is shipped only if it fails in the same way on its own."""
-    sources = sorted((setting.folder / _SOURCES).glob("*.mlir"))
+    sources = sorted((context.folder / _SOURCES).glob("*.mlir"))
     number = re.search(r"dispatch_\d+", place.dispatch or "")
     named = [source for source in sources if number and source.stem.endswith(number[0])]
     flags = [word for word in command.argv[2:-2] if not word.startswith(("--compile-", "--iree-input-type"))]
@@ -58,8 +60,11 @@ def _with_dispatch(
     )
     for source in named or sources[:_MOST_DISPATCHES]:
         content = source.read_bytes()
-        (setting.folder / "dispatch.mlir").write_bytes(content)
-        if is_same(replay, toolchain.run(replay, setting, Mode(fast=True))):
-            name = place.dispatch or reading.dispatch_name(content.decode(errors="replace"))
-            return replace(place, dispatch=name, files={"dispatch.mlir": content}, command=replay)
+        (context.folder / "dispatch.mlir").write_bytes(content)
+        if is_same(replay, toolchain.run(replay, context, Mode(fast=True))):
+            name = place.dispatch or diagnostics.dispatch_name(content.decode(errors="replace"))
+            description = f"`dispatch.mlir` fails alike on its own: `{text.pasteable(replay.argv)}`"
+            return replace(
+                place, dispatch=name, attachment=Attachment({"dispatch.mlir": content}, description)
+            )
     return place

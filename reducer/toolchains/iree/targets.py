@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from reducer.case import Flag
+from reducer.core import Flag
+from reducer.core.backends import Backends
 from reducer.errors import BadInput, first_line
+from reducer.options import Options
+from reducer.stages import INFERENCE, NUMERICS
 from reducer.system import process
-from reducer.toolchains.iree import reading
+from reducer.toolchains.iree import diagnostics
 from reducer.toolchains.iree.installation import try_flags
 
 # Newest spelling first.
@@ -35,21 +38,47 @@ _BACKEND_OF_DEVICE = {device: backend for backend, device in DEVICES.items()} | 
 }
 _USUAL_CHIPS = {"rocm": "gfx942", "llvm-cpu": "host"}
 _HOST = "--iree-llvmcpu-target-cpu=host"
-COMMON: tuple[tuple[str, str | None], ...] = (
-    ("llvm-cpu", "x86-64-v3"),
-    ("rocm", "gfx942"),
-    ("rocm", "gfx1100"),
-    ("cuda", "sm_80"),
-    ("vulkan-spirv", None),
-    ("metal-spirv", None),
-    ("vmvx", None),
-)
+BACKENDS = ("llvm-cpu", "rocm", "cuda", "vulkan-spirv", "metal-spirv", "vmvx")
+_CPU_BACKENDS = ("llvm-cpu", "vmvx")
 # A flag that moves to another part of the compiler keeps the rest of its name.
 _FAMILIES = (
     ("--iree-dispatch-creation-", "--iree-flow-", "--iree-global-opt-", "--iree-opt-"),
     ("--iree-rocm-", "--iree-hip-"),
     ("--iree-cuda-", "--iree-hal-cuda-"),
 )
+
+
+class IreeBackends(Backends):
+    default = "llvm-cpu"
+    common = (
+        ("llvm-cpu", "x86-64-v3"),
+        ("rocm", "gfx942"),
+        ("rocm", "gfx1100"),
+        ("cuda", "sm_80"),
+        ("vulkan-spirv", None),
+        ("metal-spirv", None),
+        ("vmvx", None),
+    )
+
+    def named(self, name: str) -> str:
+        backend = "rocm" if name.lower() == "hip" else name.lower()
+        if backend not in BACKENDS:
+            raise BadInput(f"unknown backend {name!r}; use one of {', '.join(BACKENDS)}")
+        return backend
+
+    def suits_target(self, backend: str, chip: str) -> bool:
+        if re.match(r"gfx|mi\d|[cr]dna", chip):
+            return backend == "rocm"
+        return backend == ("cuda" if chip.startswith("sm_") else "llvm-cpu")
+
+    def suits_device(self, backend: str, device: str) -> bool:
+        if backend in _CPU_BACKENDS:
+            return device.startswith("local")
+        return device.startswith(tuple(name for name, its in _BACKEND_OF_DEVICE.items() if its == backend))
+
+    def needs_gpu(self, options: Options) -> bool:
+        runs = options.stage in (None, INFERENCE, NUMERICS)
+        return runs and options.backend not in (None, *_CPU_BACKENDS)
 
 
 @dataclass(frozen=True)
@@ -112,7 +141,7 @@ def choose_target(compiler: Path, chosen: Sequence[Flag], backend: str | None, c
     spellings = CHIP_FLAGS.get(backend, ())
     if chip and not spellings:
         raise BadInput(f"{backend} has no chips to choose from; leave out --target")
-    words = [f"--iree-hal-target-backends={backend}"] * (named is None)
+    words = [] if named else [f"--iree-hal-target-backends={backend}"]
     words += (f"{flag.name}={flag.value}" for flag in chosen)
     # Flags that choose the CPU backend and no CPU mean a generic one; rocm has no such default.
     is_open = not given.intersection(spellings)
@@ -130,15 +159,15 @@ def choose_target(compiler: Path, chosen: Sequence[Flag], backend: str | None, c
 def check_flags(compiler: Path, target: Sequence[str], optional: Sequence[str]) -> None:
     """A trivial program shows a wrong flag or chip now, even if the model fails before they count."""
     outcome = try_flags(compiler, (*target, *optional))
-    if outcome.ok and not reading.complaint(outcome.output):
+    if outcome.ok and not diagnostics.usage_error(outcome.output):
         return
     bare = try_flags(compiler, tuple(target))
-    cause = reading.complaint(bare.output)
+    cause = diagnostics.usage_error(bare.output)
     if cause or (not bare.ok and re.search("target|chip", bare.output)):
         cause = cause or first_line(bare.output.partition("error: ")[2] or bare.output)
         raise BadInput(
             f"iree-compile does not accept the target {' '.join(target)} ({cause}); check --backend and "
             "--target"
         )
-    if cause := reading.complaint(outcome.output):
+    if cause := diagnostics.usage_error(outcome.output):
         raise BadInput(f"{cause.rstrip('.')}; correct or remove that flag")

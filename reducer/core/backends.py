@@ -1,0 +1,26 @@
+"""The part of a toolchain that knows its backends, before any is opened."""
+
+from __future__ import annotations
+
+from reducer.options import Options
+
+
+class Backends:
+    """The default is a tool with no backends to choose from."""
+
+    default: str | None = None
+    common: tuple[tuple[str, str | None], ...] = ()  # backends and chips worth trying a reproducer on
+
+    def named(self, name: str) -> str:
+        """Return the backend that a user means, or raise BadInput."""
+        return name.lower()
+
+    def suits_target(self, backend: str, chip: str) -> bool:
+        return True
+
+    def suits_device(self, backend: str, device: str) -> bool:
+        return True
+
+    def needs_gpu(self, options: Options) -> bool:
+        """Return whether a job with these options runs something on a GPU."""
+        return False

@@ -1,0 +1,117 @@
+"""A case is all that a failure depends on: a program, its flags, and the values fed to it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from reducer.core import arrays
+from reducer.core.edits import Edit, Fill, FlagEdit, Lift, Rename, Resize
+from reducer.core.flags import Flag, edit_flags
+from reducer.core.graph import Graph, Tag, Type
+from reducer.core.program import Array, Observe, Program, observe_nothing
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """Where the failure does not need execution, `inputs` only show that the program can run."""
+
+    program: Program
+    flags: tuple[Flag, ...] = ()
+    inputs: Mapping[str, Array] = field(default_factory=dict)
+    needs_execution: bool = False
+    ran: bool = False  # the reference is known to run the program on `inputs`
+
+    @property
+    def graph(self) -> Graph:
+        return self.program.graph
+
+    @property
+    def missing_inputs(self) -> list[str]:
+        return [value.name for value in self.graph.inputs if value.name not in self.inputs]
+
+    @cached_property
+    def digest(self) -> str:
+        content = hashlib.sha256(
+            repr((self.program.digest, [(f.kind, f.words) for f in self.flags])).encode()
+        )
+        for name, array in sorted(self.inputs.items()) if self.needs_execution else ():
+            content.update(repr((name, array.dtype.name, array.shape)).encode() + array.tobytes())
+        return content.hexdigest()
+
+    @cached_property
+    def size(self) -> tuple[int, ...]:
+        """The total order on cases. Each accepted step goes down in it, so the search ends."""
+        measure = self.program.measure
+        fed = list(self.inputs.values()) if self.needs_execution else []
+        return (
+            measure.bulk,
+            len(self.flags),
+            sum(len(str(flag)) for flag in self.flags),
+            measure.dynamic_dims,
+            measure.elements + sum(array.size for array in fed),
+            measure.clutter + sum(map(arrays.roughness, fed)),
+            self.program.bytes,
+        )
+
+    def apply(self, edits: Sequence[Edit], observe: Observe = observe_nothing) -> Case | None:
+        """The edited case. Inputs that the edits create are left for the oracle to fill."""
+        changes = [edit for edit in edits if not isinstance(edit, FlagEdit)]
+        program = self.program.apply(changes, observe) if changes else self.program
+        if program is None:
+            return None
+        flags = edit_flags(self.flags, edits)
+        if not changes:
+            return replace(self, flags=flags)
+        inputs = self._carried(program, changes) if self.needs_execution or self.ran else {}
+        return Case(program, flags, inputs, self.needs_execution)
+
+    def _carried(self, program: Program, edits: Sequence[Edit]) -> dict[str, Array]:
+        values = dict(self.inputs)
+        for edit in edits:
+            if isinstance(edit, Lift) and (weight := self.program.constant(edit.value)) is not None:
+                values[edit.value] = weight
+            elif isinstance(edit, Fill) and edit.value in values:
+                values[edit.value] = arrays.filled(values[edit.value], edit.pattern)
+            elif isinstance(edit, Resize):
+                values = {name: self._resized(name, array, edit) for name, array in values.items()}
+            elif isinstance(edit, Rename):
+                names = self.program.canonical_names()
+                values = {names.get(name, name): array for name, array in values.items()}
+        return {
+            value.name: _conformed(values[value.name], value.type)
+            for value in program.graph.inputs
+            if value.name in values
+        }
+
+    def _resized(self, name: str, array: Array, edit: Resize) -> Array:
+        sizes = dict(edit.sizes)
+        if self.program.is_shape_operand(name):
+            resized = array if edit.only else [sizes.get(number, number) for number in array.flat]
+            return np.array(resized, array.dtype).reshape(array.shape)
+        shape = [
+            sizes.get(size, size) if not edit.only or (name, axis) in edit.only else size
+            for axis, size in enumerate(array.shape)
+        ]
+        array = arrays.cropped(array, shape)
+        for op in self.graph.users.get(name, ()):  # indices have to stay inside a table that shrinks
+            table = self.graph.type_of(op.inputs[0])
+            if Tag.LOOKUP in op.tags and op.inputs[1] == name and table and table.dims and not edit.only:
+                shrunk = [sizes[dim] for dim in table.dims if isinstance(dim, int) and dim in sizes]
+                array = np.asarray(np.fmod(array, min(shrunk))) if shrunk else array
+        return array
+
+
+def _conformed(array: Array, declared: Type | None) -> Array:
+    if declared is None or declared.dims is None or len(declared.dims) != array.ndim:
+        return array
+    shape = tuple(
+        dim if isinstance(dim, int) else size for dim, size in zip(declared.dims, array.shape, strict=True)
+    )
+    if shape != array.shape:
+        array = arrays.cropped(array, shape)
+    return array.astype(declared.dtype, copy=False)

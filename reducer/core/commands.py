@@ -1,0 +1,59 @@
+"""The records in which a toolchain says what to run, and what it found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from reducer.system.process import Outcome
+
+
+@dataclass(frozen=True)
+class Command:
+    """One line of repro.sh. It runs in a folder that holds the case's files, and names its tool bare."""
+
+    stage: str
+    argv: tuple[str, ...]
+    prefix: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Mode:
+    """How a probe may differ from the stock commands. The default is stock."""
+
+    fast: bool = False
+    stage_is_known: bool = False  # so commands that only tell stages apart can go
+    stop_at: str | None = None  # the last phase worth running
+    find_phase: bool = False
+    backtrace: bool = True
+    one_thread: bool = False  # costs less in all, where probes run side by side
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Stock commands that compare the outputs with `expected/`, and what they print for each mismatch."""
+
+    commands: list[Command]
+    patterns: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """Further files for a bundle, and a sentence of Markdown that tells the maintainer what they are."""
+
+    files: Mapping[str, bytes]
+    description: str
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in the compiler a failure is, as far as that could be found."""
+
+    phase: str | None = None
+    compiler_pass: str | None = None
+    dispatch: str | None = None
+    attachment: Attachment | None = None
+
+
+SameFailure = Callable[[Command, Outcome], bool]

@@ -1,0 +1,173 @@
+"""Edits are data. They name what they change, never its position, so they can be mixed and tried again.
+
+An edit whose subject is gone does nothing.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Edit:
+    pass
+
+
+@dataclass(frozen=True)
+class Structural(Edit):
+    """An edit of which ops there are and how they connect; rewrite_plan.py works out what follows from it."""
+
+
+@dataclass(frozen=True)
+class Delete(Structural):
+    """Remove an op. What it fed gets an input or a constant instead; what fed it becomes an output.
+
+    With `prune`, what fed only this op goes with it.
+    """
+
+    op: str
+    prune: bool = False
+
+
+@dataclass(frozen=True)
+class Keep(Structural):
+    """Delete every top-level op but these.
+
+    An output has to declare a rank. Where none can be inferred, it gets the rank of a reference run, or, with
+    `as_inferred`, no dims: importers read an unknown rank in just that way, and some bugs come from it.
+    """
+
+    ops: frozenset[str]
+    as_inferred: bool = False
+
+
+@dataclass(frozen=True)
+class Freeze(Structural):
+    """Replace an op by the values that it had in a reference run."""
+
+    op: str
+
+
+@dataclass(frozen=True)
+class Rewire(Structural):
+    """Read `source` wherever `value` was read."""
+
+    value: str
+    source: str
+
+
+@dataclass(frozen=True)
+class DropOutput(Structural):
+    value: str
+
+
+@dataclass(frozen=True)
+class Lift(Structural):
+    """Turn a weight into an input."""
+
+    value: str
+
+
+@dataclass(frozen=True)
+class Splat(Edit):
+    """Replace a value by one number, repeated when the program runs."""
+
+    value: str
+
+
+@dataclass(frozen=True)
+class Fill(Edit):
+    """Give a constant, or the value fed to an input, plainer numbers."""
+
+    value: str
+    pattern: Literal["ones", "zeros", "counting", "rounded"]
+
+
+@dataclass(frozen=True)
+class Resize(Edit):
+    """Change sizes, as (old, new) pairs, everywhere or only at the (value, axis) pairs of `only`."""
+
+    sizes: tuple[tuple[int, int], ...]
+    only: tuple[tuple[str, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class MakeStatic(Edit):
+    dim: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Retype(Edit):
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class DropAttribute(Edit):
+    op: str
+    name: str
+
+
+@dataclass(frozen=True)
+class DropOperand(Edit):
+    op: str
+    value: str
+
+
+@dataclass(frozen=True)
+class DropSymbol(Edit):
+    name: str
+
+
+@dataclass(frozen=True)
+class Hoist(Edit):
+    """Put one of an op's bodies in its place."""
+
+    op: str
+    body: str
+
+
+@dataclass(frozen=True)
+class Inline(Edit):
+    """Replace all calls of local functions by their bodies."""
+
+
+@dataclass(frozen=True)
+class Upgrade(Edit):
+    opset: int
+
+
+@dataclass(frozen=True)
+class Tidy(Edit):
+    """Drop one kind of clutter; a program lists the kinds that it has."""
+
+    what: str
+
+
+@dataclass(frozen=True)
+class Rename(Edit):
+    """Give everything its canonical name."""
+
+
+@dataclass(frozen=True)
+class FlagEdit(Edit):
+    flag: int
+
+
+@dataclass(frozen=True)
+class DropFlag(FlagEdit):
+    pass
+
+
+@dataclass(frozen=True)
+class DropItem(FlagEdit):
+    """Remove an item from a flag's list or pass pipeline."""
+
+    item: str
+
+
+@dataclass(frozen=True)
+class SetValue(FlagEdit):
+    value: str

@@ -1,0 +1,58 @@
+"""The files of a case, as every toolchain's commands and every bundle name them."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from reducer.core.case import Case
+from reducer.core.program import Array
+
+
+def fed_inputs(case: Case) -> dict[str, Array]:
+    """Return the values that a run is given, in the order of the program's inputs."""
+    if not case.needs_execution:
+        return {}
+    return {value.name: case.inputs[value.name] for value in case.graph.inputs if value.name in case.inputs}
+
+
+def input_paths(case: Case) -> list[tuple[str, Array]]:
+    return _numbered("inputs/input", list(fed_inputs(case).values()))
+
+
+def expected_paths(expected: Sequence[Array]) -> list[tuple[str, Array]]:
+    return _numbered("expected/output", expected)
+
+
+def _numbered(stem: str, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
+    return [(f"{stem}_{number}{suffix_for(array.dtype.name)}", array) for number, array in enumerate(arrays)]
+
+
+def suffix_for(dtype: str) -> str:
+    """Return .npy, or .bin for the dtypes that .npy has no name for."""
+    return ".npy" if re.fullmatch(r"bool|(u?int|float|complex)(8|16|32|64|128)", dtype) else ".bin"
+
+
+def save_array(array: Array, path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
+    if path.suffix == ".npy":
+        np.save(path, np.asarray(array, order="C"))
+    else:
+        path.write_bytes(array.tobytes())
+
+
+def write_case(case: Case, folder: Path, scripts: Mapping[str, str], expected: Sequence[Array] = ()) -> None:
+    """Write the program, its inputs, the files that its flags name, and a toolchain's scripts."""
+    case.program.write(folder)
+    for path, array in input_paths(case) + expected_paths(expected):
+        save_array(array, folder / path)
+    for name, content in scripts.items():
+        (folder / name).write_text(content, encoding="utf-8", newline="\n")
+    for flag in case.flags:
+        for path, source in flag.files:
+            (folder / path).parent.mkdir(exist_ok=True)
+            shutil.copyfile(source, folder / path)

@@ -1,0 +1,50 @@
+"""The protocol of a program format. Each has a folder under reducer/formats/."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from reducer.core.program import Program
+from reducer.core.reference import Interpreter
+from reducer.errors import BadInput
+from reducer.system.environment import Environment
+from reducer.system.process import Limits
+
+
+class UpgradeFailed(Exception):
+    """The format's own library cannot upgrade this program. A tool's importer may still be asked to."""
+
+
+class Format(ABC):
+    name: str  # as people write it
+    suffixes: tuple[str, ...]  # the first is the usual one
+    native_tool: str | None = None  # the toolchain that runs the format as it is, for native_inference
+
+    @property
+    def filename(self) -> str:
+        """The name of a reproducer in this format."""
+        return f"repro{self.suffixes[0]}"
+
+    def recognises(self, path: Path) -> bool:
+        return path.suffix.lower() in self.suffixes
+
+    @abstractmethod
+    def load(self, path: Path, environment: Environment) -> Program:
+        """Read a program, or raise BadInput. `environment` holds the toolchain that it is meant for."""
+
+    @abstractmethod
+    def trivial(self, environment: Environment) -> Program:
+        """Return a program that every compiler takes."""
+
+    def as_object(self, path: Path) -> object:
+        """Return a written program in the form that a Python oracle is given."""
+        return path.read_text(errors="replace")
+
+    def interpreters(self, limits: Limits, python: Path | None = None) -> tuple[Interpreter, ...]:
+        """Return what can run the format directly, most trusted first. `python` has the native tool."""
+        return ()
+
+    def upgraded(self, program: Program, opset: int) -> Program:
+        """Return the program at a later opset, or raise UpgradeFailed."""
+        raise BadInput(f"{self.name} has no opset to upgrade; leave out --opset")

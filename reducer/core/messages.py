@@ -1,0 +1,84 @@
+"""Find the error in any tool's output, by the conventions of C++, LLVM and Python."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+GPU_FAULT = re.compile(
+    r"Memory access fault by GPU|illegal memory access|ILLEGAL_ADDRESS|hipErrorIllegalAddress"
+    r"|HSA_STATUS_ERROR_MEMORY_\w+|VK_ERROR_DEVICE_LOST"
+)
+# C++ errors come with their place and their function's whole signature in front.
+_CPP_PLACE = re.compile(
+    r"\S+\.(?:cc|h|cpp):\d+:? (?:[^()]*\([^()]*(?:\([^()]*\)[^()]*)*\)(?: const)?(?: \[with .*?\])? |\w+ )?"
+)
+_DIAGNOSTIC = re.compile(r"(?:^|: |\] )error: (?:loc\(.*?\): )?(.+)\n?(.*)", re.M)
+
+
+def key_lines(output: str) -> list[str]:
+    """Return the lines from the first reader that finds any."""
+    return next((lines for read in _READERS if (lines := read(output))), [])
+
+
+def line_of(found: re.Match[str]) -> str:
+    return found.string[found.string.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0].strip()
+
+
+def first_error(output: str) -> re.Match[str] | None:
+    """Find a compiler's first error, with the line after it. Later ones only say that a pass failed."""
+    return _DIAGNOSTIC.search(output)
+
+
+def diagnostic(output: str) -> list[str]:
+    found = first_error(output)
+    return [found[1]] if found else []
+
+
+def uncaught_exception(output: str) -> list[str]:
+    return _first(r"what\(\): +(?:\S+:\d+: )?(.*)", output)
+
+
+def most_alarming(output: str) -> list[str]:
+    """Return the first line that sounds like a failure, or else the last line."""
+    lines = [line for line in output.splitlines() if line.strip()]
+    alarming = [
+        line for line in lines if re.search(r"error|fail|fatal|panic|abort|mismatch|\[E\]", line, re.I)
+    ]
+    return alarming[:1] or lines[-1:]
+
+
+def _first(pattern: str, output: str) -> list[str]:
+    found = re.search(pattern, output, re.M)
+    return [found[1]] if found else []
+
+
+def _assertion(output: str) -> list[str]:
+    """Return the condition and the source file. The function is a page of template arguments."""
+    found = re.search(r"Assertion [`'].*' failed|Assertion failed: .*|UNREACHABLE executed", output)
+    if found is None:
+        return []
+    files = re.findall(r"[\w.+-]+\.(?:cpp|cc|c|h|hpp|inc)\b", line_of(found))
+    return [re.sub(r", (function|file) .*", "", found[0]), *files[:1]]
+
+
+def _python_exception(output: str) -> list[str]:
+    """Return the exception with its message, and the function that raised it."""
+    _, marker, trace = output.rpartition("Traceback (most recent call last):\n")
+    raised = re.search(r"^(?:[\w.]+\.)?([A-Za-z_]\w*)(:.*)?$", trace, re.M) if marker else None
+    if raised is None:
+        return []
+    if raised[1] == "CalledProcessError" and (passed_on := diagnostic(output)):
+        return passed_on
+    functions = re.findall(r'^  File ".*", line \d+, in (\S+)', trace[: raised.start()], re.M)
+    return [raised[1] + _CPP_PLACE.sub("", raised[2] or ""), *(f"in {name}" for name in functions[-1:])]
+
+
+_READERS: tuple[Callable[[str], list[str]], ...] = (
+    lambda output: _first(r"ERROR: (\w+Sanitizer: [\w-]+)", output),
+    _assertion,
+    lambda output: _first(r"^(LLVM ERROR: .*)", output),
+    uncaught_exception,
+    _python_exception,
+    diagnostic,
+)

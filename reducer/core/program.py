@@ -1,0 +1,145 @@
+"""The one interface to a program, whatever its format."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from numpy.typing import NDArray
+
+from reducer.core.edits import Edit
+from reducer.core.graph import Graph, Value
+
+Array: TypeAlias = NDArray[Any]
+
+# A constant past this size no longer fits in an issue's text.
+HEAVY_BYTES = 1024
+
+
+class Observe(Protocol):
+    """Values from a reference run, as far as they can be had. `brief` asks only for dtypes and shapes."""
+
+    def __call__(self, names: Sequence[str], brief: bool = False) -> Mapping[str, Array]: ...
+
+
+def observe_nothing(names: Sequence[str], brief: bool = False) -> Mapping[str, Array]:
+    return {}
+
+
+class Measure(NamedTuple):
+    """A program's share of the order on cases, most important first."""
+
+    bulk: int  # ops, with two for each heavy constant, so that an op which replaces one is a gain
+    dynamic_dims: int
+    elements: int
+    clutter: int
+
+
+class Program(ABC):
+    """Immutable. What is derived from it is computed when first asked for."""
+
+    filename: str
+    listing_name: str  # of the file that holds `text()` in a bundle
+    noun: str  # what the format calls an op
+
+    @property
+    @abstractmethod
+    def graph(self) -> Graph: ...
+
+    @property
+    @abstractmethod
+    def digest(self) -> str:
+        """Equal for equal content."""
+
+    @property
+    @abstractmethod
+    def nodes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def bytes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def measure(self) -> Measure: ...
+
+    @property
+    @abstractmethod
+    def names(self) -> frozenset[str]:
+        """The names that the program's author chose, which a signature must not depend on."""
+
+    @abstractmethod
+    def apply(self, edits: Sequence[Edit], observe: Observe = observe_nothing) -> Program | None:
+        """The edited program, or None if the edits leave none."""
+
+    @abstractmethod
+    def write(self, folder: Path) -> None:
+        """Write `filename`, and any file that it refers to."""
+
+    @abstractmethod
+    def text(self) -> str:
+        """For people to read; weights are left out."""
+
+    @abstractmethod
+    def supports(self, kind: type[Edit]) -> bool: ...
+
+    @abstractmethod
+    def simplifications(self, kind: type[Edit]) -> list[Edit]:
+        """The edits of one kind that only the format can list: which attributes are optional, and so on."""
+
+    @property
+    @abstractmethod
+    def entry(self) -> str | None:
+        """The function to run: the one whose arguments are the graph's inputs."""
+
+    @abstractmethod
+    def generate(self, value: Value, sizes: Mapping[str, int], seed: int) -> Array:
+        """Return numbers for an input that are valid for the ops which read it."""
+
+    @property
+    def parameters(self) -> frozenset[str]:
+        """The names that a run may be given values for. A format may know them without building `graph`."""
+        return frozenset(value.name for value in self.graph.inputs)
+
+    @property
+    def files(self) -> list[Path]:
+        """The further files that the program was loaded from."""
+        return []
+
+    def extract(self, names: Sequence[str], nearby: bool = False) -> Program | None:
+        """Return the part that computes these values as its outputs, or None if the format cannot.
+
+        With `nearby` it starts from the nearest data of known rank, and not from the program's own inputs.
+        """
+        return None
+
+    @property
+    def problem(self) -> str | None:
+        """Why the format's own checker refuses this program, if it does."""
+        return None
+
+    @property
+    def opset(self) -> int | None:
+        return None
+
+    @property
+    def rankless_outputs(self) -> list[str]:
+        """Outputs that are declared as scalars although no rank can be inferred for them."""
+        return []
+
+    @property
+    def random_ops(self) -> list[str]:
+        return []
+
+    def constant(self, name: str) -> Array | None:
+        return None
+
+    def is_shape_operand(self, name: str) -> bool:
+        """Whether an op reads this value as a shape, axes or the like, and not as data."""
+        return False
+
+    def canonical_names(self) -> Mapping[str, str]:
+        """What `Rename` makes of each value's name."""
+        return {}

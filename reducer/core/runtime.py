@@ -1,0 +1,39 @@
+"""The part of a toolchain that runs compiled programs on inputs of ours."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+from reducer.core.case import Case
+from reducer.core.commands import Attachment, Comparison
+from reducer.core.program import Array
+from reducer.system.process import RunContext
+
+
+class Runtime(ABC):
+    @abstractmethod
+    def outputs(self, case: Case, folder: Path, expected: Sequence[Array]) -> list[Array]:
+        """Read the outputs that the run stage left in `folder`."""
+
+    @abstractmethod
+    def comparison(
+        self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float
+    ) -> Comparison:
+        """Return how stock tools show a mismatch.
+
+        `scale` is the size of the expected value at the worst element, for tools without an rtol.
+        """
+
+    def cannot_run(self) -> str | None:
+        """Return why this machine cannot run what the tool compiles, with the remedy."""
+        return None
+
+    def regression_test(self, case: Case, expected: Sequence[Array], folder: Path) -> Attachment | None:
+        """Return the case in the layout of the project's own tests. `folder` holds what a replay left."""
+        return None
+
+    def benchmark(self, case: Case, context: RunContext) -> float | None:
+        """Return the mean time of a run in milliseconds. `context.folder` holds the compiled case."""
+        return None

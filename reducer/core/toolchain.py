@@ -1,0 +1,155 @@
+"""The protocol of a toolchain: how to spell and run its stages.
+
+Its other jobs are parts of their own, each optional: reading output (diagnostics.py), running compiled
+programs (runtime.py), backends (backends.py), pasted logs (logs.py), releases (releases.py) and bug forms
+(issue_form.py).
+"""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+
+from reducer.core import files
+from reducer.core.backends import Backends
+from reducer.core.case import Case
+from reducer.core.commands import Command, Mode, Place, SameFailure
+from reducer.core.diagnostics import Diagnostics
+from reducer.core.flags import Flag, variables_of
+from reducer.core.format import Format
+from reducer.core.issue_form import GENERAL_FORM, IssueForm
+from reducer.core.logs import LogReader, Suite
+from reducer.core.program import Array
+from reducer.core.releases import Releases
+from reducer.core.runtime import Runtime
+from reducer.options import Options
+from reducer.stages import COMPILATION, IMPORT, NATIVE, PREPROCESSING
+from reducer.system import process, text
+from reducer.system.environment import Environment
+from reducer.system.process import Outcome, RunContext
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a toolchain is opened with."""
+
+    environment: Environment
+    options: Options
+    format: Format
+    flags: tuple[Flag, ...] = ()
+    from_other_release: bool = False  # so the flags may need translating
+
+
+class Toolchain(ABC):
+    """The constructor checks the setup, raises BadInput if it is wrong, and leaves nothing to set later."""
+
+    # What holds for the tool wherever it is installed.
+    name: ClassVar[str]
+    formats: ClassVar[tuple[str, ...] | None] = None  # the names of those that it reads; None is all
+    programs: ClassVar[tuple[str, ...]] = ()  # its executables
+    variable_prefixes: ClassVar[tuple[str, ...]] = ()  # of the environment variables that it reads
+    forms: ClassVar[tuple[IssueForm, ...]] = (GENERAL_FORM,)  # the first is the usual one
+    backends: ClassVar[Backends] = Backends()
+    log_reader: ClassVar[LogReader | None] = None
+    suite: ClassVar[Suite | None] = None
+    releases: ClassVar[Releases | None] = None
+    large_model_flags: ClassVar[tuple[str, ...]] = ()  # with which its importer takes less memory
+    intermediates: ClassVar[tuple[str, ...]] = ()  # files that its commands write, and that an issue shows
+    is_steady: ClassVar[bool] = True  # the same input gives the same result, until something is run
+    runs_in_process: ClassVar[bool] = False  # so it has no script, and takes one call at a time
+    opaque: ClassVar[bool] = False  # we know nothing of the tool, not even that it looks at its input
+
+    # What follows from the setup.
+    stages: tuple[str, ...]  # in the order in which they run
+    backend = ""  # what it compiles for, in a word
+    target_flags: tuple[str, ...] = ()  # these choose the backend and chip, and are never dropped
+    notes: tuple[str, ...] = ()  # what it assumed
+    diagnostics: Diagnostics = Diagnostics()
+    runtime: Runtime | None = None  # None where the tool makes its own inputs and judges its own results
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.environment = setup.environment
+        self.flags = setup.flags  # the optional ones
+        prefix = setup.options.run_prefix
+        self.prefix = tuple(text.split_command(prefix, "--run-prefix")) if prefix else ()
+
+    @abstractmethod
+    def commands(self, case: Case, stage: str) -> list[Command]:
+        """Return the stock commands, up to and including `stage`."""
+
+    @abstractmethod
+    def versions(self) -> dict[str, str]:
+        """Return the versions that an issue should name, by package."""
+
+    def probe_commands(self, case: Case, stage: str) -> list[Command]:
+        """Return those of `commands` that a probe needs once the failing stage is known."""
+        return self.commands(case, stage)
+
+    def replay_commands(self, case: Case, stage: str) -> list[Command]:
+        """Return those of `commands` that a maintainer needs."""
+        return self.probe_commands(case, stage)
+
+    def scripts(self, case: Case) -> dict[str, str]:
+        """Return the text files that the commands need beside the program, by name."""
+        return {}
+
+    def write(self, case: Case, folder: Path, expected: Sequence[Array] = ()) -> None:
+        """Write all that the commands read."""
+        files.write_case(case, folder, self.scripts(case), expected)
+
+    def run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
+        """Run one command. Behind a prefix the tool keeps its bare name, since it may run in a container."""
+        env = {**context.env, **command.env}
+        if command.prefix:
+            env["PATH"] = self.environment.search_path()
+            return process.run([*command.prefix, *command.argv], replace(context, env=env))
+        program = self.environment.require(command.argv[0])
+        return process.run([program, *command.argv[1:]], replace(context, env=env))
+
+    def variables(self, case: Case) -> dict[str, str]:
+        """Return the environment of a run. The tool's own variables come from the case alone."""
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith(self.variable_prefixes)
+        }
+        return inherited | variables_of(case.flags)
+
+    def translate(self, flags: Sequence[Flag]) -> tuple[Flag, ...]:
+        """Return flags from another release, as this one spells them."""
+        return tuple(flags)
+
+    def upgrade_flag(self, opset: int) -> Flag | None:
+        """Return the flag with which the tool's importer upgrades a model, if it has one."""
+        return None
+
+    def for_failure(self, message: str) -> Toolchain:
+        """Return the toolchain to reduce this failure with. It may have to be made to print more."""
+        return self
+
+    def locate(self, case: Case, stage: str, context: RunContext, is_same: SameFailure) -> Place:
+        """Find where in the tool a case fails. `context.folder` holds the case's files."""
+        return Place()
+
+    def issue_form(self, stage: str, place: Place) -> IssueForm:
+        """Return the form of the project that such a failure belongs to."""
+        return self.forms[0]
+
+    def is_before_backend(self, stage: str, phase: str | None) -> bool:
+        """Return whether a failure there is the same for every backend."""
+        return stage in (IMPORT, PREPROCESSING, NATIVE)
+
+    @classmethod
+    def stamp(cls, environment: Environment) -> Sequence[object]:
+        """Return something that changes whenever the installed tool does."""
+        return environment.stamp(*cls.programs)
+
+    def upto(self, stage: str) -> tuple[str, ...]:
+        return self.stages[: self.stages.index(stage) + 1]
+
+    @property
+    def last_static_stage(self) -> str:
+        return COMPILATION if COMPILATION in self.stages else self.stages[-1]

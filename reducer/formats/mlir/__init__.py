@@ -1,0 +1,1 @@
+"""MLIR programs, read and edited by the toolchain's own Python bindings."""

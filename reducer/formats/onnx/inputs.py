@@ -1,0 +1,120 @@
+"""Input values from a seed, valid for the ONNX ops that read them."""
+
+from __future__ import annotations
+
+import math
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from reducer.core.graph import Graph, Op, Value
+from reducer.core.program import Array, Program
+from reducer.core.sizes import shape_of
+
+# Ops that hand their first input's numbers on unchanged.
+_MOVERS = frozenset(
+    "Identity Cast Reshape Flatten Squeeze Unsqueeze Transpose Expand Slice Tile Concat".split()
+)
+_LOOKUPS = frozenset({"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"})
+_NEEDS_POSITIVE = frozenset({"Log", "Sqrt", "Pow", "Div", "Reciprocal", "Mod", "BatchNormalization"})
+_FEW = 4  # so few floats are scales and rates rather than data
+
+
+def generate(program: Program, value: Value, sizes: Mapping[str, int], seed: int) -> Array:
+    assert value.type is not None
+    graph, shape, dtype = program.graph, shape_of(value, sizes), value.type.dtype
+    random = np.random.default_rng([seed, zlib.crc32(value.name.encode())])
+    readers = list(_readers(graph, value.name))
+    if dtype == "bool" or "mask" in value.name.lower():
+        numbers: Array = np.asarray(random.random(shape) < 0.75)
+        numbers.reshape(-1, shape[-1] if shape and all(shape) else 1)[:, :1] = True  # no row is all masked
+    elif value.type.is_float:
+        numbers = np.asarray(random.random(shape, np.float32))
+        positive = (len(shape) <= 1 and math.prod(shape) <= _FEW) or any(
+            op.kind in _NEEDS_POSITIVE for op, _ in readers
+        )
+        numbers = 0.5 + numbers / 2 if positive else 2 * numbers - 1
+    else:
+        numbers = _integers(program, value, readers, sizes, random)
+    return np.asarray(numbers).astype(dtype)
+
+
+def _integers(
+    program: Program,
+    value: Value,
+    readers: list[tuple[Op, int]],
+    sizes: Mapping[str, int],
+    random: np.random.Generator,
+) -> Array:
+    graph, shape = program.graph, shape_of(value, sizes)
+    bounds = []
+    for op, position in readers:
+        data = graph.values.get(op.inputs[0])
+        whole = shape_of(data, sizes) if data else ()
+        if op.kind in _LOOKUPS and position == 1:
+            bounds.append(_table_size(graph, op, whole))
+        elif (
+            op.kind in ("Reshape", "Expand")
+            and position == 1
+            and len(shape) == 1
+            and op.inputs[1] == value.name
+        ):
+            return np.array(_target_shape(graph, op, whole, shape[0], sizes))
+    if bounds:
+        return np.asarray(random.integers(0, max(min(bounds), 1), shape))
+    if re.search("len", value.name, re.I) and sizes:
+        return np.full(shape, max(sizes.values()))
+    if program.is_shape_operand(value.name):
+        return np.ones(shape)
+    return np.asarray(random.integers(1, 5, shape))  # never 0, which cannot divide
+
+
+def _table_size(graph: Graph, op: Op, table: tuple[int, ...]) -> int:
+    """The view has no attributes, but a Gather's axis is the first that its result does not share."""
+    data, result = graph.type_of(op.inputs[0]), graph.type_of(op.outputs[0])
+    if (
+        op.kind == "Gather"
+        and data
+        and data.dims
+        and result
+        and result.dims
+        and data.dims[0] != result.dims[0]
+    ):
+        return table[0]
+    return min(table, default=1)
+
+
+def _target_shape(
+    graph: Graph, op: Op, data: tuple[int, ...], rank: int, sizes: Mapping[str, int]
+) -> list[int]:
+    """A shape that the data fits, with the sizes that the result is declared to have."""
+    result = graph.type_of(op.outputs[0])
+    if (
+        result
+        and result.dims
+        and len(result.dims) == rank
+        and any(isinstance(dim, int) for dim in result.dims)
+    ):
+        target = [dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in result.dims]
+        spare = next((axis for axis, dim in enumerate(result.dims) if isinstance(dim, str)), None)
+        if spare is not None and op.kind == "Reshape":
+            target[spare] = math.prod(data) // max(math.prod(target) // target[spare], 1)
+        return target
+    if len(data) > rank:
+        return [math.prod(data[: len(data) - rank + 1]), *data[len(data) - rank + 1 :]]
+    return [1] * (rank - len(data)) + list(data)
+
+
+def _readers(graph: Graph, name: str) -> Iterator[tuple[Op, int]]:
+    """The ops that read these numbers, and at which position."""
+    pending, seen = [name], {name}
+    while pending:
+        current = pending.pop()
+        for op in graph.users.get(current, ()):
+            position = op.inputs.index(current)
+            yield op, position
+            if op.kind in _MOVERS and (position == 0 or op.kind == "Concat") and op.outputs[0] not in seen:
+                seen.add(op.outputs[0])
+                pending.append(op.outputs[0])

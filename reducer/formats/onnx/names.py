@@ -1,0 +1,106 @@
+"""Unique names for editing, and canonical ones for reading."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+from google.protobuf.message import Message
+from onnx import ModelProto, TensorShapeProto
+
+from reducer.formats.onnx import protos
+
+
+def make_readable(message: Message) -> None:
+    """Escape the bytes of each name, and any other text, that is not UTF-8. protobuf refuses to copy them."""
+    for descriptor, value in message.ListFields():
+        if descriptor.type == descriptor.TYPE_MESSAGE:
+            for inner in [value] if isinstance(value, Message) else value:
+                make_readable(inner)
+        elif descriptor.type == descriptor.TYPE_STRING and isinstance(value, str | bytes):
+            setattr(message, descriptor.name, _readable(value))
+        elif descriptor.type == descriptor.TYPE_STRING:
+            value[:] = [_readable(text) for text in value]
+
+
+def _readable(text: str | bytes) -> str:
+    return text if isinstance(text, str) else text.decode(errors="backslashreplace")
+
+
+def has_unreadable_names(model: ModelProto) -> bool:
+    names: list[object] = [model.graph.name, *(dim.dim_param for dim in declared_dims(model))]
+    names += (name for scope in protos.scopes(model) for name in protos.defined(scope))
+    names += (name for node in protos.nodes(model) for name in (node.name, node.op_type, node.domain))
+    return any(isinstance(name, bytes) for name in names)
+
+
+def make_unique(model: ModelProto) -> None:
+    """Sibling bodies and functions may reuse a name; the view needs one name for one value."""
+    seen: set[str] = set()
+    for scope in protos.scopes(model):
+        names = protos.defined(scope)
+        clashes = {name: fresh(name, seen, names) for name in names if name in seen}
+        if clashes:
+            protos.rename_values(scope, clashes)
+        seen.update(names, clashes.values())
+
+
+def fresh(name: str, *taken: set[str] | list[str]) -> str:
+    candidates = (f"{name}_{number}" for number in itertools.count(1))
+    return next(new for new in candidates if not any(new in names for names in taken))
+
+
+def canonical(model: ModelProto) -> dict[str, str]:
+    """x for inputs, c for constants, y for outputs and t for the rest, numbered in order of first use."""
+    graph = model.graph
+    letters = dict.fromkeys(protos.results(graph), "y") | dict.fromkeys(protos.parameters(graph), "x")
+    letters |= {name: "c" for name, _ in protos.tensors(model)}
+    order = [name for node in protos.nodes(model) for name in (*node.input, *node.output) if name]
+    order += (name for scope in protos.scopes(model) for name in protos.defined(scope))
+    counts: Counter[str] = Counter()
+    names = {}
+    for name in dict.fromkeys(order):
+        letter = letters.get(name, "t")
+        names[name] = f"{letter}{counts[letter]}"
+        counts[letter] += 1
+    return names
+
+
+def make_canonical(model: ModelProto) -> None:
+    names = canonical(model)
+    for scope in (model.graph, *model.functions):
+        protos.rename_values(scope, names)
+    for graph in protos.graphs(model):
+        graph.name = "body"
+    model.graph.name = "main"
+    for node in protos.nodes(model):
+        node.ClearField("name")
+    for entries in (model.graph.input, model.graph.initializer):
+        protos.refill(
+            entries, sorted(entries, key=lambda entry: (entry.name[0] != "x", len(entry.name), entry.name))
+        )
+    _name_dims(model)
+
+
+def _name_dims(model: ModelProto) -> None:
+    """The inputs' dynamic dims become N, M, K...; any other says nothing, and becomes anonymous."""
+    symbols = itertools.chain("NMKLPQRS", (f"D{number}" for number in itertools.count()))
+    names: dict[str, str] = {}
+    for entry in model.graph.input:
+        for dim in entry.type.tensor_type.shape.dim:
+            if not dim.HasField("dim_value"):
+                dim.dim_param = dim.dim_param or f"{entry.name}:{len(names)}"
+                if dim.dim_param not in names:
+                    names[dim.dim_param] = next(symbols)
+    for dim in declared_dims(model):
+        if dim.dim_param in names:
+            dim.dim_param = names[dim.dim_param]
+        elif dim.HasField("dim_param"):
+            dim.ClearField("dim_param")
+
+
+def declared_dims(model: ModelProto) -> Iterator[TensorShapeProto.Dimension]:
+    for graph in protos.graphs(model):
+        for entry in (*graph.input, *graph.output, *graph.value_info):
+            yield from entry.type.tensor_type.shape.dim

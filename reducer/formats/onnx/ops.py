@@ -1,0 +1,51 @@
+"""What ONNX's ops do with their operands, as tables. This imports no part of onnx."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+
+from reducer.core.graph import Tag
+
+_TAGGED = {
+    Tag.SHAPE_QUERY: "Shape",
+    Tag.LOOKUP: "Gather",
+    Tag.CANCELS: "Sub Div Mod",
+    Tag.PARTIAL: "Log Sqrt Pow Div Mod Reciprocal Acos Asin Acosh Atanh ReduceLogSum",
+    Tag.CAST: "Cast",
+}
+RANDOM_OPS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
+# Operands that say how long something is, by position.
+SIZE_OPERANDS: Mapping[str, tuple[int, ...]] = {
+    **dict.fromkeys(("Reshape", "Expand", "Split", "SplitToSequence", "Tile", "TopK", "OneHot"), (1,)),
+    **dict.fromkeys(("ConstantOfShape", "HannWindow", "HammingWindow", "BlackmanWindow"), (0,)),
+    **dict.fromkeys(("CenterCropPad", "AffineGrid", "DFT", "Upsample"), (1,)),
+    "Slice": (1, 2),
+    "Range": (0, 1),
+    "Resize": (1, 2, 3),
+    "STFT": (1, 3),
+    "Col2Im": (1, 2),
+    "MaxUnpool": (2,),
+    "Loop": (0,),
+}
+# Operands that say where or how: they keep their numbers when sizes change.
+PLACE_OPERANDS: Mapping[str, tuple[int, ...]] = {
+    **dict.fromkeys(("Squeeze", "Unsqueeze", "CumSum", "Trilu"), (1,)),
+    **{f"Reduce{name}": (1,) for name in _REDUCTIONS.split()},
+    "Slice": (3, 4),
+    "Pad": (1, 3),
+    "Range": (2,),
+    "DFT": (2,),
+}
+
+
+def is_shape_position(kind: str, position: int) -> bool:
+    return position in SIZE_OPERANDS.get(kind, ()) or position in PLACE_OPERANDS.get(kind, ())
+
+
+@cache
+def tags_of(kind: str) -> frozenset[Tag]:
+    return frozenset(tag for tag, kinds in _TAGGED.items() if kind in kinds.split())

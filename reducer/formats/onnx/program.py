@@ -1,0 +1,291 @@
+"""An ONNX model as a Program."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import ModelProto, TypeProto
+
+from reducer.core import arrays
+from reducer.core import edits as e
+from reducer.core.graph import Graph, Type, Value
+from reducer.core.program import HEAVY_BYTES, Array, Measure, Observe, Program, observe_nothing
+from reducer.errors import first_line
+from reducer.formats.onnx import (
+    extraction,
+    flattening,
+    inputs,
+    names,
+    ops,
+    printing,
+    protos,
+    retyping,
+    simplifying,
+    view,
+    weights,
+)
+from reducer.formats.onnx.constants import ConstantPropagation
+from reducer.formats.onnx.draft import Draft, Impossible
+from reducer.formats.onnx.rebuild import Rebuild, Source
+
+# In the order in which they are applied, after the structural edits.
+_REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
+    e.Upgrade: retyping.upgrade,
+    e.Inline: flattening.inline,
+    e.Hoist: flattening.hoist,
+    e.MakeStatic: retyping.make_static,
+    e.Resize: retyping.resize,
+    e.Retype: retyping.retype,
+    e.Splat: simplifying.splat,
+    e.Fill: simplifying.fill,
+    e.DropAttribute: simplifying.drop_attributes,
+    e.DropOperand: simplifying.drop_operands,
+    e.Tidy: simplifying.tidy,
+    e.Rename: simplifying.rename,
+}
+_TESTED_OPSETS = (17, 21)  # those that importers are tested at
+_PLAIN_DTYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.UNDEFINED)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What all programs made from one file share."""
+
+    identity: str
+    weights: weights.Weights
+
+
+class OnnxProgram(Program):
+    filename = "repro.onnx"
+    listing_name = "repro.onnxtxt"
+    noun = "node"
+
+    def __init__(
+        self,
+        model: ModelProto,
+        origin: Origin,
+        labels: Mapping[str, str],
+        inherited: Mapping[str, TypeProto] | None = None,
+        source: Path | None = None,
+        size: int | None = None,
+    ) -> None:
+        """`model` has stubs for weights. `source` is a file with exactly this content, `size` its bytes."""
+        self.model = model
+        self.origin = origin
+        self._labels = labels
+        self._inherited = inherited or {}
+        self._source = source
+        self._size = size
+
+    @cached_property
+    def types(self) -> dict[str, TypeProto]:
+        return view.infer_types(self.model, self._inherited)
+
+    @cached_property
+    def _view_types(self) -> dict[str, Type | None]:
+        return {name: protos.view_type(name, proto) for name, proto in self.types.items()}
+
+    @cached_property
+    def constants(self) -> ConstantPropagation:
+        return ConstantPropagation(self.model, self._view_types, self.origin.weights)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return view.build_graph(self.model, self._view_types, self.constants.known, self._labels)
+
+    @cached_property
+    def _tensors(self) -> dict[str, onnx.TensorProto]:
+        return dict(protos.tensors(self.model))
+
+    @cached_property
+    def _stubs(self) -> list[onnx.TensorProto]:
+        return [tensor for tensor in self._tensors.values() if weights.is_stub(tensor)]
+
+    @cached_property
+    def digest(self) -> str:
+        stored = self.origin.identity if self._stubs or self._size else ""
+        return hashlib.sha256(stored.encode() + self.model.SerializeToString(deterministic=True)).hexdigest()
+
+    @cached_property
+    def nodes(self) -> int:
+        return sum(not protos.is_constant(node) for node in protos.nodes(self.model.graph))
+
+    @cached_property
+    def bytes(self) -> int:
+        held = sum(len(self.origin.weights.content(stub)) for stub in self._stubs)
+        return self._size or self.model.ByteSize() + held
+
+    @cached_property
+    def measure(self) -> Measure:
+        model, tensors = self.model, self._tensors.values()
+        nodes = list(protos.nodes(model))
+        fed = [entry.type.tensor_type for entry in model.graph.input if entry.name not in self._tensors]
+        dims = [[max(dim.dim_value, 1) for dim in tensor.shape.dim] for tensor in fed]
+        small = (
+            self.constant(name) for name, t in self._tensors.items() if weights.stored_bytes(t) <= HEAVY_BYTES
+        )
+        clutter = (
+            sum(len(node.attribute) + len(node.input) + bool(node.name) for node in nodes)
+            + sum(tensor.elem_type not in _PLAIN_DTYPES for tensor in fed)
+            + sum(tensor.data_type not in _PLAIN_DTYPES for tensor in tensors)
+            + sum(old != new for old, new in self.canonical_names().items())
+            + sum(arrays.roughness(array) for array in small if array is not None and arrays.is_float(array))
+        )
+        return Measure(
+            bulk=_expanded(model) + 2 * sum(weights.stored_bytes(tensor) > HEAVY_BYTES for tensor in tensors),
+            dynamic_dims=sum(not dim.HasField("dim_value") for tensor in fed for dim in tensor.shape.dim),
+            elements=sum(
+                Type("", tuple(shape)).elements or 0 for shape in (*dims, *(t.dims for t in tensors))
+            ),
+            clutter=clutter,
+        )
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        nodes = list(protos.nodes(self.model))
+        found = {name for scope in protos.scopes(self.model) for name in protos.defined(scope)}
+        found.update((node.name for node in nodes), [self.model.graph.name])
+        return frozenset(found.difference(node.op_type for node in nodes))
+
+    @cached_property
+    def problem(self) -> str | None:
+        try:
+            onnx.checker.check_model(self.model, full_check=True)
+        except (
+            onnx.checker.ValidationError,
+            onnx.shape_inference.InferenceError,
+            ValueError,
+            RuntimeError,
+        ) as error:
+            return first_line(error)
+        return None
+
+    @property
+    def entry(self) -> str:
+        return str(self.model.graph.name)
+
+    @property
+    def opset(self) -> int | None:
+        return protos.opsets(self.model).get("")
+
+    @property
+    def rankless_outputs(self) -> list[str]:
+        scalars = [name for name in self.graph.outputs if (self.graph.type_of(name) or Type("")).dims == ()]
+        model = protos.copied(self.model)
+        for entry in model.graph.output:
+            entry.type.tensor_type.ClearField("shape")
+        types = view.infer_types(model, {}) if scalars else {}
+        return [name for name in scalars if not protos.is_complete(types.get(name))]
+
+    @property
+    def random_ops(self) -> list[str]:
+        return [protos.node_id(node) for node in protos.nodes(self.model.graph) if protos.is_random(node)]
+
+    def constant(self, name: str) -> Array | None:
+        return self.origin.weights.array(self._tensors[name]) if name in self._tensors else None
+
+    def is_shape_operand(self, name: str) -> bool:
+        return any(
+            ops.is_shape_position(op.kind, position)
+            for op in self.graph.users.get(name, ())
+            for position, read in enumerate(op.inputs)
+            if read == name
+        )
+
+    def canonical_names(self) -> Mapping[str, str]:
+        return names.canonical(self.model)
+
+    def simplifications(self, kind: type[e.Edit]) -> list[e.Edit]:
+        if kind is e.DropAttribute:
+            return list(simplifying.optional_attributes(self.model))
+        if kind is e.DropOperand:
+            return list(simplifying.optional_operands(self.model))
+        if kind is e.Rewire:
+            return list(simplifying.duplicates(self.model))
+        if kind is e.Tidy:
+            return [e.Tidy(what) for what in simplifying.CLUTTER]
+        if kind is e.Hoist:
+            return [e.Hoist(op.id, body) for op in self.graph.ops.values() for body in op.bodies]
+        if kind is e.Splat:
+            return [e.Splat(name) for name, tensor in self._tensors.items() if weights.is_heavy(tensor)]
+        if kind is e.Upgrade:
+            return [e.Upgrade(opset) for opset in _TESTED_OPSETS if opset > (self.opset or opset)]
+        if kind is e.Inline:
+            return [e.Inline()] if self.model.functions else []
+        return [e.Rename()] if kind is e.Rename else []
+
+    def supports(self, kind: type[e.Edit]) -> bool:
+        return issubclass(kind, e.Structural) or kind in _REWRITES
+
+    def apply(self, edits: Sequence[e.Edit], observe: Observe = observe_nothing) -> OnnxProgram | None:
+        try:
+            return self.edited(edits, observe)
+        except Impossible:
+            return None
+
+    def edited(self, edits: Sequence[e.Edit], observe: Observe = observe_nothing) -> OnnxProgram:
+        """Like `apply`, but raises Impossible, with the reason where there is one."""
+        if any(isinstance(edit, e.Structural) for edit in edits):
+            rebuild = Rebuild(Source(self.model, self.graph, self.types, self.constants), edits, observe)
+            model, types = rebuild.model(), self.types | rebuild.observed
+        else:
+            model, types = protos.copied(self.model), self.types
+        draft = Draft(model, self.origin.weights, types, dict(self._labels))
+        draft.stale = any(
+            self.graph.changes_type(edit.value, edit.source) for edit in edits if isinstance(edit, e.Rewire)
+        )
+        for kind, rewrite in _REWRITES.items():
+            if chosen := [edit for edit in edits if type(edit) is kind]:
+                rewrite(draft, chosen)
+        if draft.stale:
+            draft.redeclare()
+        return OnnxProgram(draft.model, self.origin, draft.labels, draft.types)
+
+    def extract(self, names: Sequence[str], nearby: bool = False) -> OnnxProgram:
+        return OnnxProgram(
+            extraction.extract(self.model, self.graph, self.types, names, nearby), self.origin, {}
+        )
+
+    def generate(self, value: Value, sizes: Mapping[str, int], seed: int) -> Array:
+        return inputs.generate(self, value, sizes, seed)
+
+    @property
+    def parameters(self) -> frozenset[str]:
+        return frozenset(protos.parameters(self.model.graph))
+
+    @property
+    def files(self) -> list[Path]:
+        return sorted(self.origin.weights.files)
+
+    def write(self, folder: Path) -> None:
+        if self._source is not None:
+            shutil.copyfile(self._source, folder / self.filename)
+        else:
+            self.origin.weights.write(self.model, folder / self.filename)
+
+    def text(self) -> str:
+        return printing.as_text(self.model, self.origin.weights)
+
+
+def _expanded(model: ModelProto) -> int:
+    """Nodes, with each call counted as its function's body and one more: inlining is then a gain."""
+    functions = {(function.domain, function.name): function for function in model.functions}
+    costs: dict[tuple[str, str], int] = {}
+
+    def cost(scope: protos.Scope) -> int:
+        total = 0
+        for node in protos.nodes(scope):
+            key = node.domain, node.op_type
+            if key in functions:
+                costs[key] = cost(functions.pop(key))
+            total += costs.get(key, 0) + (not protos.is_constant(node))
+        return total
+
+    return cost(model.graph)

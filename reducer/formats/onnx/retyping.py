@@ -1,0 +1,163 @@
+"""Edits that change shapes and dtypes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+from onnx import NodeProto, TensorProto, helper
+
+from reducer.core import arrays
+from reducer.core.edits import MakeStatic, Resize, Retype, Upgrade
+from reducer.core.graph import Type
+from reducer.core.program import Array
+from reducer.errors import first_line
+from reducer.formats.onnx import names, ops, protos, weights
+from reducer.formats.onnx.draft import Draft, Impossible
+
+# Attributes that repeat a size of the data.
+_SIZE_ATTRIBUTES = frozenset(
+    "group split shape kernel_shape hidden_size num_heads q_num_heads kv_num_heads num_groups "
+    "output_shape starts ends k value_int value_ints".split()
+)
+_DTYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
+_LOOKUPS = ("Gather", "GatherElements")
+# Cropping reads a weight into memory. One that stays larger than this is better lifted out first.
+_MOST_CROPPED = 64 << 20
+
+
+def resize(draft: Draft, edits: Sequence[Resize]) -> None:
+    for edit in edits:
+        _resize(draft, dict(edit.sizes), edit.only)
+    draft.stale = True
+
+
+def _resize(draft: Draft, sizes: Mapping[int, int], only: Sequence[tuple[str, int]]) -> None:
+    def shrunk(name: str, axis: int, size: int) -> int:
+        return sizes.get(size, size) if not only or (name, axis) in only else size
+
+    shape_operands, places = draft.shape_operands(), draft.operands(ops.PLACE_OPERANDS)
+    tables = _table_sizes(draft)
+    for graph in protos.graphs(draft.model):
+        for entry in (entry for entry in graph.input if entry.name not in shape_operands):
+            for axis, dim in enumerate(entry.type.tensor_type.shape.dim):
+                if dim.HasField("dim_value"):
+                    dim.dim_value = shrunk(entry.name, axis, dim.dim_value)
+    for name, tensor in protos.tensors(draft.model):
+        type_ = Type(protos.dtype_name(tensor.data_type), tuple(tensor.dims))
+        shape = [shrunk(name, axis, size) for axis, size in enumerate(tensor.dims)]
+        is_size = tensor.data_type == TensorProto.INT64 and len(shape) <= 1 and not type_.is_data
+        if name in tables and (array := draft.weights.array(tensor)) is not None:
+            bound = shrunk(*tables[name])
+            weights.overwrite(tensor, np.clip(arrays.cropped(array, shape), -bound, bound - 1))
+        elif name in shape_operands or is_size:
+            if name not in places and not only and (array := draft.weights.array(tensor)) is not None:
+                weights.overwrite(tensor, _renumbered(array, sizes))
+        elif shape != list(tensor.dims):
+            array = draft.weights.array(tensor)
+            if array is None or np.prod(shape) * array.itemsize > _MOST_CROPPED:
+                raise Impossible
+            weights.overwrite(tensor, arrays.cropped(array, shape))
+    for node in protos.nodes(draft.model) if not only else ():
+        for attribute in (a for a in node.attribute if a.name in _SIZE_ATTRIBUTES):
+            attribute.ints[:] = [sizes.get(number, number) for number in attribute.ints]
+            if attribute.type == onnx.AttributeProto.INT:
+                attribute.i = sizes.get(attribute.i, attribute.i)
+
+
+def _renumbered(array: Array, sizes: Mapping[int, int]) -> Array:
+    if array.dtype.kind != "i":
+        return array
+    return np.array([sizes.get(number, number) for number in array.flat], array.dtype).reshape(array.shape)
+
+
+def _table_sizes(draft: Draft) -> dict[str, tuple[str, int, int]]:
+    """For each value used as indices: the table, the axis and its size."""
+    tables = {}
+    for node in protos.nodes(draft.model):
+        if node.op_type in _LOOKUPS and len(node.input) == 2:
+            type_ = protos.view_type(node.input[0], draft.types.get(node.input[0]))
+            dims = (type_.dims if type_ else None) or ("",)
+            axis = next((a.i for a in node.attribute if a.name == "axis"), 0) % len(dims)
+            size = dims[axis]
+            # A shape is not a table that shrinks, nor is one of unknown size: their indices stay.
+            fixed = not isinstance(size, int) or (
+                len(dims) == 1 and type_ is not None and type_.dtype == "int64"
+            )
+            tables[node.input[1]] = (node.input[0], axis, np.iinfo(np.int32).max if fixed else int(size))
+    return tables
+
+
+def make_static(draft: Draft, edits: Sequence[MakeStatic]) -> None:
+    sizes = {edit.dim: edit.size for edit in edits}
+    for graph in protos.graphs(draft.model):
+        for entry in graph.input:
+            for axis, dim in enumerate(entry.type.tensor_type.shape.dim):
+                name = dim.dim_param or f"{entry.name}:{axis}"
+                if name in sizes:
+                    dim.dim_value = sizes[name]
+    draft.stale = True
+
+
+def retype(draft: Draft, edits: Sequence[Retype]) -> None:
+    codes = {protos.dtype_code(edit.old): protos.dtype_code(edit.new) for edit in edits}
+    shape_operands = draft.shape_operands() - draft.operands({"Range": (0, 1, 2)})
+    model = draft.model
+    for graph in protos.graphs(model):
+        for entry in (*graph.input, *graph.output):
+            tensor_type = entry.type.tensor_type
+            if tensor_type.elem_type in codes and entry.name not in shape_operands:
+                tensor_type.elem_type = codes[tensor_type.elem_type]
+    for node in protos.nodes(model):
+        for attribute in node.attribute:
+            if attribute.name in _DTYPE_ATTRIBUTES and attribute.i in codes:
+                attribute.i = codes[attribute.i]
+            elif node.op_type == "ConstantOfShape" and attribute.t.data_type in codes:
+                _convert(draft, attribute.t, codes[attribute.t.data_type])
+    stubs = {}
+    for name, tensor in protos.tensors(model):
+        if tensor.data_type in codes and name not in shape_operands:
+            if weights.is_stub(tensor):
+                stubs[name] = codes[tensor.data_type]
+            else:
+                _convert(draft, tensor, codes[tensor.data_type])
+    _cast_when_run(draft, stubs)
+    draft.stale = True
+
+
+def _convert(draft: Draft, tensor: TensorProto, code: int) -> None:
+    array = draft.weights.array(tensor)
+    if array is None or not arrays.is_numeric(array):
+        raise Impossible
+    weights.overwrite(tensor, array.astype(protos.dtype_name(code)))
+
+
+def _cast_when_run(draft: Draft, codes: Mapping[str, int]) -> None:
+    """Weights stay on disk as they are, behind a Cast."""
+
+    def cast(name: str) -> NodeProto:
+        return helper.make_node("Cast", [f"{name}/stored"], [name], to=codes[name])
+
+    for graph in protos.graphs(draft.model) if codes else ():
+        protos.refill(graph.input, (entry for entry in graph.input if entry.name not in codes))
+        nodes = [cast(tensor.name) for tensor in graph.initializer if tensor.name in codes]
+        for tensor in (tensor for tensor in graph.initializer if tensor.name in codes):
+            tensor.name += "/stored"
+        for node in graph.node:
+            nodes.append(node)
+            if protos.is_constant(node) and node.output[0] in codes:
+                nodes.append(cast(node.output[0]))
+                node.output[0] += "/stored"
+        protos.refill(graph.node, nodes)
+        draft.model.ir_version = max(draft.model.ir_version, 4)
+
+
+def upgrade(draft: Draft, edits: Sequence[Upgrade]) -> None:
+    opset = edits[-1].opset
+    if opset > protos.opsets(draft.model).get("", opset):
+        try:
+            draft.model = onnx.version_converter.convert_version(draft.model, opset)
+        except Exception as error:  # each adapter has a type of its own
+            raise Impossible(first_line(error)) from None
+        names.make_unique(draft.model)

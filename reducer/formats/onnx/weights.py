@@ -1,0 +1,182 @@
+"""Large tensors live outside the protobuf, so that an edit costs nothing for weights that it leaves alone.
+
+In the protobuf such a tensor is a stub: external data at "#<key>", which onnx's checker, shape inference and
+version converter all accept without looking for a file.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+
+from reducer.core.graph import Type
+from reducer.core.program import HEAVY_BYTES, Array
+from reducer.errors import BadInput
+from reducer.formats.onnx import protos
+
+_DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
+_BLOCK = 8 << 20
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Bytes of an external-data file."""
+
+    path: Path
+    offset: int
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def read(self) -> bytes:
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            return file.read(self.length)
+
+    def copy_to(self, target: BinaryIO) -> None:
+        for start in range(0, self.length, _BLOCK):
+            target.write(Extent(self.path, self.offset + start, min(_BLOCK, self.length - start)).read())
+
+
+@dataclass
+class Weights:
+    """Filled when a model is loaded, then shared by all that is made from it."""
+
+    held: list[bytes | Extent] = field(default_factory=list)  # bytes are a whole TensorProto
+    files: set[Path] = field(default_factory=set)
+
+    def take_from(self, model: ModelProto, folder: Path) -> None:
+        """Leave stubs for the large tensors of `model`, and read its small external ones."""
+        for name, tensor in protos.tensors(model):
+            data = Type(protos.dtype_name(tensor.data_type), tuple(tensor.dims)).is_data
+            heavy = data and is_heavy(tensor)
+            if tensor.data_location == TensorProto.EXTERNAL:
+                extent = _extent(name, tensor, folder)
+                self.files.add(extent.path)
+                tensor.ClearField("external_data")
+                tensor.ClearField("data_location")
+                if heavy:
+                    self._stub(tensor, extent)
+                else:
+                    tensor.raw_data = extent.read()
+            elif heavy:
+                self._stub(tensor, tensor.SerializeToString())
+
+    def _stub(self, tensor: TensorProto, content: bytes | Extent) -> None:
+        for name in _DATA_FIELDS:
+            tensor.ClearField(name)
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=f"#{len(self.held)}")
+        self.held.append(content)
+
+    def content(self, stub: TensorProto) -> bytes | Extent:
+        return self.held[int(stub.external_data[0].value[1:])]
+
+    def array(self, tensor: TensorProto) -> Array | None:
+        """The numbers, unless the tensor is malformed. Those in a file are mapped, not read."""
+        try:
+            if is_stub(tensor):
+                content = self.content(tensor)
+                dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+                if isinstance(content, bytes):
+                    tensor = TensorProto.FromString(content)
+                elif content.length == stored_bytes(tensor):
+                    return np.memmap(content.path, dtype, "r", content.offset, tuple(tensor.dims))
+                else:  # several elements to a byte
+                    tensor = TensorProto(
+                        dims=tensor.dims, data_type=tensor.data_type, raw_data=content.read()
+                    )
+            if tensor.data_type == TensorProto.STRING:  # as bytes, since they need not be UTF-8
+                return np.array(list(tensor.string_data), object).reshape(tuple(tensor.dims))
+            return numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, KeyError):
+            return None
+
+    def write(self, skeleton: ModelProto, path: Path) -> None:
+        """Write a model with each weight stored as it came: inside it, or in `<path>.data`."""
+        model = protos.copied(skeleton)
+        data = path.with_name(path.name + ".data")
+        data.unlink(missing_ok=True)
+        for _, tensor in protos.tensors(model):
+            if not is_stub(tensor):
+                continue
+            content, name = self.content(tensor), tensor.name
+            if isinstance(content, bytes):
+                tensor.ParseFromString(content)
+                tensor.name = name
+                continue
+            with data.open("ab") as file:
+                place = {"location": data.name, "offset": file.tell(), "length": content.length}
+                content.copy_to(file)
+            tensor.ClearField("external_data")
+            for key, value in place.items():
+                tensor.external_data.add(key=key, value=str(value))
+        path.write_bytes(model.SerializeToString())
+
+
+def is_stub(tensor: TensorProto) -> bool:
+    return tensor.data_location == TensorProto.EXTERNAL
+
+
+def is_heavy(tensor: TensorProto) -> bool:
+    """Return whether a tensor holds more numbers than an issue can show. Strings are not numbers."""
+    return stored_bytes(tensor) > HEAVY_BYTES and tensor.data_type != TensorProto.STRING
+
+
+def stored_bytes(tensor: TensorProto) -> int:
+    try:
+        return math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    except KeyError:
+        return 0
+
+
+def overwrite(tensor: TensorProto, array: Array) -> None:
+    """Give a tensor new numbers, stored as the old ones were: some bugs are in reading one way of storing."""
+    code = protos.dtype_code(array.dtype.name)
+    if code == TensorProto.STRING:
+        tensor.CopyFrom(
+            TensorProto(name=tensor.name, data_type=code, dims=array.shape, string_data=array.flat)
+        )
+    elif is_stub(tensor) or tensor.HasField("raw_data") or code != tensor.data_type:
+        tensor.CopyFrom(numpy_helper.from_array(np.asarray(array), tensor.name))
+    else:
+        tensor.CopyFrom(helper.make_tensor(tensor.name, code, array.shape, array.ravel()))
+
+
+def _extent(name: str, tensor: TensorProto, folder: Path) -> Extent:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    path = folder / location
+    # A model hub's cache links a model and its data into one other folder; that is the model's folder too.
+    if Path(location).is_absolute() or ".." in Path(location).parts or not _stays_with_model(path, folder):
+        raise BadInput(
+            f"tensor {name!r} keeps its data in {location!r}, outside the model's folder; "
+            "save the model and its data in one folder"
+        )
+    if not path.is_file():
+        raise BadInput(f"the model's external-data file {path} is missing; put it beside the model")
+    size = path.stat().st_size
+    try:
+        offset = int(entries.get("offset", 0))
+        length = int(entries.get("length", size - offset))
+    except ValueError:
+        offset = length = -1
+    if min(offset, length) < 0 or offset + length > size:
+        raise BadInput(
+            f"{path} is too short for tensor {name!r}; copy it again (with Git LFS, `git lfs pull`)"
+        )
+    return Extent(path.resolve(), offset, length)
+
+
+def _stays_with_model(path: Path, folder: Path) -> bool:
+    if path.resolve().is_relative_to(folder.resolve()):
+        return True
+    return any(
+        model.resolve().parent == path.resolve().parent for model in folder.glob("*.onnx") if model != path
+    )

@@ -1,0 +1,53 @@
+"""worker.py: run repro.onnx as request.pickle asks, and write answer.pickle, all in this folder.
+
+Arrays travel as (dtype name, shape, bytes), which every numpy version reads.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def onnx_runtime() -> Callable[..., Any]:
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    run: Callable[..., Any] = ort.InferenceSession("repro.onnx", options, ["CPUExecutionProvider"]).run
+    return run
+
+
+def onnx_evaluator() -> Callable[..., Any]:
+    from onnx.reference import ReferenceEvaluator
+
+    return ReferenceEvaluator("repro.onnx").run
+
+
+def unpack(dtype: str, shape: tuple[int, ...], data: bytes) -> Any:
+    return np.frombuffer(data, dtype).reshape(shape).copy()
+
+
+def pack(value: Any, brief: bool) -> tuple[str, tuple[int, ...], bytes] | None:
+    if not isinstance(value, (np.ndarray, np.generic)) or value.dtype.kind in "OUS":
+        return None
+    return value.dtype.name, value.shape, b"" if brief else value.tobytes()
+
+
+def main() -> None:
+    request = pickle.loads(Path("request.pickle").read_bytes())
+    run = onnx_runtime() if request["module"] == "onnxruntime" else onnx_evaluator()
+    answers = []
+    for feed in request["feeds"]:
+        values = run(request["names"], {name: unpack(*packed) for name, packed in feed.items()})
+        answers.append([pack(value, request["brief"]) for value in values])
+    Path("answer.pickle").write_bytes(pickle.dumps(answers, protocol=4))
+
+
+if __name__ == "__main__":
+    main()

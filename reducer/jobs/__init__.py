@@ -1,1 +1,0 @@
-"""What each command does: load, check, lock the signature, search, verify, report."""

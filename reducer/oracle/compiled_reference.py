@@ -1,0 +1,33 @@
+"""A toolchain as the reference: another backend, other flags or another release."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from reducer.core import Array, Case
+from reducer.core.commands import Mode
+from reducer.core.reference import Reference, Unrunnable
+from reducer.core.toolchain import Toolchain
+from reducer.stages import INFERENCE
+from reducer.system import folders
+from reducer.system.process import Cancel, Limits, RunContext
+
+
+@dataclass(frozen=True)
+class CompiledReference(Reference):
+    name: str
+    toolchain: Toolchain
+    limits: Limits
+
+    def outputs(self, case: Case, cancel: Cancel) -> list[Array]:
+        toolchain = self.toolchain
+        assert toolchain.runtime is not None
+        case = replace(case, flags=toolchain.flags)
+        with folders.scratch() as folder:
+            toolchain.write(case, folder)
+            context = RunContext(folder, self.limits, cancel, toolchain.variables(case))
+            for command in toolchain.commands(case, INFERENCE):
+                outcome = toolchain.run(command, context, Mode(fast=True, backtrace=False))
+                if not outcome.ok:
+                    raise Unrunnable(outcome.output)
+            return toolchain.runtime.outputs(case, folder, ())

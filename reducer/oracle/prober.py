@@ -1,0 +1,95 @@
+"""Observe candidates cheaply: with fast paths, adaptive time limits, repeats and a cache."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from reducer.core import Case
+from reducer.core.commands import Mode
+from reducer.oracle import flakiness
+from reducer.oracle.cache import Cache
+from reducer.oracle.records import Failure, Observation
+from reducer.oracle.runner import Runner
+from reducer.oracle.timeouts import AdaptiveTimeout
+from reducer.stages import COMPILATION
+from reducer.system.process import Cancel
+
+
+@dataclass(frozen=True)
+class Prober:
+    runner: Runner
+    failure: Failure  # the one being reduced
+    rate: float  # the share of runs that show it
+    cache: Cache
+    mode: Mode
+    timeout: AdaptiveTimeout
+    retries: int = 0  # how often a result has not replayed; observations from before then do not count
+
+    @classmethod
+    def for_failure(cls, runner: Runner, original: Observation, rate: float, cache: Cache) -> Prober:
+        failure = original.failure
+        assert failure is not None
+        mode = Mode(
+            fast=True,
+            stage_is_known=True,
+            find_phase=True,
+            backtrace=failure.signature.kind in ("crash", "match"),
+            one_thread=failure.signature.kind in ("message", "numerics") and rate == 1,
+        )
+        timeout = AdaptiveTimeout(runner.limits.seconds, original.seconds)
+        return cls(runner, failure, rate, cache, mode, timeout).stopping_at(failure)
+
+    @property
+    def patience(self) -> float:
+        """The seconds within which one command shows the failure, if it does."""
+        may_be_slow = (
+            self.failure.signature.kind in ("hang", "memory", "match") or self.runner.toolchain.prefix
+        )
+        return self.runner.limits.seconds if may_be_slow else self.timeout.for_other()
+
+    def observe(self, case: Case, cancel: Cancel, to_the_end: bool = False) -> Observation:
+        """A probe may stop early, so it passes only as far as the failure's phase, unless `to_the_end`."""
+        mode = replace(self.mode, stop_at=None, find_phase=False) if to_the_end else self.mode
+        key = f"{case.digest} {mode.stop_at} {self.retries} {self.failure.stage} {self.rate < 1}"
+        if (known := self.cache.get(key)) is not None:
+            return known
+        kind, seconds = self.failure.signature.kind, self._limit(case)
+        with self.runner.trials(case, mode, cancel, seconds) as trials:
+            observation = (
+                next(trials) if self.rate == 1 else flakiness.sample(trials, self.failure, self.rate)
+            )
+        timed_out = observation.failure is not None and observation.failure.signature.kind == "hang"
+        if timed_out and kind != "hang" and seconds < self.runner.limits.seconds:
+            observation = Observation(unresolved="it takes far longer than the original")
+        self.cache.put(key, observation, is_probe=True)
+        return observation
+
+    def _limit(self, case: Case) -> float:
+        kind = self.failure.signature.kind
+        if kind == "hang":
+            return self.timeout.for_hang(case.program.nodes)
+        if kind in ("memory", "match"):  # these may be meeting the limit itself
+            return self.runner.limits.seconds
+        return self.timeout.for_other()
+
+    def after_pass(self, case: Case, seconds: float) -> Prober:
+        return replace(self, timeout=self.timeout.after_pass(case.program.nodes, seconds))
+
+    def stopping_at(self, failure: Failure) -> Prober:
+        """Return a prober that compiles no further than this failure's phase, once that is known."""
+        if not self.mode.find_phase or (failure.stage == COMPILATION and not failure.phase):
+            return self
+        phase = failure.phase if failure.stage == COMPILATION else None
+        return replace(self, mode=replace(self.mode, find_phase=False, stop_at=phase))
+
+    def more_careful(self, best: Case, cancel: Cancel) -> Prober:
+        """Return a prober for after `best` did not replay: with longer limits, repeats, or no fast paths."""
+        careful = replace(self, retries=self.retries + 1, timeout=self.timeout.relaxed())
+        if self.failure.signature.kind == "hang":
+            return careful
+        rate = self.measure_rate(best, cancel)
+        return replace(careful, rate=min(self.rate, rate)) if 0 < rate < 1 else replace(careful, mode=Mode())
+
+    def measure_rate(self, case: Case, cancel: Cancel) -> float:
+        with self.runner.trials(case, self.mode, cancel) as trials:
+            return flakiness.measure(trials, self.failure)[1]

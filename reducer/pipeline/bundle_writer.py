@@ -1,0 +1,140 @@
+"""The last step: write the bundle of a reduction, verified or not."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from reducer.core.patterns import pattern_of
+from reducer.oracle.oracle import Verdict
+from reducer.pipeline import results
+from reducer.pipeline.job import Job
+from reducer.pipeline.reduction import Reduction
+from reducer.pipeline.verification import SMALL_NODES, Verification
+from reducer.report import bundle, bundle_files, drawing, issue
+from reducer.report.result import Result
+from reducer.system import folders, text
+
+_SHOWN_BYTES = 1 << 20
+
+
+def write_bundle(
+    reduction: Reduction, verification: Verification, folder: Path, interrupted: bool = False
+) -> Result:
+    """Return the result. A bundle that is not verified is marked so, and never replaces a verified one."""
+    job, program = reduction.job, reduction.case.program
+    was_run = verification.seconds is not None
+    home = folder if verification.verified else bundle.unfinished_home(folder)
+    with bundle_files.staging(home) as new:
+        for entry in verification.folder.iterdir():
+            shutil.move(entry, new)
+        if program.listing_name != program.filename:
+            folders.write_whole(new / program.listing_name, program.text())
+        for attachment in verification.attachments:
+            for name, content in attachment.files.items():
+                folders.write_whole(new / name, content)
+        passing = _write_passing(reduction, verification, new)
+        others = _write_others(job, reduction.state.others if was_run else (), new)
+        log = results.clean(job, verification.log)
+        folders.write_whole(new / "error.log", log)
+        result = replace(_result(reduction, verification), others=others, interrupted=interrupted)
+        exhibits = issue.Exhibits(
+            form=job.toolchain.issue_form(reduction.failure.stage, verification.place),
+            case=reduction.case,
+            backend=job.toolchain.backend,
+            opset=job.original.opset,
+            log=log,
+            variables={
+                name: results.clean(job, v) for name, v in verification.recipe.all_variables().items()
+            },
+            listings=list(_listings(reduction, new)),
+            passing=passing,
+            attachments=[attachment.description for attachment in verification.attachments],
+            rankless_outputs=program.rankless_outputs if was_run else (),
+        )
+        bundle.write_summary(new, result, exhibits, quick=not was_run)
+    return replace(result, bundle=str(home))
+
+
+def _result(reduction: Reduction, verification: Verification) -> Result:
+    job, case, failure, place = reduction.job, reduction.case, reduction.failure, verification.place
+    program, toolchain = case.program, job.toolchain
+    is_small = program.nodes <= SMALL_NODES
+    form = toolchain.issue_form(failure.stage, place)
+    found = {"phase": place.phase, "pass": place.compiler_pass, "dispatch": place.dispatch}
+    signature = failure.signature
+    if signature.kind != "match":
+        signature = replace(signature, parts=tuple(results.clean(job, part) for part in signature.parts))
+    result = results.of_reduction(reduction)
+    if verification.seconds is not None:
+        result.timings["verification"] = round(verification.seconds, 2)
+    return replace(
+        result,
+        message=f"reduced to {text.counted(program.nodes, program.noun)}",
+        verified=verification.verified,
+        repository=form.repository,
+        title=results.clean(job, issue.title(case, failure, toolchain, form)),
+        commands=[results.clean(job, line) for line in verification.recipe.lines()],
+        needs=[fact.sentence for fact in verification.facts],
+        origin=[op.label for op in case.graph.ops.values()] if is_small else [],
+        place={key: value for key, value in found.items() if value},
+        failure_rate=round(verification.rate, 2),
+        notes=[results.clean(job, note) for note in result.notes],
+        model=job.identity,
+        replay={
+            "options": results.replay_options(job, case),
+            "signature": msgspec.to_builtins(signature),
+            "digest": program.digest,
+            "pattern": pattern_of(program) if is_small else [],
+            "sketch": drawing.sketch(case.graph) if is_small else [],
+            "function": toolchain.runs_in_process,
+            "listing": program.listing_name,
+            "noun": program.noun,
+        },
+    )
+
+
+def _write_passing(reduction: Reduction, verification: Verification, folder: Path) -> str | None:
+    """Write the nearest program that passes with the same flags, and return its file's name."""
+    programs = (
+        fact.passing.program for fact in verification.facts if fact.passing.flags == reduction.case.flags
+    )
+    passing = next((program for program in programs if program.bytes <= _SHOWN_BYTES), None)
+    if passing is None:
+        return None
+    name = passing.filename.replace("repro", "passing")
+    with folders.scratch() as scratch:
+        passing.write(scratch)
+        shutil.copyfile(scratch / passing.filename, folder / name)
+    return name
+
+
+def _write_others(job: Job, others: Sequence[Verdict], folder: Path) -> list[dict[str, str]]:
+    listed = []
+    for number, other in enumerate(sorted(others, key=lambda one: one.case.size), 1):
+        assert other.failure is not None
+        name, failure = f"others/{number}", other.failure
+        (folder / name).mkdir(parents=True)
+        job.toolchain.write(other.case, folder / name)
+        commands = job.toolchain.replay_commands(other.case, failure.stage)
+        lines = [*(f"+ {text.pasteable(one.argv)}" for one in commands), failure.log or failure.headline]
+        folders.write_whole(folder / name / "error.log", results.clean(job, "\n".join(lines)))
+        signature = results.clean(job, str(failure.signature))
+        listed.append({"stage": failure.stage, "signature": signature, "folder": name})
+    return listed
+
+
+def _listings(reduction: Reduction, folder: Path) -> Iterator[issue.Listing]:
+    job, program = reduction.job, reduction.case.program
+    names = (program.listing_name, *job.toolchain.intermediates, *job.toolchain.scripts(reduction.case))
+    for name in (name for name in dict.fromkeys(names) if (folder / name).is_file()):
+        with (folder / name).open("rb") as file:
+            content = results.clean(job, file.read(_SHOWN_BYTES).decode(errors="replace"))
+        if name == program.listing_name != program.filename:
+            yield issue.Listing(program.filename, content, form=f"{job.format.name}'s text form")
+        else:
+            yield issue.Listing(name, content)

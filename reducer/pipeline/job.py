@@ -1,0 +1,181 @@
+"""The first step: from a path and options to a case and the toolchain that it fails on."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import time
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from reducer.core import Case, Program, edits, sizes_of
+from reducer.core.format import Format, UpgradeFailed
+from reducer.core.reference import Interpreter
+from reducer.core.toolchain import Toolchain
+from reducer.errors import BadInput
+from reducer.formats.registry import format_of
+from reducer.options import DEFAULTS, Options
+from reducer.progress import Progress, Reporter, Watcher, ignore
+from reducer.stages import NATIVE
+from reducer.system import posix, text
+from reducer.system.process import DEFAULT_SECONDS, Limits, total_memory
+from reducer.toolchains import registry
+from reducer.toolchains.opening import open_toolchain
+from reducer.toolchains.pasted_logs import Log, parse_log
+
+_PROBE_MEMORY = 1 << 30  # for a small probe; a large one takes about eight times its program
+_MOST_JOBS = 8  # probes are started on the guess that those before them fail, which pays less with each
+
+
+@dataclass(frozen=True)
+class Job:
+    path: Path  # as the user gave it
+    options: Options
+    toolchain: Toolchain
+    original: Program  # as it was loaded
+    case: Case  # with --opset and --static applied
+    reporter: Reporter
+    started: float  # on the monotonic clock
+    log: Log | None = None
+
+    @property
+    def format(self) -> Format:
+        return self.toolchain.setup.format
+
+    @property
+    def deadline(self) -> float:
+        """When the budget ends, on the monotonic clock."""
+        return self.started + (self.options.budget or math.inf)
+
+    @property
+    def limits(self) -> Limits:
+        limits = Limits(self.options.timeout or DEFAULT_SECONDS)
+        return replace(limits, memory=int(self.options.memory_limit or limits.memory))
+
+    @property
+    def jobs(self) -> int:
+        if self.toolchain.runs_in_process:
+            return 1
+        affordable = total_memory() * 3 // 4 // (_PROBE_MEMORY + 8 * self.original.bytes)
+        return self.options.jobs or max(min(posix.usable_cores(), affordable, _MOST_JOBS), 1)
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        return self.toolchain.versions()
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """What tells this model from others. It is hashes only, because a bundle is published."""
+        return {
+            "content": self.original.digest,
+            "path": hashlib.sha256(bytes(self.path.resolve())).hexdigest(),
+        }
+
+    @property
+    def interpreters(self) -> tuple[Interpreter, ...]:
+        """What can run the format directly. A tool that is one of them is compared with its own release."""
+        if self.toolchain.runs_in_process:
+            return ()
+        is_native = self.toolchain.name == self.format.native_tool
+        return self.format.interpreters(self.limits, self.toolchain.environment.python if is_native else None)
+
+
+def prepare(path: Path, options: Options, watcher: Watcher = ignore, bundle: Path | None = None) -> Job:
+    """Load a model and open its toolchain. Flags from a `bundle` name files in it."""
+    started, reporter = time.monotonic(), Reporter(watcher)
+    model, log = path, None
+    notes: list[str] = []
+    if path.is_dir():
+        model, options, notes = _from_suite(path, options)
+    format = format_of(model)
+    if options.from_log:
+        log = parse_log(text.read_text(Path(options.from_log), "log"), options.from_log)
+        options = log.applied_to(options)
+        notes += log.notes()
+    if options.stage == NATIVE and options.oracle is None and options.tool in (None, registry.DEFAULT):
+        options = _for_native_tool(options, format)
+    toolchain = open_toolchain(options, format, bundle is not None or path.is_dir(), bundle or Path())
+    if options.stage is not None and options.stage not in toolchain.stages:
+        raise BadInput(
+            f"{toolchain.name} has no stage {options.stage} for {format.name}; use one of "
+            f"{', '.join(toolchain.stages)}"
+        )
+    reporter.show(Progress("loading"))
+    original = format.load(model, toolchain.environment)
+    for note in (*notes, *toolchain.notes):
+        reporter.note(note)
+    case = _with_static_dims(Case(original, toolchain.flags), options, format)
+    case = _at_opset(case, options.opset, toolchain, reporter)
+    return Job(path, options, toolchain, original, case, reporter, started, log)
+
+
+def on_release(job: Job, release: str | None, **changes: object) -> Job:
+    """Return the job on another release, or with other `changes`, with its flags spelt for that."""
+    options = job.options.but(
+        toolchain=release,
+        flags=job.toolchain.target_flags,
+        flagfile=None,
+        import_flags=(),
+        run_flags=(),
+        env={},
+        backend=None,
+        target=None,
+    ).but(**changes)
+    other = open_toolchain(options, job.format, from_other_release=True)
+    case = replace(job.case, flags=other.translate(job.case.flags))
+    return replace(job, options=options, toolchain=other, case=case, reporter=Reporter())
+
+
+def on_native_tool(job: Job) -> Job:
+    """Return the job on the tool that runs its format directly."""
+    options = _for_native_tool(job.options, job.format)
+    toolchain = open_toolchain(options, job.format)
+    return replace(job, options=options, toolchain=toolchain, case=replace(job.case, flags=toolchain.flags))
+
+
+def _for_native_tool(options: Options, format: Format) -> Options:
+    if format.native_tool in (None, options.tool):
+        return options
+    return options.but(tool=format.native_tool, **DEFAULTS.selected(lambda option: option.per_tool))
+
+
+def _from_suite(folder: Path, options: Options) -> tuple[Path, Options, list[str]]:
+    """Return a test folder's model, the user's options over the test's own, and a note on what was taken."""
+    suite = registry.suite()
+    test = suite.read(folder, options)
+    if not test.commands:
+        return test.model, test.options, []
+    log = parse_log(test.commands, str(folder / "commands"))
+    log = replace(log, flags=[flag for flag in log.flags if suite.keeps(flag, test)])
+    return test.model, log.applied_to(test.options), log.notes()[:1]
+
+
+def _with_static_dims(case: Case, options: Options, format: Format) -> Case:
+    if options.static and not case.program.supports(edits.MakeStatic):
+        raise BadInput(f"--static cannot change an {format.name} program; leave it out")
+    dynamic = sizes_of(case.graph, {}) if options.dims else {}
+    if unknown := [name for name in options.dims if name not in dynamic]:
+        raise BadInput(
+            f"the model has no dynamic dim {unknown[0]!r}; its dynamic dims are "
+            f"{', '.join(dynamic) or 'none'}"
+        )
+    if not options.static:
+        return case
+    if not options.dims:
+        raise BadInput("--static writes the --dim sizes into the model; add --dim NAME=N")
+    return case.apply([edits.MakeStatic(*dim) for dim in options.dims.items()]) or case
+
+
+def _at_opset(case: Case, opset: int | None, toolchain: Toolchain, reporter: Reporter) -> Case:
+    if opset is None or opset <= (case.program.opset or 0):
+        return case
+    try:
+        return replace(case, program=toolchain.setup.format.upgraded(case.program, opset))
+    except UpgradeFailed as error:
+        flag = toolchain.upgrade_flag(opset)
+        if flag is None:
+            raise BadInput(f"{error}; leave out --opset") from None
+        # The importer will fail at this too, and that is a failure worth reducing.
+        reporter.note(f"{error}, so the importer is asked to")
+        return replace(case, flags=(flag, *case.flags))

@@ -1,0 +1,108 @@
+"""The steps in order, for one bug: from a job to a verified bundle."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from reducer.oracle.cache import Cache
+from reducer.pipeline import keys, results
+from reducer.pipeline.bundle_writer import write_bundle
+from reducer.pipeline.head_start import HEAVY_MODEL, baseline_with_head_start
+from reducer.pipeline.job import Job
+from reducer.pipeline.reduction import Reduction, refuse_blind_oracle, run_search, start_reduction
+from reducer.pipeline.verification import verify, without_replay
+from reducer.report import bundle, bundle_files
+from reducer.report.result import Result
+from reducer.search import passes
+from reducer.search.search import step_back
+from reducer.system import folders
+from reducer.system.process import Cancel
+
+_ATTEMPTS = 3
+_SAVED_BYTES = 256 << 20  # a larger best case is little more than the original, which is on disk already
+_SAVE_SHARE = 20  # saving takes at most one part in this many of the time
+
+
+def reduce_job(job: Job, folder: Path) -> tuple[Result, Reduction | None]:
+    """Reduce a job into `folder`. Ctrl-C gives a result too, once there is a failing case to keep."""
+    cache, cancel, best_so_far = keys.open_cache(job), Cancel(), _BestSoFar(folder)
+    if cache.resumed:
+        job.reporter.note(f"resuming: {cache.resumed} probes of an earlier run are cached")
+    try:
+        result, reduction = _steps(job, folder, cache, cancel, best_so_far)
+    except KeyboardInterrupt:
+        cancel.set()
+        if best_so_far.latest is None:
+            raise
+        return best_so_far.save(interrupted=True), None
+    finally:
+        cancel.set()
+    if reduction is None:
+        best_so_far.discard()
+    if result.status != "stopped":
+        cache.discard()
+    return result, reduction
+
+
+def _steps(
+    job: Job, folder: Path, cache: Cache, cancel: Cancel, best_so_far: _BestSoFar
+) -> tuple[Result, Reduction | None]:
+    schedule = passes.select(passes.strategies.EVERYTHING, job.options.passes, job.options.skip_passes)
+
+    def search(reduction: Reduction, cancel: Cancel) -> Reduction:
+        return run_search(reduction, schedule, cancel, best_so_far)
+
+    with folders.scratch() as scratch:
+        baseline, early = baseline_with_head_start(job, cache, scratch, cancel, search)
+        if not results.is_reducible(baseline):
+            return results.nothing_to_reduce(baseline), None
+        if early and early.verification and early.verification.verified:
+            return write_bundle(early.reduction, early.verification, folder), early.reduction
+    if job.toolchain.opaque:
+        refuse_blind_oracle(baseline, cancel)
+    reduction = early.reduction if early else search(start_reduction(baseline, cache, cancel), cancel)
+    for attempt in range(1, _ATTEMPTS + 1):
+        with folders.scratch() as scratch:
+            verification = verify(reduction, scratch, cancel)
+            if verification.verified or attempt == _ATTEMPTS:
+                return write_bundle(reduction, verification, folder), reduction
+            job.reporter.note(
+                "the result did not replay with stock tools, so the search steps back and takes no shortcuts"
+            )
+            again = search(replace(reduction, state=step_back(reduction.state, cancel)), cancel)
+            is_stuck = (
+                again.case is reduction.case and again.oracle.prober.rate == reduction.oracle.prober.rate
+            )
+            if is_stuck and attempt > 1:
+                return write_bundle(again, verification, folder), again
+            reduction = again
+    raise AssertionError("the last attempt returns")
+
+
+class _BestSoFar:
+    """Keeps the latest state of the search, and now and then saves it as an unverified bundle."""
+
+    def __init__(self, folder: Path) -> None:
+        self.latest: Reduction | None = None
+        self._folder = folder
+        self._saved: object = None
+        self._next_save = 0.0
+
+    def __call__(self, reduction: Reduction) -> None:
+        self.latest, program, now = reduction, reduction.case.program, time.monotonic()
+        limit = HEAVY_MODEL if program is reduction.job.case.program else _SAVED_BYTES
+        if reduction.case is not self._saved and now >= self._next_save and program.bytes < limit:
+            self.save()
+            self._saved, self._next_save = reduction.case, now + _SAVE_SHARE * (time.monotonic() - now)
+
+    def save(self, interrupted: bool = False) -> Result:
+        assert self.latest is not None
+        stopped = replace(self.latest, state=replace(self.latest.state, stopped=True))
+        with folders.scratch() as scratch:
+            return write_bundle(stopped, without_replay(stopped, scratch), self._folder, interrupted)
+
+    def discard(self) -> None:
+        if self._saved is not None:
+            bundle_files.discard(bundle.unfinished_home(self._folder))

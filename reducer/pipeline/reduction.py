@@ -1,0 +1,109 @@
+"""The third step: search for the smallest case with the baseline's failure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from reducer.core import Case
+from reducer.core.commands import Mode
+from reducer.errors import BadInput
+from reducer.oracle.cache import Cache
+from reducer.oracle.oracle import Answer, Oracle, Verdict
+from reducer.oracle.prober import Prober
+from reducer.oracle.records import Failure
+from reducer.pipeline.baseline import Baseline
+from reducer.pipeline.job import Job, on_release
+from reducer.pipeline.references import input_provider
+from reducer.progress import Progress
+from reducer.search.passes import Schedule
+from reducer.search.search import SearchState, search
+from reducer.search.statistics import Probe
+from reducer.system.process import Cancel
+
+
+@dataclass(frozen=True)
+class Reduction:
+    baseline: Baseline
+    state: SearchState
+
+    @property
+    def job(self) -> Job:
+        return self.baseline.job
+
+    @property
+    def case(self) -> Case:
+        """The smallest so far."""
+        return self.state.best
+
+    @property
+    def oracle(self) -> Oracle:
+        return self.state.oracle
+
+    @property
+    def failure(self) -> Failure:
+        """The failure as the smallest case shows it, under the original's signature."""
+        locked = self.oracle.failure
+        return replace(self.state.history[-1].failure or locked, signature=locked.signature)
+
+    @property
+    def probes(self) -> int:
+        """The distinct cases that were run, the original included."""
+        return self.oracle.prober.cache.probes + 1
+
+    @property
+    def status(self) -> str:
+        return "stopped" if self.state.stopped else "reduced"
+
+
+Checkpoint = Callable[[Reduction], None]  # told of the search's state after each probe
+
+
+def start_reduction(baseline: Baseline, cache: Cache, cancel: Cancel) -> Reduction:
+    """Lock the baseline's failure, and return a reduction that has taken no step yet."""
+    job, runner, good = baseline.job, baseline.runner, baseline.job.options.good_toolchain
+    for interpreter in job.interpreters[:1]:
+        interpreter.start()
+    original = baseline.case if baseline.case.needs_execution else job.case
+    oracle = Oracle(
+        Prober.for_failure(runner, baseline.observation, baseline.rate, cache),
+        input_provider(job, original, runner.reference),
+        replace(runner, toolchain=on_release(job, good).toolchain) if good else None,
+    )
+    if not oracle.passes_when_good(baseline.case, cancel):
+        raise BadInput(f"the model does not pass on --good-toolchain {good}; name one on which it does")
+    return Reduction(baseline, SearchState(oracle, (Verdict(Answer.SAME, baseline.case, baseline.failure),)))
+
+
+def run_search(
+    reduction: Reduction, schedule: Schedule, cancel: Cancel, checkpoint: Checkpoint | None = None
+) -> Reduction:
+    """Search on from a reduction, until the fixpoint, the end of the budget or `cancel`."""
+    job = reduction.job
+
+    def listen(state: SearchState, probe: Probe | None) -> None:
+        now = replace(reduction, state=state)
+        if probe and job.options.verbose:
+            job.reporter.show(Progress(probe=str(probe)))
+        program = now.case.program
+        job.reporter.show(
+            Progress(probe.strategy if probe else "starting", program.nodes, program.bytes, now.probes - 1)
+        )
+        if checkpoint:
+            checkpoint(now)
+
+    state = search(reduction.state, schedule, job.jobs, Cancel(cancel, job.deadline), listen)
+    if errors := [probe.error for probe in state.probes if probe.error]:
+        job.reporter.note(f"a fault of reduce: some edits raised, and were skipped ({errors[0]})")
+    return replace(reduction, state=state)
+
+
+def refuse_blind_oracle(baseline: Baseline, cancel: Cancel) -> None:
+    """A command that fails alike on a trivial model would accept any candidate at all."""
+    job = baseline.job
+    trivial = Case(job.format.trivial(job.toolchain.environment), baseline.case.flags)
+    failure = baseline.runner.observe(trivial, Mode(), cancel).failure
+    if failure and baseline.failure and baseline.failure.matches(failure):
+        raise BadInput(
+            f"--oracle fails in the same way on a trivial model ({failure.headline[:200]}); check the command"
+        )

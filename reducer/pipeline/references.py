@@ -1,0 +1,49 @@
+"""The reference that a job's results are compared with, and the runner that compares them."""
+
+from __future__ import annotations
+
+from reducer.core import Case
+from reducer.core.reference import Interpreter, Reference
+from reducer.errors import BadInput
+from reducer.options import Options
+from reducer.oracle.compiled_reference import CompiledReference
+from reducer.oracle.input_provider import InputProvider
+from reducer.oracle.numerics import Numerics
+from reducer.oracle.runner import Runner
+from reducer.pipeline.job import Job
+from reducer.toolchains.opening import open_toolchain
+
+
+def references_of(job: Job) -> list[Reference]:
+    """Return the references that a job has, most trusted first."""
+    options, toolchain = job.options, job.toolchain
+    if job.interpreters or not (options.reference_backend or options.reference_flags):
+        return list(job.interpreters)
+    backend = toolchain.backends.named(options.reference_backend or toolchain.backend)
+    other = Options(
+        tool=options.tool, toolchain=options.toolchain, backend=backend, flags=options.reference_flags
+    )
+    if backend == toolchain.backend:
+        other = other.but(flags=[*toolchain.target_flags, *other.flags], device=options.device)
+    opened = open_toolchain(other, job.format)
+    if reason := opened.runtime and opened.runtime.cannot_run():
+        raise BadInput(f"for the reference, {reason}")
+    return [CompiledReference(backend, opened, job.limits)]
+
+
+def runner_for(job: Job, stage: str, reference: Reference | None = None) -> Runner:
+    options = job.options
+    numerics = Numerics(options.rtol, options.atol, options.seed, _interpreters_from(job, reference))
+    return Runner(job.toolchain, stage, job.limits, numerics, reference, options.match)
+
+
+def input_provider(job: Job, original: Case, reference: Reference | None = None) -> InputProvider:
+    interpreter = next(iter(_interpreters_from(job, reference)), None)
+    return InputProvider(interpreter, original, job.options.seed, job.options.dims)
+
+
+def _interpreters_from(job: Job, reference: Reference | None) -> list[Interpreter]:
+    """Return the interpreters from the reference on. Those before it cannot run the model."""
+    names = [interpreter.name for interpreter in job.interpreters]
+    first = names.index(reference.name) if reference and reference.name in names else 0
+    return list(job.interpreters[first:])

@@ -1,0 +1,86 @@
+"""Take a bundle up again, on any toolchain."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from reducer.core.commands import Mode
+from reducer.errors import BadInput
+from reducer.formats.registry import DEFAULT, FORMATS
+from reducer.options import Options
+from reducer.oracle import flakiness
+from reducer.oracle.records import Failure, Mismatch
+from reducer.oracle.signature import Signature
+from reducer.pipeline import results
+from reducer.pipeline.baseline import Baseline, run_baseline
+from reducer.pipeline.job import Job, prepare
+from reducer.progress import Watcher
+from reducer.report import archive, bundle
+from reducer.report.result import RESULT, Result
+from reducer.system.process import Cancel
+
+
+def recorded_failure(result: Result) -> Failure:
+    try:
+        signature = msgspec.convert(result.replay["signature"], Signature)
+        mismatch = msgspec.convert(result.mismatch, Mismatch) if result.mismatch else None
+    except (KeyError, msgspec.MsgspecError):
+        raise BadInput(f"the bundle's {RESULT} is damaged; unpack it again from {archive.ZIP}") from None
+    return Failure(result.stage or "", signature, result.error or "", mismatch=mismatch)
+
+
+def job_from(
+    folder: Path, result: Result, toolchain: str | None, find_links: Sequence[str], watcher: Watcher
+) -> Job:
+    format = next((one for one in FORMATS if (folder / one.filename).exists()), DEFAULT)
+    if result.replay.get("function"):
+        raise BadInput(
+            f"this bundle was made with a Python function as its oracle; call that on {format.filename}"
+        )
+    inputs = [folder / "inputs"] if (folder / "inputs").is_dir() else []
+    stored = result.replay.get("options", {})
+    options = Options().but(
+        **stored, stage=result.stage, toolchain=toolchain, input_sets=inputs, find_links=find_links
+    )
+    job = prepare(folder / format.filename, options, watcher, bundle=folder)
+    # What this shell happens to have set was not part of the failure.
+    flags = tuple(flag for flag in job.case.flags if flag.kind != "env" or flag.name in options.env)
+    return replace(job, case=replace(job.case, flags=flags))
+
+
+def compare(job: Job, failure: Failure, rate: float, mode: Mode, cancel: Cancel) -> tuple[str, Baseline]:
+    """Return whether a job shows a known failure: same, different or passes."""
+    baseline = run_baseline(job, cancel, mode=mode, past_stage=False)
+    seen = baseline.failure
+    is_near = (
+        seen is not None and seen.stage == failure.stage and seen.signature.kind == failure.signature.kind
+    )
+    if not (seen and failure.matches(seen)) and (rate < 1 or is_near):
+        with baseline.runner.trials(baseline.case, mode, cancel) as trials:
+            again = itertools.islice(trials, max(flakiness.tries(rate), flakiness.SECOND_LOOKS - 1))
+            same = (one for one in again if one.failure and failure.matches(one.failure))
+            baseline = replace(baseline, observation=next(same, baseline.observation))
+        seen = baseline.failure
+    if seen is None or (seen.is_rounding and not failure.is_rounding):
+        return "passes", baseline
+    return "same" if failure.matches(seen) else "different", baseline
+
+
+def verify(path: Path, toolchain: str | None, find_links: Sequence[str], watcher: Watcher) -> Result:
+    with bundle.opened(path) as (folder, stored):
+        failure = recorded_failure(stored)
+        job = job_from(folder, stored, toolchain, find_links, watcher)
+        outcome, baseline = compare(job, failure, stored.failure_rate, Mode(), Cancel())
+    result = results.of_baseline(baseline)
+    message = {
+        "same": f"the reproducer still fails in the same way, at {result.stage}: {result.error}",
+        "different": f"the reproducer fails in another way, at {result.stage}: {result.error}",
+        "passes": f"the reproducer now passes {failure.stage}",
+    }[outcome]
+    is_same = outcome == "same"
+    return replace(result, status="fails" if is_same else outcome, verified=is_same, message=message)

@@ -1,0 +1,168 @@
+"""Turn the pipeline's records into results."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from reducer.core import Case, Flag, Program
+from reducer.core.commands import Command
+from reducer.core.flags import variables_of, words_of
+from reducer.oracle.records import Failure
+from reducer.pipeline.baseline import Baseline
+from reducer.pipeline.job import Job
+from reducer.pipeline.reduction import Reduction
+from reducer.report.privacy import scrub
+from reducer.report.result import Flags, Result, Size, Variables
+from reducer.search import statistics
+from reducer.stages import COMPILATION
+from reducer.system import text
+from reducer.system.process import Outcome
+
+_HEADLINE = 600
+
+
+def clean(job: Job, content: str) -> str:
+    """Return text without this machine's paths and its user's name."""
+    environment = job.toolchain.environment
+    places = [job.path.absolute().parent, *(folder.parent for folder in environment.folders[:1])]
+    return scrub(content, places)
+
+
+def of_reduction(reduction: Reduction) -> Result:
+    timings = {**reduction.baseline.timings, "search": reduction.state.seconds}
+    return replace(
+        _described(reduction.job, reduction.status, reduction.failure, reduction.case),
+        probes=reduction.probes,
+        dims=dict(reduction.baseline.dims),
+        timings={name: round(seconds, 2) for name, seconds in timings.items()},
+        statistics=statistics.by_pass(reduction.state.probes),
+    )
+
+
+def of_baseline(baseline: Baseline) -> Result:
+    """Return the result of a look at the original: passes, fails or rounding."""
+    failure = baseline.failure
+    status = "passes" if failure is None else "rounding" if failure.is_rounding else "fails"
+    result = _described(baseline.job, status, failure, baseline.job.case)
+    return replace(
+        result,
+        stage=failure.stage if failure else baseline.runner.stage,
+        message=_failing(baseline, failure, result.error) if failure else _passing(baseline),
+        stages=baseline.stages,
+        dims=dict(baseline.dims),
+        failure_rate=baseline.rate,
+        probes=1,
+    )
+
+
+def _passing(baseline: Baseline) -> str:
+    message = f"the model passes {baseline.runner.stage}"
+    if later := [stage for stage, state in baseline.stages.items() if state == "not run"]:
+        message += f"; not run: {', '.join(later)} ({baseline.not_run or 'leave out --stage to run them'})"
+    if baseline.job.log and baseline.job.log.output:
+        message += "; the log's failure does not show, so check the release (--toolchain)"
+    return message
+
+
+def _failing(baseline: Baseline, failure: Failure, error: str | None) -> str:
+    if failure.mismatch and failure.mismatch.rounding:
+        return f"{error}, but only by rounding: {failure.mismatch.rounding}"
+    message = f"the model fails at {failure.stage}: {baseline.too_large or error}"
+    if logged := _logged_otherwise(baseline):
+        message += f"; the log shows another failure: {logged}"
+    return message
+
+
+def is_reducible(baseline: Baseline) -> bool:
+    """Return whether the original fails, and does so as the user said."""
+    failure, options = baseline.failure, baseline.job.options
+    if failure is None or baseline.too_large or options.stage not in (None, failure.stage):
+        return False
+    if failure.is_rounding and not options.reduce_rounding:
+        return False
+    return not _lacks_match(baseline) and not _logged_otherwise(baseline)
+
+
+def nothing_to_reduce(baseline: Baseline) -> Result:
+    """Return the answer for a baseline that is not reducible."""
+    failure, options, result = baseline.failure, baseline.job.options, of_baseline(baseline)
+    message, notes = result.message, result.notes
+    if failure and options.stage not in (None, failure.stage) and not baseline.too_large:
+        message = message.replace(": ", f", not at {options.stage}: ", 1)
+        message += f"; to reduce that, use --stage {failure.stage}"
+    elif result.status == "rounding":
+        message += "; to reduce it anyway, add --reduce-rounding"
+    elif _lacks_match(baseline):
+        baseline.job.reporter.note(f"--match {options.match!r} is not in the output")
+        notes = list(baseline.job.reporter.notes)
+    status = "different" if result.status == "fails" else result.status
+    return replace(result, status=status, message=message, notes=notes)
+
+
+def _lacks_match(baseline: Baseline) -> bool:
+    failure = baseline.failure
+    return (
+        baseline.job.options.match is not None and failure is not None and failure.signature.kind != "match"
+    )
+
+
+def _logged_otherwise(baseline: Baseline) -> str | None:
+    """Return the failure in the pasted log, if the model does not fail in that way."""
+    log, failure = baseline.job.log, baseline.failure
+    if not (log and log.output and failure) or failure.signature.kind in ("match", "numerics"):
+        return None
+    outcome = Outcome(log.status or 1, log.output)
+    logged = baseline.runner.failure(baseline.case, Command(COMPILATION, ()), outcome)
+    if logged is None or failure.signature.resembles(logged.signature):
+        return None
+    return logged.headline[:_HEADLINE]
+
+
+def _described(job: Job, status: str, failure: Failure | None, kept: Case) -> Result:
+    """Return what every result says. `kept` is the case that the job ended with."""
+    ids = {flag.id for flag in kept.flags}
+    removed = [flag for flag in job.case.flags if flag.id not in ids]
+    return Result(
+        status,
+        stage=failure.stage if failure else None,
+        signature=clean(job, str(failure.signature)) if failure else None,
+        error=clean(job, failure.headline[:_HEADLINE]) if failure else None,
+        mismatch=msgspec.to_builtins(failure.mismatch) if failure else None,
+        before=_size(job.original),
+        after=_size(job.original if kept is job.case else kept.program),
+        flags=Flags(_spelt(kept.flags), _spelt(removed)),
+        env=Variables(variables_of(kept.flags), variables_of(removed)),
+        versions=job.versions,
+        notes=list(job.reporter.notes),
+        seconds=round(time.monotonic() - job.started, 2),
+    )
+
+
+def _size(program: Program) -> Size:
+    return Size(program.nodes, program.bytes)
+
+
+def _spelt(flags: Sequence[Flag]) -> list[str]:
+    return [str(flag) for flag in flags if flag.kind != "env"]
+
+
+def replay_options(job: Job, case: Case) -> dict[str, Any]:
+    """Return the options with which a bundle's reproducer is run again."""
+    options, toolchain = job.options, job.toolchain
+    stored = options.selected(lambda option: option.stored) | {
+        "flags": [*toolchain.target_flags, *words_of(case.flags, "compile")],
+        "import_flags": words_of(case.flags, "import"),
+        "run_flags": words_of(case.flags, "run"),
+        "env": variables_of(case.flags),
+        "run_prefix": shlex.join(toolchain.prefix),
+    }
+    if isinstance(options.oracle, str):
+        stored["oracle"] = shlex.join(text.split_command(options.oracle, "--oracle"))
+    empty: tuple[object, ...] = (None, "", (), [], {})
+    return {name: value for name, value in stored.items() if value not in empty and value is not False}

@@ -1,0 +1,59 @@
+"""repro.zip: what is attached to an issue."""
+
+from __future__ import annotations
+
+import shutil
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from reducer.errors import BadInput
+
+ZIP = "repro.zip"
+ZIP_LIMIT = 25_000_000  # GitHub's, for attachments
+_RESERVE = 500_000  # for the zip's own directory, and for sections added to the issue later
+_QUICK_LIMIT = 2_000_000
+
+
+def pack(folder: Path, names: Iterable[str], quick: bool = False) -> list[str]:
+    """Write the zip, and return the files that stay beside it. `quick` leaves all large ones there."""
+    beside, partial = [], folder / f".{ZIP}"
+    sizes = {name: (folder / name).stat().st_size for name in names if name != ZIP}
+    with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+        room = ZIP_LIMIT - _RESERVE
+        for name in sorted(sizes, key=lambda name: (sizes[name], name)):
+            if sizes[name] > (min(room, _QUICK_LIMIT) if quick else room):
+                beside.append(name)
+            else:
+                archive.write(folder / name, name)
+                room -= archive.getinfo(name).compress_size
+        archive.comment = "\n".join(beside).encode()
+    partial.replace(folder / ZIP)
+    return beside
+
+
+def unpack(path: Path, folder: Path) -> None:
+    """Unpack a zip, with the files that were too large to go in it."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            archive.extractall(folder)
+            beside = files_beside(archive)
+    except zipfile.BadZipFile:
+        raise BadInput(f"{path} is not a whole zip file; download it again") from None
+    for name in beside:
+        if (path.parent / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path.parent / name, folder / name)
+
+
+def files_beside(archive: zipfile.ZipFile) -> list[str]:
+    """Return the files that the zip's comment lists. Only a reproducer's own parts are taken."""
+    names = archive.comment.decode(errors="replace").splitlines()
+    parts = ("repro.", "inputs/", "expected/", "files/")
+    return [name for name in names if name.startswith(parts) and is_inside(name)]
+
+
+def is_inside(name: str) -> bool:
+    """Return whether a relative path stays inside its folder, on any system."""
+    path = PurePosixPath(name)
+    return not path.is_absolute() and ".." not in path.parts and not set(name) & set("\\:\0")

@@ -1,0 +1,1 @@
+"""The search: the order of passes, parallel probes, statistics and the fixpoint."""

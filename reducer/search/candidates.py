@@ -1,0 +1,32 @@
+"""Make a candidate from an edit, without letting one bad edit end the job."""
+
+from __future__ import annotations
+
+import os
+
+from reducer.core import Case
+from reducer.core.plans import Step
+from reducer.errors import BadInput, Cancelled, first_line
+from reducer.oracle.oracle import Oracle
+from reducer.system.process import Cancel
+
+STRICT_VARIABLE = "REDUCE_STRICT"  # the tests set it, so that no such fault goes unnoticed there
+
+
+class EditFailed(Exception):
+    """Applying an edit raised. That is our fault, but it costs only this candidate."""
+
+
+def edited(base: Case, step: Step, oracle: Oracle, cancel: Cancel) -> Case | None:
+    """Return the edited case, or None if the edits leave none."""
+    try:
+        candidate = base.apply(step, oracle.inputs.observer(base, cancel))
+        if candidate is not None:
+            _ = candidate.size  # it is derived lazily, and may be where a bad edit shows
+    except (BadInput, Cancelled, OSError):
+        raise
+    except Exception as error:
+        if os.environ.get(STRICT_VARIABLE):
+            raise
+        raise EditFailed(f"{type(error).__name__}: {first_line(error)}") from error
+    return candidate

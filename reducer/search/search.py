@@ -1,0 +1,177 @@
+"""Run passes against an oracle until none of them makes the case smaller."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from reducer.core import Case
+from reducer.core.plans import Step
+from reducer.errors import Cancelled
+from reducer.oracle.oracle import Answer, Oracle, Verdict
+from reducer.search import statistics
+from reducer.search.attempts import Attempt, Best, attempts, batches
+from reducer.search.candidates import EditFailed, edited
+from reducer.search.passes import Schedule, Strategy
+from reducer.search.probing import in_order
+from reducer.search.statistics import Probe
+from reducer.system.process import Cancel
+
+_MOST_OTHERS = 10
+_OTHER_BYTES = 20 << 20
+
+
+@dataclass(frozen=True)
+class SearchState:
+    oracle: Oracle
+    history: tuple[Verdict, ...]  # the accepted verdicts, each smaller than the one before
+    others: tuple[Verdict, ...] = ()  # the smallest case of each other failure that was met
+    probes: tuple[Probe, ...] = ()
+    seconds: float = 0.0
+    stopped: bool = False  # before the fixpoint
+
+    @property
+    def best(self) -> Case:
+        return self.history[-1].case
+
+
+Listener = Callable[[SearchState, Probe | None], None]  # told of the start, and of each probe in order
+
+
+def search(
+    start: SearchState, schedule: Schedule, jobs: int, cancel: Cancel, listener: Listener | None = None
+) -> SearchState:
+    """Return the state at the fixpoint, or as far as it got before `cancel`."""
+    run, started = _Run(start, jobs, cancel, listener or (lambda state, probe: None)), time.monotonic()
+    stopped = False
+    try:
+        run.to_fixpoint(schedule)
+    except Cancelled:
+        stopped = True
+    return replace(run.state, seconds=start.seconds + time.monotonic() - started, stopped=stopped)
+
+
+def step_back(state: SearchState, cancel: Cancel) -> SearchState:
+    """Return to the smallest accepted case that a more careful oracle still accepts."""
+    oracle = replace(state.oracle, prober=state.oracle.prober.more_careful(state.best, cancel))
+    low, high = 0, len(state.history) - 1
+    while low < high:
+        middle = (low + high + 1) // 2
+        case = state.history[middle].case
+        if oracle.judge(case, case, cancel).answer is Answer.SAME:
+            low = middle
+        else:
+            high = middle - 1
+    return replace(state, oracle=oracle, history=state.history[: low + 1])
+
+
+@dataclass(frozen=True)
+class _Result:
+    verdict: Verdict | None  # None where making the candidate raised
+    seconds: float
+    error: str = ""
+
+
+class _Run:
+    """The loop of one search. Only its own thread changes `state`, and only with results that are due."""
+
+    def __init__(self, state: SearchState, jobs: int, cancel: Cancel, listener: Listener) -> None:
+        self.state = state
+        self._jobs = jobs
+        self._cancel = cancel
+        self._listener = listener
+        self._refused: dict[Step, Case] = {}  # each with the case that it was last tried on
+
+    def to_fixpoint(self, schedule: Schedule) -> None:
+        self._listener(self.state, None)
+        for strategies, following in itertools.pairwise((*schedule, ())):
+            self._settle(strategies)
+            while not set(strategies) <= set(following) and self._retry_refused():
+                self._settle(strategies)
+
+    def _settle(self, strategies: Sequence[Strategy]) -> None:
+        """Accept steps until none is left. A refused step is seldom accepted later, so it is skipped."""
+        coming = attempts(strategies, self._best())
+        while accepted := next(filter(None, map(self._accept_first, batches(coming))), None):
+            coming = accepted.then(self._best())
+
+    def _retry_refused(self) -> bool:
+        """Allow the steps again that were refused on an earlier best case. Return whether there are any."""
+        before = len(self._refused)
+        self._refused = {step: base for step, base in self._refused.items() if base is self.state.best}
+        return len(self._refused) < before
+
+    def _best(self) -> Best:
+        failure = self.state.history[-1].failure
+        return Best(self.state.best, failure.hint if failure else None)
+
+    def _accept_first(self, coming: Iterator[Attempt]) -> Attempt | None:
+        """Accept the first attempt that keeps the failure, and return it."""
+        bound = self.state.best.size
+
+        def probe(attempt: Attempt, cancel: Cancel) -> _Result | None:
+            cancel.check()
+            oracle, started = self.state.oracle, time.monotonic()
+            try:
+                candidate = edited(attempt.base, attempt.step, oracle, cancel)
+            except EditFailed as error:
+                return _Result(None, time.monotonic() - started, str(error))
+            if candidate is None or candidate.size >= bound:
+                return None
+            return _Result(oracle.judge(candidate, attempt.base, cancel), time.monotonic() - started)
+
+        def is_better(result: _Result | None) -> bool:
+            verdict = result.verdict if result else None
+            return verdict is not None and verdict.answer is Answer.SAME and verdict.case.size < bound
+
+        skipped = self._refused.copy()  # how far the probes run ahead may not decide which are made
+        wanted = (attempt for attempt in coming if attempt.step not in skipped)
+        with contextlib.closing(in_order(probe, wanted, self._jobs, self._cancel, is_better)) as results:
+            for attempt, result in results:
+                if result is None:
+                    continue
+                if is_better(result):
+                    results.close()
+                    self._record(attempt, result, accepted=True)
+                    return attempt
+                self._refused[attempt.step] = attempt.base
+                self._record(attempt, result, accepted=False)
+        return None
+
+    def _record(self, attempt: Attempt, result: _Result, accepted: bool) -> None:
+        state, verdict = self.state, result.verdict
+        program = (verdict.case if verdict else attempt.base).program
+        word = verdict.answer.value if verdict else statistics.ERROR
+        probe = Probe(
+            attempt.strategy,
+            statistics.describe(attempt.step),
+            program.nodes,
+            program.bytes,
+            statistics.ACCEPTED if accepted else word,
+            result.seconds,
+            state.best.program.nodes - program.nodes if accepted else 0,
+            result.error,
+        )
+        if verdict is not None and accepted:
+            state = replace(state, oracle=state.oracle.after(verdict), history=(*state.history, verdict))
+        elif verdict is not None and verdict.answer is Answer.PASSES:
+            state = replace(state, oracle=state.oracle.after(verdict))
+        elif verdict is not None and verdict.answer is Answer.DIFFERENT:
+            state = replace(state, others=_with_other(state, verdict))
+        self.state = replace(state, probes=(*state.probes, probe))
+        self._listener(self.state, probe)
+
+
+def _with_other(state: SearchState, verdict: Verdict) -> tuple[Verdict, ...]:
+    assert verdict.failure is not None
+    signature, others = verdict.failure.signature, list(state.others)
+    if verdict.case.program.bytes > _OTHER_BYTES or signature.matches(state.oracle.failure.signature):
+        return state.others
+    for index, other in enumerate(others):
+        if other.failure and other.failure.signature.matches(signature):
+            others[index] = min(other, verdict, key=lambda one: one.case.size)
+            return tuple(others)
+    return (*others, verdict)[:_MOST_OTHERS]

@@ -1,0 +1,21 @@
+"""The stages that a model goes through, named as in AMD's e2e suite."""
+
+from reducer.errors import BadInput
+
+IMPORT = "import_model"
+PREPROCESSING = "preprocessing"
+COMPILATION = "compilation"
+NATIVE = "native_inference"
+INFERENCE = "compiled_inference"
+NUMERICS = "numerics"
+STAGES = (IMPORT, PREPROCESSING, COMPILATION, NATIVE, INFERENCE, NUMERICS)
+RUN_STAGES = (NATIVE, INFERENCE, NUMERICS)
+_ALIASES = {"construct_inputs": NATIVE}
+
+
+def stage_named(name: str) -> str:
+    """Return the stage that a user means, in any letter case."""
+    stage = _ALIASES.get(name.lower(), name.lower())
+    if stage not in STAGES:
+        raise BadInput(f"unknown stage {name!r}; use one of {', '.join(STAGES)}")
+    return stage

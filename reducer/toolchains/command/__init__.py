@@ -1,0 +1,1 @@
+"""Any other compiler: the user's command, or the user's Python function."""

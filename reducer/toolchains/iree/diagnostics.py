@@ -1,0 +1,133 @@
+"""Read IREE's output: usage errors, and where in the program a diagnostic points."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from reducer.core import Case, Hint, messages
+from reducer.core.diagnostics import Diagnostics, KnownFailure
+from reducer.system.process import Outcome
+
+_USAGE_ERRORS = re.compile(
+    r"^.*(Unknown command line argument|for the -+\S+ option:|Too many positional arguments"
+    r"|error: unrecognized arguments|error: argument -|flag '[^']*' not recognized"
+    r"|does not refer to a registered pass|Unknown CPU for target|is not a recognized processor"
+    r"|Unknown \w+ target '|target backend '[^']*' not registered"
+    r"|ModuleNotFoundError: "
+    r"|^ERROR: .*pipeline).*",  # this last one comes with exit status 0
+    re.M,
+)
+_ONNX_OP = re.compile(rb'= torch\.operator "onnx\.(\w+)"')
+_DISPATCH = re.compile(r"[\w$.]*dispatch_\d+(?:_(\w+))?")
+# From words in a dispatch's name to words in the kinds of the ops that it may come from.
+_DISPATCH_WORDS = {
+    "mat": ("matmul", "gemm", "einsum", ".mm", ".bmm", "linear", "dot"),
+    "mmt4d": ("matmul", "gemm"),
+    "conv": ("conv",),
+    "pool": ("pool",),
+    "softmax": ("softmax",),
+    "attention": ("attention",),
+    "transpose": ("transpose", "permute"),
+    "reduction": ("reduce", "norm", "softmax", "argm"),
+    "scan": ("cumsum",),
+    "sort": ("topk", "sort"),
+    "topk": ("topk",),
+    "scatter": ("scatter",),
+    "fft": ("ft",),
+}
+
+
+PHASES_FOLDER = "phases"
+# A size that went below zero is noticed wherever it is first used, which depends on the rest of the program.
+_WRAPPED_SIZE = (
+    r"(OUT_OF_RANGE|RESOURCE_EXHAUSTED);[^;]*"
+    r"(size overflow|count overflows|(length|size)[= ]1844674[0-9]{13})"
+)
+_RUNTIME_STATUS = re.compile(r"^(?:\S+:\d+: )?([A-Z][A-Z_]{4,}; [^;\n]*)", re.M)
+_PASSED_ON = ("CompilerToolError", "MLIRError")  # Python exceptions that only carry a compiler's message
+
+
+class IreeDiagnostics(Diagnostics):
+    alarm = "^ERROR: "
+    generated_names = (r"[\w$@.]*dispatch_\d+\w*",)
+    plumbing_frames = ("OpToOpPassAdaptor",)
+
+    def __init__(self, phases: Callable[[], Sequence[str]] = tuple) -> None:
+        """`phases` lists those of the installed compiler, in order."""
+        self._phases = phases
+
+    def usage_error(self, outcome: Outcome) -> str | None:
+        return usage_error(outcome.output)
+
+    def known_failure(self, output: str) -> KnownFailure | None:
+        found = re.search(_WRAPPED_SIZE, output)
+        if found is None:
+            return super().known_failure(output)
+        summary = f"{found[1]}; a size is below zero, or overflows"
+        return KnownFailure(summary, _WRAPPED_SIZE, messages.line_of(found))
+
+    def key_lines(self, output: str) -> list[str]:
+        lines, error = super().key_lines(output), messages.first_error(output)
+        if not lines:
+            return _RUNTIME_STATUS.findall(output)[:1]
+        if error is None or not (lines[0] == error[1] or lines[0].startswith(_PASSED_ON)):
+            return lines
+        # The ONNX op is on the error's line or, in old releases, on the next.
+        ops = re.findall(r'"(onnx\.\w+)"', error[0]) if "'torch.operator'" in error[1] else []
+        return [error[1], *ops[:1]]
+
+    def hint(self, case: Case, outcome: Outcome, folder: Path) -> Hint | None:
+        return _hint(outcome.output, folder, case.program.filename) or super().hint(case, outcome, folder)
+
+    def phase(self, folder: Path) -> str | None:
+        if not (folder / PHASES_FOLDER).is_dir():
+            return None
+        done = {file.stem.rpartition(".")[2] for file in (folder / PHASES_FOLDER).iterdir()} | {"start"}
+        phases = self._phases()
+        last = max((index for index, phase in enumerate(phases) if phase in done), default=0)
+        return phases[min(last + 1, len(phases) - 1)]
+
+    def title(self, case: Case, key_lines: Sequence[str]) -> str | None:
+        if len(key_lines) != 2 or "legalize" not in key_lines[0] or not key_lines[1].startswith("onnx."):
+            return None
+        opset = f"opset {case.program.opset}" if case.program.opset else ""
+        dtypes = ", ".join(dict.fromkeys(value.type.dtype for value in case.graph.inputs if value.type))
+        details = "; ".join(filter(None, (opset, dtypes)))
+        return f"Failed to legalize {key_lines[1]} ({details})".removesuffix(" ()")
+
+
+def usage_error(output: str) -> str | None:
+    found = _USAGE_ERRORS.search(output)
+    return re.sub(r"\s+Try: .*|^\S*:\d+(:\d+)?: (error: )?", "", found[0]).strip() if found else None
+
+
+def _hint(output: str, folder: Path, program: str) -> Hint | None:
+    found = re.search(r"^(.+?):(\d+):(\d+): error: ", output, re.M)
+    if found and program == "repro.mlir":  # the bindings read from memory, and call that file "-"
+        return Hint(location=f"{'-' if found[1] == 'repro.mlir' else found[1]}:{found[2]}:{found[3]}")
+    if found and found[1] == "repro.mlir" and (op := _imported_op(folder / found[1], int(found[2]))):
+        return op
+    if named := re.search(r'error: .*(?:\n.*)?"onnx\.(\w+)"', output):
+        return Hint(kind=named[1])
+    description = next((match[1] for match in _DISPATCH.finditer(output) if match[1]), "")
+    words = next((words for part, words in _DISPATCH_WORDS.items() if part in description), None)
+    sizes = tuple(map(int, re.findall(r"(?<=[_x])\d+(?=[_x])", description)))
+    return Hint(words=words, sizes=sizes) if words else None
+
+
+def dispatch_name(output: str) -> str | None:
+    """The first that the output names, with its description if it has one."""
+    names = [match[0].removeprefix("module_") for match in _DISPATCH.finditer(output)]
+    return max((name for name in names if f"{name}_".startswith(f"{names[0]}_")), key=len) if names else None
+
+
+def _imported_op(mlir: Path, line: int) -> Hint | None:
+    """The importer writes one line for each node, in order, so a line is the n-th node of its kind."""
+    with mlir.open("rb") as file:
+        kinds = [found and found[1].decode() for found in map(_ONNX_OP.search, itertools.islice(file, line))]
+    if not kinds or not kinds[-1] or kinds[-1] == "Constant":
+        return None
+    return Hint(kind=kinds[-1], ordinal=kinds.count(kinds[-1]) - 1)

@@ -1,0 +1,41 @@
+"""The two projects that an IREE failure may belong to."""
+
+from __future__ import annotations
+
+import re
+
+from reducer.core.commands import Place
+from reducer.core.issue_form import IssueForm
+from reducer.stages import IMPORT, INFERENCE, PREPROCESSING
+
+_SECTIONS = {
+    "What happened?": "{what}",
+    "Steps to reproduce your issue": "{steps}",
+    "What component(s) does this issue relate to?": "{component}",
+    "Version information": "{versions}",
+    "Additional context": "{context}",
+}
+_FIELD_IDS = {
+    "What happened?": "what-happened",
+    "Steps to reproduce your issue": "reproducing",
+    "Version information": "version",
+    "Additional context": "additional-context",
+}
+_COMPONENTS = {IMPORT: "Frontends", PREPROCESSING: "Frontends", INFERENCE: "Runtime"}
+# IREE's own passes over torch IR carry other names, such as FuncConversion and BindSymbolicShapes.
+_TORCH_MLIR_PASSES = r"^ConvertTorch(Onnx)?To(?!Flow)|DecomposeComplexOps|ScalarizeShapes|BackendContract"
+
+
+class _Form(IssueForm):
+    def answers(self, stage: str, backend: str, log: str) -> dict[str, str]:
+        return {"component": _COMPONENTS.get(stage, "Compiler")}
+
+
+IREE = _Form("iree-org/iree", _SECTIONS, "bug_report.yml", _FIELD_IDS)
+# It has no form, and its maintainers know IREE's.
+TORCH_MLIR = _Form("llvm/torch-mlir", _SECTIONS, names_backend=False)
+
+
+def form_for(stage: str, place: Place) -> IssueForm:
+    is_theirs = stage in (IMPORT, PREPROCESSING) or re.search(_TORCH_MLIR_PASSES, place.compiler_pass or "")
+    return TORCH_MLIR if is_theirs else IREE

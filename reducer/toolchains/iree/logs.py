@@ -1,0 +1,35 @@
+"""How IREE's commands look in a log."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from reducer.core import Flag
+from reducer.core.flags import Kind
+from reducer.core.logs import LogReader
+
+_OURS = re.compile(r"--(module|function|entry_function|input|expected_\w+|benchmark_\w+|time_unit)")
+
+
+class IreeLogs(LogReader):
+    programs: Mapping[str, Kind] = {
+        "iree-compile": "compile",
+        "iree-import-onnx": "import",
+        "iree.compiler.tools.import_onnx": "import",
+        "iree-run-module": "run",
+        "iree-benchmark-module": "run",
+    }
+    artefacts = (".vmfb",)
+
+    def is_ours(self, flag: Flag) -> bool:
+        return bool(_OURS.fullmatch(flag.name))
+
+    def is_unsafe(self, flag: Flag) -> bool:
+        return flag.value.startswith("@")  # a file of further flags
+
+    def as_option(self, flag: Flag) -> dict[str, Any]:
+        if flag.name == "--opset-version" and flag.value.isdigit():
+            return {"opset": int(flag.value)}
+        return {"device": flag.value} if flag.name == "--device" else {}

@@ -1,0 +1,1 @@
+"""MIGraphX, through migraphx-driver."""

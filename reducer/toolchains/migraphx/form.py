@@ -1,0 +1,29 @@
+"""MIGraphX's bug form. Its fields have no ids, so a link can fill only the title."""
+
+from __future__ import annotations
+
+import re
+
+from reducer.core.issue_form import IssueForm
+
+
+class _Form(IssueForm):
+    def answers(self, stage: str, backend: str, log: str) -> dict[str, str]:
+        chip = re.search(r"\bgfx\w+", log)
+        return {"gpu": chip[0] if chip else "_Fill in: the output names none._"}
+
+
+FORM = _Form(
+    "ROCm/AMDMIGraphX",
+    {
+        "Problem Description": "{what}",
+        "Operating System": "{os}",
+        "CPU": "{cpu}",
+        "GPU": "{gpu}",
+        "ROCm Version": "{versions}",
+        "Steps to Reproduce": "{steps}",
+        "Additional Information": "{context}",
+    },
+    template="issue_report.yml",
+    title_prefix="[Issue]: ",
+)

@@ -1,0 +1,119 @@
+"""The base for tools that are Python libraries. docs/plugins.md shows how to use it."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from reducer.core import Array, Case, files
+from reducer.core.commands import Command, Comparison, Mode
+from reducer.core.releases import Releases
+from reducer.core.runtime import Runtime
+from reducer.core.toolchain import Setup, Toolchain
+from reducer.errors import BadInput
+from reducer.options import Options
+from reducer.stages import COMPILATION, INFERENCE, NUMERICS
+from reducer.system import folders, templates
+from reducer.system.process import Outcome, RunContext
+from reducer.system.warm import WarmPython, warm
+
+SCRIPT = "repro.py"
+_MISMATCHES = {
+    "values": "Not equal to tolerance",
+    "nan": "Not equal to tolerance",
+    "shape": r"shape differs: \(",
+    "dtype": "dtype differs: [a-z]",
+}
+
+
+class ScriptToolchain(Toolchain):
+    """A subclass gives the source of `load(path)` and `run(model, inputs)`; they become a repro.py."""
+
+    module: ClassVar[str]  # imported once, in a process that is forked for each probe
+    packages: ClassVar[tuple[str, ...]]  # the distributions that provide it; the first has the releases
+    oldest_release: ClassVar[str] = "0"
+    import_variables: ClassVar[Mapping[str, str]] = {}  # set for the forked process only
+    steps: ClassVar[Mapping[str, str]] = {COMPILATION: "load", INFERENCE: "run", NUMERICS: "compare"}
+    formats = ("ONNX",)
+
+    def __init_subclass__(cls) -> None:
+        if cls.releases is None and cls.forms[0].repository:
+            cls.releases = Releases(cls.packages[:1], cls.oldest_release, cls.forms[0].repository)
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        if wrong := [flag for flag in setup.flags if flag.kind != "env"]:
+            raise BadInput(f"{self.name} takes no flags, so {wrong[0]} has no meaning; leave it out")
+        self.stages = tuple(self.steps)
+        self.runtime = _ScriptRuntime(self)
+        self.backend = self.choose_backend(setup.options)
+
+    @abstractmethod
+    def source(self) -> str:
+        """Return Python code that defines `load(path)`, and `run(model, inputs)` which returns a list."""
+
+    def choose_backend(self, options: Options) -> str:
+        """Return the device or provider that the options ask for, in a word. It becomes `self.backend`."""
+        self.ask("")
+        return options.device or ""
+
+    def ask(self, code: str) -> str:
+        """Run code in the tool's Python, after importing `module`, and return what it prints."""
+        with folders.scratch() as folder:
+            (folder / "ask.py").write_text(f"import {self.module}\n{code}\n", encoding="utf-8")
+            outcome = self._server().run(["ask.py"], RunContext(folder))
+        if not outcome.ok:
+            raise BadInput(f"{self.module} cannot be used in {self.environment.label}; install it there")
+        return outcome.output
+
+    def _server(self) -> WarmPython:
+        return warm(self.environment.require("python"), self.module, env=self.import_variables)
+
+    def versions(self) -> dict[str, str]:
+        return self.environment.package_versions(*self.packages, "numpy")
+
+    def scripts(self, case: Case) -> dict[str, str]:
+        inputs = zip(files.fed_inputs(case), files.input_paths(case), strict=True)
+        script = templates.render(
+            "toolchains/script.py.j2",
+            source=self.source().strip(),
+            steps=list(self.steps.values()),
+            case=case,
+            inputs=[(name, path, array) for name, (path, array) in inputs],
+            options=self.setup.options,
+        )
+        return {SCRIPT: script}
+
+    def command(self, stage: str) -> Command:
+        runs = stage in (INFERENCE, NUMERICS)
+        return Command(stage, ("python", SCRIPT, self.steps[stage]), self.prefix if runs else ())
+
+    def commands(self, case: Case, stage: str) -> list[Command]:
+        return [self.command(step) for step in self.upto(stage) if step != NUMERICS]
+
+    def replay_commands(self, case: Case, stage: str) -> list[Command]:
+        return [self.command(stage)]
+
+    def run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
+        # A library reads some of its variables once, when it is loaded.
+        has_variables = any(name.startswith(self.variable_prefixes) for name in context.env)
+        if mode.fast and not (command.prefix or has_variables):
+            return self._server().run(command.argv[1:], context)
+        return super().run(command, context, mode)
+
+
+class _ScriptRuntime(Runtime):
+    def __init__(self, toolchain: ScriptToolchain) -> None:
+        self._toolchain = toolchain
+
+    def outputs(self, case: Case, folder: Path, expected: Sequence[Array]) -> list[Array]:
+        return [np.load(folder / f"output_{number}.npy") for number in range(len(case.graph.outputs))]
+
+    def comparison(
+        self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float
+    ) -> Comparison:
+        return Comparison([self._toolchain.command(NUMERICS)], _MISMATCHES)

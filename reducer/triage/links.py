@@ -1,0 +1,55 @@
+"""issues.toml: the links to the issues that the user has filed, by bug."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from reducer.errors import BadInput, first_line
+from reducer.system import folders, text
+
+LINKS = "issues.toml"
+_HEAD = "# Put the link to each bug's issue between its quotes. Later runs keep it, and show it.\n"
+_URL = re.compile(r"https?://[^\s()<>|\"\\]+")
+
+
+def issue_links(folder: Path, bugs: Iterable[str]) -> dict[str, list[str]]:
+    """Return the user's links, from issues.toml and from what they typed into report.md's Notes.
+
+    The file gets a line for each new bug, and the typed links. Nothing is ever taken out of it.
+    """
+    path = folder / LINKS
+    try:
+        document = tomlkit.parse(text.read_text(path, "list of issue links") if path.exists() else _HEAD)
+    except TOMLKitError as error:
+        raise BadInput(
+            f"{path} is not valid TOML ({first_line(error)}); put each link in double quotes"
+        ) from None
+    for bug in bugs:
+        document.setdefault(bug, "")
+    for bug, url in _typed_links(folder / "report.md"):
+        recorded = document.get(bug, "")
+        if url in _as_list(recorded):
+            continue
+        if isinstance(recorded, list):
+            recorded.append(url)
+        else:
+            document[bug] = [*_as_list(recorded), url]
+    folders.write_whole(path, tomlkit.dumps(document))
+    return {bug: _as_list(value) for bug, value in document.unwrap().items()}
+
+
+def _as_list(value: object) -> list[str]:
+    return [str(one) for one in (value if isinstance(value, list) else [value]) if one]
+
+
+def _typed_links(report: Path) -> Iterator[tuple[str, str]]:
+    for line in text.read_text(report, "report").splitlines() if report.exists() else ():
+        if bug := re.search(r"\(bugs/([\w.-]+)", line):
+            # Ours are written as [issue](...), and error messages in code spans; anything else was typed.
+            for url in _URL.findall(re.sub(r"\[issue\]\([^)]*\)|(`+).*?\1", "", line)):
+                yield bug[1], url

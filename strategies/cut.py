@@ -1,0 +1,33 @@
+"""Cut the program behind the op that the diagnostic names, wherever one cut takes much with it.
+
+The cuts nearest to that op come first. They leave the least, so the probes that pass are the cheap ones.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from reducer.core import Case, Choices, Hint, Plan, edits
+
+from .suspects import upstream
+
+_LEAST_SHARE = 8  # a cut is worth a probe here if it takes one op in this many
+
+
+def cut_upstream(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Cut behind the op that the diagnostic names, where one cut takes many ops."""
+    graph = case.graph
+    ops = upstream(graph, hint)
+    producers = {op.id: [maker.id for maker in graph.producers(op)] for op in ops}
+    left = {op.id: _left(producers, ops[0].id, op.id) for op in ops[1:]}
+    for op in sorted(left, key=left.__getitem__):
+        if len(ops) - left[op] >= max(len(ops) / _LEAST_SHARE, 2):
+            yield Choices(f"cut {op}", [(edits.Delete(op, prune=True),)])
+
+
+def _left(producers: Mapping[str, list[str]], last: str, cut: str) -> int:
+    """How many ops still feed `last`, itself included."""
+    seen, waiting = {last, cut}, [last]
+    while waiting:
+        new = set(producers[waiting.pop()]) - seen
+        seen |= new
+        waiting += new
+    return len(seen) - 1

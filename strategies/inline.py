@@ -1,0 +1,11 @@
+"""Bring the ops of local functions, branches and loops out into the open."""
+
+from collections.abc import Iterator
+
+from reducer.core import Case, Choices, Hint, Plan, edits
+
+
+def inline_bodies(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Inline local functions, and put a body in the place of its op."""
+    for edit in case.program.simplifications(edits.Inline) + case.program.simplifications(edits.Hoist):
+        yield Choices(repr(edit), [(edit,)])

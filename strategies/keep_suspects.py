@@ -1,0 +1,74 @@
+"""Start from the op that the diagnostic names: alone, then with ever more of what surrounds it."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from reducer.core import Case, Choices, Graph, Hint, Op, Plan, Tag, edits
+
+from .remove_weights import lifts
+from .suspects import by_distance, named
+
+_GROWTH = 3  # probes that pass cost in proportion to their size, so all before the last cost half of it
+_RARE = 2
+
+
+def keep_suspects(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Keep only the op that the diagnostic names, then ever more around it."""
+    graph = case.graph
+    suspects = [graph.outermost(op) for op in named(graph, hint)]
+    regions = _around(graph, suspects) if suspects else _unusual(graph)
+    # Past half of the program, cutting it in halves does as well.
+    worthwhile = (region for region in regions if region and len(region) <= len(graph.top) // 2)
+    without_weights = lifts(case)
+    yield Choices(
+        "focus", ((keep, *without_weights) for region in worthwhile for keep in _keeps(graph, region))
+    )
+
+
+def _keeps(graph: Graph, region: frozenset[str]) -> Iterator[edits.Keep]:
+    yield edits.Keep(region)
+    types = (graph.type_of(name) for op in region for name in graph.ops[op].outputs if name)
+    if len(region) == 1 and any(type_ is not None and type_.dims is None for type_ in types):
+        yield edits.Keep(region, as_inferred=True)
+
+
+def _around(graph: Graph, suspects: list[Op]) -> Iterator[frozenset[str]]:
+    """Regions grow along the data, mostly upstream. Each has its shape arithmetic, which costs little."""
+    yield from (frozenset([op.id]) for op in suspects)
+
+    def upstream(op: Op) -> list[Op]:
+        return [maker for maker in graph.producers(op) if not _is_arithmetic(graph, maker)]
+
+    def downstream(op: Op) -> list[Op]:
+        readers = (graph.outermost(user) for name in op.outputs for user in graph.users.get(name, ()))
+        return [reader for reader in readers if not _is_arithmetic(graph, reader)]
+
+    def arithmetic(op: Op) -> list[Op]:
+        return [maker for maker in graph.producers(op) if _is_arithmetic(graph, maker)]
+
+    before, after = by_distance(suspects[:1], upstream), by_distance(suspects[:1], downstream)
+    for power in range(1, max(len(before), len(after)).bit_length()):
+        # A compiler fuses an op with the few that follow it, so those count too, but less far.
+        data = before[: _GROWTH**power + 1] + after[: 2**power + 1]
+        yield frozenset(op.id for op in by_distance(data, arithmetic))
+    yield frozenset(op.id for op in by_distance(after[:_GROWTH], graph.producers))
+
+
+def _is_arithmetic(graph: Graph, op: Op) -> bool:
+    type_ = graph.type_of(op.outputs[0]) if op.outputs else None
+    return Tag.SHAPE_QUERY in op.tags or (
+        type_ is not None and type_.elements is not None and not type_.is_float and not type_.is_data
+    )
+
+
+def _unusual(graph: Graph) -> Iterator[frozenset[str]]:
+    """With nothing to go by: ops that a model uses once or twice are the least tested, and cheap to try."""
+    counts = Counter(op.kind for op in graph.top)
+    rare = [op for op in graph.top if counts[op.kind] <= _RARE]
+    yield frozenset(op.id for op in rare)
+    readers = (
+        graph.outermost(user) for op in rare for name in op.outputs for user in graph.users.get(name, ())
+    )
+    yield frozenset(
+        op.id for op in (*rare, *readers, *(maker for op in rare for maker in graph.producers(op)))
+    )

@@ -1,0 +1,103 @@
+"""The search loop, with made-up strategies and no tool."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import chain
+
+from reducer.core import Case, Choices, Chunks, Flag, Ladder, edits
+from reducer.formats.onnx.load import load_onnx
+from reducer.oracle.input_provider import InputProvider
+from reducer.oracle.oracle import Answer, Verdict
+from reducer.search.search import SearchState, search
+from reducer.search.statistics import by_pass
+from reducer.system.process import Cancel
+
+
+class Fake:
+    """An oracle for which a case fails if `fails` says so."""
+
+    def __init__(self, fails, case):
+        self.fails, self.inputs = fails, InputProvider(None, case, 0, {})
+
+    def judge(self, case, parent, cancel):
+        return Verdict(Answer.SAME if self.fails(case) else Answer.PASSES, case)
+
+    def after(self, verdict):
+        return self
+
+
+def run(strategy, fails, flags=64, jobs=1, cancel=None):
+    case = Case(load_onnx(chain(1)), tuple(Flag("compile", (f"--f{n}",), n) for n in range(flags)))
+    start = SearchState(Fake(fails, case), (Verdict(Answer.SAME, case),))
+    return search(start, ((strategy,),), jobs, cancel or Cancel())
+
+
+def left(case):
+    return {flag.id for flag in case.flags}
+
+
+def in_chunks(case, hint):
+    yield Chunks("drop", [edits.DropFlag(flag.id) for flag in case.flags])
+
+
+@pytest.mark.parametrize("jobs", [1, 4])
+def test_chunks_find_the_exact_minimum_by_one_path(jobs):
+    state = run(in_chunks, lambda case: {5, 40} <= left(case), jobs=jobs)
+    alone = run(in_chunks, lambda case: {5, 40} <= left(case))
+    assert left(state.best) == {5, 40}
+    assert [probe.edit for probe in state.probes] == [probe.edit for probe in alone.probes]
+    assert len(state.probes) <= 28
+
+
+def test_a_ladder_is_bisected():
+    def shorten(case, hint):
+        drops = [edits.DropFlag(flag.id) for flag in case.flags]
+        yield Ladder("prefix", [tuple(drops[length:]) for length in range(len(drops))])
+
+    state = run(shorten, lambda case: 22 in left(case))
+    assert left(state.best) == set(range(23))
+    assert len(state.probes) <= 14
+
+
+def test_the_first_choice_that_works_is_taken():
+    def choose(case, hint):
+        yield Choices("one", [(edits.DropFlag(n),) for n in (0, 1, 2)] if len(case.flags) == 3 else [])
+
+    assert left(run(choose, lambda case: 0 in left(case), flags=3, jobs=3).best) == {0, 2}
+
+
+def test_a_cancelled_search_returns_its_best():
+    cancel = Cancel()
+
+    def fails(case):
+        if 0 < len(case.flags) <= 32:
+            cancel.set()
+        return 63 in left(case)
+
+    state = run(in_chunks, fails, cancel=cancel)
+    assert (state.stopped, len(state.best.flags)) == (True, 32)
+
+
+def test_an_edit_that_raises_is_counted_and_is_fatal_only_in_tests(monkeypatch):
+    def broken(case, hint):
+        yield Choices("bad", [(edits.Tidy("no such clutter"),), (edits.DropFlag(0),)])
+
+    with pytest.raises(KeyError):
+        run(broken, lambda case: True, flags=1)
+    monkeypatch.delenv("REDUCE_STRICT")
+    state = run(broken, lambda case: True, flags=1)
+    counts = by_pass(state.probes)["broken"]
+    assert (left(state.best), counts["accepted"], counts["errors"]) == (set(), 1, 2)
+
+
+def test_a_module_of_the_users_named_strategies_does_no_harm():
+    Path("strategies.py").write_text("mine = True\n")
+    code = (
+        "import strategies, reducer\n"
+        f"print(reducer.reduce('{chain(3)}', oracle=lambda model: True).after.nodes, strategies.mine)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert done.stdout == "1 True\n"
