@@ -3,10 +3,13 @@
 import math
 import statistics
 
-from reducer.report.markdown import table
 from reducer.system.text import human_bytes
 
 _PARTS = ("loading", "original", "search", "verification")
+
+
+def table(headings, rows) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows))
 
 
 def _cells(run: dict, stock: float | None) -> list[str]:

@@ -1,7 +1,7 @@
 """Start from the op that the diagnostic names: alone, then with ever more of what surrounds it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from reducer.core import Case, Choices, Graph, Hint, Op, Plan, Tag, edits
 
@@ -27,9 +27,13 @@ def keep_suspects(case: Case, hint: Hint | None) -> Iterator[Plan]:
 
 def _keeps(graph: Graph, region: frozenset[str]) -> Iterator[edits.Keep]:
     yield edits.Keep(region)
-    types = (graph.type_of(name) for op in region for name in graph.ops[op].outputs if name)
-    if len(region) == 1 and any(type_ is not None and type_.dims is None for type_ in types):
+    op = graph.ops[next(iter(region))]
+    if len(region) == 1 and _lacks_rank(graph, op.outputs) and not _lacks_rank(graph, op.inputs):
         yield edits.Keep(region, as_inferred=True)
+
+
+def _lacks_rank(graph: Graph, names: Sequence[str]) -> bool:
+    return any(type_ is not None and type_.dims is None for type_ in map(graph.type_of, names))
 
 
 def _around(graph: Graph, suspects: list[Op]) -> Iterator[frozenset[str]]:

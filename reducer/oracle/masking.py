@@ -15,9 +15,9 @@ _VOLATILE = re.compile(
     r"""
       (?<![\w>])(?:[A-Za-z]:)?[.\w-]*(?:[/\\][\w.$+-]+){2,}(?::\d+)*  # a path, or a node's name
     | \b0x[0-9A-Fa-f]+\b
-    | %(?!llvm\.)[\w#]+ | \bt\d+\b                 # SSA values of MLIR and of LLVM's instruction selection
+    | %(?!llvm\.)[\w#]+ | \bt\d+\b                 # SSA values, also of LLVM's instruction selection
     | [\[{(][-\d?, x]*[\]})]                       # a shape
-    | (?<![\w.])-?(?:\d+|\?)(?:x(?:\d+|\?))+\w*    # a shape in MLIR's notation
+    | (?<![\w.])-?(?:\d+|\?)(?:x(?:\d+|\?))+\w*    # a shape such as 2x?x4xf32
     | (?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?!\w)
     """,
     re.VERBOSE,

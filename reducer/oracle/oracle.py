@@ -58,12 +58,27 @@ class Oracle:
             return Verdict(Answer.INVALID, case, seconds=seconds)
         if failure is None:
             return Verdict(Answer.PASSES, case, seconds=seconds)
-        if not self.failure.matches(failure):
+        if not (self.failure.matches(failure) or self._is_cause(failure, parent)):
             return Verdict(Answer.DIFFERENT, case, failure, seconds)
         legal = self._legal(case, parent, cancel)
         if legal is None or not self.passes_when_good(case, cancel):
             return Verdict(Answer.INVALID, case, seconds=seconds)
         return Verdict(Answer.SAME, legal, failure, seconds)
+
+    def _is_cause(self, failure: Failure, parent: Case) -> bool:
+        """Return whether a value inside the parent has a wrong shape, which explains its wrong numbers."""
+        locked, found = self.failure.mismatch, failure.mismatch
+        if locked is None or found is None or found.kind != "shape" or locked.kind == "dtype":
+            return False
+        graph = parent.graph
+        feeds_all = graph.downstream([found.output]).issuperset(graph.outputs)
+        return feeds_all and found.output not in graph.outputs
+
+    def locked_to(self, failure: Failure | None) -> Oracle:
+        """Return the oracle for an accepted failure. Only the kind of a mismatch can have changed."""
+        if failure is None or failure.mismatch is None or failure.signature == self.failure.signature:
+            return self
+        return replace(self, prober=replace(self.prober, failure=failure))
 
     def _legal(self, case: Case, parent: Case, cancel: Cancel) -> Case | None:
         if legality.gains_empty_result(case, parent):
@@ -85,5 +100,5 @@ class Oracle:
         if verdict.answer is Answer.PASSES:
             return replace(self, prober=self.prober.after_pass(verdict.case, verdict.seconds))
         if verdict.answer is Answer.SAME and verdict.failure is not None:
-            return replace(self, prober=self.prober.stopping_at(verdict.failure))
+            return replace(self, prober=self.prober.stopping_at(verdict.failure)).locked_to(verdict.failure)
         return self

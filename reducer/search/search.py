@@ -60,12 +60,14 @@ def step_back(state: SearchState, cancel: Cancel) -> SearchState:
     low, high = 0, len(state.history) - 1
     while low < high:
         middle = (low + high + 1) // 2
-        case = state.history[middle].case
-        if oracle.judge(case, case, cancel).answer is Answer.SAME:
+        case, failure = state.history[middle].case, state.history[middle].failure
+        if oracle.locked_to(failure).judge(case, case, cancel).answer is Answer.SAME:
             low = middle
         else:
             high = middle - 1
-    return replace(state, oracle=oracle, history=state.history[: low + 1])
+    return replace(
+        state, oracle=oracle.locked_to(state.history[low].failure), history=state.history[: low + 1]
+    )
 
 
 @dataclass(frozen=True)

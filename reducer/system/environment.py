@@ -44,11 +44,13 @@ class Environment:
         return os.pathsep.join([*map(str, self.folders), os.environ.get("PATH", os.defpath)])
 
     def package_versions(self, *packages: str) -> dict[str, str]:
+        """Return the versions of those that are installed. A name may hold a *."""
         versions = {}
         for folder in self.site_packages():
             for package in packages:
                 for found in folder.glob(f"{package.replace('-', '_')}-*.dist-info"):
-                    versions[package] = found.name.removesuffix(".dist-info").rpartition("-")[2]
+                    name, _, version = found.name.removesuffix(".dist-info").rpartition("-")
+                    versions[name.replace("_", "-")] = version
         return versions
 
     def site_packages(self) -> list[Path]:

@@ -33,7 +33,10 @@ class Rebuild:
         self.frozen = {edit.op for edit in edits if isinstance(edit, Freeze)}
         self.constants: dict[str, Array] = {}
         self.observed: dict[str, TypeProto] = {}
-        self.as_inferred = any(isinstance(edit, Keep) and edit.as_inferred for edit in edits)
+        kept = (op for edit in edits if isinstance(edit, Keep) and edit.as_inferred for op in edit.ops)
+        self.as_inferred = {
+            name for op in kept if op in program.graph.ops for name in program.graph.ops[op].outputs
+        }
         self.asked: set[str] = set()
         self.in_main = {
             name for scope in protos.scopes(program.model.graph) for name in protos.defined(scope)
@@ -63,7 +66,7 @@ class Rebuild:
         types = self.program.types
         if protos.is_complete(types.get(name)):
             return types[name]
-        if self.as_inferred and name in types and types[name].tensor_type.elem_type:
+        if name in self.as_inferred and name in types and types[name].tensor_type.elem_type:
             return helper.make_tensor_type_proto(types[name].tensor_type.elem_type, [])
         if name not in self.asked:
             self.asked.add(name)
@@ -80,7 +83,9 @@ class Rebuild:
             producer = graph.values[name].producer if name in graph.values else None
             if producer is None or not graph.ops[producer].inputs:
                 break
-            name = graph.ops[producer].inputs[0]
+            operands = graph.ops[producer].inputs
+            alike = (one for one in operands if one in types and types[one].tensor_type.elem_type == dtype)
+            name = next(alike, operands[0])
             if protos.is_complete(types.get(name)) and types[name].HasField("tensor_type"):
                 like = types[name].tensor_type
                 return helper.make_tensor_type_proto(dtype or like.elem_type, [None] * len(like.shape.dim))

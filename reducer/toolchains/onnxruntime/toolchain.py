@@ -23,8 +23,7 @@ from reducer.toolchains.onnxruntime.form import FORM
 from reducer.toolchains.script import ScriptToolchain
 
 CPU = "CPU"
-_BUILDS = ("", "-gpu", "-rocm", "-migraphx", "-directml", "-openvino")
-_PACKAGES = tuple(f"onnxruntime{build}" for build in _BUILDS)
+_PACKAGES = ("onnxruntime", "onnxruntime-*")  # most providers have a build of their own
 _SOURCE = """
 import onnxruntime as ort
 
@@ -48,7 +47,7 @@ class _Releases(Releases):
         return [f"onnxruntime=={release}", "numpy<2" if is_old else "numpy"]
 
     def release_in(self, versions: Mapping[str, str]) -> str | None:
-        return next((versions[name] for name in _PACKAGES if name in versions), None)
+        return next((version for name, version in versions.items() if name.startswith(_PACKAGES[0])), None)
 
 
 class OnnxRuntime(ScriptToolchain):

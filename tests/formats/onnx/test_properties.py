@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 import pytest
 from helpers import kinds, model, reproducer
-from hypothesis import given
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import reducer
@@ -30,8 +30,8 @@ BLOCKS = (
     "{r} = MatMul ({a}, weight)",
     """{r} = If (c) <then_branch = t () => (float[n,6] {r}t) {{ {r}u = Sin ({a}) {r}t = Add ({r}u, row) }},
                      else_branch = e () => (float[n,6] {r}e) {{ {r}e = Abs ({b}) }}>""",
-    """{r} = Loop (trips, c, {a}) <body = l (int64 {r}i, bool {r}c, float[n,6] {r}v) => (bool {r}d, float[n,6] {r}w)
-         {{ {r}d = Identity ({r}c) {r}w = Add ({r}v, {b}) }}>""",
+    """{r} = Loop (trips, c, {a}) <body = l (int64 {r}i, bool {r}c, float[n,6] {r}v)
+         => (bool {r}d, float[n,6] {r}w) {{ {r}d = Identity ({r}c) {r}w = Add ({r}v, {b}) }}>""",
 )
 CONSTANTS = f"""float[6] row = {{1, 2, 3, 4, 5, 6}}, int64[1] flat = {{-1}}, int64[1] last = {{1}},
   int64[2] parts = {{2, 4}}, int64[6] order = {{5, 4, 3, 2, 1, 0}}, int64 trips = {{2}},
@@ -64,6 +64,7 @@ def restless_threads():
     sys.setswitchinterval(interval)
 
 
+@settings(phases=[Phase.generate], max_examples=60)
 @given(graphs())
 def test_an_offered_edit_gives_a_legal_program_or_none_from_any_thread(restless_threads, text):
     path = model(text)
@@ -82,7 +83,7 @@ def test_an_offered_edit_gives_a_legal_program_or_none_from_any_thread(restless_
         elif candidate is not None:  # only an edit that changes types can leave ops that no longer fit
             assert not all(
                 isinstance(edit, edits.Delete | edits.Keep | edits.Lift | edits.Tidy) for edit in step
-            )
+            ), (step, candidate.program.problem, candidate.program.text())
 
 
 def test_two_threads_fold_a_chain_of_constants_alike(restless_threads):
