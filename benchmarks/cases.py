@@ -24,7 +24,7 @@ class Case:
 
     @property
     def release(self) -> str | None:
-        return self.settings.get("iree") or self.settings.get("onnxruntime")
+        return self.settings.get(self.settings.get("tool", "iree"))
 
     @property
     def compile_only(self) -> bool:
@@ -43,7 +43,8 @@ class Case:
             for key in ("tool", "stage", "backend", "target", "opset", "timeout")
             if key in settings
         ]
-        words += [f"--toolchain={self.release}"] * bool(self.release)
+        if self.release:
+            words.append(f"--toolchain={self.release}")
         words += (f"--dim={name}={size}" for name, size in settings.get("dims", {}).items())
         words += (f"--input={name}={json.dumps(value)}" for name, value in settings.get("inputs", {}).items())
         return [*words, "--", *self.flags]

@@ -113,7 +113,8 @@ def polygraphy(case: Case, folder: Path, program: str) -> dict:
         "--fail-regex",
         case.settings["shows"],
     ]
-    argv += ["--no-onnxruntime-shape-inference"] * (case.name == "distilgpt2_range")
+    if case.name == "distilgpt2_range":
+        argv.append("--no-onnxruntime-shape-inference")
     seconds, _, _ = timed([*argv, "--check", "sh", str(script), "polygraphy_debug.onnx"], folder, env)
     probes = len((folder / "probes").read_text()) if (folder / "probes").exists() else 0
     row = {"seconds": seconds, "probes": probes} | (
