@@ -1,5 +1,7 @@
 """The ways in which work ends early."""
 
+STRICT_VARIABLE = "REDUCE_STRICT"  # with it, an exception of ours ends the job with its traceback
+
 
 class BadInput(Exception):
     """Something that the user has to correct. The message is one line: the cause, then the remedy."""
@@ -13,3 +15,9 @@ def first_line(error: object, limit: int = 200) -> str:
     """The start of another library's message, short enough to quote in one of ours."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     return lines[0][:limit] if lines else type(error).__name__
+
+
+def own_fault(error: Exception) -> str:
+    return (
+        f"a fault of reduce, not of the model or the compiler ({type(error).__name__}: {first_line(error)})"
+    )

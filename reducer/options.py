@@ -82,8 +82,7 @@ class Options:
     good_toolchain: str | None = _option(
         None,
         "--good-toolchain T",
-        "Every accepted candidate must pass on this toolchain.",
-        group="search",
+        "A toolchain on which the model passes: a reference, and a check on each candidate.",
         path=True,
         per_tool=True,
     )
@@ -124,6 +123,12 @@ class Options:
         path=True,
     )
     input_sets: Sequence[str] = _option((), "", "Each --input that has no NAME=.", group="api", path=True)
+    expected: Mapping[str, Any] = _option(
+        {}, "--expected NAME=VALUE", "The right outputs for --input, in any of its forms.", path=True
+    )
+    expected_sets: Sequence[str] = _option(
+        (), "", "Each --expected that has no NAME=.", group="api", path=True
+    )
     static: bool = _option(False, "--static", "Write the --dim sizes into the model before import.")
     rtol: float = _option(1e-3, "--rtol X", "Relative tolerance. Default: 1e-3.", parse=float, stored=True)
     atol: float = _option(1e-3, "--atol X", "Absolute tolerance. Default: 1e-3.", parse=float, stored=True)
@@ -212,6 +217,8 @@ class Options:
 
     def but(self, **changes: Any) -> Options:
         """Return a checked copy with some options changed."""
+        if not isinstance(changes.get("expected", {}), Mapping):
+            changes["expected_sets"] = changes.pop("expected")
         for name, value in changes.items():
             if name not in DECLARED:
                 raise BadInput(f"there is no option {name!r}; the options are {', '.join(DECLARED)}")

@@ -18,6 +18,7 @@ from .drop_flags import drop_flags
 from .fold import fold_constants, merge_duplicates, nodes_to_constants
 from .inline import inline_bodies
 from .keep_suspects import keep_suspects
+from .plainest import plainest_form
 from .remove_weights import lifts, weights_to_inputs, weights_to_splats
 from .resize import make_dims_static, shrink_dims
 from .retype import retype_to_float32
@@ -62,4 +63,4 @@ _DETAILS: tuple[Strategy, ...] = (
 EVERYTHING: Schedule = (_STRUCTURE, _DETAILS + _STRUCTURE, (strip_names,))
 FLAGS_ONLY: Schedule = ((drop_flags,),)
 
-__all__ = ["EVERYTHING", "FLAGS_ONLY", "Schedule", "Strategy", "ablations_of", "lifts"]
+__all__ = ["EVERYTHING", "FLAGS_ONLY", "Schedule", "Strategy", "ablations_of", "lifts", "plainest_form"]

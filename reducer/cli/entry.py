@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 from reducer.cli.commands import DEFAULT, cli
-from reducer.errors import BadInput
+from reducer.errors import STRICT_VARIABLE, BadInput, own_fault
 from reducer.system.text import printable
 
 
@@ -43,6 +43,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         _fail(f"{place}{error.strerror or error}; put that right and run the same command, which resumes")
+    except Exception as error:
+        if os.environ.get(STRICT_VARIABLE):
+            raise
+        _fail(f"{own_fault(error)}; {STRICT_VARIABLE}=1 shows the traceback for a report to onnx-reduce", 70)
     sys.exit(status or 0)
 
 

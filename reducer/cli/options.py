@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -48,17 +49,18 @@ def _option(name: str) -> Decorator:
 
 def to_options(values: dict[str, Any]) -> Options:
     """Return the options from click's values, and the compiler flags that followed `--`."""
-    inputs: Sequence[str] = values.get("inputs", ())
     dims = _pairs("dims", values.get("dims", ()))
     if wrong := [name for name, size in dims.items() if not size.strip().isdecimal()]:
         raise BadInput(f"--dim {wrong[0]}={dims[wrong[0]]} has no size; write it like --dim {wrong[0]}=8")
-    changes = {
+    changes: dict[str, Any] = {
         "flags": click.get_current_context().obj or (),
         "env": _pairs("env", values.get("env", ())),
         "dims": {name: int(size) for name, size in dims.items()},
-        "inputs": _pairs("inputs", [entry for entry in inputs if "=" in entry]),
-        "input_sets": [entry for entry in inputs if "=" not in entry],
     }
+    for named, sets in (("inputs", "input_sets"), ("expected", "expected_sets")):
+        entries: Sequence[str] = values.get(named, ())
+        changes[sets] = [entry for entry in entries if "=" not in entry or os.path.exists(entry)]
+        changes[named] = _pairs(named, [entry for entry in entries if entry not in changes[sets]])
     return Options().but(**values | changes)
 
 

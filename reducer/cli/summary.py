@@ -78,6 +78,8 @@ def _next_steps(result: Result, folder: Path) -> str:
     if result.repository:
         lines[0] += f", for {result.repository}"
         lines.append(f"File:   {pasteable(['reduce', 'issue', str(folder)])}")
+    elif result.cause == "model":
+        lines[0] += ". The model or its inputs are invalid, so it is for whoever made them"
     return "\n".join(lines)
 
 
@@ -112,6 +114,7 @@ def check(result: Result) -> str:
     lines = [*stages, "", _sentence(result.message), *_mismatch(result)]
     if result.signature:
         lines.append(f"signature: {result.signature}")
+    lines += (f"{key}: {value}" for key in ("cause", "reference") if (value := getattr(result, key)))
     return "\n".join(lines)
 
 

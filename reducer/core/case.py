@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from reducer.core import arrays
-from reducer.core.edits import Edit, Fill, FlagEdit, Lift, Rename, Resize
+from reducer.core.edits import DropOutput, Edit, Fill, FlagEdit, Lift, Rename, Resize, Tidy
 from reducer.core.flags import Flag, edit_flags
 from reducer.core.graph import Graph, Tag, Type
 from reducer.core.program import Array, Observe, Program, observe_nothing
@@ -24,7 +24,8 @@ class Case:
     flags: tuple[Flag, ...] = ()
     inputs: Mapping[str, Array] = field(default_factory=dict)
     needs_execution: bool = False
-    ran: bool = False  # the reference is known to run the program on `inputs`
+    ran: str = ""  # the name of an interpreter that is known to run the program on `inputs`
+    expected: Mapping[str, Array] = field(default_factory=dict)  # the outputs that the user gave for `inputs`
 
     @property
     def graph(self) -> Graph:
@@ -39,7 +40,8 @@ class Case:
         content = hashlib.sha256(
             repr((self.program.digest, [(f.kind, f.words) for f in self.flags])).encode()
         )
-        for name, array in sorted(self.inputs.items()) if self.needs_execution else ():
+        values = [*sorted(self.inputs.items()), *sorted(self.expected.items())]
+        for name, array in values if self.needs_execution else ():
             content.update(repr((name, array.dtype.name, array.shape)).encode() + array.tobytes())
         return content.hexdigest()
 
@@ -68,7 +70,14 @@ class Case:
         if not changes:
             return replace(self, flags=flags)
         inputs = self._carried(program, changes) if self.needs_execution or self.ran else {}
-        return Case(program, flags, inputs, self.needs_execution)
+        return Case(program, flags, inputs, self.needs_execution, expected=self._still_expected(changes))
+
+    def _still_expected(self, edits: Sequence[Edit]) -> Mapping[str, Array]:
+        """Return the user's outputs, if the edits change no value that the program computes."""
+        if not self.expected or not all(isinstance(e, DropOutput | Lift | Rename | Tidy) for e in edits):
+            return {}
+        names = self.program.canonical_names() if Rename() in edits else {}
+        return {names.get(name, name): array for name, array in self.expected.items()}
 
     def _carried(self, program: Program, edits: Sequence[Edit]) -> dict[str, Array]:
         values = dict(self.inputs)

@@ -36,6 +36,7 @@ class Comparison:
 
     commands: list[Command]
     patterns: Mapping[str, str]
+    files: Mapping[str, bytes] = field(default_factory=dict)  # further ones that the commands read
 
 
 @dataclass(frozen=True)

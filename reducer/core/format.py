@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 
 from reducer.core.program import Program
@@ -34,15 +35,20 @@ class Format(ABC):
         """Read a program, or raise BadInput. `environment` holds the toolchain that it is meant for."""
 
     @abstractmethod
-    def trivial(self, environment: Environment) -> Program:
-        """Return a program that every compiler takes."""
+    def trivial(
+        self, environment: Environment, dtypes: Sequence[str] = ("float32",), like: Program | None = None
+    ) -> Program:
+        """Return a program that only hands back its inputs, which are four elements of each dtype.
+
+        It is written in the same version of the format as `like`, or else in one that every compiler takes.
+        """
 
     def as_object(self, path: Path) -> object:
         """Return a written program in the form that a Python oracle is given."""
         return path.read_text(errors="replace")
 
-    def interpreters(self, limits: Limits, python: Path | None = None) -> tuple[Interpreter, ...]:
-        """Return what can run the format directly, most trusted first. `python` has the native tool."""
+    def interpreters(self, limits: Limits, environment: Environment) -> tuple[Interpreter, ...]:
+        """Return what can run the format directly, most trusted first. `environment` has the native tool."""
         return ()
 
     def upgraded(self, program: Program, opset: int) -> Program:

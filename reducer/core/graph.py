@@ -24,6 +24,8 @@ class Tag(enum.Enum):
     CANCELS = enum.auto()  # gives a constant when both operands are the same value
     PARTIAL = enum.auto()  # is undefined for some inputs
     CAST = enum.auto()
+    EXACT = enum.auto()  # moves, picks or compares numbers, and so has no rounding error
+    SCATTER = enum.auto()  # writes at the indices in its second operand, in no fixed order
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +172,10 @@ class Graph:
             if not reached.isdisjoint(self.reads(op)):
                 reached.update(op.outputs)
         return reached
+
+    def boundary_types(self) -> dict[str, Type | None]:
+        """The types of the inputs and the outputs, by name."""
+        return {name: self.type_of(name) for name in (*(value.name for value in self.inputs), *self.outputs)}
 
     def changes_type(self, value: str, source: str) -> bool:
         old, new = self.type_of(value), self.type_of(source)

@@ -22,6 +22,14 @@ class LogReader:
         """Return whether we give this flag ourselves: what to run, on which values, and how often."""
         return False
 
+    def tensor_option(self, flag: Flag) -> str | None:
+        """Return "inputs" or "expected", if the flag gives the next of those."""
+        return None
+
+    def read_tensor(self, flag: Flag, folders: Sequence[Path]) -> object | None:
+        """Return such a flag's array or file, or None if it cannot be had from the log and these folders."""
+        return None
+
     def is_unsafe(self, flag: Flag) -> bool:
         """Return whether the flag writes files or loads code, beyond what the general rules find."""
         return False

@@ -121,6 +121,15 @@ class Program(ABC):
         return None
 
     @property
+    def flaws(self) -> frozenset[str]:
+        """What is illegal in this program although the checker and a reference may let it pass."""
+        return frozenset()
+
+    def required_sizes(self) -> Mapping[str, int]:
+        """Return the sizes that some dynamic dims must have, because an op pairs them with a static one."""
+        return {}
+
+    @property
     def opset(self) -> int | None:
         return None
 
@@ -139,6 +148,10 @@ class Program(ABC):
     def is_shape_operand(self, name: str) -> bool:
         """Whether an op reads this value as a shape, axes or the like, and not as data."""
         return False
+
+    def written_twice(self, op: str, indices: Array, shape: tuple[int, ...]) -> Array | None:
+        """Return a mask of the elements that a scatter op overwrites more than once, given its indices."""
+        return None
 
     def canonical_names(self) -> Mapping[str, str]:
         """What `Rename` makes of each value's name."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from reducer.core.case import Case
 from reducer.core.commands import Attachment, Comparison
+from reducer.core.flags import Flag
 from reducer.core.program import Array
 from reducer.system.process import RunContext
 
@@ -28,6 +29,10 @@ class Runtime(ABC):
 
     def cannot_run(self) -> str | None:
         """Return why this machine cannot run what the tool compiles, with the remedy."""
+        return None
+
+    def precision_flag(self, case: Case) -> tuple[Flag, str] | None:
+        """Return the flag that the case needs to be run in its own dtypes, and what happens without it."""
         return None
 
     def regression_test(self, case: Case, expected: Sequence[Array], folder: Path) -> Attachment | None:

@@ -1,4 +1,4 @@
-"""The user's input values, checked against the program."""
+"""Read the tensors that a user gives for a program's inputs or outputs, and check them against it."""
 
 from __future__ import annotations
 
@@ -6,73 +6,96 @@ import json
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from reducer.core.graph import Graph, Value
+from reducer.core import arrays
+from reducer.core.graph import Graph, Type, Value
 from reducer.core.program import Array
-from reducer.core.sizes import can_generate
 from reducer.errors import BadInput, first_line
 from reducer.system import text
 
 _SUFFIXES = (".npy", ".npz", ".pb", ".bin", ".raw", ".json")
 
 
-def read_inputs(
-    graph: Graph, named: Mapping[str, Any], sets: Sequence[str], dims: Mapping[str, int]
-) -> dict[str, Array]:
-    """`named` maps an input's name or position to an array, a file or JSON; each of `sets` holds several."""
-    given: dict[str, Any] = {}
-    for path in sets:
-        given |= _read_set(Path(path), graph)
-    given |= named
-    inputs = {}
-    sizes = dict(dims)
-    for name, source in given.items():
-        value = _input_named(graph, name)
-        inputs[value.name] = _checked(value, _read_one(value, source, sizes), sizes)
-    return inputs
+@dataclass(frozen=True)
+class Side:
+    """A program's inputs, or its outputs."""
 
+    noun: str
+    option: str
+    values: Sequence[Value]
 
-def _input_named(graph: Graph, name: str) -> Value:
-    inputs = {value.name: value for value in graph.inputs}
-    if name not in inputs and name.isdigit() and int(name) < len(inputs):
-        name = graph.inputs[int(name)].name
-    if name not in inputs:
-        raise BadInput(
-            f"the model has no input {name!r}; its inputs are {', '.join(map(repr, inputs)) or 'none'}"
+    @classmethod
+    def inputs(cls, graph: Graph) -> Side:
+        return cls("input", "--input", graph.inputs)
+
+    @classmethod
+    def outputs(cls, graph: Graph) -> Side:
+        return cls(
+            "output", "--expected", [graph.values[name] for name in graph.outputs if name in graph.values]
         )
-    if not can_generate(inputs[name]):
-        raise BadInput(f"input {name!r} is a {inputs[name].type}; only tensors of numbers can be given")
-    return inputs[name]
 
+    def named(self, name: str) -> Value:
+        """Return the value with this name, or at this position."""
+        by_name = {value.name: value for value in self.values}
+        if name not in by_name and name.isdecimal() and int(name) < len(self.values):
+            return self.values[int(name)]
+        if name not in by_name:
+            listed = ", ".join(map(repr, by_name)) or "none"
+            raise BadInput(f"the model has no {self.noun} {name!r}; its {self.noun}s are {listed}")
+        return by_name[name]
 
-def _read_set(path: Path, graph: Graph) -> dict[str, Any]:
-    if path.is_dir():
-        files = sorted(path.glob("input[_.]*"), key=lambda file: file.suffix == ".npy")
-        numbered = {
-            match[1]: file for file in files if (match := re.fullmatch(r"input[_.](\d+)\.\w+", file.name))
+    def files_in(self, folder: Path) -> dict[str, Path]:
+        """Return the numbered files of a test_data_set folder, by their number."""
+        files = sorted(folder.glob(f"{self.noun}[_.]*"), key=lambda file: file.suffix == ".npy")
+        return {found[1]: file for file in files if (found := re.fullmatch(r"\w+?[_.](\d+)\.\w+", file.name))}
+
+    def sources_in(self, path: Path) -> dict[str, Any]:
+        """Return what a file or folder of several tensors holds for each value, by the value's name."""
+        if path.is_dir():
+            numbered = self.files_in(path)
+            if not numbered:
+                raise BadInput(
+                    f"{path} holds no {self.noun}_0.pb; "
+                    f"give a test_data_set folder, or {self.option} NAME=FILE"
+                )
+            names = {value.name for value in self.values}
+            own = {n: _tensor_proto(file).name for n, file in numbered.items() if file.suffix == ".pb"}
+            return self.by_name({own[n] if own.get(n) in names else n: file for n, file in numbered.items()})
+        content = _read_file(path) if path.suffix.lower() in (".npz", ".json") else path
+        if isinstance(content, dict):
+            return self.by_name(content)
+        if len(self.values) != 1:
+            raise BadInput(
+                f"{path} holds one value and the model has {len(self.values)} {self.noun}s; "
+                f"write {self.option} NAME={path}"
+            )
+        return {self.values[0].name: content}
+
+    def by_name(self, sources: Mapping[str, Any]) -> dict[str, Any]:
+        """np.savez calls the arrays that it is given no name for arr_0, arr_1 and so on."""
+        names = {value.name for value in self.values}
+        return {
+            self.named(key if key in names else key.removeprefix("arr_")).name: source
+            for key, source in sources.items()
         }
-        if not numbered:
-            raise BadInput(f"{path} holds no input_0.pb; give a test_data_set folder, or --input NAME=FILE")
-        names = {value.name for value in graph.inputs}
-        protos = {
-            number: _tensor_proto(file).name for number, file in numbered.items() if file.suffix == ".pb"
-        }
-        return {protos[n] if protos.get(n) in names else n: file for n, file in numbered.items()}
-    content = _read_file(path) if path.suffix.lower() in (".npz", ".json") else path
-    if isinstance(content, dict):
-        return content
-    if len(graph.inputs) != 1:
-        raise BadInput(
-            f"{path} holds one value and the model has {len(graph.inputs)} inputs; write --input NAME={path}"
-        )
-    return {graph.inputs[0].name: content}
+
+    def read(self, sources: Mapping[str, Any], dims: Mapping[str, int]) -> dict[str, Array]:
+        """`sources` maps a name or a position to an array, a file or JSON."""
+        found, sizes = {}, dict(dims)
+        for name, source in self.by_name(sources).items():
+            type_, label = self.named(name).type or Type(""), f"{self.noun} {name!r}"
+            content = _read_one(name, label, type_, source, sizes)
+            # Exporters give the dims of outputs names that they do not live up to.
+            found[name] = _checked(label, type_, content, sizes if self.noun == "input" else None)
+        return found
 
 
-def _read_one(value: Value, source: Any, sizes: Mapping[str, int]) -> Any:
+def _read_one(name: str, label: str, type_: Type, source: Any, sizes: Mapping[str, int]) -> Any:
     if isinstance(source, str) and (literal := _json(source)) is not None:
         return literal
     if not isinstance(source, str | Path):
@@ -80,18 +103,17 @@ def _read_one(value: Value, source: Any, sizes: Mapping[str, int]) -> Any:
     path = Path(str(source).removeprefix("@"))
     if path.suffix.lower() not in _SUFFIXES:
         raise BadInput(
-            f"input {value.name!r}: {str(source)!r} is neither JSON nor a file ending in "
-            f"{', '.join(_SUFFIXES)}"
+            f"{label}: {str(source)!r} is neither JSON nor a file ending in {', '.join(_SUFFIXES)}"
         )
     content = _read_file(path)
     if isinstance(content, bytes):
-        return _from_raw(value, content, path, sizes)
+        return _from_raw(label, type_, content, path, sizes)
     if isinstance(content, dict):
-        if value.name not in content and len(content) != 1:
+        if name not in content and len(content) != 1:
             raise BadInput(
-                f"{path} has no {value.name!r}, only {', '.join(map(repr, content))}; rename one of them"
+                f"{path} has no {name!r}, only {', '.join(map(repr, content))}; rename one of them"
             )
-        return content.get(value.name, next(iter(content.values())))
+        return content.get(name, next(iter(content.values())))
     return content
 
 
@@ -103,11 +125,11 @@ def _json(source: str) -> Any:
 
 
 def _read_file(path: Path) -> Any:
-    text.require_file(path, "input")
+    text.require_file(path, "tensor")
     suffix = path.suffix.lower()
     try:
         if suffix == ".json":
-            return json.loads(text.plain(text.read_text(path, "input")))
+            return json.loads(text.plain(text.read_text(path, "tensor")))
         if suffix == ".pb":
             from onnx import numpy_helper
 
@@ -132,62 +154,52 @@ def _tensor_proto(path: Path) -> Any:
         raise BadInput(f"{path} is not an ONNX tensor; save it with onnx.save_tensor") from None
 
 
-def _from_raw(value: Value, data: bytes, path: Path, sizes: Mapping[str, int]) -> Array:
-    assert value.type is not None and value.type.dims is not None
-    shape = [dim if isinstance(dim, int) else sizes.get(dim, -1) for dim in value.type.dims]
-    if shape.count(-1) > 1:
+def _from_raw(label: str, type_: Type, data: bytes, path: Path, sizes: Mapping[str, int]) -> Array:
+    shape = [dim if isinstance(dim, int) else sizes.get(dim, -1) for dim in type_.dims or ()]
+    if type_.dims is None or shape.count(-1) > 1:
         raise BadInput(
-            f"{path} has no header, and input {value.name!r} is {value.type}; give its sizes with --dim"
+            f"{path} has no header, and {label} is {type_}; give its sizes with --dim, or use .npy"
         )
     try:
-        return np.frombuffer(data, value.type.dtype).reshape(shape)
+        return np.frombuffer(data, type_.dtype).reshape(shape)
     except ValueError:
         raise BadInput(
-            f"{path} has {len(data)} bytes, which do not fit input {value.name!r}, {value.type}; check the "
-            "file and --dim"
+            f"{path} has {len(data)} bytes, which do not fit {label}, {type_}; check the file and --dim"
         ) from None
 
 
-def _checked(value: Value, content: Any, sizes: dict[str, int]) -> Array:
-    """`sizes` gains the dynamic dims that this input settles."""
-    assert value.type is not None and value.type.dims is not None
-    wanted, dims = value.type, value.type.dims
-    array = content if isinstance(content, np.ndarray) else _from_numbers(value, content)
-    if array.dtype.name != wanted.dtype:
+def _checked(label: str, wanted: Type, content: Any, sizes: dict[str, int] | None) -> Array:
+    """`sizes`, where given, gains the dynamic dims that this value settles."""
+    array = content if isinstance(content, np.ndarray) else _from_numbers(label, wanted, content)
+    dtype = np.dtype(wanted.dtype or array.dtype.name)
+    if array.dtype.name == f"void{8 * dtype.itemsize}":  # bare bytes, as numpy saves bfloat16
+        array = array.view(dtype)
+    if array.dtype.name != dtype.name:
+        raise BadInput(f"{label} has dtype {array.dtype.name}, but the model wants {wanted}; convert it")
+
+    def fits(dim: int | str, size: int) -> bool:
+        return size == dim if isinstance(dim, int) else sizes is None or size == sizes.setdefault(dim, size)
+
+    dims = wanted.dims
+    if dims is not None and not (array.ndim == len(dims) and all(map(fits, dims, array.shape))):
+        settled = "".join(f" with {dim}={size}" for dim, size in (sizes or {}).items() if dim in dims)
         raise BadInput(
-            f"input {value.name!r} has dtype {array.dtype.name}, but the model wants {wanted}; convert it"
+            f"{label} has shape {list(array.shape)}, but the model wants {wanted}{settled}; reshape it"
         )
-    fits = array.ndim == len(dims) and all(
-        size == (dim if isinstance(dim, int) else sizes.setdefault(dim, size))
-        for dim, size in zip(dims, array.shape, strict=True)
-    )
-    if not fits:
-        settled = "".join(
-            f" with {dim}={sizes[dim]}" for dim in dims if isinstance(dim, str) and dim in sizes
-        )
-        raise BadInput(
-            f"input {value.name!r} has shape {list(array.shape)}, but the model wants {wanted}{settled}; "
-            "reshape it"
-        )
-    return array.astype(wanted.dtype)  # in this machine's byte order
+    return array.astype(dtype)  # in this machine's byte order
 
 
-def _from_numbers(value: Value, numbers: Any) -> Array:
-    assert value.type is not None
+def _from_numbers(label: str, wanted: Type, numbers: Any) -> Array:
     try:
         exact = np.array(numbers)
         if exact.dtype.kind not in "biuf":
             raise ValueError
         with np.errstate(all="ignore"):
-            array = exact.astype(value.type.dtype)
+            array = exact.astype(wanted.dtype or "float32")
     except (ValueError, TypeError):
-        raise BadInput(
-            f"input {value.name!r} is not a rectangular list of numbers; the model wants {value.type}"
-        ) from None
-    if not value.type.is_float and not np.array_equal(array, exact):
-        raise BadInput(
-            f"input {value.name!r} has numbers that dtype {value.type.dtype} cannot hold; correct them"
-        )
-    if array.ndim == 0 and value.type.elements == 1:
-        return array.reshape([1] * len(value.type.dims or ()))
+        raise BadInput(f"{label} is not a rectangular list of numbers; the model wants {wanted}") from None
+    if not arrays.is_float(array) and not np.array_equal(array, exact):
+        raise BadInput(f"{label} has numbers that dtype {wanted.dtype} cannot hold; correct them")
+    if array.ndim == 0 and wanted.elements == 1:
+        return array.reshape([1] * len(wanted.dims or ()))
     return array

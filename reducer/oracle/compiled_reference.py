@@ -13,20 +13,21 @@ from reducer.system import folders
 from reducer.system.process import Cancel, Limits, RunContext
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CompiledReference(Reference):
     name: str
     toolchain: Toolchain
     limits: Limits
+    keeps_flags: bool = False  # the case's own, in place of the toolchain's
 
     def outputs(self, case: Case, cancel: Cancel) -> list[Array]:
         toolchain = self.toolchain
         assert toolchain.runtime is not None
-        case = replace(case, flags=toolchain.flags)
+        case = replace(case, flags=toolchain.translate(case.flags) if self.keeps_flags else toolchain.flags)
         with folders.scratch() as folder:
             toolchain.write(case, folder)
             context = RunContext(folder, self.limits, cancel, toolchain.variables(case))
-            for command in toolchain.commands(case, INFERENCE):
+            for command in toolchain.probe_commands(case, INFERENCE):
                 outcome = toolchain.run(command, context, Mode(fast=True, backtrace=False))
                 if not outcome.ok:
                     raise Unrunnable(outcome.output)

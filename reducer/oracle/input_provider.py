@@ -4,45 +4,35 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from reducer.core import Array, Case, can_generate, sizes_of
 from reducer.core.program import Observe
 from reducer.core.reference import Interpreter, Unrunnable, Values
 from reducer.core.sizes import shape_of
+from reducer.oracle import legality
+from reducer.oracle.guessing import guess_inputs, has_choices, with_generated
 from reducer.system.process import Cancel
 
 # Up to here a run costs less than the probe that it vouches for. Larger candidates come from deleting nodes
 # and taking out weights, which leaves a program runnable.
 _VALIDATED_NODES = 300
 _VALIDATED_ELEMENTS = 20_000_000
-_OTHER_SIZES = (1, 64)  # for dynamic dims, where the usual sizes do not run
-
-
-def with_generated(case: Case, seed: int, chosen: Mapping[str, int] | None = None) -> Case:
-    """The case with a value for each input that lacks one and can have one."""
-    graph = case.graph
-    sizes = sizes_of(graph, case.inputs, chosen)
-    new = {
-        value.name: case.program.generate(value, sizes, seed)
-        for value in graph.inputs
-        if value.name not in case.inputs and can_generate(value)
-    }
-    return replace(case, inputs={**case.inputs, **new})
 
 
 class InputProvider:
     """Several threads may ask at once. What it remembers only saves runs, and never changes an answer."""
 
     def __init__(
-        self, reference: Interpreter | None, original: Case, seed: int, dims: Mapping[str, int]
+        self, interpreters: Sequence[Interpreter], original: Case, seed: int, dims: Mapping[str, int]
     ) -> None:
-        self._reference = reference
+        self._interpreters = interpreters
         self._original = original
         self._seed = seed
         self._dims = dims
         self._shapes: dict[tuple[str, str], Array | None] = {}  # by case and value
+        self._guesses: dict[tuple[str, str], Case | None] = {}  # by program and interpreter
         self._failed_runs: set[tuple[frozenset[str], bool]] = set()  # of the original, by what was asked
 
     def provide(self, case: Case, parent: Case, cancel: Cancel) -> Case:
@@ -51,32 +41,77 @@ class InputProvider:
         return with_generated(replace(case, inputs={**case.inputs, **recorded}), self._seed, self._dims)
 
     def validate(self, case: Case, parent: Case, cancel: Cancel) -> Case | None:
-        """Return the case with inputs on which the reference runs it, for a failure that needs no run.
+        """Return the case with inputs on which a reference runs it, for a failure that needs no run.
 
-        Return None if there are none although the parent had some: the candidate is then not legal.
+        Return None if the reference that runs the parent has none: the candidate is then not legal.
         """
-        if self._reference is None or case.ran or not self._is_small(case):
+        if case.ran or not self._is_small(case):
             return case
-        for attempt in self._attempts(case, parent, cancel):
-            try:
-                self._reference.values(
-                    attempt.program, attempt.graph.outputs, [attempt.inputs], cancel, brief=True
-                )
-                return replace(attempt, ran=True)
-            except Unrunnable as error:
-                if error.at_load:
-                    break
-        return None if parent.ran else case
+        for interpreter in self._interpreters:
+            if found := self._with_valid_inputs(case, parent, interpreter, cancel):
+                return replace(found, ran=interpreter.name)
+            if parent.ran == interpreter.name or (not parent.ran and self._runs(parent, interpreter, cancel)):
+                return None
+        return case
 
-    def _attempts(self, case: Case, parent: Case, cancel: Cancel) -> Iterator[Case]:
-        """The cheap ones first."""
-        if parent.ran:
-            yield self.provide(case, parent, cancel)
-        yield from self._generated(case)
-        if not parent.ran and (
-            recorded := self._record_original([value.name for value in case.graph.inputs], cancel)
-        ):
-            yield with_generated(replace(case, inputs=recorded), self._seed, self._dims)
+    def rejection(self, case: Case, cancel: Cancel) -> str | None:
+        """Return why the first reference calls a program invalid, where no choice of inputs is to blame."""
+        if case.ran or not self._interpreters or not self._is_small(case):
+            return None
+        bare = replace(case, inputs={})
+        if any(self._guessed(bare, interpreter, cancel) for interpreter in self._interpreters):
+            return None
+        try:
+            guess = guess_inputs(bare, self._interpreters[0], {}, self._seed, cancel)
+        except Unrunnable as error:
+            return str(error) if error.invalid else None
+        return None if has_choices(bare, {}) else guess.rejection
+
+    def _with_valid_inputs(
+        self, case: Case, parent: Case, interpreter: Interpreter, cancel: Cancel
+    ) -> Case | None:
+        """The cheap attempts come first."""
+
+        def accepted(attempt: Case) -> Case | None:
+            names = legality.shapes_to_check(attempt.program)
+            with contextlib.suppress(Unrunnable):
+                values = interpreter.values(attempt.program, names, [attempt.inputs], cancel, brief=True)[0]
+                return None if legality.contradiction(attempt, values) else attempt
+            return None
+
+        if parent.ran and (carried := accepted(self.provide(case, parent, cancel))):
+            return carried
+        if guessed := self._guessed(case, interpreter, cancel):
+            return guessed
+        if parent.ran or not has_choices(replace(case, inputs={}), {}):
+            return None
+        recorded = self._record_original([value.name for value in case.graph.inputs], cancel)
+        return accepted(with_generated(replace(case, inputs=recorded), self._seed, self._dims))
+
+    def _runs(self, case: Case, interpreter: Interpreter, cancel: Cancel) -> bool:
+        """The original answers for a large case. Only the first interpreter is fast enough for that."""
+        if self._is_small(case):
+            return self._guessed(case, interpreter, cancel) is not None
+        return interpreter is self._interpreters[0] and self._fed_original(cancel) is not None
+
+    def _guessed(self, case: Case, interpreter: Interpreter, cancel: Cancel) -> Case | None:
+        key = case.program.digest, interpreter.name
+        if key not in self._guesses:
+            found = None
+            with contextlib.suppress(Unrunnable):
+                guess = guess_inputs(replace(case, inputs={}), interpreter, self._dims, self._seed, cancel)
+                found = None if guess.rejection else guess.case
+            if found is None or case.program is self._original.program:  # others would only hold memory
+                self._guesses[key] = found
+            return found
+        known = self._guesses[key]
+        return known and replace(case, inputs=known.inputs)
+
+    def _fed_original(self, cancel: Cancel) -> Case | None:
+        if self._original.needs_execution:
+            return self._original
+        can_run = self._interpreters and all(map(can_generate, self._original.graph.inputs))
+        return self._guessed(self._original, self._interpreters[0], cancel) if can_run else None
 
     def observer(self, case: Case, cancel: Cancel) -> Observe:
         def observe(names: Sequence[str], brief: bool = False) -> Mapping[str, Array]:
@@ -86,54 +121,43 @@ class InputProvider:
                 }
             if case.needs_execution or case.ran:
                 return self._record(case, names, cancel)
-            seen = (
-                self._record(with_generated(case, self._seed, self._dims), names, cancel)
-                if self._is_small(case)
-                else {}
-            )
-            return seen or self._record_original(names, cancel)
+            return self._record_generated(case, names, cancel) or self._record_original(names, cancel)
 
         return observe
 
     def _shape(self, case: Case, name: str, cancel: Cancel) -> Array | None:
         """A value's rank seldom depends on more than the few ops before it, so those are run first."""
         key = case.digest, name
-        if key not in self._shapes and self._reference is not None:
+        if key not in self._shapes and self._interpreters:
             near = Case(case.program.extract([name], nearby=True) or case.program)
-            seen: Values = {}
-            for attempt in self._generated(near) if self._is_small(near) else ():
-                if seen := self._record(attempt, [name], cancel, brief=True):
-                    break
-            else:
-                unranked = [
-                    value.name
-                    for value in case.graph.values.values()
-                    if value.type is None or value.type.dims is None
-                ]
-                seen = (
-                    self._record(case, unranked, cancel, True)
-                    if case.needs_execution or case.ran
-                    else self._record_original(unranked, cancel, True)
-                )
-                self._shapes.update(
-                    {(case.digest, other): seen[other] for other in unranked if other in seen}
-                )
+            seen = self._record_generated(near, [name], cancel, brief=True)
+            if not seen:
+                values = case.graph.values.values()
+                unranked = [value.name for value in values if value.type is None or value.type.dims is None]
+                if case.needs_execution or case.ran:
+                    seen = self._record(case, unranked, cancel, brief=True)
+                else:
+                    seen = self._record_original(unranked, cancel, brief=True)
+                self._shapes.update({(case.digest, other): shape for other, shape in seen.items()})
             self._shapes[key] = seen.get(name)
         return self._shapes.get(key)
 
-    def _generated(self, case: Case) -> Iterator[Case]:
-        bare = replace(case, inputs={})
-        yield with_generated(bare, self._seed, self._dims)
-        for size in _OTHER_SIZES if (dynamic := sizes_of(case.graph, {})) else ():
-            if self._is_small(case, sizes := dict.fromkeys(dynamic, size)):
-                yield with_generated(bare, self._seed, sizes)
-
-    def _is_small(self, case: Case, chosen: Mapping[str, int] | None = None) -> bool:
+    def _is_small(self, case: Case) -> bool:
         if case.program.nodes > _VALIDATED_NODES or not all(map(can_generate, case.graph.inputs)):
             return False
-        sizes = sizes_of(case.graph, {}, chosen or self._dims)
+        sizes = sizes_of(case.graph, {}, self._dims)
         elements = sum(math.prod(shape_of(value, sizes)) for value in case.graph.inputs)
         return elements + case.program.bytes < _VALIDATED_ELEMENTS
+
+    def _record_generated(
+        self, case: Case, names: Sequence[str], cancel: Cancel, brief: bool = False
+    ) -> Values:
+        if not self._interpreters or not self._is_small(case):
+            return {}
+        if seen := self._record(with_generated(case, self._seed, self._dims), names, cancel, brief):
+            return seen
+        guessed = self._guessed(case, self._interpreters[0], cancel)
+        return self._record(guessed, names, cancel, brief) if guessed else {}
 
     def _record_original(self, names: Sequence[str], cancel: Cancel, brief: bool = False) -> Values:
         known = [name for name in names if name in self._original.graph.values]
@@ -141,6 +165,8 @@ class InputProvider:
         if not known or request in self._failed_runs:
             return {}
         values = self._record(with_generated(self._original, self._seed, self._dims), known, cancel, brief)
+        if not values and (fed := self._fed_original(cancel)) and not fed.needs_execution:
+            values = self._record(fed, known, cancel, brief)
         if not values:
             self._failed_runs.add(request)
         return values
@@ -151,7 +177,10 @@ class InputProvider:
         values |= {name: array for name in names if (array := case.program.constant(name)) is not None}
         top = {name for op in graph.top if graph.bodies[op.body].open for name in op.outputs}
         computed = [name for name in names if name in top]
-        if computed and self._reference is not None:
-            with contextlib.suppress(Unrunnable):
-                values |= self._reference.values(case.program, computed, [case.inputs], cancel, brief)[0]
+        for interpreter in self._interpreters if computed else ():
+            try:
+                return values | interpreter.values(case.program, computed, [case.inputs], cancel, brief)[0]
+            except Unrunnable as error:
+                if not error.at_load or not self._is_small(case):
+                    break
         return values

@@ -23,7 +23,7 @@ class Numerics:
     rtol: float
     atol: float
     seed: int
-    interpreters: Sequence[Interpreter]  # the first is the reference. Without any, outputs are only compared
+    interpreters: Sequence[Interpreter]  # to find ties and rounding. Without any, outputs are only compared
 
     def compare(
         self, case: Case, expected: Sequence[Array], actual: Sequence[Array], cancel: Cancel
@@ -42,19 +42,24 @@ class Numerics:
         if not count:
             return None, None
         wanted, got = dict(zip(names, expected, strict=True)), dict(zip(names, actual, strict=True))
-        reference = self.interpreters[0] if self.interpreters else None
-        unsure = comparison_masks(reference, case, wanted, self.atol, self.seed, cancel)
-        blamed = {name: mask for name in names if (mask := wrong[name] & ~unsure[name]).any()}
-        if not blamed:
+        unsure = comparison_masks(self.interpreters, case, wanted, self.atol, self.seed, cancel)
+        suspects = [name for name in names if (wrong[name] & ~unsure[name]).any()]
+        judge = Judge(self.interpreters, case, suspects, cancel)
+        found, overflowed = [], 0
+        for name in suspects:
+            overflows = judge.overflows(name, wanted[name], got[name])
+            counted = ~unsure[name] & ~overflows
+            overflowed += int(overflows.sum())
+            if not (blamed := wrong[name] & counted).any():
+                continue
+            mismatch = self._described(name, wanted[name], got[name], blamed)
+            if mismatch.kind == "values" and np.isfinite(wanted[name].astype(np.float64)[blamed]).all():
+                mismatch = replace(mismatch, rounding=judge.rounding(name, wanted[name], got[name], counted))
+            found.append(mismatch)
+        if not found and overflowed:
+            return None, f"{count} elements differ only where a number overflows the model's own dtype"
+        if not found:
             return None, f"{count} elements differ only at ties, or where an input is outside an op's domain"
-        found = [self._described(name, wanted[name], got[name], mask) for name, mask in blamed.items()]
-        if self.interpreters:
-            judge = Judge(self.interpreters, case, list(blamed), cancel)
-            for index, (name, mismatch) in enumerate(zip(blamed, found, strict=True)):
-                if mismatch.kind == "values":
-                    found[index] = replace(
-                        mismatch, rounding=judge.rounding(name, wanted[name], got[name], ~unsure[name])
-                    )
         return max(found, key=lambda one: (not one.rounding, one.kind == "nan", one.severity)), None
 
     def _errors(self, got: Array, want: Array) -> Array:
@@ -90,6 +95,6 @@ class Numerics:
             int(wrong.sum()),
             want.size,
             float(min(errors[worst[0]], 1e30)),
-            abs(float(want.flat[worst[0]])),
+            abs(float(np.nan_to_num(float(want.flat[worst[0]]), posinf=0, neginf=0))),
             samples,
         )

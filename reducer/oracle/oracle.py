@@ -7,12 +7,18 @@ from dataclasses import dataclass, replace
 
 from reducer.core import Case
 from reducer.core.commands import Mode
+from reducer.core.reference import Interpreter, Unrunnable
 from reducer.oracle import legality
+from reducer.oracle.guessing import shapes_in_run
 from reducer.oracle.input_provider import InputProvider
+from reducer.oracle.opinions import second_opinion
 from reducer.oracle.prober import Prober
 from reducer.oracle.records import Failure
 from reducer.oracle.runner import Runner
 from reducer.system.process import Cancel
+
+# Up to this size a second reference costs less than a probe.
+_DISPUTED_NODES, _DISPUTED_BYTES = 12, 1 << 20
 
 
 class Answer(enum.Enum):
@@ -48,7 +54,7 @@ class Oracle:
 
     def judge(self, case: Case, parent: Case, cancel: Cancel, to_the_end: bool = False) -> Verdict:
         """Run a candidate that was made from `parent`. For `to_the_end`, see `Prober.observe`."""
-        if not legality.passes_checker(case, parent):
+        if not legality.is_well_formed(case, parent):
             return Verdict(Answer.INVALID, case)
         if case.needs_execution and case.missing_inputs:
             case = self.inputs.provide(case, parent, cancel)
@@ -60,7 +66,7 @@ class Oracle:
             return Verdict(Answer.PASSES, case, seconds=seconds)
         if not (self.failure.matches(failure) or self._is_cause(failure, parent)):
             return Verdict(Answer.DIFFERENT, case, failure, seconds)
-        legal = self._legal(case, parent, cancel)
+        legal = self.legal(case, parent, cancel)
         if legal is None or not self.passes_when_good(case, cancel):
             return Verdict(Answer.INVALID, case, seconds=seconds)
         return Verdict(Answer.SAME, legal, failure, seconds)
@@ -80,10 +86,36 @@ class Oracle:
             return self
         return replace(self, prober=replace(self.prober, failure=failure))
 
-    def _legal(self, case: Case, parent: Case, cancel: Cancel) -> Case | None:
+    def legal(self, case: Case, parent: Case, cancel: Cancel) -> Case | None:
+        """Return a well-formed candidate with inputs that show it to be as legal as its parent, or None."""
         if legality.gains_empty_result(case, parent):
             return None
-        return case if case.needs_execution else self.inputs.validate(case, parent, cancel)
+        if not case.needs_execution:
+            return self.inputs.validate(case, parent, cancel)
+        if self._contradiction(case, cancel) and not self._contradiction(parent, cancel):
+            return None
+        is_checked = parent.program.nodes <= _DISPUTED_NODES and parent.program.bytes < _DISPUTED_BYTES
+        if is_checked and self._is_disputed(case, cancel) and not self._is_disputed(parent, cancel):
+            return None
+        return case
+
+    def _contradiction(self, case: Case, cancel: Cancel) -> str | None:
+        reference, names = self.runner.reference, legality.shapes_to_check(case.program)
+        if not isinstance(reference, Interpreter):
+            return None
+        try:
+            return legality.contradiction(case, shapes_in_run(case, names, reference, cancel))
+        except Unrunnable as error:
+            return str(error)
+
+    def _is_disputed(self, case: Case, cancel: Cancel) -> bool:
+        """Return whether the references disagree. The search must not leave a bug for one of theirs."""
+        reference, numerics = self.runner.reference, self.runner.numerics
+        if not (self.failure.mismatch and reference):
+            return False
+        others = (other for other in numerics.interpreters if other.name != reference.name)
+        opinions = (second_opinion(numerics, case, reference, other, cancel) for other in others)
+        return any(one and not one.agrees for one in opinions)
 
     def passes_when_good(self, case: Case, cancel: Cancel) -> bool:
         if self.good is None:

@@ -47,35 +47,52 @@ class Judge:
         self._cancel = cancel
         self._narrow = narrowest(case)
 
+    def overflows(self, name: str, want: Array, got: Array) -> Array:
+        """Return where only one side is finite because a number does not fit the narrow dtype."""
+        theirs, ours = want.astype(np.float64), got.astype(np.float64)
+        found = np.zeros(want.shape, bool)
+        if np.isinf(theirs).any() and (pair := self._pair(name, want)):
+            found |= np.isinf(theirs) & np.isfinite(ours) & np.isclose(ours, pair[1], rtol=0.1)
+        if (
+            not np.isfinite(ours).all()
+            and (stepwise := self._stepwise.get(name)) is not None
+            and (stepwise.shape == want.shape)
+        ):
+            found |= np.isfinite(theirs) & ~np.isfinite(ours) & ~np.isfinite(stepwise.astype(np.float64))
+        return found
+
     def rounding(self, name: str, want: Array, got: Array, counted: Array) -> str | None:
         """The evidence that `got` differs from `want`, in the `counted` elements, by rounding alone."""
-        exact = self._exact.get(name)
-        if exact is None or self._narrow is None or exact.shape != want.shape:
+        pair = self._pair(name, want)
+        if pair is None or self._narrow is None:
             return None
         wide = _WIDER[self._narrow]
-        truth, theirs, ours = (np.asarray(array, np.float64)[counted] for array in (exact, want, got))
+        counted = counted & np.isfinite(want.astype(np.float64)) & np.isfinite(pair[1])
+        usual, truth, theirs, ours = (np.asarray(array, np.float64)[counted] for array in (*pair, want, got))
+        if np.array_equal(theirs, ours):
+            return None
         if not arrays.is_float(want):  # rounding tipped a comparison, and it was the reference that erred
-            return (
-                f"a {wide} copy of the model agrees with the compiler"
-                if np.array_equal(truth, ours)
-                else None
-            )
+            agrees = np.array_equal(truth, ours) and np.array_equal(usual, theirs)
+            return f"a {wide} copy of the model agrees with the compiler" if agrees else None
         floor = EPSILON[self._narrow] * truth
 
-        def is_within(honest: Array, factor: float) -> bool:
+        def is_within(numbers: Array, honest: Array, factor: float) -> bool:
             norms: tuple[Callable[[Array], float], ...] = (rms, _largest)
             return all(
-                norm(ours - truth) <= factor * max(norm(honest - truth), norm(floor)) for norm in norms
+                norm(numbers - truth) <= factor * max(norm(honest - truth), norm(floor)) for norm in norms
             )
 
-        if not is_within(theirs, _FACTOR):
+        def is_rounded(numbers: Array) -> bool:
+            if is_within(numbers, usual, _FACTOR):
+                return True
             stepwise = self._stepwise.get(name)
-            if (
-                stepwise is None
-                or stepwise.shape != want.shape
-                or not is_within(np.asarray(stepwise, np.float64)[counted], _STEPWISE_FACTOR)
-            ):
-                return None
+            if stepwise is None or stepwise.shape != want.shape:
+                return False
+            return is_within(numbers, np.asarray(stepwise, np.float64)[counted], _STEPWISE_FACTOR)
+
+        # If the reference is further from the wide copy than rounding goes, the two compute different things.
+        if not is_rounded(theirs) or not (is_within(ours, theirs, _FACTOR) or is_rounded(ours)):
+            return None
         enough = _largest((ours - theirs) / (1 + np.abs(theirs)))
         unit = 10.0 ** math.floor(math.log10(enough))
         tolerance = f"{(math.floor(enough / unit) + 1) * unit:.0e}"
@@ -85,11 +102,23 @@ class Judge:
             f"reference's {rms(theirs - truth):.1e}; it passes with --rtol {tolerance} --atol {tolerance}"
         )
 
+    def _pair(self, name: str, want: Array) -> tuple[Array, Array] | None:
+        usual, exact = (values.get(name) for values in self._narrow_and_wide)
+        if usual is None or exact is None or not usual.shape == exact.shape == want.shape:
+            return None
+        return usual, exact.astype(np.float64)
+
     @cached_property
-    def _exact(self) -> Values:
-        wide = self._case.apply([edits.Retype(self._narrow, _WIDER[self._narrow])]) if self._narrow else None
-        # An optimised interpreter lacks many float64 kernels.
-        return self._run(wide, self._interpreters) if wide else {}
+    def _narrow_and_wide(self) -> tuple[Values, Values]:
+        """The outputs of one interpreter in both precisions. What differs between them is rounding."""
+        if self._narrow is None or not self._interpreters:
+            return {}, {}
+        wide = self._case.apply([edits.Retype(self._narrow, _WIDER[self._narrow])])
+        for interpreter in self._interpreters:  # an optimised interpreter lacks many float64 kernels
+            exact = self._run(wide, [interpreter]) if wide else {}
+            if exact and (usual := self._run(self._case, [interpreter])):
+                return usual, exact
+        return {}, {}
 
     @cached_property
     def _stepwise(self) -> Values:

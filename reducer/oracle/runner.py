@@ -50,11 +50,7 @@ class Runner:
         return contextlib.closing(self._trials(case, mode, cancel, limits, folder))
 
     def expected(self, case: Case, cancel: Cancel) -> list[Array]:
-        return (
-            self.reference.outputs(case, cancel)
-            if self.reference and self.stage in (INFERENCE, NUMERICS)
-            else []
-        )
+        return self.reference.outputs(case, cancel) if self.reference and self.stage in RUN_STAGES else []
 
     def _trials(
         self, case: Case, mode: Mode, cancel: Cancel, limits: Limits, used: Path | None

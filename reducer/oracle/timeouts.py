@@ -15,6 +15,11 @@ def repeat_limit(seconds: float, factor: float = _MARGIN) -> float:
     return factor * (seconds + 3 * _SLACK)
 
 
+def second_chance(limit: float) -> float:
+    """Return the limit under which an original that has timed out is run once more."""
+    return max(_MARGIN * limit, 10 * _SLACK)
+
+
 @dataclass(frozen=True)
 class AdaptiveTimeout:
     full: float  # the user's limit

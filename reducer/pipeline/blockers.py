@@ -28,7 +28,8 @@ def without_culprit(job: Job, pattern: patterns.Pattern, origin: Sequence[str]) 
         return None
     names = {value.name for value in rest.graph.inputs}
     inputs = {name: value for name, value in options.inputs.items() if name in names}
-    return replace(job, case=rest, options=options.but(inputs=inputs, input_sets=()), log=None)
+    rest_options = options.but(inputs=inputs, input_sets=(), expected={}, expected_sets=())
+    return replace(job, case=rest, options=rest_options, log=None, model=None)
 
 
 def keep_going(job: Job, first: Result, folder: Path) -> Iterator[Result]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from reducer.core.issue_form import GENERAL_FORM, IssueForm
 from reducer.core.patterns import pattern_of
 from reducer.oracle.oracle import Verdict
 from reducer.pipeline import results
@@ -38,12 +39,12 @@ def write_bundle(
             for name, content in attachment.files.items():
                 folders.write_whole(new / name, content)
         passing = _write_passing(reduction, verification, new)
-        others = _write_others(job, reduction.state.others if was_run else (), new)
+        others = _write_others(job, verification.others, new)
         log = results.clean(job, verification.log)
         folders.write_whole(new / "error.log", log)
         result = replace(_result(reduction, verification), others=others, interrupted=interrupted)
         exhibits = issue.Exhibits(
-            form=job.toolchain.issue_form(reduction.failure.stage, verification.place),
+            form=_form(reduction, verification),
             case=reduction.case,
             backend=job.toolchain.backend,
             opset=job.original.opset,
@@ -55,16 +56,29 @@ def write_bundle(
             passing=passing,
             attachments=[attachment.description for attachment in verification.attachments],
             rankless_outputs=program.rankless_outputs if was_run else (),
+            objection=verification.objection and results.clean(job, verification.objection),
+            opinions=verification.opinions,
+            generated=reduction.baseline.generated,
+            good=job.good_name if job.options.good_toolchain else None,
         )
         bundle.write_summary(new, result, exhibits, quick=not was_run)
     return replace(result, bundle=str(home))
+
+
+def _form(reduction: Reduction, verification: Verification) -> IssueForm:
+    """An invalid model is nobody's bug, unless the user asked about the runtime that refuses it."""
+    job, stage = reduction.job, reduction.failure.stage
+    was_asked_about = job.is_on_native_tool and job.names_tool
+    if verification.cause == "model" and not was_asked_about:
+        return GENERAL_FORM
+    return job.toolchain.issue_form(stage, verification.place)
 
 
 def _result(reduction: Reduction, verification: Verification) -> Result:
     job, case, failure, place = reduction.job, reduction.case, reduction.failure, verification.place
     program, toolchain = case.program, job.toolchain
     is_small = program.nodes <= SMALL_NODES
-    form = toolchain.issue_form(failure.stage, place)
+    form = _form(reduction, verification)
     found = {"phase": place.phase, "pass": place.compiler_pass, "dispatch": place.dispatch}
     signature = failure.signature
     if signature.kind != "match":
@@ -77,7 +91,8 @@ def _result(reduction: Reduction, verification: Verification) -> Result:
         message=f"reduced to {text.counted(program.nodes, program.noun)}",
         verified=verification.verified,
         repository=form.repository,
-        title=results.clean(job, issue.title(case, failure, toolchain, form)),
+        title=results.clean(job, issue.title(case, failure, toolchain, form, verification.cause)),
+        cause=verification.cause,
         commands=[results.clean(job, line) for line in verification.recipe.lines()],
         needs=[fact.sentence for fact in verification.facts],
         origin=[op.label for op in case.graph.ops.values()] if is_small else [],
@@ -94,6 +109,7 @@ def _result(reduction: Reduction, verification: Verification) -> Result:
             "function": toolchain.runs_in_process,
             "listing": program.listing_name,
             "noun": program.noun,
+            "shapes": verification.shapes,
         },
     )
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from reducer.core.commands import Mode
 from reducer.options import Options
 from reducer.oracle import flakiness
-from reducer.pipeline import blockers, keys, results, workarounds
+from reducer.pipeline import blockers, causes, keys, results, workarounds
 from reducer.pipeline.baseline import run_baseline
 from reducer.pipeline.job import Job, prepare
 from reducer.pipeline.reducing import reduce_job
@@ -32,7 +32,8 @@ def _prepare(path: Path, options: Options, watcher: Watcher) -> Job:
 
 
 def check(path: Path, options: Options, watcher: Watcher) -> Result:
-    return results.of_baseline(run_baseline(prepare(path, options, watcher), Cancel(), past_stage=False))
+    baseline = run_baseline(prepare(path, options, watcher), Cancel(), past_stage=False)
+    return results.of_baseline(causes.with_plainest_form(baseline, Cancel()))
 
 
 def reduce(path: Path, options: Options, watcher: Watcher) -> Result:
@@ -61,7 +62,8 @@ def flags(path: Path, options: Options, watcher: Watcher) -> Result:
     schedule = passes.select(passes.strategies.FLAGS_ONLY, options.passes, options.skip_passes)
     cache = keys.open_cache(job)
     try:
-        baseline = run_baseline(job, cancel, cache)
+        # A flag that breaks every model is an answer here, so there is no control.
+        baseline = run_baseline(job, cancel, cache, controls=False)
         if results.is_reducible(baseline):
             result = _confirm_flags(
                 run_search(start_reduction(baseline, cache, cancel), schedule, cancel), cancel

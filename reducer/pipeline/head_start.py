@@ -16,8 +16,9 @@ from reducer.oracle.cache import Cache
 from reducer.oracle.oracle import Answer, Verdict
 from reducer.oracle.records import Failure
 from reducer.pipeline import results
-from reducer.pipeline.baseline import FIRST_LOOK, Baseline, run_baseline, static_stage
+from reducer.pipeline.baseline import run_baseline, static_stage
 from reducer.pipeline.job import Job
+from reducer.pipeline.observing import FIRST_LOOK, Baseline
 from reducer.pipeline.reduction import Reduction, start_reduction
 from reducer.pipeline.references import runner_for
 from reducer.pipeline.verification import Verification, verify

@@ -19,9 +19,10 @@ from reducer.options import DEFAULTS, Options
 from reducer.progress import Progress, Reporter, Watcher, ignore
 from reducer.stages import NATIVE
 from reducer.system import posix, text
+from reducer.system.environment import own_environment
 from reducer.system.process import DEFAULT_SECONDS, Limits, total_memory
 from reducer.toolchains import registry
-from reducer.toolchains.opening import open_toolchain
+from reducer.toolchains.opening import find_environment, open_toolchain
 from reducer.toolchains.pasted_logs import Log, parse_log
 
 _PROBE_MEMORY = 1 << 30  # for a small probe; a large one takes about eight times its program
@@ -38,6 +39,8 @@ class Job:
     reporter: Reporter
     started: float  # on the monotonic clock
     log: Log | None = None
+    model: Path | None = None  # the file, while the test data beside it fits the case
+    names_tool: bool = True  # the user chose this tool; we did not turn to it as the reference
 
     @property
     def format(self) -> Format:
@@ -73,12 +76,25 @@ class Job:
         }
 
     @property
+    def is_on_native_tool(self) -> bool:
+        return self.toolchain.name == self.format.native_tool
+
+    @property
+    def good_name(self) -> str:
+        """The good toolchain as an issue names it: by its release, and never by its folder."""
+        good = on_release(self, self.options.good_toolchain).toolchain
+        release = good.releases.release_in(good.versions()) if good.releases else None
+        return f"{good.name} {release}" if release else f"another build of {good.name}"
+
+    @cached_property
     def interpreters(self) -> tuple[Interpreter, ...]:
         """What can run the format directly. A tool that is one of them is compared with its own release."""
         if self.toolchain.runs_in_process:
             return ()
-        is_native = self.toolchain.name == self.format.native_tool
-        return self.format.interpreters(self.limits, self.toolchain.environment.python if is_native else None)
+        environment = self.toolchain.environment if self.is_on_native_tool else own_environment()
+        if self.is_on_native_tool and self.options.good_toolchain:
+            environment = find_environment(self.options.but(toolchain=self.options.good_toolchain))
+        return self.format.interpreters(self.limits, environment)
 
 
 def prepare(path: Path, options: Options, watcher: Watcher = ignore, bundle: Path | None = None) -> Job:
@@ -91,8 +107,8 @@ def prepare(path: Path, options: Options, watcher: Watcher = ignore, bundle: Pat
     format = format_of(model)
     if options.from_log:
         log = parse_log(text.read_text(Path(options.from_log), "log"), options.from_log)
-        options = log.applied_to(options)
-        notes += log.notes()
+        options, dropped = log.with_tensors(log.applied_to(options), (Path(options.from_log).parent, Path()))
+        notes += replace(log, dropped=[*log.dropped, *dropped]).notes()
     if options.stage == NATIVE and options.oracle is None and options.tool in (None, registry.DEFAULT):
         options = _for_native_tool(options, format)
     toolchain = open_toolchain(options, format, bundle is not None or path.is_dir(), bundle or Path())
@@ -107,7 +123,7 @@ def prepare(path: Path, options: Options, watcher: Watcher = ignore, bundle: Pat
         reporter.note(note)
     case = _with_static_dims(Case(original, toolchain.flags), options, format)
     case = _at_opset(case, options.opset, toolchain, reporter)
-    return Job(path, options, toolchain, original, case, reporter, started, log)
+    return Job(path, options, toolchain, original, case, reporter, started, log, model)
 
 
 def on_release(job: Job, release: str | None, **changes: object) -> Job:
@@ -131,7 +147,8 @@ def on_native_tool(job: Job) -> Job:
     """Return the job on the tool that runs its format directly."""
     options = _for_native_tool(job.options, job.format)
     toolchain = open_toolchain(options, job.format)
-    return replace(job, options=options, toolchain=toolchain, case=replace(job.case, flags=toolchain.flags))
+    case = replace(job.case, flags=toolchain.flags)
+    return replace(job, options=options, toolchain=toolchain, case=case, names_tool=job.is_on_native_tool)
 
 
 def _for_native_tool(options: Options, format: Format) -> Options:

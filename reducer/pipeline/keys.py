@@ -12,6 +12,7 @@ import numpy as np
 from reducer.options import Options
 from reducer.oracle.cache import Cache
 from reducer.pipeline.job import Job
+from reducer.pipeline.samples import sets_beside
 from reducer.system import folders, stamps
 
 _LONGEST_PATH = 4096
@@ -26,7 +27,7 @@ def of_options(options: Options) -> object:
     keyed = options.selected(lambda option: option.keyed)
     named = [Path(word) for text in _texts(keyed) for word in _possible_paths(text)]
     files = [path for path in named if os.path.isfile(path)]
-    for folder in filter(os.path.isdir, options.input_sets):
+    for folder in filter(os.path.isdir, (*options.input_sets, *options.expected_sets)):
         files += sorted(Path(folder).iterdir())
     return _comparable(keyed), stamps.of_files(files)
 
@@ -39,6 +40,7 @@ def open_cache(job: Job) -> Cache:
     # An --oracle's program may be on PATH, and a flag file may name further files.
     programs = [command.argv[0] for command in toolchain.commands(job.case, toolchain.last_static_stage)]
     named = [Path(source) for flag in job.case.flags for _, source in flag.files]
+    named += (file for data in sets_beside(job.model or job.path) for file in sorted(data.iterdir()))
     tools = toolchain.stamp(toolchain.environment), toolchain.environment.stamp(*programs)
     key = digest(
         job.case.digest, of_options(job.options), toolchain.target_flags, tools, stamps.of_files(named)

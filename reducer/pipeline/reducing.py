@@ -11,7 +11,7 @@ from reducer.pipeline import keys, results
 from reducer.pipeline.bundle_writer import write_bundle
 from reducer.pipeline.head_start import HEAVY_MODEL, baseline_with_head_start
 from reducer.pipeline.job import Job
-from reducer.pipeline.reduction import Reduction, refuse_blind_oracle, run_search, start_reduction
+from reducer.pipeline.reduction import Reduction, run_search, start_reduction
 from reducer.pipeline.verification import verify, without_replay
 from reducer.report import bundle, bundle_files
 from reducer.report.result import Result
@@ -60,8 +60,6 @@ def _steps(
             return results.nothing_to_reduce(baseline), None
         if early and early.verification and early.verification.verified:
             return write_bundle(early.reduction, early.verification, folder), early.reduction
-    if job.toolchain.opaque:
-        refuse_blind_oracle(baseline, cancel)
     reduction = early.reduction if early else search(start_reduction(baseline, cache, cancel), cancel)
     for attempt in range(1, _ATTEMPTS + 1):
         with folders.scratch() as scratch:

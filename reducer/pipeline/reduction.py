@@ -6,14 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from reducer.core import Case
-from reducer.core.commands import Mode
 from reducer.errors import BadInput
 from reducer.oracle.cache import Cache
 from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.oracle.prober import Prober
 from reducer.oracle.records import Failure
-from reducer.pipeline.baseline import Baseline
 from reducer.pipeline.job import Job, on_release
+from reducer.pipeline.observing import Baseline
 from reducer.pipeline.references import input_provider
 from reducer.progress import Progress
 from reducer.search.passes import Schedule
@@ -96,14 +95,3 @@ def run_search(
     if errors := [probe.error for probe in state.probes if probe.error]:
         job.reporter.note(f"a fault of reduce: some edits raised, and were skipped ({errors[0]})")
     return replace(reduction, state=state)
-
-
-def refuse_blind_oracle(baseline: Baseline, cancel: Cancel) -> None:
-    """A command that fails alike on a trivial model would accept any candidate at all."""
-    job = baseline.job
-    trivial = Case(job.format.trivial(job.toolchain.environment), baseline.case.flags)
-    failure = baseline.runner.observe(trivial, Mode(), cancel).failure
-    if failure and baseline.failure and baseline.failure.matches(failure):
-        raise BadInput(
-            f"--oracle fails in the same way on a trivial model ({failure.headline[:200]}); check the command"
-        )

@@ -10,15 +10,22 @@ from reducer.oracle.compiled_reference import CompiledReference
 from reducer.oracle.input_provider import InputProvider
 from reducer.oracle.numerics import Numerics
 from reducer.oracle.runner import Runner
-from reducer.pipeline.job import Job
+from reducer.pipeline.job import Job, on_release
 from reducer.toolchains.opening import open_toolchain
 
 
 def references_of(job: Job) -> list[Reference]:
-    """Return the references that a job has, most trusted first."""
+    """Return the references that can run any program, most trusted first."""
+    options, found = job.options, list[Reference]()
+    if options.good_toolchain and (good := on_release(job, options.good_toolchain).toolchain).runtime:
+        found.append(CompiledReference(job.good_name, good, job.limits, keeps_flags=True))
+    if not job.interpreters and (options.reference_backend or options.reference_flags):
+        found.append(_other_backend(job))
+    return [*found, *job.interpreters]
+
+
+def _other_backend(job: Job) -> Reference:
     options, toolchain = job.options, job.toolchain
-    if job.interpreters or not (options.reference_backend or options.reference_flags):
-        return list(job.interpreters)
     backend = toolchain.backends.named(options.reference_backend or toolchain.backend)
     other = Options(
         tool=options.tool, toolchain=options.toolchain, backend=backend, flags=options.reference_flags
@@ -28,7 +35,9 @@ def references_of(job: Job) -> list[Reference]:
     opened = open_toolchain(other, job.format)
     if reason := opened.runtime and opened.runtime.cannot_run():
         raise BadInput(f"for the reference, {reason}")
-    return [CompiledReference(backend, opened, job.limits)]
+    return CompiledReference(
+        " ".join([toolchain.name, "for", backend, *options.reference_flags]), opened, job.limits
+    )
 
 
 def runner_for(job: Job, stage: str, reference: Reference | None = None) -> Runner:
@@ -38,8 +47,7 @@ def runner_for(job: Job, stage: str, reference: Reference | None = None) -> Runn
 
 
 def input_provider(job: Job, original: Case, reference: Reference | None = None) -> InputProvider:
-    interpreter = next(iter(_interpreters_from(job, reference)), None)
-    return InputProvider(interpreter, original, job.options.seed, job.options.dims)
+    return InputProvider(_interpreters_from(job, reference), original, job.options.seed, job.options.dims)
 
 
 def _interpreters_from(job: Job, reference: Reference | None) -> list[Interpreter]:

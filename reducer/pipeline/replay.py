@@ -31,6 +31,8 @@ def write_reproducer(
         scale = failure.mismatch.scale
         comparison = toolchain.runtime.comparison(case, expected, options.rtol, options.atol, scale)
         commands = comparison.commands
+        for name, content in comparison.files.items():
+            folders.write_whole(folder / name, content)
         signature = replace(signature, pattern=comparison.patterns[failure.mismatch.kind])
     kept = variables_of(case.flags)
     fails_with_zero = toolchain.diagnostics.failed(commands[-1], Outcome(0, failure.log))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from reducer.core.commands import Mode
 from reducer.errors import BadInput
@@ -17,8 +19,9 @@ from reducer.oracle import flakiness
 from reducer.oracle.records import Failure, Mismatch
 from reducer.oracle.signature import Signature
 from reducer.pipeline import results
-from reducer.pipeline.baseline import Baseline, run_baseline
+from reducer.pipeline.baseline import run_baseline
 from reducer.pipeline.job import Job, prepare
+from reducer.pipeline.observing import Baseline
 from reducer.progress import Watcher
 from reducer.report import archive, bundle
 from reducer.report.result import RESULT, Result
@@ -42,20 +45,30 @@ def job_from(
         raise BadInput(
             f"this bundle was made with a Python function as its oracle; call that on {format.filename}"
         )
-    inputs = [folder / "inputs"] if (folder / "inputs").is_dir() else []
-    stored = result.replay.get("options", {})
-    options = Options().but(
-        **stored, stage=result.stage, toolchain=toolchain, input_sets=inputs, find_links=find_links
-    )
+    stored, shapes = result.replay.get("options", {}), result.replay.get("shapes", {})
+    options = Options().but(**stored, stage=result.stage, toolchain=toolchain, find_links=find_links)
+    options = options.but(inputs=_tensors(folder, "inputs/input", shapes))
+    if result.reference:  # it may be one that only the reporter has
+        options = options.but(expected=_tensors(folder, "expected/output", shapes))
     job = prepare(folder / format.filename, options, watcher, bundle=folder)
     # What this shell happens to have set was not part of the failure.
     flags = tuple(flag for flag in job.case.flags if flag.kind != "env" or flag.name in options.env)
     return replace(job, case=replace(job.case, flags=flags))
 
 
+def _tensors(folder: Path, stem: str, shapes: Mapping[str, Sequence[int]]) -> dict[str, object]:
+    """Return a bundle's tensors by position. `shapes` has those of the files without a header."""
+    found: dict[str, object] = {}
+    for file in sorted(folder.glob(f"{stem}_*.*"), key=lambda file: file.suffix == ".npy"):
+        shape, size = shapes.get(file.relative_to(folder).as_posix()), file.stat().st_size
+        bare = np.fromfile(file, f"V{size // math.prod(shape)}").reshape(shape) if shape and size else None
+        found[file.stem.rpartition("_")[2]] = file if bare is None else bare
+    return found
+
+
 def compare(job: Job, failure: Failure, rate: float, mode: Mode, cancel: Cancel) -> tuple[str, Baseline]:
     """Return whether a job shows a known failure: same, different or passes."""
-    baseline = run_baseline(job, cancel, mode=mode, past_stage=False)
+    baseline = run_baseline(job, cancel, mode=mode, past_stage=False, controls=False)
     seen = baseline.failure
     is_near = (
         seen is not None and seen.stage == failure.stage and seen.signature.kind == failure.signature.kind
@@ -66,6 +79,8 @@ def compare(job: Job, failure: Failure, rate: float, mode: Mode, cancel: Cancel)
             same = (one for one in again if one.failure and failure.matches(one.failure))
             baseline = replace(baseline, observation=next(same, baseline.observation))
         seen = baseline.failure
+    if seen is None and baseline.stages.get(failure.stage) == "not run":
+        raise BadInput(f"{failure.stage} could not be run: {baseline.not_run or 'check the toolchain'}")
     if seen is None or (seen.is_rounding and not failure.is_rounding):
         return "passes", baseline
     return "same" if failure.matches(seen) else "different", baseline

@@ -14,8 +14,8 @@ from reducer.core import Case, Flag, Program
 from reducer.core.commands import Command
 from reducer.core.flags import variables_of, words_of
 from reducer.oracle.records import Failure
-from reducer.pipeline.baseline import Baseline
 from reducer.pipeline.job import Job
+from reducer.pipeline.observing import Baseline
 from reducer.pipeline.reduction import Reduction
 from reducer.report.privacy import scrub
 from reducer.report.result import Flags, Result, Size, Variables
@@ -40,6 +40,8 @@ def of_reduction(reduction: Reduction) -> Result:
         _described(reduction.job, reduction.status, reduction.failure, reduction.case),
         probes=reduction.probes,
         dims=dict(reduction.baseline.dims),
+        cause=reduction.baseline.cause,
+        reference=_reference_name(reduction.baseline),
         timings={name: round(seconds, 2) for name, seconds in timings.items()},
         statistics=statistics.by_pass(reduction.state.probes),
     )
@@ -57,14 +59,23 @@ def of_baseline(baseline: Baseline) -> Result:
         stages=baseline.stages,
         dims=dict(baseline.dims),
         failure_rate=baseline.rate,
+        cause=baseline.cause,
+        reference=_reference_name(baseline),
         probes=1,
     )
+
+
+def _reference_name(baseline: Baseline) -> str | None:
+    reference = baseline.runner.reference
+    return reference.name if reference else None
 
 
 def _passing(baseline: Baseline) -> str:
     message = f"the model passes {baseline.runner.stage}"
     if later := [stage for stage, state in baseline.stages.items() if state == "not run"]:
         message += f"; not run: {', '.join(later)} ({baseline.not_run or 'leave out --stage to run them'})"
+    for sentence in baseline.disagreements:
+        message += f"; but {sentence}"
     if baseline.job.log and baseline.job.log.output:
         message += "; the log's failure does not show, so check the release (--toolchain)"
     return message
@@ -74,6 +85,8 @@ def _failing(baseline: Baseline, failure: Failure, error: str | None) -> str:
     if failure.mismatch and failure.mismatch.rounding:
         return f"{error}, but only by rounding: {failure.mismatch.rounding}"
     message = f"the model fails at {failure.stage}: {baseline.too_large or error}"
+    if baseline.cause == "model":
+        message += f"; the model or its inputs are at fault: {baseline.objection}"
     if logged := _logged_otherwise(baseline):
         message += f"; the log shows another failure: {logged}"
     return message

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from reducer.core import files
 from reducer.core.commands import Attachment, Command, Place
 from reducer.core.reference import Unrunnable
+from reducer.oracle.opinions import second_opinion
+from reducer.oracle.oracle import Verdict
+from reducer.pipeline import causes
+from reducer.pipeline.observing import Cause
 from reducer.pipeline.reduction import Reduction
 from reducer.pipeline.replay import replay, write_reproducer
 from reducer.progress import Progress
@@ -36,12 +41,26 @@ class Verification:
     place: Place = Place()
     attachments: Sequence[Attachment] = ()
     seconds: float | None = None  # None where nothing was run
+    cause: Cause = "bug"
+    objection: str | None = None  # what is wrong with the reproducer itself
+    opinions: Sequence[str] = ()  # of the other references
+    others: Sequence[Verdict] = ()  # the legal programs among those that fail in other ways
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # of the tensor files without a header
 
 
 def without_replay(reduction: Reduction, folder: Path) -> Verification:
     """Write the reproducer into the empty `folder` at once, without running anything."""
     rate = reduction.oracle.prober.rate
-    return Verification(folder, write_reproducer(reduction, folder, (), rate), reduction.failure.log, rate)
+    recipe, objection = write_reproducer(reduction, folder, (), rate), _known_objection(reduction)
+    cause = causes.of_reproducer(reduction.baseline, reduction.case, None, objection)
+    return Verification(folder, recipe, reduction.failure.log, rate, cause=cause, objection=objection)
+
+
+def _known_objection(reduction: Reduction) -> str | None:
+    """A model that the checker refuses may still have a legal part that shows a bug."""
+    at_run_time = reduction.baseline.objection if reduction.case.needs_execution else None
+    is_the_checkers = at_run_time == reduction.baseline.case.program.problem
+    return reduction.case.program.problem or (None if is_the_checkers else at_run_time)
 
 
 def verify(reduction: Reduction, folder: Path, cancel: Cancel) -> Verification:
@@ -56,7 +75,7 @@ def verify(reduction: Reduction, folder: Path, cancel: Cancel) -> Verification:
     recipe = write_reproducer(reduction, folder, expected, min(rate, prober.rate))
     looks_closer = not reduction.state.stopped and case.program.nodes <= SMALL_NODES
     side = Cancel(cancel)
-    with folders.scratch() as work, ThreadPoolExecutor(2) as pool:
+    with folders.scratch() as work, ThreadPoolExecutor(3) as pool:
 
         def beside(task: Callable[[], T], default: T) -> Future[T]:
             """Start a task that runs during the replay, or before it if only one thing may run at a time."""
@@ -70,7 +89,9 @@ def verify(reduction: Reduction, folder: Path, cancel: Cancel) -> Verification:
                 lambda: explain(reduction.oracle, case, job.jobs, side), []
             )
             locating = beside(lambda: _locate(reduction, side), Place())
+            judging = pool.submit(_ask_references, reduction, side)
             verified, log = replay(reduction, recipe, folder, work, cancel)
+            objection, opinions, others = judging.result()
             facts, place = explaining.result(), locating.result()
         finally:
             side.set()
@@ -80,8 +101,39 @@ def verify(reduction: Reduction, folder: Path, cancel: Cancel) -> Verification:
         runtime = job.toolchain.runtime
         test = runtime.regression_test(case, expected, work) if runtime else None
     attachments = [attachment for attachment in (place.attachment, test) if attachment]
-    seconds = time.monotonic() - started
-    return Verification(folder, recipe, log, rate, verified, facts, place, attachments, seconds)
+    tensors = files.input_paths(case) + files.expected_paths(expected)
+    return Verification(
+        folder,
+        recipe,
+        log,
+        rate,
+        verified,
+        facts,
+        place,
+        attachments,
+        time.monotonic() - started,
+        causes.of_reproducer(reduction.baseline, case, facts if looks_closer else None, objection),
+        objection,
+        opinions,
+        others,
+        {path: array.shape for path, array in tensors if not path.endswith(".npy")},
+    )
+
+
+def _ask_references(reduction: Reduction, cancel: Cancel) -> tuple[str | None, list[str], list[Verdict]]:
+    """Return any objection to the reproducer, the opinions on its results, and the legal side failures."""
+    oracle, case, runner = reduction.oracle, reduction.case, reduction.oracle.runner
+    objection = _known_objection(reduction)
+    if not (objection or case.needs_execution):
+        objection = oracle.inputs.rejection(case, cancel)
+    opinions = []
+    if reduction.failure.mismatch and runner.reference and case.program.nodes <= SMALL_NODES:
+        interpreters = (one for one in reduction.job.interpreters if one.name != runner.reference.name)
+        asked = (second_opinion(runner.numerics, case, runner.reference, one, cancel) for one in interpreters)
+        opinions = [opinion.sentence for opinion in asked if opinion]
+    checked = ((other, oracle.legal(other.case, case, cancel)) for other in reduction.state.others)
+    others = [other for other, legal in checked if legal and (legal.ran or not case.ran)]
+    return objection, opinions, others
 
 
 def _locate(reduction: Reduction, cancel: Cancel) -> Place:

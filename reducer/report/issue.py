@@ -61,10 +61,15 @@ class Exhibits:
     attachments: Sequence[str] = ()  # a sentence of Markdown for each
     rankless_outputs: Sequence[str] = ()
     beside_zip: Sequence[str] = ()
+    objection: str | None = None  # what is wrong with the program itself
+    opinions: Sequence[str] = ()  # of the other references
+    generated: bool = False  # the original's inputs were ours
+    good: str | None = None  # a toolchain on which the reproducer passes
 
 
-def title(case: Case, failure: Failure, toolchain: Toolchain, form: IssueForm) -> str:
+def title(case: Case, failure: Failure, toolchain: Toolchain, form: IssueForm, cause: str) -> str:
     subject = toolchain.diagnostics.title(case, failure.signature.parts) or _subject(case, failure)
+    subject = {"unsupported": "Support request: ", "model": "Invalid model: "}.get(cause, "") + subject
     if toolchain.backend and form.names_backend and failure.stage not in (IMPORT, PREPROCESSING):
         subject = f"[{toolchain.backend}] {subject}"
     text = " ".join((form.title_prefix + subject).split())
@@ -93,8 +98,10 @@ def render(result: Result, exhibits: Exhibits) -> str:
         template = f"report/templates/{name}.md.j2"
         return md.render(template, result=result, shown=exhibits, program=exhibits.case.program, **values)
 
+    error = error_excerpt(exhibits.log, result.error or "")
+    ops = ", ".join(dict.fromkeys(op.kind for op in exhibits.case.graph.top[:5])) or "this program"
     answers = {
-        "what": part("what", fails=_FAILS[stage], error=error_excerpt(exhibits.log, result.error or "")),
+        "what": part("what", fails=_FAILS[stage], error=error, ops=ops),
         "steps": part("steps", inputs=_input_values(exhibits.case)),
         "context": part("context"),
         "versions": part("versions", system=_system()),

@@ -79,6 +79,8 @@ class Result:
 
     # New fields go last, so that positional arguments keep their meaning.
     statistics: dict[str, dict[str, int | float]] = field(default_factory=dict)
+    cause: str | None = None
+    reference: str | None = None
 
     def to_json(self) -> str:
         return to_json(self)

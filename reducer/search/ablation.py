@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from reducer.core import Ablation, Case
+from reducer.core import Ablation, Case, edits
 from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.search.candidates import EditFailed, edited
 from reducer.search.passes import strategies
@@ -19,6 +19,7 @@ _MOST_PROBES = 8  # each runs to the end, and the user is waiting
 class Fact:
     sentence: str
     passing: Case
+    is_about_support: bool = False  # the op passes in another dtype or version, but not in another use
 
 
 def explain(oracle: Oracle, case: Case, jobs: int, cancel: Cancel) -> list[Fact]:
@@ -34,11 +35,14 @@ def explain(oracle: Oracle, case: Case, jobs: int, cancel: Cancel) -> list[Fact]
             return None
         if changed is None or changed.digest == case.digest:
             return None
-        return oracle.judge(changed, case, cancel, to_the_end=True)
+        verdict = oracle.judge(changed, case, cancel, to_the_end=True)
+        is_fact = verdict.answer is Answer.PASSES and oracle.legal(verdict.case, case, cancel)
+        return verdict if is_fact else None
 
     for ablation, verdict in in_order(
         probe, list(strategies.ablations_of(case))[:_MOST_PROBES], jobs, cancel
     ):
-        if verdict is not None and verdict.answer is Answer.PASSES and len(facts) < _MOST_FACTS:
-            facts.setdefault(ablation.topic, Fact(ablation.sentence, verdict.case))
+        if verdict is not None and len(facts) < _MOST_FACTS:
+            is_about_support = isinstance(ablation.step[0], edits.Retype | edits.Upgrade)
+            facts.setdefault(ablation.topic, Fact(ablation.sentence, verdict.case, is_about_support))
     return list(facts.values())

@@ -6,11 +6,9 @@ import os
 
 from reducer.core import Case
 from reducer.core.plans import Step
-from reducer.errors import BadInput, Cancelled, first_line
+from reducer.errors import STRICT_VARIABLE, BadInput, Cancelled, first_line
 from reducer.oracle.oracle import Oracle
 from reducer.system.process import Cancel
-
-STRICT_VARIABLE = "REDUCE_STRICT"  # the tests set it, so that no such fault goes unnoticed there
 
 
 class EditFailed(Exception):

@@ -7,7 +7,9 @@ import contextlib
 import errno
 import math
 import os
+import shutil
 import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -27,6 +29,7 @@ _GROWTH = 16 << 20  # gained in the second half of a run, this much means that a
 _FLOOD = 2 << 30  # a tool that has printed this much is looping, and would fill the disk
 _KEPT_LINES = 2000  # from each end of the output: one failure can print megabytes of IR
 _LINE_LENGTH = 4000
+_RESERVED = 32 << 10
 
 
 def total_memory() -> int:
@@ -75,6 +78,13 @@ class RunContext:
     def log(self) -> Path:
         return self.folder / ".output"
 
+    def reserve_log(self) -> None:
+        """Take room for the output now, so that a tool which fills the disk can still say so."""
+        try:
+            self.log.write_bytes(bytes(_RESERVED))
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, tempfile.gettempdir()) from None
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -105,7 +115,8 @@ class Child:
 
 def run(argv: Sequence[str | Path], context: RunContext) -> Outcome:
     context.cancel.check()
-    with context.log.open("wb") as log:
+    context.reserve_log()
+    with context.log.open("r+b") as log:
         try:
             process = subprocess.Popen(
                 argv,
@@ -151,10 +162,18 @@ def supervise(child: Child, context: RunContext, *, reusable: bool = False) -> O
             _kill(child, family)
             folders.forget(child.pid)
     output = _read(context.log)
-    if child.status and os.strerror(errno.ENOSPC) in output:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(context.folder))
+    if child.status and not timed_out:
+        _refuse_full_disk(output, context.folder)
     growing = timed_out and bool(weights) and max(weights) - weights[len(weights) // 2] > _GROWTH
     return Outcome(child.status, output, time.monotonic() - start, timed_out, out_of_memory, growing)
+
+
+def _refuse_full_disk(output: str, folder: Path) -> None:
+    """A tool that cannot write its files has no bug."""
+    reported = [code for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) if os.strerror(code) in output]
+    if reported or shutil.disk_usage(folder).free < _RESERVED:
+        code = reported[0] if reported else errno.ENOSPC
+        raise OSError(code, os.strerror(code), tempfile.gettempdir())
 
 
 def _weigh(pid: int, family: set[psutil.Process]) -> int:
@@ -187,6 +206,8 @@ def _read(log: Path) -> str:
     tail: collections.deque[bytes] = collections.deque()
     with contextlib.suppress(FileNotFoundError), log.open("rb") as file:
         for line in file:
+            if not (line := line.rstrip(b"\0")):  # what is left of the reserved room
+                continue
             tail.append(line[:_LINE_LENGTH].rstrip(b"\r\n"))
             if len(tail) > _KEPT_LINES:
                 old = tail.popleft()

@@ -58,6 +58,7 @@ class WarmPython:
 
     def _run(self, argv: Sequence[str], context: RunContext) -> Outcome:
         context.cancel.check()
+        context.reserve_log()
         child, started = Child(), threading.Event()
         number = next(self._numbers)
         job = [number, list(argv), str(context.folder), context.environment() | self._env, str(context.log)]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from reducer.core import Flag
@@ -43,6 +45,7 @@ class Log:
     dropped: Sequence[str] = ()
     output: str | None = None  # what the tools printed, if that shows a failure
     status: int = 1
+    tensors: Sequence[Flag] = ()  # the flags that give inputs and expected outputs
 
     def applied_to(self, options: Options) -> Options:
         """Return the options with the log's added. The user's own come later, and so win."""
@@ -62,6 +65,29 @@ class Log:
             env={**self.variables, **options.env},
             **{name: getattr(options, name) or value for name, value in implied.items()},
         )
+
+    def with_tensors(self, options: Options, folders: Sequence[Path]) -> tuple[Options, list[str]]:
+        """Return the options with the log's inputs and expected outputs, and those that were dropped."""
+        reader = self.tool.log_reader if self.tool else None
+        found: dict[str, dict[str, object]] = {"inputs": {}, "expected": {}}
+        positions, dropped = Counter[str](), []
+        for flag in self.tensors if reader else ():
+            assert reader is not None
+            name, tensor = reader.tensor_option(flag) or "", reader.read_tensor(flag, folders)
+            if options.inputs or options.input_sets:
+                reason = "--input is given"
+            elif name == "expected" and (options.expected or options.expected_sets):
+                reason = "--expected is given"
+            elif name == "expected" and len(found["inputs"]) < sum(f.name != flag.name for f in self.tensors):
+                reason = "an input that it is for was dropped"
+            elif tensor is None:
+                reason = "its file is not beside the log, or its value cannot be read"
+            else:
+                found[name][str(positions[name])], reason = tensor, ""
+            positions[name] += 1
+            if reason:
+                dropped.append(f"{str(flag)[:80]} ({reason})")
+        return options.but(**{name: tensors for name, tensors in found.items() if tensors}), dropped
 
     def notes(self) -> list[str]:
         taken = [*(f"{name}={value}" for name, value in self.variables.items()), *map(str, self.flags)]
@@ -95,11 +121,13 @@ def parse_log(content: str, name: str = "the log") -> Log:
     if not calls and output is None:
         names = " or ".join(tool.name for tool in tools)
         raise BadInput(f"{name} shows no command of {names}, and no error; paste both into it")
-    used, flags, dropped = None, [], []
+    used, flags, tensors, dropped = None, [], [], []
     for kind, call in calls.items():
         used, reader = readers[call.program]
         for flag in _flags_of(call, kind, reader):
-            if flag.name.startswith("@"):
+            if reader.tensor_option(flag):
+                tensors.append(flag)
+            elif flag.name.startswith("@"):
                 dropped.append(f"{flag.name} (it reads more flags from a file)")
             elif _UNSAFE_FLAG.search(flag.name) or _UNSAFE_VALUE.search(flag.value) or reader.is_unsafe(flag):
                 dropped.append(f"{flag.name} (it writes files or loads native code)")
@@ -115,7 +143,7 @@ def parse_log(content: str, name: str = "the log") -> Log:
         else:
             variables[variable] = value
     status = re.search(r"^Error code: (-?\d+)", printed, re.M)
-    return Log(used, flags, variables, dropped, output, int(status[1]) if status else 1)
+    return Log(used, flags, variables, dropped, output, int(status[1]) if status else 1, tensors)
 
 
 def _split(content: str, programs: Mapping[str, Kind]) -> tuple[dict[Kind, _Call], dict[str, str], str]:
@@ -168,7 +196,7 @@ def _flags_of(call: _Call, kind: Kind, reader: LogReader) -> list[Flag]:
         takes_file = re.search(r"-(library|path|filename)$|^-o$", grouped.name)
         values = (word for word in grouped.words[1:] if takes_file or not is_model(word))
         flag = Flag(kind, (grouped.words[0], *values))
-        if re.match(r"@|--?[A-Za-z]", flag.name) and not reader.is_ours(flag):
+        if re.match(r"@|--?[A-Za-z]", flag.name) and (reader.tensor_option(flag) or not reader.is_ours(flag)):
             flags.append(flag)
     return flags
 

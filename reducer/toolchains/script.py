@@ -23,11 +23,17 @@ from reducer.system.warm import WarmPython, warm
 
 SCRIPT = "repro.py"
 _MISMATCHES = {
-    "values": "Not equal to tolerance",
-    "nan": "Not equal to tolerance",
+    "values": "Not equal to tolerance|Arrays are not equal",
+    "nan": "Not equal to tolerance|Arrays are not equal",
     "shape": r"shape differs: \(",
     "dtype": "dtype differs: [a-z]",
 }
+
+
+def uses_narrow_dtypes(case: Case) -> bool:
+    """Return whether a run takes or gives a dtype that numpy has only through ml_dtypes."""
+    types = case.graph.boundary_types().values() if case.needs_execution else ()
+    return any(type_ and files.suffix_for(type_.dtype) != ".npy" for type_ in types)
 
 
 class ScriptToolchain(Toolchain):
@@ -56,6 +62,10 @@ class ScriptToolchain(Toolchain):
     def source(self) -> str:
         """Return Python code that defines `load(path)`, and `run(model, inputs)` which returns a list."""
 
+    def source_for(self, case: Case) -> str:
+        """Return the source for one case, where some cases need more than others."""
+        return self.source()
+
     def choose_backend(self, options: Options) -> str:
         """Return the device or provider that the options ask for, in a word. It becomes `self.backend`."""
         self.ask("")
@@ -80,7 +90,9 @@ class ScriptToolchain(Toolchain):
         inputs = zip(files.fed_inputs(case), files.input_paths(case), strict=True)
         script = templates.render(
             "toolchains/script.py.j2",
-            source=self.source().strip(),
+            source=self.source_for(case).strip(),
+            uses_narrow_dtypes=uses_narrow_dtypes(case),
+            has_exact_outputs=not all(t and t.is_float for t in map(case.graph.type_of, case.graph.outputs)),
             steps=list(self.steps.values()),
             case=case,
             inputs=[(name, path, array) for name, (path, array) in inputs],
@@ -111,7 +123,12 @@ class _ScriptRuntime(Runtime):
         self._toolchain = toolchain
 
     def outputs(self, case: Case, folder: Path, expected: Sequence[Array]) -> list[Array]:
-        return [np.load(folder / f"output_{number}.npy") for number in range(len(case.graph.outputs))]
+        types = list(map(case.graph.type_of, case.graph.outputs))
+        saved = [np.load(folder / f"output_{number}.npy") for number in range(len(types))]
+        return [
+            array.view(type_.dtype) if type_ and array.dtype.kind == "V" else array
+            for array, type_ in zip(saved, types, strict=True)
+        ]
 
     def comparison(
         self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float

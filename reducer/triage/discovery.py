@@ -31,6 +31,7 @@ _TYPES: dict[str, Any] = {
     "dims": dict[str, int],
     "env": dict[str, str],
     "inputs": dict[str, Any],
+    "expected": dict[str, Any],
 }
 
 
@@ -155,6 +156,8 @@ def _checked(table: Any, pattern: str, path: Path) -> dict[str, Any]:
     try:
         for key, value in dict(table).items():
             name = _field(key)
+            if not isinstance(value, dict):
+                name = {"inputs": "input_sets", "expected": "expected_sets"}.get(name, name)
             is_one_of_many = isinstance(value, str) and name in DECLARED and is_list(name)
             changes[name] = msgspec.convert([value] if is_one_of_many else value, types.get(name, Any))
         Options().but(**changes)

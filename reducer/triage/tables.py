@@ -74,6 +74,7 @@ def json_report(rows: Sequence[Row]) -> Report:
             "issues": [link for bug in row.bugs for link in bug.links],
             "passed": row.survey.passed,
             "note": row.note,
+            "cause": (row.bug and row.bug.result.cause) or row.survey.cause,
         }
         for row in rows
     }

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from reducer.core.commands import Mode
 from reducer.core.patterns import traits
-from reducer.errors import BadInput, first_line
+from reducer.errors import BadInput, first_line, own_fault
 from reducer.options import Options
 from reducer.oracle.signature import Signature
 from reducer.pipeline import results
-from reducer.pipeline.baseline import Baseline, run_baseline
+from reducer.pipeline.baseline import run_baseline
 from reducer.pipeline.blockers import without_culprit
 from reducer.pipeline.job import Job, prepare
+from reducer.pipeline.observing import Baseline
 from reducer.pipeline.reducing import reduce_job
 from reducer.progress import Progress
 from reducer.report.result import Result
@@ -61,6 +62,7 @@ class Survey:
     cost: float = 0.0
     before_backend: bool = False  # the failure is the same for every backend
     files: list[stamps.Stamp] = field(default_factory=list)  # those that only the model itself names
+    cause: str | None = None
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ def _surveyed(baseline: Baseline) -> Survey:
     found = Survey(
         passed=[stage for stage, state in baseline.stages.items() if state == "passes"],
         not_run=baseline.not_run,
+        cause=baseline.cause,
         files=stamps.of_files(job.original.files),
     )
     if failure is None:
@@ -164,8 +167,8 @@ def guarded(work: Callable[[Task], object], task: Task) -> object:
     try:
         return work(task)
     except OSError as error:
-        if error.errno == errno.ENOSPC:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
             return error
         return Lost(first_line(error))
     except Exception as error:
-        return Lost(f"{type(error).__name__}: {first_line(error)}")
+        return Lost(own_fault(error))

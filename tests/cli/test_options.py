@@ -35,6 +35,8 @@ SPELT = {
     "dims": ("--dim n=3 --dim m=4", {"n": 3, "m": 4}),
     "inputs": ("--input x=[1]", {"x": "[1]"}),
     "input_sets": ("--input a.npz", ("a.npz",)),
+    "expected": ("--expected y=y.npy", {"y": "y.npy"}),
+    "expected_sets": ("--expected a.npz", ("a.npz",)),
     "static": ("--static", True),
     "rtol": ("--rtol 0.5", 0.5),
     "atol": ("--atol 0", 0),

@@ -12,13 +12,19 @@ from helpers import CASES, SCRIPTS, chain, kinds, model, program, replay, reprod
 import reducer
 from reducer.core import Case
 from reducer.formats.onnx.reference import PlainRuntime
-from reducer.formats.tensor_files import read_inputs
-from reducer.oracle.input_provider import with_generated
+from reducer.formats.tensor_files import Side
+from reducer.oracle.guessing import with_generated
 from reducer.oracle.numerics import Numerics
 from reducer.system.process import Cancel, Limits
 
 SUMS = """g (float16[64] x) => (float16[64] y) <float wide = {512}> {
   big = Cast <to = 10> (wide) t = Add (x, big) u = Sub (t, big) y = Abs (u) }"""
+GUARDED = """g (float[4] x) => (float[4] y) <float zero = {0}> {
+  c = Greater (x, zero) r = Sqrt (x) y = Where (c, r, zero) }"""
+SWALLOWED = """g (float[2] x) => (float[2] y) <float one = {1}> {
+  r = Sqrt (x) c = Greater (r, one) y = Where (c, r, one) }"""
+SCATTERED = """g (float[2] x) => (float[2] y) <float[2] data = {0, 0}, int64[2] i = {0, 0}> {
+  y = ScatterElements (data, i, x) }"""
 
 
 def test_an_error_of_the_runtime():
@@ -75,7 +81,16 @@ def test_random_ops_unsigned_and_boolean_outputs_pass():
 @pytest.mark.parametrize(
     ("graph", "given", "actual", "kind"),
     [
-        ("g (float[3] x) => (int64[1] y) { y = ArgMax (x) }", [2, 2, 1], np.array([1]), None),
+        ("g (float[3] x) => (int64[1] y) { y = ArgMax (x) }", [2, 2, 1], np.array([1]), "values"),
+        ("g (float[3] x) => (int64[1] y) { t = Exp (x) y = ArgMax (t) }", [2, 2, 1], np.array([1]), None),
+        (GUARDED, [-1, 4, 9, 16], np.float32([777] * 4), "values"),
+        (GUARDED, [-1, 4, 9, 16], np.float32([777, 2, 3, 4]), "values"),
+        (SWALLOWED, [-1, 4], np.float32([7, 2]), None),
+        (SWALLOWED, [-1, 4], np.float32([7, 7]), "values"),
+        ("g (float[2] x) => (float[2] y) { y = Log (x) }", [0, 1], np.float32([0, 0]), "values"),
+        ("g (float[2] x) => (int32[2] y) { y = Cast <to = 6> (x) }", [1e20, 3], np.int32([7, 7]), "values"),
+        (SCATTERED, [1, 2], np.float32([1, 0]), None),
+        (SCATTERED, [1, 2], np.float32([1, 5]), "values"),
         ("g (float[3] x) => (int64[1] y) { y = ArgMax (x) }", [3, 2, 1], np.array([1]), "values"),
         ("g (float[2] x) => (float[2] y) { y = Log (x) }", [-1, 1], np.float32([5, 0]), None),
         ("g (float[2] x) => (float[2] y) { y = Log (x) }", [-1, 1], np.float32([5, np.nan]), "nan"),
@@ -202,7 +217,8 @@ def test_every_form_of_input(source):
         onnx.save_tensor(onnx.numpy_helper.from_array(array), path)
     graph = program("g (float[n,2] x) => (float[n,2] y) { y = Neg (x) }").graph
     named, sets = (dict([source.split("=")]), []) if "=" in source else ({}, [source])
-    found = read_inputs(graph, named, sets, {})["x"]
+    side = Side.inputs(graph)
+    found = side.read(named or side.sources_in(Path(sets[0])), {})["x"]
     assert (found.dtype, found.tolist()) == (array.dtype, array.tolist())
 
 

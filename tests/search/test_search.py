@@ -20,7 +20,7 @@ class Fake:
     """An oracle for which a case fails if `fails` says so."""
 
     def __init__(self, fails, case):
-        self.fails, self.inputs = fails, InputProvider(None, case, 0, {})
+        self.fails, self.inputs = fails, InputProvider((), case, 0, {})
 
     def judge(self, case, parent, cancel):
         return Verdict(Answer.SAME if self.fails(case) else Answer.PASSES, case)

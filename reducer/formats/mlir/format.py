@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from reducer.core.format import Format
 from reducer.core.program import Program
-from reducer.formats.mlir.program import BYTECODE_MAGIC, load_mlir
+from reducer.formats.mlir.program import BYTECODE_MAGIC, element_of, load_mlir
 from reducer.system import folders
 from reducer.system.environment import Environment
-
-_TRIVIAL = "func.func @main(%a: tensor<4xf32>) -> tensor<4xf32> {\n  return %a : tensor<4xf32>\n}\n"
 
 
 class Mlir(Format):
@@ -24,9 +23,16 @@ class Mlir(Format):
     def load(self, path: Path, environment: Environment) -> Program:
         return load_mlir(path, environment.with_own_tools().require("python"))
 
-    def trivial(self, environment: Environment) -> Program:
+    def trivial(
+        self, environment: Environment, dtypes: Sequence[str] = ("float32",), like: Program | None = None
+    ) -> Program:
+        types = [f"tensor<4x{element_of(dtype)}>" for dtype in dtypes]
+        names = [f"%a{number}" for number in range(len(types))]
+        arguments, results = ", ".join(map("{}: {}".format, names, types)), ", ".join(types)
         path = folders.new_scratch() / "trivial.mlir"
-        path.write_text(_TRIVIAL)
+        path.write_text(
+            f"func.func @main({arguments}) -> ({results}) {{\n  return {', '.join(names)} : {results}\n}}\n"
+        )
         return self.load(path, environment)
 
 

@@ -38,6 +38,10 @@ def load_mlir(path: Path, python: Path) -> MlirProgram:
         source = folder / "decoded.mlir"  # as PowerShell's redirection saves it; MLIR reads only bare UTF-8
         source.write_bytes(text.decode(path.read_bytes()).encode())
     outcome = _ask_worker(python, folder, {"source": str(source)})
+    if re.search(r"^Traceback .*worker\.py", outcome.output, re.M | re.S) and not re.search(
+        "ImportError|ModuleNotFoundError", outcome.output
+    ):
+        raise RuntimeError(f"reading the MLIR raised {outcome.output.strip().splitlines()[-1]}")
     if not outcome.ok:
         found = re.search(r'"?[^\s"]*"?:(\d+):\d+\)?: (?:error: )?(.*)', outcome.output)
         place, reason = (f"{path}:{found[1]}", found[2]) if found else (path, outcome.output.strip()[-200:])
@@ -181,6 +185,10 @@ class MlirProgram(Program):
         with self._path.open("rb") as file:
             start = file.read(_SHOWN_BYTES)
         return "// MLIR bytecode\n" if start.startswith(BYTECODE_MAGIC) else start.decode(errors="replace")
+
+
+def element_of(dtype: str) -> str:
+    return next((name for name, its in _DTYPES.items() if its == dtype), dtype.replace("int", "i"))
 
 
 def _is_tensor(value: Value) -> bool:

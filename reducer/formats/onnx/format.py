@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from reducer.core.edits import Upgrade
@@ -14,7 +15,7 @@ from reducer.system import folders
 from reducer.system.environment import Environment
 from reducer.system.process import Limits
 
-_TRIVIAL = '<ir_version: 8, opset_import: ["" : 17]> main (float[4] x) => (float[4] y) { y = Identity (x) }'
+_USUAL_IR, _USUAL_OPSET = 8, 17
 
 
 class Onnx(Format):
@@ -27,9 +28,29 @@ class Onnx(Format):
 
         return load_onnx(path)
 
-    def trivial(self, environment: Environment) -> Program:
-        path = folders.new_scratch() / "trivial.onnxtxt"
-        path.write_text(_TRIVIAL)
+    def trivial(
+        self, environment: Environment, dtypes: Sequence[str] = ("float32",), like: Program | None = None
+    ) -> Program:
+        from onnx import helper, save
+
+        from reducer.formats.onnx.program import OnnxProgram
+        from reducer.formats.onnx.protos import dtype_code
+
+        ends = [
+            [
+                helper.make_tensor_value_info(f"{end}{n}", dtype_code(dtype), [4])
+                for n, dtype in enumerate(dtypes)
+            ]
+            for end in "xy"
+        ]
+        nodes = [helper.make_node("Identity", [x.name], [y.name]) for x, y in zip(*ends, strict=True)]
+        model = helper.make_model(
+            helper.make_graph(nodes, "main", ends[0], ends[1]),
+            ir_version=like.model.ir_version if isinstance(like, OnnxProgram) else _USUAL_IR,
+            opset_imports=[helper.make_opsetid("", (like.opset if like else None) or _USUAL_OPSET)],
+        )
+        path = folders.new_scratch() / self.filename
+        save(model, path)
         return self.load(path, environment)
 
     def as_object(self, path: Path) -> object:
@@ -37,8 +58,8 @@ class Onnx(Format):
 
         return onnx.load(path)
 
-    def interpreters(self, limits: Limits, python: Path | None = None) -> tuple[Interpreter, ...]:
-        return PlainRuntime(limits, python), Evaluator(limits)
+    def interpreters(self, limits: Limits, environment: Environment) -> tuple[Interpreter, ...]:
+        return PlainRuntime(limits, environment), Evaluator(limits)
 
     def upgraded(self, program: Program, opset: int) -> Program:
         import onnx

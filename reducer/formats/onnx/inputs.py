@@ -9,15 +9,17 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from reducer.core.graph import Graph, Op, Value
+from reducer.core.graph import Graph, Op, Tag, Value
 from reducer.core.program import Array, Program
 from reducer.core.sizes import shape_of
+from reducer.formats.onnx import operands
+from reducer.formats.onnx.ops import is_shape_position
 
 # Ops that hand their first input's numbers on unchanged.
 _MOVERS = frozenset(
     "Identity Cast Reshape Flatten Squeeze Unsqueeze Transpose Expand Slice Tile Concat".split()
 )
-_LOOKUPS = frozenset({"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"})
+_LOOKUPS = frozenset({"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"})
 _NEEDS_POSITIVE = frozenset({"Log", "Sqrt", "Pow", "Div", "Reciprocal", "Mod", "BatchNormalization"})
 _FEW = 4  # so few floats are scales and rates rather than data
 
@@ -27,8 +29,10 @@ def generate(program: Program, value: Value, sizes: Mapping[str, int], seed: int
     graph, shape, dtype = program.graph, shape_of(value, sizes), value.type.dtype
     random = np.random.default_rng([seed, zlib.crc32(value.name.encode())])
     readers = list(_readers(graph, value.name))
-    if dtype == "bool" or "mask" in value.name.lower():
-        numbers: Array = np.asarray(random.random(shape) < 0.75)
+    if (operand := _shape_operand(graph, value, readers, sizes)) is not None:
+        numbers: Array = operand
+    elif dtype == "bool" or "mask" in value.name.lower():
+        numbers = np.asarray(random.random(shape) < 0.75)
         numbers.reshape(-1, shape[-1] if shape and all(shape) else 1)[:, :1] = True  # no row is all masked
     elif value.type.is_float:
         numbers = np.asarray(random.random(shape, np.float32))
@@ -41,6 +45,18 @@ def generate(program: Program, value: Value, sizes: Mapping[str, int], seed: int
     return np.asarray(numbers).astype(dtype)
 
 
+def _shape_operand(
+    graph: Graph, value: Value, readers: list[tuple[Op, int]], sizes: Mapping[str, int]
+) -> Array | None:
+    shape = shape_of(value, sizes)
+    for op, position in readers if len(shape) <= 1 else ():
+        if is_shape_position(op.kind, position) and (
+            numbers := operands.numbers_for(graph, op, position, math.prod(shape), sizes)
+        ):
+            return np.reshape(numbers, shape)
+    return None
+
+
 def _integers(
     program: Program,
     value: Value,
@@ -49,19 +65,13 @@ def _integers(
     random: np.random.Generator,
 ) -> Array:
     graph, shape = program.graph, shape_of(value, sizes)
-    bounds = []
-    for op, position in readers:
-        data = graph.values.get(op.inputs[0])
-        whole = shape_of(data, sizes) if data else ()
-        if op.kind in _LOOKUPS and position == 1:
-            bounds.append(_table_size(graph, op, whole))
-        elif (
-            op.kind in ("Reshape", "Expand")
-            and position == 1
-            and len(shape) == 1
-            and op.inputs[1] == value.name
-        ):
-            return np.array(_target_shape(graph, op, whole, shape[0], sizes))
+    bounds = [
+        _table_size(graph, op, shape_of(graph.values[op.inputs[0]], sizes))
+        for op, position in readers
+        if op.kind in _LOOKUPS and position == 1 and op.inputs[0] in graph.values
+    ]
+    if bounds and any(Tag.SCATTER in op.tags for op, _ in readers):  # two writes to one place have no order
+        return np.asarray(np.indices(shape).sum(0) % max(min(bounds), 1))
     if bounds:
         return np.asarray(random.integers(0, max(min(bounds), 1), shape))
     if re.search("len", value.name, re.I) and sizes:
@@ -84,27 +94,6 @@ def _table_size(graph: Graph, op: Op, table: tuple[int, ...]) -> int:
     ):
         return table[0]
     return min(table, default=1)
-
-
-def _target_shape(
-    graph: Graph, op: Op, data: tuple[int, ...], rank: int, sizes: Mapping[str, int]
-) -> list[int]:
-    """A shape that the data fits, with the sizes that the result is declared to have."""
-    result = graph.type_of(op.outputs[0])
-    if (
-        result
-        and result.dims
-        and len(result.dims) == rank
-        and any(isinstance(dim, int) for dim in result.dims)
-    ):
-        target = [dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in result.dims]
-        spare = next((axis for axis, dim in enumerate(result.dims) if isinstance(dim, str)), None)
-        if spare is not None and op.kind == "Reshape":
-            target[spare] = math.prod(data) // max(math.prod(target) // target[spare], 1)
-        return target
-    if len(data) > rank:
-        return [math.prod(data[: len(data) - rank + 1]), *data[len(data) - rank + 1 :]]
-    return [1] * (rank - len(data)) + list(data)
 
 
 def _readers(graph: Graph, name: str) -> Iterator[tuple[Op, int]]:

@@ -13,6 +13,11 @@ _TAGGED = {
     Tag.CANCELS: "Sub Div Mod",
     Tag.PARTIAL: "Log Sqrt Pow Div Mod Reciprocal Acos Asin Acosh Atanh ReduceLogSum",
     Tag.CAST: "Cast",
+    Tag.EXACT: "Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Slice Tile Concat Split Gather "
+    "GatherElements GatherND Where Neg Abs Relu Sign Floor Ceil Round Clip Max Min MaxPool ReduceMax "
+    "ArgMax ArgMin Hardmax TopK Unique NonZero Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor Not "
+    "ReduceMin IsInf IsNaN Shape Size Cast CastLike",
+    Tag.SCATTER: "Scatter ScatterElements ScatterND",
 }
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}

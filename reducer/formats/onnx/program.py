@@ -27,6 +27,7 @@ from reducer.formats.onnx import (
     printing,
     protos,
     retyping,
+    shapes,
     simplifying,
     view,
     weights,
@@ -167,6 +168,13 @@ class OnnxProgram(Program):
             return first_line(error)
         return None
 
+    @cached_property
+    def flaws(self) -> frozenset[str]:
+        return shapes.flaws(self.model, self.types, self._view_types)
+
+    def required_sizes(self) -> Mapping[str, int]:
+        return shapes.required_sizes(self.model, self._view_types)
+
     @property
     def entry(self) -> str:
         return str(self.model.graph.name)
@@ -198,6 +206,10 @@ class OnnxProgram(Program):
             for position, read in enumerate(op.inputs)
             if read == name
         )
+
+    def written_twice(self, op: str, indices: Array, shape: tuple[int, ...]) -> Array | None:
+        node = next(node for node in protos.nodes(self.model) if protos.node_id(node) == op)
+        return shapes.written_twice(node, indices, shape)
 
     def canonical_names(self) -> Mapping[str, str]:
         return names.canonical(self.model)

@@ -69,6 +69,20 @@ def tensors(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
                 yield from ((node.output[0], a.t) for a in node.attribute if a.HasField("t"))
 
 
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Every stored tensor, also those in attributes and the parts of sparse ones."""
+    attributes = [attribute for node in nodes(model) for attribute in node.attribute]
+    attributes += (attribute for function in model.functions for attribute in function.attribute_proto)
+    sparse = [tensor for graph in graphs(model) for tensor in graph.sparse_initializer]
+    yield from (tensor for graph in graphs(model) for tensor in graph.initializer)
+    for attribute in attributes:
+        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+        sparse += (
+            [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
+        )
+    yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
+
+
 def parameters(scope: Scope) -> list[str]:
     return [entry if isinstance(entry, str) else entry.name for entry in scope.input]
 

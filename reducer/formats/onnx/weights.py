@@ -52,21 +52,19 @@ class Weights:
     files: set[Path] = field(default_factory=set)
 
     def take_from(self, model: ModelProto, folder: Path) -> None:
-        """Leave stubs for the large tensors of `model`, and read its small external ones."""
-        for name, tensor in protos.tensors(model):
-            data = Type(protos.dtype_name(tensor.data_type), tuple(tensor.dims)).is_data
-            heavy = data and is_heavy(tensor)
-            if tensor.data_location == TensorProto.EXTERNAL:
-                extent = _extent(name, tensor, folder)
-                self.files.add(extent.path)
-                tensor.ClearField("external_data")
-                tensor.ClearField("data_location")
-                if heavy:
-                    self._stub(tensor, extent)
-                else:
-                    tensor.raw_data = extent.read()
-            elif heavy:
-                self._stub(tensor, tensor.SerializeToString())
+        """Leave stubs for the large constants of `model`, and read all its other external tensors."""
+        external = [tensor for tensor in protos.all_tensors(model) if is_stub(tensor)]
+        extents = {id(tensor): _extent(tensor.name, tensor, folder) for tensor in external}
+        self.files.update(extent.path for extent in extents.values())
+        for tensor in external:
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+        for _, tensor in protos.tensors(model):
+            if Type(protos.dtype_name(tensor.data_type), tuple(tensor.dims)).is_data and is_heavy(tensor):
+                extent = extents.pop(id(tensor), None)
+                self._stub(tensor, extent or tensor.SerializeToString())
+        for tensor in (tensor for tensor in external if id(tensor) in extents):
+            tensor.raw_data = extents[id(tensor)].read()
 
     def _stub(self, tensor: TensorProto, content: bytes | Extent) -> None:
         for name in _DATA_FIELDS:

@@ -42,10 +42,16 @@ def pack(value: Any, brief: bool) -> tuple[str, tuple[int, ...], bytes] | None:
 def main() -> None:
     request = pickle.loads(Path("request.pickle").read_bytes())
     run = onnx_runtime() if request["module"] == "onnxruntime" else onnx_evaluator()
-    answers = []
+    answers: list[Any] = []
     for feed in request["feeds"]:
-        values = run(request["names"], {name: unpack(*packed) for name, packed in feed.items()})
-        answers.append([pack(value, request["brief"]) for value in values])
+        try:
+            values = run(request["names"], {name: unpack(*packed) for name, packed in feed.items()})
+        except Exception:
+            if not request["tolerant"]:
+                raise
+            answers.append(None)
+        else:
+            answers.append([pack(value, request["brief"]) for value in values])
     Path("answer.pickle").write_bytes(pickle.dumps(answers, protocol=4))
 
 

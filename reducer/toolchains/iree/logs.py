@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from reducer.core import Flag
 from reducer.core.flags import Kind
 from reducer.core.logs import LogReader
+from reducer.toolchains.iree import tensors
 
 _OURS = re.compile(r"--(module|function|entry_function|input|expected_\w+|benchmark_\w+|time_unit)")
 
@@ -25,6 +27,12 @@ class IreeLogs(LogReader):
 
     def is_ours(self, flag: Flag) -> bool:
         return bool(_OURS.fullmatch(flag.name))
+
+    def tensor_option(self, flag: Flag) -> str | None:
+        return {"--input": "inputs", "--expected_output": "expected"}.get(flag.name)
+
+    def read_tensor(self, flag: Flag, folders: Sequence[Path]) -> object | None:
+        return tensors.read_argument(flag.value, folders)
 
     def is_unsafe(self, flag: Flag) -> bool:
         return flag.value.startswith("@")  # a file of further flags

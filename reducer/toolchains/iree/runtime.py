@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reducer.core import Array, Case, files
+from reducer.core import Array, Case, Flag, files
 from reducer.core.commands import Attachment, Command, Comparison, Mode
 from reducer.core.flags import words_of
 from reducer.core.runtime import Runtime
@@ -16,6 +16,17 @@ from reducer.stages import COMPILATION, INFERENCE, NUMERICS
 from reducer.system.process import RunContext
 from reducer.toolchains.iree import installation, targets, tensors
 from reducer.toolchains.iree.device import Device
+
+_DEMOTE = "--iree-input-demote-f64-to-f32"
+
+
+def _parameters(case: Case) -> list[str]:
+    """Return the flag that loads the weights which the importer was told to keep outside the module."""
+    given = {flag.name: flag.value for flag in case.flags if flag.kind in ("import", "run")}
+    if "--externalize-params" not in given or given.keys() & {"--no-save-params", "--parameters"}:
+        return []
+    archive = given.get("--save-params-to", "repro_params.irpa")
+    return [f"--parameters={given.get('--params-scope', 'model')}={archive}"]
 
 
 class IreeRuntime(Runtime):
@@ -31,9 +42,8 @@ class IreeRuntime(Runtime):
             f"--device={self._device.name}",
             f"--function={case.program.entry}",
         )
-        return Command(
-            INFERENCE, (*argv, *words_of(case.flags, "run"), *inputs, *outputs), self._toolchain.prefix
-        )
+        flags = (*words_of(case.flags, "run"), *_parameters(case))
+        return Command(INFERENCE, (*argv, *flags, *inputs, *outputs), self._toolchain.prefix)
 
     def cannot_run(self) -> str | None:
         environment = self._toolchain.environment
@@ -52,14 +62,22 @@ class IreeRuntime(Runtime):
         threshold = atol if has_rtol else atol + rtol * scale
         used = {tensors.tensor_type(array).rpartition("x")[2] for array in expected}
         names = [f"--expected_{name}_threshold" for name in ("f16", "bf16", "f32", "f64") if name in used]
-        flags = [
-            f"--expected_output={tensors.tensor_argument(*pair)}" for pair in files.expected_paths(expected)
-        ]
+        paths = tensors.comparable_paths(expected)
+        flags = [f"--expected_output={tensors.tensor_argument(*pair)}" for pair in paths]
         flags += [f"{name}={threshold:g}" for name in names if name in known or not known]
         if has_rtol:
             flags.append(f"--expected_rtol={rtol:g}")
         compare = replace(self.command(case, flags), stage=NUMERICS)
-        return Comparison([*self._toolchain.commands(case, COMPILATION), compare], tensors.MISMATCH_PATTERNS)
+        raw = {path: array.tobytes() for path, array in paths if path.endswith(".bin")}
+        return Comparison(
+            [*self._toolchain.commands(case, COMPILATION), compare], tensors.MISMATCH_PATTERNS, raw
+        )
+
+    def precision_flag(self, case: Case) -> tuple[Flag, str] | None:
+        is_wide = any(value.type and value.type.dtype == "float64" for value in case.graph.values.values())
+        if not is_wide or any(flag.name == _DEMOTE and flag.value in ("false", "0") for flag in case.flags):
+            return None
+        return Flag("compile", (f"{_DEMOTE}=false",), id=-9), "IREE demotes float64 to float32 by default"
 
     def regression_test(self, case: Case, expected: Sequence[Array], folder: Path) -> Attachment | None:
         mlir = folder / "repro.mlir"

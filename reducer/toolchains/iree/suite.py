@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
@@ -51,11 +51,11 @@ class E2eSuite(Suite):
         return NUMERICS if counts and counts[1] != counts[2] else None
 
     def read(self, folder: Path, options: Options) -> SuiteTest:
-        model = self._model(folder)
         logs = {
             log.name.partition(".")[0]: text.read_text(log, "log")
             for log in sorted(folder.glob("commands/*.commands.log"))
         }
+        model = _imported_model(folder, logs.get(IMPORT, "")) or self._model(folder)
         commands = "".join(f"{content.strip()}\n" for stage, content in logs.items() if stage in STAGES)
         if "iree" not in commands:
             return SuiteTest(model, "", options)
@@ -82,6 +82,27 @@ class E2eSuite(Suite):
                 f"{folder} holds {len(models)} models; give one of them, or use `reduce triage {folder}`"
             )
         return min(models, key=lambda file: (file.name != "model.onnx", len(file.parts)))
+
+
+def _imported_model(folder: Path, command: str) -> Path | None:
+    """Return the model that the import command names. The folder may have been moved since."""
+    found = re.search(
+        r"""import[_-]onnx["']?\s.*?(?:"([^"]+\.onnx)"|'([^']+\.onnx)'|(\S+\.onnx)(?!\S))""", command
+    )
+    if found is None:
+        return None
+    logged = PureWindowsPath(next(filter(None, found.groups())))
+    parts, name = logged.parts, folder.resolve().name
+    inside = [folder.joinpath(*parts[index + 1 :]) for index, part in enumerate(parts) if part == name]
+    # A relative path counts from where the suite ran, which is above the test's folder.
+    elsewhere = [base / logged.as_posix() for base in (folder, *folder.absolute().parents)]
+    renamed = [folder.joinpath(*parts[index:]) for index in range(1, len(parts))]
+    model = next(filter(Path.is_file, [*inside, *elsewhere, *renamed]), None)
+    if model is None and any(folder.rglob("*.onnx")):
+        raise BadInput(
+            f"the test in {folder} ran {logged.name}, which is gone; put it back, or give a model's file"
+        )
+    return model
 
 
 def _stage_logs(folder: Path) -> list[Path]:

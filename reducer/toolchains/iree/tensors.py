@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
 
 from reducer.core import Array, Case
-from reducer.core.files import input_paths
+from reducer.core.files import expected_paths, input_paths
 
-_ELEMENTS = {"bool": "i1", "bfloat16": "bf16", "float8_e4m3fn": "f8E4M3FN", "float8_e5m2": "f8E5M2"}
+_ELEMENTS = {"bool": "i1", "bfloat16": "bf16"}
+_MOST_ELEMENTS = 1 << 28  # that a log may ask for
 
 MISMATCH_PATTERNS = {
     "values": r"\[FAILED\].*does not match",
@@ -24,11 +26,57 @@ MISMATCH_PATTERNS = {
 def tensor_type(array: Array) -> str:
     name = array.dtype.name
     element = _ELEMENTS.get(name) or re.sub("^u?int", "i", name.replace("float", "f"))
+    element = re.sub("_(.*)", lambda variant: variant[1].upper(), element)  # such as f8E4M3FN
     return "x".join([*map(str, array.shape), element])
 
 
 def tensor_argument(path: str, array: Array) -> str:
     return f"@{path}" if path.endswith(".npy") else f"{tensor_type(array)}=@{path}"
+
+
+def comparable_paths(expected: Sequence[Array]) -> list[tuple[str, Array]]:
+    """Integers go in raw files. Those in a .npy have a sign, so never equal IREE's, which have none."""
+    return [
+        (str(PurePosixPath(path).with_suffix(".bin")) if array.dtype.kind in "iub" else path, array)
+        for path, array in expected_paths(expected)
+    ]
+
+
+def read_argument(argument: str, folders: Sequence[Path]) -> Array | Path | None:
+    """Return the tensor of an --input or --expected_output in a log, if it can be had.
+
+    A log may name any file on this machine, so only one that lies in one of `folders` is read.
+    """
+    found = re.fullmatch(r"(?:((?:\d+x)*)x?([a-z]+\d\w*)(?:=|$))?(@?)(.*)", argument.strip(), re.S)
+    assert found is not None
+    sizes, element, is_file, content = found.groups()
+    file = _file_in(content, folders) if is_file else None
+    if element is None or (is_file and file is None):
+        return file if file and file.suffix == ".npy" else None
+    dtype = {name: dtype for dtype, name in _ELEMENTS.items()}.get(element)
+    dtype = dtype or re.sub(
+        "^f", "float", re.sub("^s?(u?)i", r"\1int", re.sub("^f8", "f8_", element.lower()))
+    )
+    shape = [int(size) for size in sizes.split("x") if size]
+    try:
+        if math.prod(shape) > _MOST_ELEMENTS:
+            return None
+        numbers = re.sub(r"[][,]", " ", content).split() or ["0"]
+        if file:
+            array = np.fromfile(file, dtype)
+        else:
+            array = np.array(numbers, np.float64 if "float" in dtype else np.int64).astype(dtype)
+        array = np.full(shape, array[0]) if not file and array.size == 1 else array.reshape(shape)
+    except (ValueError, TypeError, OverflowError):
+        return None
+    return array.view(f"V{array.itemsize}") if dtype.startswith("int") else array  # the model has the sign
+
+
+def _file_in(name: str, folders: Sequence[Path]) -> Path | None:
+    path = PureWindowsPath(name)
+    places = ((folder, folder / form) for folder in folders for form in (path.as_posix(), path.name))
+    inside = (file for folder, file in places if file.resolve().is_relative_to(folder.resolve()))
+    return next((file for file in inside if file.suffix in (".bin", ".npy") and file.is_file()), None)
 
 
 def output_paths(case: Case) -> list[str]:

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from packaging.version import Version
 
+from reducer.core import Case
 from reducer.core.commands import Command, Mode
 from reducer.core.releases import Releases
 from reducer.core.toolchain import Setup
@@ -20,7 +21,7 @@ from reducer.system import locks
 from reducer.system.process import Outcome, RunContext
 from reducer.toolchains.onnxruntime.diagnostics import OnnxRuntimeDiagnostics
 from reducer.toolchains.onnxruntime.form import FORM
-from reducer.toolchains.script import ScriptToolchain
+from reducer.toolchains.script import ScriptToolchain, uses_narrow_dtypes
 
 CPU = "CPU"
 _PACKAGES = ("onnxruntime", "onnxruntime-*")  # most providers have a build of their own
@@ -33,18 +34,44 @@ def load(path):
     if step == "plain":
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         provider = "CPUExecutionProvider"
-    return ort.InferenceSession(path, options, [provider])
-
+    session = ort.InferenceSession(path, options, [provider], enable_fallback=0)
+{check}    return session
+"""
+# Releases that ignore enable_fallback, and a provider whose library is missing, still fall back to the CPU.
+_PROVIDER_CHECK = """\
+    if provider not in session.get_providers():
+        sys.exit(f"Failed to create {provider}: ONNX Runtime fell back to the CPU")
+    session.disable_fallback()
+"""
+_RUN = """
 
 def run(session, inputs):
     return session.run(None, inputs)
+"""
+_RUN_NARROW = """
+
+def run(session, inputs):
+    # session.run takes and gives only the dtypes that numpy has.
+    import ctypes
+
+    codes = {codes}
+    dtypes = {{code: name for name, code in codes.items()}}
+    feed = {{
+        name: ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, codes[array.dtype.name])
+        for name, array in inputs.items()
+    }}
+    outputs = []
+    for value in session.run_with_ort_values(None, feed):
+        data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+        outputs.append(np.frombuffer(data, dtypes[value.element_type()]).reshape(value.shape()))
+    return outputs
 """
 
 
 class _Releases(Releases):
     def requirements(self, release: str) -> list[str]:
         is_old = self.order(release)[1] < Version("1.19")
-        return [f"onnxruntime=={release}", "numpy<2" if is_old else "numpy"]
+        return [f"onnxruntime=={release}", "numpy<2" if is_old else "numpy", "ml-dtypes"]
 
     def release_in(self, versions: Mapping[str, str]) -> str | None:
         return next((version for name, version in versions.items() if name.startswith(_PACKAGES[0])), None)
@@ -76,7 +103,18 @@ class OnnxRuntime(ScriptToolchain):
         raise BadInput(f"provider {options.provider} is not installed; use one of {', '.join(installed)}")
 
     def source(self) -> str:
-        return _SOURCE.format(provider=self.backend)
+        return self._loading() + _RUN
+
+    def source_for(self, case: Case) -> str:
+        from reducer.formats.onnx.protos import dtype_code
+
+        if not uses_narrow_dtypes(case):
+            return self.source()
+        dtypes = sorted({type_.dtype for type_ in case.graph.boundary_types().values() if type_})
+        return self._loading() + _RUN_NARROW.format(codes={dtype: dtype_code(dtype) for dtype in dtypes})
+
+    def _loading(self) -> str:
+        return _SOURCE.format(provider=self.backend, check="" if self.backend == CPU else _PROVIDER_CHECK)
 
     def run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
         on_gpu = self.backend != CPU and command.stage != NATIVE

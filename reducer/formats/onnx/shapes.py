@@ -1,0 +1,100 @@
+"""What ONNX's ops require of their operands' sizes, beyond what the checker knows."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TypeProto, helper
+
+from reducer.core.graph import Type
+from reducer.core.program import Array
+from reducer.formats.onnx import protos
+
+_POOLS = ("AveragePool", "LpPool", "MaxPool")
+_WEIGHT_POSITION = {"Conv": 1, "ConvInteger": 1, "DeformConv": 1, "QLinearConv": 3}
+_BROADCASTS = frozenset("Add Sub Mul Div Pow Max Min Where PRelu LayerNormalization RMSNormalization".split())
+Types = Mapping[str, Type | None]
+Dims = Sequence[int | str]
+
+
+def flaws(model: ModelProto, inferred: Mapping[str, TypeProto], types: Types) -> frozenset[str]:
+    found = set()
+    for node in protos.nodes(model.graph):
+        results = (inferred[name].tensor_type.shape.dim for name in node.output if name in inferred)
+        if any(dim.dim_value < 0 for dims in results for dim in dims):
+            found.add("a result has a negative size")
+        if _window_overhangs(node, types):
+            found.add("a window is larger than its input")
+    return frozenset(found)
+
+
+def _window_overhangs(node: NodeProto, types: Types) -> bool:
+    if node.op_type not in _POOLS and node.op_type not in _WEIGHT_POSITION:
+        return False
+    attributes, data = _attributes(node), _dims(node, 0, types)[2:]
+    if attributes.get("auto_pad", b"").startswith(b"SAME"):
+        return False
+    kernel = attributes.get("kernel_shape") or _dims(node, _WEIGHT_POSITION.get(node.op_type, 1), types)[2:]
+    pads, dilations = attributes.get("pads", ()), attributes.get("dilations") or [1] * len(kernel)
+    return any(
+        (width - 1) * dilation + 1 > size + sum(pads[axis :: len(kernel)])
+        for axis, (size, width, dilation) in enumerate(zip(data, kernel, dilations, strict=False))
+        if isinstance(size, int) and isinstance(width, int)
+    )
+
+
+def required_sizes(model: ModelProto, types: Types) -> dict[str, int]:
+    """Return the sizes that dynamic dims must have. The first op that pairs one with a static size counts."""
+    found: dict[str, int] = {}
+    for node in model.graph.node:
+        for pair in _equal_dims(node, types):
+            for dim, size in (pair, pair[::-1]):
+                if isinstance(dim, str) and isinstance(size, int):
+                    found.setdefault(dim, size)
+    return found
+
+
+def _equal_dims(node: NodeProto, types: Types) -> Iterator[tuple[int | str, int | str]]:
+    kind, data, other = node.op_type, _dims(node, 0, types), _dims(node, 1, types)
+    if kind in _BROADCASTS:
+        yield from (pair for pair in zip(data[::-1], other[::-1], strict=False) if 1 not in pair)
+    elif len(data) < 2 or not other:
+        return
+    elif kind == "Conv" and len(other) > 1 and isinstance(other[1], int):
+        yield data[1], other[1] * _attributes(node).get("group", 1)
+    elif kind in ("ConvTranspose", "BatchNormalization", "InstanceNormalization"):
+        yield data[1], other[0]
+    elif kind in ("MatMul", "MatMulInteger"):
+        yield data[-1], other[-2:][0]
+    elif kind == "Gemm" and len(other) == 2:
+        attributes = _attributes(node)
+        yield data[0 if attributes.get("transA") else 1], other[1 if attributes.get("transB") else 0]
+    elif kind in ("RNN", "GRU", "LSTM"):
+        yield data[-1], other[-1]
+
+
+def written_twice(node: NodeProto, indices: Array, shape: tuple[int, ...]) -> Array | None:
+    """A scatter with a reduction combines such writes; one without may keep any of them."""
+    attributes, writes = _attributes(node), np.zeros(shape, np.int32)
+    if attributes.get("reduction", b"none") != b"none":
+        return None
+    if node.op_type == "ScatterND":
+        places = list(np.moveaxis(indices, -1, 0))
+    else:
+        places = list(np.indices(indices.shape))
+        places[attributes.get("axis", 0)] = indices
+    with contextlib.suppress(IndexError):
+        np.add.at(writes, tuple(places), 1)
+    return writes > 1
+
+
+def _dims(node: NodeProto, position: int, types: Types) -> Dims:
+    type_ = types.get(node.input[position]) if position < len(node.input) else None
+    return (type_.dims if type_ else None) or ()
+
+
+def _attributes(node: NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}

@@ -1,0 +1,141 @@
+"""Whose fault a failure is, decided by control experiments. docs/verdicts.md describes them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from reducer.core import Case, Program, edits, sizes_of
+from reducer.core.commands import Mode
+from reducer.core.reference import ExpectedOutputs
+from reducer.errors import BadInput
+from reducer.oracle.records import Failure
+from reducer.pipeline.observing import Baseline, Cause
+from reducer.search.ablation import Fact
+from reducer.search.passes import strategies
+from reducer.stages import IMPORT, NATIVE
+from reducer.system.process import Cancel
+
+_PLAIN = ("float32",)
+_SHOWN = 200  # characters of an error
+
+
+def attribute(baseline: Baseline, cancel: Cancel) -> Baseline:
+    """Return the baseline with its cause. Raise BadInput if that is the environment, and nothing has run."""
+    job, failure = baseline.job, baseline.failure
+    if failure is None or baseline.cause or job.toolchain.runs_in_process:
+        return replace(baseline, cause=baseline.cause or ("bug" if failure else None))
+    if baseline.case.needs_execution and (limit := _precision_limit(baseline, failure, cancel)):
+        return _not_run(baseline, limit)
+    if failure.is_rounding:
+        return baseline
+    dtypes, program = _boundary_dtypes(baseline.case), baseline.case.program
+    alike = _trivial_failure(baseline, dtypes, program, cancel)
+    if alike and _is_same(failure, _trivial_failure(baseline, _PLAIN, None, cancel)):
+        subject = "--oracle" if job.toolchain.opaque else failure.stage
+        remedy = (
+            "check the command" if job.toolchain.opaque else "check the toolchain, its flags and the device"
+        )
+        raise BadInput(
+            f"{subject} fails in the same way on a trivial model ({failure.headline[:_SHOWN]}); {remedy}"
+        )
+    if alike and baseline.case.needs_execution and failure.stage != NATIVE:
+        bare = replace(baseline, case=replace(baseline.case, flags=()))
+        if not baseline.case.flags or _trivial_failure(bare, dtypes, program, cancel):
+            return _not_run(
+                baseline,
+                f"{job.toolchain.name} cannot be handed tensors of {' and '.join(dtypes)} here: a program "
+                f"that only returns them fails ({alike.headline[:_SHOWN]}); cast them inside the model",
+            )
+    elif _is_same(failure, alike):
+        if failure.stage == IMPORT and _is_same(failure, _trivial_failure(baseline, _PLAIN, program, cancel)):
+            raise BadInput(
+                f"the importer reads no model of this version, opset {program.opset} "
+                f"({failure.headline[:_SHOWN]}); use a newer toolchain, or export at an older opset"
+            )
+        return replace(baseline, cause="unsupported")
+    objection = baseline.objection or program.problem
+    return replace(baseline, cause="model" if objection else "bug", objection=objection)
+
+
+def _not_run(baseline: Baseline, reason: str) -> Baseline:
+    """Return the baseline of a model that compiles, and that cannot be run as things are set up."""
+    job = baseline.job
+    if job.options.stage is not None:
+        raise BadInput(reason)
+    runner = replace(baseline.runner, stage=job.toolchain.last_static_stage)
+    passed = replace(baseline.observation, failure=None)
+    return Baseline(job, job.case, runner, passed, not_run=reason, cause="environment")
+
+
+def _precision_limit(baseline: Baseline, failure: Failure, cancel: Cancel) -> str | None:
+    """Return the remedy, if the failure comes from a dtype that the tool narrows unless it is told not to."""
+    case, runtime = baseline.case, baseline.job.toolchain.runtime
+    if runtime is None or (found := runtime.precision_flag(case)) is None:
+        return None
+    flag, effect = found
+    exact = baseline.runner.observe(replace(case, flags=(*case.flags, flag)), Mode(fast=True), cancel)
+    if exact.unresolved or (exact.failure and failure.matches(exact.failure)):
+        return None
+    return f"{effect}; add `-- {flag}`"
+
+
+def _boundary_dtypes(case: Case) -> list[str]:
+    dtypes = {type_.dtype for type_ in case.graph.boundary_types().values() if type_}
+    return sorted(dtype for dtype in dtypes if re.fullmatch(r"bool|(b?float|u?int)\d\w*", dtype)) or [*_PLAIN]
+
+
+def _trivial_failure(
+    baseline: Baseline, dtypes: Sequence[str], like: Program | None, cancel: Cancel
+) -> Failure | None:
+    """Return how a program that only returns its inputs fails under the baseline's commands, if it does."""
+    job, runner, runs = baseline.job, baseline.runner, baseline.case.needs_execution
+    program = job.format.trivial(job.toolchain.environment, dtypes, like)
+    case = Case(program, baseline.case.flags)
+    if runs:
+        arrays = [np.array([1, 2, 4, 0 if dtype == "bool" else 8]).astype(dtype) for dtype in dtypes]
+        inputs = {value.name: array for value, array in zip(program.graph.inputs, arrays, strict=True)}
+        expected = dict(zip(program.graph.outputs, arrays, strict=True))
+        case = replace(case, inputs=inputs, expected=expected, needs_execution=True)
+    runner = replace(runner, reference=ExpectedOutputs() if runs else None)
+    return runner.observe(case, Mode(fast=True, one_thread=True), cancel).failure
+
+
+def _is_same(failure: Failure, other: Failure | None) -> bool:
+    return other is not None and failure.stage == other.stage and failure.signature.matches(other.signature)
+
+
+def _may_be_unsupported(baseline: Baseline) -> bool:
+    """A crash, a hang or a wrong result is a bug even in the plainest program."""
+    failure = baseline.failure
+    if failure is None or baseline.case.needs_execution or failure.signature.kind not in ("message", "match"):
+        return False
+    return not re.search(r"Stack dump|Assertion|UNREACHABLE", failure.log)
+
+
+def with_plainest_form(baseline: Baseline, cancel: Cancel) -> Baseline:
+    """Return the baseline as unsupported if the op that the error names fails in its plainest form too."""
+    failure = baseline.failure
+    if baseline.cause != "bug" or failure is None or not _may_be_unsupported(baseline):
+        return baseline
+    plain = strategies.plainest_form(baseline.case, failure.hint)
+    if plain is None or plain.program.problem:
+        return baseline
+    seen = baseline.runner.observe(plain, Mode(fast=True, one_thread=True), cancel).failure
+    return replace(baseline, cause="unsupported") if _is_same(failure, seen) else baseline
+
+
+def of_reproducer(
+    baseline: Baseline, case: Case, facts: Sequence[Fact] | None, objection: str | None
+) -> Cause:
+    """Return the cause as the reproducer shows it. `facts` is None where its neighbours were not tried."""
+    if objection:
+        return "model"
+    if facts is None or not _may_be_unsupported(baseline):
+        return "unsupported" if baseline.cause == "unsupported" else "bug"
+    is_dynamic = case.program.supports(edits.MakeStatic) and sizes_of(case.graph, {})
+    is_plainest = case.program.nodes <= 1 and not case.flags and not is_dynamic
+    return "unsupported" if is_plainest and all(fact.is_about_support for fact in facts) else "bug"

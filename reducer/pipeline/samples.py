@@ -1,0 +1,95 @@
+"""The inputs and expected outputs that a model comes with: from the options, or from beside its file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from reducer.core import Array
+from reducer.errors import BadInput
+from reducer.formats.tensor_files import Side
+from reducer.pipeline.job import Job
+
+_Sources = tuple[str, dict[str, Any]]  # a sample's name, and where each of its tensors is
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str = ""
+    inputs: Mapping[str, Array] = field(default_factory=dict)
+    expected: Mapping[str, Array] = field(default_factory=dict)
+
+
+def sets_beside(model: Path) -> list[Path]:
+    folders = (path for path in model.parent.glob("test_data_set_*") if re.search(r"_\d+$", path.name))
+    return sorted(filter(Path.is_dir, folders), key=lambda path: int(path.name.rpartition("_")[2]))
+
+
+def samples_of(job: Job) -> list[Sample]:
+    """Return the samples to run: at least one, which may be empty."""
+    options = job.options
+    beside = [] if options.inputs or options.input_sets or job.model is None else sets_beside(job.model)
+    if beside and job.model:
+        try:
+            samples = _read(job, beside, with_outputs=_owns_outputs(job.model))
+        except BadInput as error:
+            job.reporter.note(
+                f"the test_data_set beside the model is not used: {str(error).rpartition('; ')[0]}"
+            )
+        else:
+            job.reporter.note(f"using {', '.join(path.name for path in beside)} from beside the model")
+            return samples
+    return _read(job, list(map(Path, options.input_sets)), with_outputs=not options.inputs)
+
+
+def _owns_outputs(model: Path) -> bool:
+    """A quantised variant in the same folder takes the same inputs, but has other outputs."""
+    return model.stem == "model" or len(list(model.parent.glob(f"*{model.suffix}"))) == 1
+
+
+def _read(job: Job, sets: Sequence[Path], with_outputs: bool) -> list[Sample]:
+    options, graph = job.options, job.case.graph
+    inputs, outputs = Side.inputs(graph), Side.outputs(graph)
+    given = _grouped(inputs, sets, options.inputs)
+    if options.expected or options.expected_sets:
+        wanted = [sources for _, sources in _grouped(outputs, options.expected_sets, options.expected)]
+        if len(wanted) != len(given):
+            raise BadInput(
+                f"there are {len(given)} samples of inputs and {len(wanted)} of outputs; "
+                "give one --expected for each --input"
+            )
+        if missing := [
+            value.name for value in graph.inputs if any(value.name not in one for _, one in given)
+        ]:
+            raise BadInput(f"--expected needs the inputs that it is for; add --input {missing[0]}=FILE")
+    else:
+        whole = with_outputs and len(sets) == len(given)
+        wanted = [
+            outputs.sources_in(Path(name))
+            if whole and outputs.files_in(Path(name)) and len(sources) == len(graph.inputs)
+            else {}
+            for name, sources in given
+        ]
+    return [
+        Sample(Path(name).name, inputs.read(sources, options.dims), outputs.read(expected, options.dims))
+        for (name, sources), expected in zip(given, wanted, strict=True)
+    ]
+
+
+def _grouped(side: Side, sets: Sequence[Path | str], named: Mapping[str, Any]) -> list[_Sources]:
+    """Files that give different tensors make one sample. One that gives a tensor again starts the next."""
+    groups: list[_Sources] = [("", {})]
+    fresh: set[str] = set()
+    for path in sets:
+        sources = side.sources_in(Path(path))
+        sample = str(path), groups[-1][1] | sources
+        if fresh.isdisjoint(sources):
+            groups[-1] = sample
+            fresh.update(sources)
+        else:
+            groups.append(sample)
+            fresh = set(sources)
+    return [(name, sources | side.by_name(named)) for name, sources in groups]
