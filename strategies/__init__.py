@@ -16,11 +16,11 @@ from .cut import cut_upstream
 from .delete import delete_chunks, delete_nodes
 from .drop_flags import drop_flags
 from .fold import fold_constants, merge_duplicates, nodes_to_constants
-from .inline import inline_bodies
+from .inline import empty_bodies, inline_bodies
 from .keep_suspects import keep_suspects
 from .plainest import plainest_form
-from .remove_weights import lifts, weights_to_inputs, weights_to_splats
-from .resize import make_dims_static, shrink_dims
+from .remove_weights import lifts, lists_to_tensors, weights_to_inputs, weights_to_splats
+from .resize import lower_ranks, make_dims_static, shrink_dims
 from .retype import retype_to_float32
 from .simplify_values import simplify_values
 from .strip import delete_symbols, drop_optional_parts, strip_names
@@ -53,14 +53,16 @@ _STRUCTURE: tuple[Strategy, ...] = (
 )
 # These cost a probe for each size, operand or constant, so they wait until few are left.
 _DETAILS: tuple[Strategy, ...] = (
+    lists_to_tensors,
     shrink_dims,
+    empty_bodies,
     weights_to_splats,
     retype_to_float32,
     drop_optional_parts,
     simplify_values,
 )
-# Renaming nearly always works and opens up nothing, so it stays out of the joint fixpoint.
-EVERYTHING: Schedule = (_STRUCTURE, _DETAILS + _STRUCTURE, (strip_names,))
+# A lower rank and renaming nearly always work and open up nothing, so they stay out of the joint fixpoint.
+EVERYTHING: Schedule = (_STRUCTURE, _DETAILS + _STRUCTURE, (lower_ranks,), (strip_names,))
 FLAGS_ONLY: Schedule = ((drop_flags,),)
 
 __all__ = ["EVERYTHING", "FLAGS_ONLY", "Schedule", "Strategy", "ablations_of", "lifts", "plainest_form"]

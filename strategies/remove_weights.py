@@ -20,6 +20,11 @@ def weights_to_inputs(case: Case, hint: Hint | None) -> Iterator[Plan]:
     yield Chunks("lift", found, finest=None if len(found) <= _FEW_WEIGHTS else _FEW_PARTS)
 
 
+def lists_to_tensors(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Store weights that are lists of numbers as tensors."""
+    yield Chunks("lists", case.program.simplifications(edits.StoreAsTensor), finest=_FEW_PARTS)
+
+
 def weights_to_splats(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Replace each weight by one repeated number.
 

@@ -17,7 +17,7 @@ def make_dims_static(case: Case, hint: Hint | None) -> Iterator[Plan]:
 def shrink_dims(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Shrink sizes, equal ones together."""
     axes = _axes(case) if case.program.supports(edits.Resize) else {}
-    sizes = sorted(set(axes.values()))
+    sizes = sorted({*axes.values(), *case.program.attribute_sizes()})
     yield Choices("all", [(edits.Resize(tuple((size, 1) for size in sizes)),)] if len(sizes) > 1 else [])
     for size in sizes:
         powers = [2**power for power in range((size - 1).bit_length())]
@@ -35,6 +35,14 @@ def shrink_dims(case: Case, hint: Hint | None) -> Iterator[Plan]:
             )
     if len({name for name, _ in axes}) <= _MOST_INPUTS:
         yield Chunks("axes", list(_single_axes(axes)))
+
+
+def lower_ranks(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Take leading axes of size 1 away."""
+    types = (value.type for value in case.graph.inputs if value.type)
+    rank = max((len(type_.dims or ()) for type_ in types), default=0)
+    if case.program.supports(edits.DropAxes):
+        yield Choices("rank", [(edits.DropAxes(count),) for count in reversed(range(1, rank))])
 
 
 def _axes(case: Case) -> dict[tuple[str, int], int]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from reducer.report import markdown
 from reducer.report.result import Releases, Result, Size
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _SHOWN_LINES = 40
 _SHOWN_OTHERS = 3
+_SHOWN_PLACES = 6
 
 
 def search_status(result: Result) -> int:
@@ -55,12 +56,14 @@ def _headline(result: Result, before: Size, after: Size) -> str:
     def size(of: Size) -> str:
         return f"{counted(of.nodes, result.replay['noun'])} ({human_bytes(of.bytes)})"
 
-    lead = "Reduced"
-    if result.status == "stopped":
-        lead = "Interrupted: reduced" if result.interrupted else "Out of budget: reduced"
     state = "Verified with stock tools" if result.verified else "NOT verified; see error.log"
     cost = f"{result.seconds:.1f} s and {counted(result.probes, 'probe')}"
-    line = f"{lead} {size(before)} to {size(after)} in {cost}. {state}."
+    line = f"Reduced {size(before)} to {size(after)} in {cost}. {state}."
+    if result.status == "stopped":
+        lead = "Interrupted" if result.interrupted else "Out of budget"
+        line = (
+            f"{lead} after {cost}: stopped at {size(after)} of {size(before)}, which is not minimal. {state}."
+        )
     if result.failure_rate < 1:
         line += f" It fails in {result.failure_rate:.0%} of runs."
     return line
@@ -94,15 +97,20 @@ def reduction(result: Result) -> str:
         [
             _headline(result, result.before, result.after),
             textwrap.indent(listing, "  "),
-            *_section(f"Fails at {result.stage}", [error, *_mismatch(result)]),
-            *_section("Starts in the original at", result.origin[:1] if result.mismatch else ()),
+            *_section(
+                "Fails" if result.replay.get("opaque") else f"Fails at {result.stage}",
+                [error, *_mismatch(result)],
+            ),
+            *_section("In the original", result.origin[:_SHOWN_PLACES] if result.mismatch else ()),
+            *_section("The same pattern occurs at", result.places),
             *_section("Needs", _needs(result)),
             *_section("Commands", result.commands),
             *_section("Workarounds", result.workarounds),
             *_section("On other targets", (f"{name}: {outcome}" for name, outcome in result.targets.items())),
             *_section("Other failures met", _others(result, folder)),
             *_section(
-                "Further blockers", (f"{folder / one['folder']}: {one['title']}" for one in result.blockers)
+                "Further blockers",
+                (f"{folder / one['folder']}: {one['title']}, at {one['places']}" for one in result.blockers),
             ),
             _next_steps(result, folder),
         ]
@@ -147,6 +155,11 @@ def filing(found: Filing) -> str:
     return "\n\n".join([found.title, found.body.rstrip(), "-" * 40, *ending, f"Then attach {found.attach}"])
 
 
+def _bug_line(bug: Mapping[str, Any]) -> str:
+    line = f"{len(bug['models']):>3}  {bug['bundle']}  {bug['title']}"
+    return f"{line} (stopped early)" if bug["stopped"] else line
+
+
 def triage(outcome: Triaged) -> str:
     counts = (
         f"{backend}: " + ", ".join(f"{count} {status}" for status, count in tally.items())
@@ -159,7 +172,7 @@ def triage(outcome: Triaged) -> str:
             *_section("Status", counts),
             *_section(
                 "Bugs, by the models that they block",
-                (f"{len(bug['models']):>3}  {bug['bundle']}  {bug['title']}" for bug in outcome.bugs),
+                (_bug_line(bug) for bug in outcome.bugs),
             ),
             *_section("Regressions", outcome.regressions),
             *_section("Fixes", outcome.fixes),

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from reducer.core import arrays
-from reducer.core.edits import DropOutput, Edit, Fill, FlagEdit, Lift, Rename, Resize, Tidy
+from reducer.core.edits import DropOutput, Edit, Fill, FlagEdit, Lift, Rename, Resize, Tidy, ToInput
 from reducer.core.flags import Flag, edit_flags
 from reducer.core.graph import Graph, Tag, Type
 from reducer.core.program import Array, Observe, Program, observe_nothing
@@ -82,7 +82,7 @@ class Case:
     def _carried(self, program: Program, edits: Sequence[Edit]) -> dict[str, Array]:
         values = dict(self.inputs)
         for edit in edits:
-            if isinstance(edit, Lift) and (weight := self.program.constant(edit.value)) is not None:
+            if isinstance(edit, Lift | ToInput) and (weight := self.program.constant(edit.value)) is not None:
                 values[edit.value] = weight
             elif isinstance(edit, Fill) and edit.value in values:
                 values[edit.value] = arrays.filled(values[edit.value], edit.pattern)
@@ -116,6 +116,8 @@ class Case:
 
 
 def _conformed(array: Array, declared: Type | None) -> Array:
+    if declared and declared.dims is not None and set(array.shape[: -len(declared.dims) or None]) == {1}:
+        array = array.reshape(array.shape[array.ndim - len(declared.dims) :])  # its leading axes were dropped
     if declared is None or declared.dims is None or len(declared.dims) != array.ndim:
         return array
     shape = tuple(

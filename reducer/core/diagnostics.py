@@ -44,6 +44,11 @@ class Diagnostics:
         """Return the lines that identify a failure, the most telling first."""
         return messages.key_lines(output)
 
+    def gist(self, key_lines: Sequence[str]) -> str:
+        """Return the one line that tells a reader what went wrong."""
+        causes = [line for line in key_lines[1:] if re.match(r"(?i)cause|because|reason|\d+: ", line)]
+        return "; ".join([key_lines[0].strip(), *causes[-1:]])
+
     def hint(self, case: Case, outcome: Outcome, folder: Path) -> Hint | None:
         """Return where in the program the output points. By default, at the names that it quotes."""
         quoted = re.findall(r"""(?<=['"(])([^'"()\n]+)(?=['")])""", outcome.output[-4000:])

@@ -99,6 +99,55 @@ class MakeStatic(Edit):
 
 
 @dataclass(frozen=True)
+class DropAxes(Edit):
+    """Take this many leading axes, which have size 1, from the tensors of the highest rank."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class Declare(Edit):
+    """Write down the type that a value has in a reference run, where inference finds none or no rank."""
+
+    value: str
+
+
+@dataclass(frozen=True)
+class ToInput(Edit):
+    """Turn a constant of any size into an input. This only shows what a bug needs; it is not a reduction."""
+
+    value: str
+
+
+@dataclass(frozen=True)
+class ToConstant(Edit):
+    value: str
+    shape: tuple[int, ...]
+    data: bytes
+
+
+@dataclass(frozen=True)
+class StoreAsTensor(Edit):
+    """Store a long list of numbers as a tensor, which other edits can then shrink."""
+
+    value: str
+
+
+@dataclass(frozen=True)
+class StubResult(Edit):
+    """Make a result of a body a constant."""
+
+    value: str
+
+
+@dataclass(frozen=True)
+class DropResult(Edit):
+    """Remove an unused result from an op with bodies, and from those bodies."""
+
+    value: str
+
+
+@dataclass(frozen=True)
 class Retype(Edit):
     old: str
     new: str

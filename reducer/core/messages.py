@@ -9,16 +9,43 @@ GPU_FAULT = re.compile(
     r"Memory access fault by GPU|illegal memory access|ILLEGAL_ADDRESS|hipErrorIllegalAddress"
     r"|HSA_STATUS_ERROR_MEMORY_\w+|VK_ERROR_DEVICE_LOST"
 )
+# A place in a tool's own source. Its folders depend on who built it.
+_SOURCE_FILE = r"[\w+-]+\.(?:c|cc|cpp|cxx|cu|h|hpp|inc|py|rs|go|java)"
+SOURCE_PLACE = re.compile(rf"(?<![\w./\\+-])(?:[A-Za-z]:)?(?:[\w.$@~+-]*[/\\])+({_SOURCE_FILE})\b")
 # C++ errors come with their place and their function's whole signature in front.
-_CPP_PLACE = re.compile(
-    r"\S+\.(?:cc|h|cpp):\d+:? (?:[^()]*\([^()]*(?:\([^()]*\)[^()]*)*\)(?: const)?(?: \[with .*?\])? |\w+ )?"
+CPP_FUNCTION = re.compile(
+    r"(\.(?:cc|h|cpp):\d+):? [^()']*::[^()']*\([^()]*(?:\([^()]*\)[^()]*)*\)(?: const)?(?: \[with .*?\])? "
 )
+_CPP_PLACE = re.compile(r"(?<=: )\S+\.(?:cc|h|cpp):\d+(?:\ue006| \w+ )")
+_CAUSE = re.compile(r"\s*(?:caused by|cause|because|reason)\b:?", re.I)
+_MOST_CAUSES = 4
 _DIAGNOSTIC = re.compile(r"(?:^|: |\] )error: (?:loc\(.*?\): )?(.+)\n?(.*)", re.M)
 
 
 def key_lines(output: str) -> list[str]:
     """Return the lines from the first reader that finds any."""
     return next((lines for read in _READERS if (lines := read(output))), [])
+
+
+def without_places(line: str) -> str:
+    """Return a message without the C++ place and function that it starts with."""
+    return _CPP_PLACE.sub("", CPP_FUNCTION.sub("\\1\ue006", line)).replace("\ue006", " ")
+
+
+def with_causes(line: str, output: str) -> list[str]:
+    """Return an error's line, and the lines after it that give its cause."""
+    following = output.partition(line)[2].split("\n")[1:40]
+    causes: list[str] = []
+    is_listing = False
+    for text in following:
+        found = _CAUSE.match(text)
+        if found and not text[found.end() :].strip():
+            is_listing = True  # the causes follow, indented
+        elif found or (is_listing and text[:1].isspace() and text.strip()):
+            causes.append(text.strip())
+        else:
+            is_listing = False
+    return [line, *causes[:_MOST_CAUSES]]
 
 
 def line_of(found: re.Match[str]) -> str:
@@ -32,7 +59,7 @@ def first_error(output: str) -> re.Match[str] | None:
 
 def diagnostic(output: str) -> list[str]:
     found = first_error(output)
-    return [found[1]] if found else []
+    return with_causes(found[1], output) if found else []
 
 
 def uncaught_exception(output: str) -> list[str]:
@@ -41,16 +68,16 @@ def uncaught_exception(output: str) -> list[str]:
 
 def most_alarming(output: str) -> list[str]:
     """Return the first line that sounds like a failure, or else the last line."""
-    lines = [line for line in output.splitlines() if line.strip()]
+    lines = [line for line in output.split("\n") if line.strip()]
     alarming = [
         line for line in lines if re.search(r"error|fail|fatal|panic|abort|mismatch|\[E\]", line, re.I)
     ]
-    return alarming[:1] or lines[-1:]
+    return with_causes(alarming[0], output) if alarming else lines[-1:]
 
 
 def _first(pattern: str, output: str) -> list[str]:
     found = re.search(pattern, output, re.M)
-    return [found[1]] if found else []
+    return with_causes(found[1], output) if found else []
 
 
 def _assertion(output: str) -> list[str]:
@@ -71,7 +98,7 @@ def _python_exception(output: str) -> list[str]:
     if raised[1] == "CalledProcessError" and (passed_on := diagnostic(output)):
         return passed_on
     functions = re.findall(r'^  File ".*", line \d+, in (\S+)', trace[: raised.start()], re.M)
-    return [raised[1] + _CPP_PLACE.sub("", raised[2] or ""), *(f"in {name}" for name in functions[-1:])]
+    return [raised[1] + (raised[2] or ""), *(f"in {name}" for name in functions[-1:])]
 
 
 _READERS: tuple[Callable[[str], list[str]], ...] = (

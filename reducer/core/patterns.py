@@ -26,7 +26,9 @@ def traits(program: Program) -> dict[str, frozenset[str]]:
                 found[op.id].add(f"{op.kind} of constant {value.type.dtype}")
     for edit in program.simplifications(DropAttribute):
         if isinstance(edit, DropAttribute) and edit.op in graph.ops:
-            found[edit.op].add(f"{graph.ops[edit.op].kind} with {edit.name}")
+            trait = f"{graph.ops[edit.op].kind} with {edit.name}"
+            word = program.attribute_text(edit.op, edit.name) or ""
+            found[edit.op].update([trait, f"{trait}={word}"] if word[:1].isalpha() else [trait])
     return {op: frozenset(words) for op, words in found.items()}
 
 
@@ -39,9 +41,19 @@ def occurs(pattern: Pattern, among: Iterable[Iterable[str]]) -> bool:
     return bool(pattern) and all(any(op.issuperset(wanted) for op in ops) for wanted in pattern)
 
 
-def cut_out(program: Program, pattern: Pattern, labels: Sequence[str]) -> list[Delete]:
-    """Break a pattern everywhere by deleting the ops like its rarest one; failing that, the named ops."""
+def kinds_only(pattern: Pattern) -> list[list[str]]:
+    """Return the pattern of any op of these kinds."""
+    return [[min(traits, key=len)] for traits in pattern]
+
+
+def places(program: Program, pattern: Pattern) -> list[str]:
+    """Return the ops like the pattern's rarest one."""
     present = traits(program)
     matches = ([op for op, words in present.items() if words.issuperset(wanted)] for wanted in pattern)
-    rarest = min(filter(None, matches), key=len, default=[])
-    return [Delete(op) for op in rarest or (op.id for op in program.graph.ops.values() if op.label in labels)]
+    return min(filter(None, matches), key=len, default=[])
+
+
+def cut_out(program: Program, pattern: Pattern, labels: Sequence[str]) -> list[Delete]:
+    """Break a pattern everywhere by deleting its places; failing that, the named ops."""
+    named = (op.id for op in program.graph.ops.values() if op.label in labels)
+    return [Delete(op) for op in places(program, pattern) or named]

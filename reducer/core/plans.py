@@ -65,9 +65,11 @@ Plan = Chunks | Choices | Ladder
 class Ablation:
     """A small change, and what to tell the maintainer if it makes the failure go away.
 
-    Of those with one `topic`, the first that passes is told.
+    Of those with one `topic`, the first that passes is told. Of those with one `sentence`, only the first
+    legal one is run. `label` names the cause in a title. One with no sentence only gives a passing program.
     """
 
     topic: str
     step: Step
     sentence: str
+    label: str = ""

@@ -149,6 +149,14 @@ class Program(ABC):
         """Whether an op reads this value as a shape, axes or the like, and not as data."""
         return False
 
+    def attribute_text(self, op: str, name: str) -> str | None:
+        """Return an attribute's value in a few characters, if it is that short."""
+        return None
+
+    def attribute_sizes(self) -> set[int]:
+        """Return the sizes that only attributes state, such as a number of heads or groups."""
+        return set()
+
     def written_twice(self, op: str, indices: Array, shape: tuple[int, ...]) -> Array | None:
         """Return a mask of the elements that a scatter op overwrites more than once, given its indices."""
         return None

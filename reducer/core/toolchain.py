@@ -134,9 +134,13 @@ class Toolchain(ABC):
         """Find where in the tool a case fails. `context.folder` holds the case's files."""
         return Place()
 
-    def issue_form(self, stage: str, place: Place) -> IssueForm:
+    def issue_form(self, stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
         """Return the form of the project that such a failure belongs to."""
         return self.forms[0]
+
+    def readable(self, name: str, content: str) -> str:
+        """Return a file's text as an issue should show it."""
+        return content
 
     def is_before_backend(self, stage: str, phase: str | None) -> bool:
         """Return whether a failure there is the same for every backend."""

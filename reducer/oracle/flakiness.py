@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from reducer.oracle.records import Failure, Observation
 from reducer.oracle.runner import Runner
-from reducer.oracle.signature import CORRUPTION
+from reducer.oracle.signature import CORRUPTION, without_noise
 from reducer.stages import INFERENCE, RUN_STAGES
 
 _REPLAYS = 5  # a failure that shows half the time gets past these once in 32; verification then catches it
@@ -48,10 +48,16 @@ def replay(first: Observation, trials: Iterator[Observation]) -> tuple[Observati
     """Run the original a few more times: its failure, and the share of runs that show it."""
     seen = [first]
     deadline = time.monotonic() + _REPLAY_SECONDS
-    while len(seen) <= _REPLAYS and (time.monotonic() < deadline or len(seen) == 1):
+    while len(seen) <= _REPLAYS and (time.monotonic() < deadline or _is_unsettled(seen)):
         seen.append(next(trials))
     observation, rate = _summarise(seen)
     return (observation, rate) if rate == 1 else measure(itertools.chain(seen, trials))
+
+
+def _is_unsettled(seen: list[Observation]) -> bool:
+    """Two runs that differ do not yet show whether a word is noise, or one of two messages."""
+    failures = {str(one.failure.signature) for one in seen if one.failure}
+    return len(seen) == 1 or (len(seen) == 2 and len(failures) == 2)
 
 
 def measure(trials: Iterator[Observation], failure: Failure | None = None) -> tuple[Observation, float]:
@@ -66,6 +72,8 @@ def _summarise(seen: list[Observation], locked: Failure | None = None) -> tuple[
     crashes = {f.signature for _, f in failed if f.signature.kind in ("crash", "corruption")}
     if len(crashes) > 1 and failure.signature in crashes:  # a crash that moves about is memory corruption
         failure = replace(failure, signature=CORRUPTION)
+    elif steady := without_noise([f.signature for _, f in failed]):
+        failure = replace(failure, signature=steady)
     hits = sum((locked or failure).matches(other) for _, other in failed)
     return replace(observation, failure=failure), hits / len(seen)
 

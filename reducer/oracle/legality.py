@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 from reducer.core import Array, Case, Program, edits, sizes_of
@@ -21,9 +22,9 @@ def _passes_checker(case: Case, parent: Case) -> bool:
     problem, inherited = case.program.problem, parent.program.problem
     if problem is None or inherited is None:
         return problem is None
-    return case.program.nodes < parent.program.nodes or masking.fits(
-        masking.mask(problem, case.program.names)[:40], masking.mask(inherited, parent.program.names)[:40]
-    )
+    start = masking.mark(inherited, parent.program.names)[0][:40]
+    is_the_same = re.search(masking.as_pattern(start), masking.squeezed(problem))
+    return case.program.nodes < parent.program.nodes or bool(is_the_same)
 
 
 def gains_empty_result(case: Case, parent: Case) -> bool:

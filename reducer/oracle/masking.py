@@ -1,53 +1,115 @@
-"""Take out of a message all that changes as a program shrinks: sizes, types, names, numbers and addresses."""
+"""Mark the parts of a message that may vary: the program's sizes, types and names, and noise such as times.
+
+A marked message has one private-use character for each such part. From it come the text that people read,
+and the one regular expression by which both the search and repro.sh know the message.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Sequence
 
-ANY = "*"
-_LONGEST = 200
+from reducer.core.messages import CPP_FUNCTION, SOURCE_PLACE
+
+WORD, NUMBER, NUMBERS, SHAPE, ANY = "\ue000", "\ue001", "\ue002", "\ue003", "\ue004"
+_FOLDERS, _GAP, END = "\ue005", "\ue006", "\ue007"  # these are not shown
+_SHOWN = WORD + NUMBER + NUMBERS + SHAPE + ANY
+# Each means the same to Python as to `grep -E` in the C locale.
+_PATTERNS = {
+    WORD: "[^ ]*",
+    NUMBER: "-?[0-9][-+0-9.e]*",
+    NUMBERS: "[-+0-9.e, ]*",
+    SHAPE: "[{([][-0-9?, x]*[]})]",
+    ANY: ".*",
+    _FOLDERS: "[^ ]*",
+    _GAP: ".*",
+}
+_LONGEST = 1500
+_MOST_GAPS = 8  # past this, a failing match could take very long
 
 # Where a message goes on to print the op or the protobuf that it is about.
-_DUMP = re.compile(r""":? (%[\w:#]+ = |"[\w.]+"\(|(dims|data_type|input|output|name): ["\d]).*""")
+_DUMP = re.compile(
+    r""":? (?:%[\w:#]+ = ("[\w.]+")?|("[\w.]+")\(|(?:dims|data_type|input|output|name): ["\d]).*"""
+)
 _TYPE_START = re.compile(r"(?<![\w.])[!#]?[A-Za-z_][\w.]*<(?=[^ =])")
+_TIME = re.compile(
+    r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?(?:[A-Z][a-z]{2} \d\d? |\d{4}[-/]\d\d[-/]\d\d[T ])?"
+    r"\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
+    r"|(?<![\w.])\d+(?:\.\d+)?(?:[hm]\d+(?:\.\d+)?)* ?(?:[nuµm]?s|secs?|seconds?|min)\b"
+)
 _VOLATILE = re.compile(
     r"""
-      (?<![\w>])(?:[A-Za-z]:)?[.\w-]*(?:[/\\][\w.$+-]+){2,}(?::\d+)*  # a path, or a node's name
-    | \b0x[0-9A-Fa-f]+\b
+      (?<![\w>\ue000-\ue007])(?:[A-Za-z]:)?[.\w-]*(?:[/\\][\w.$+\ue000-]+){2,}(?::\d+)*  # a path
+    | \b0x[0-9A-Fa-f]+\b | \b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b | \b(?=[a-f]*\d)[0-9a-f]{12,}\b
+    | \btmp[\w.]{6,}
     | %(?!llvm\.)[\w#]+ | \bt\d+\b                 # SSA values, also of LLVM's instruction selection
-    | [\[{(][-\d?, x]*[\]})]                       # a shape
     | (?<![\w.])-?(?:\d+|\?)(?:x(?:\d+|\?))+\w*    # a shape such as 2x?x4xf32
-    | (?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?!\w)
     """,
     re.VERBOSE,
 )
+_SHAPE = re.compile(r"[\[{(][-\d?, x]*[\]})]")
+_NUMBER = re.compile(r"(?<![\w.\ue000])-?[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?(?![\w\ue000])")
+_UNIT = re.compile(r" ?(bytes?|[KMG]i?B|bits?|elements?|registers?)\b")
 _QUOTED = re.compile(
     r"""(?<=')[^' ][^']*(?=')|(?<=")[^" ][^"]*(?=")|(?<=\()[^()]+(?=\))|(?<=')(?=')|(?<=")(?=")"""
 )
 _LABELLED = re.compile(r"(?i)\b((?:node ?|op_)?name ?[:=] ?|node[: ] ?|tensor |value )([^\s,)'\"]+)")
 
 
-def mask(message: str, names: Container[str] = (), generated: Sequence[str] = ()) -> str:
-    """Return the message with a * for each part that may vary.
+def squeezed(line: str) -> str:
+    """Return a line with single blanks, as repro.sh sees it."""
+    return re.sub(r"[ \t\r\v\f]+", " ", line)
 
-    `names` are the program's own, and are masked wherever the message sets them off as names. `generated` are
+
+def mark(message: str, names: Collection[str] = (), generated: Sequence[str] = ()) -> tuple[str, list[str]]:
+    """Return the marked message, and the bare numbers in it that may be codes or line numbers.
+
+    `names` are the program's own, and are marked wherever the message sets them off as names. `generated` are
     regexes for the names that the tool makes up.
     """
 
     def is_name(word: str) -> bool:
-        return not word or word in names or word.lstrip("@") in names
+        return not word or word.lstrip("@") in names or _is_derived(word, names)
 
-    text = _DUMP.sub("", " ".join(message.split()))
-    text = _QUOTED.sub(lambda found: ANY if is_name(found[0]) else found[0], _without_types(text))
-    text = _LABELLED.sub(lambda found: found[1] + ANY if is_name(found[2]) else found[0], text)
-    text = re.sub(
-        r"[\w/.:]*\w", lambda found: ANY if not found[0].isalpha() and is_name(found[0]) else found[0], text
-    )
+    def hidden(word: str) -> str:
+        return (ANY if " " in word else WORD) if is_name(word) else word
+
+    whole = re.sub("[\x00-\x1f\x7f-\x9f\ufffd\ue000-\ue007]+", WORD, squeezed(message)).strip(" ")
+    text = _DUMP.sub(_op_of_dump, whole[:_LONGEST]) + (_GAP if len(whole) > _LONGEST else "")
+    text = _TIME.sub(ANY, CPP_FUNCTION.sub(rf"\1{_GAP}", text))
+    text = _QUOTED.sub(lambda found: hidden(found[0]), _without_types(text))
+    text = _LABELLED.sub(lambda found: found[1] + hidden(found[2]), text)
+    text = SOURCE_PLACE.sub(rf"{_FOLDERS}\1", text)
+    text = re.sub(r"[\w/.:]*\w", lambda found: found[0] if _is_plain(found[0]) else hidden(found[0]), text)
     for pattern in generated:
-        text = re.sub(pattern, ANY, text)
-    text = re.sub(r"\*(?:[ ,]*\*)+", ANY, _VOLATILE.sub(ANY, text))
-    return text[:_LONGEST].rstrip(" :.")
+        text = re.sub(pattern, WORD, text)
+    text = _SHAPE.sub(SHAPE, _VOLATILE.sub(WORD, text))
+    numbers = [found[0] for found in _NUMBER.finditer(text) if not _UNIT.match(text, found.end())]
+    text = re.sub(f"{NUMBER}(?:[ ,]+{NUMBER})+", NUMBERS, _NUMBER.sub(NUMBER, text))
+    text = re.sub(f"[{_SHOWN}](?:[ ,]*[{_SHOWN}])+", ANY, text)
+    gaps = [found.end() for found in re.finditer(f"[{ANY}{_GAP}]", text)]
+    return text[: gaps[_MOST_GAPS] if len(gaps) > _MOST_GAPS else None].rstrip(" :."), numbers
+
+
+def _is_plain(word: str) -> bool:
+    """A word or a number in running text is the tool's own, even if the program has such a name."""
+    return word.isalpha() or word.isdecimal()
+
+
+def _is_derived(word: str, names: Collection[str]) -> bool:
+    """Return whether a tool has made this word from a name, by adding to its front or its end."""
+    cuts = [found.start() for found in re.finditer(r"[_/.:-]", word[:200])] if " " not in word else []
+    parts = (part for cut in cuts for part in (word[:cut], word[cut + 1 :]))
+    # A dotted word is mostly an op of some dialect, and a number is in too many programs.
+    return not re.fullmatch(r"[a-z_]+(\.\w+)+", word) and any(
+        part in names and part and not part.isdecimal() for part in parts
+    )
+
+
+def _op_of_dump(found: re.Match[str]) -> str:
+    op = found[1] or found[2]
+    is_news = op and op.strip('"') not in found.string[: found.start()]
+    return f"{_GAP} {op}{_GAP}" if is_news else _GAP
 
 
 def _without_types(text: str) -> str:
@@ -62,16 +124,46 @@ def _without_types(text: str) -> str:
     return text
 
 
-def fits(masked: str, other: str) -> bool:
-    """Whether two masked messages agree, where one may have masked a word that the other could not."""
-    return masked == other or any(
-        re.fullmatch(r"[\w/.:*-]*".join(map(re.escape, first.split(ANY))), second)
-        for first, second in ((masked, other), (other, masked))
-        if first != ANY
-    )
+def shown(marked: str) -> str:
+    """Return a marked message with a * for each part that may vary."""
+    text = re.sub(f"[{_SHOWN}]", "*", marked.partition(END)[0]).replace(_FOLDERS, "").replace(_GAP, " ")
+    return " ".join(text.split()).rstrip(" :.")
 
 
-def as_pattern(masked: str) -> str:
-    """A POSIX extended regular expression for the lines that mask to this, once their blanks are squeezed."""
-    pieces = (re.sub(r"([\\.^$+?(){}|\[])", r"\\\1", piece.strip()) for piece in masked.split(ANY))
-    return ".*".join(piece.replace("'", ".") for piece in pieces if piece)
+def as_pattern(marked: str) -> str:
+    """Return an extended regular expression for the lines that have this message, once squeezed.
+
+    After END, `marked` holds what ends the message where its line goes on.
+    """
+    body, ends, follower = marked.partition(END)
+    pattern = "".join(_PATTERNS.get(character) or _literal(character) for character in body)
+    if not ends:
+        return pattern
+    followers = ["$", '[%"]', *map(_literal, follower)]  # some releases go on to print the op
+    return f"(^|[^a-z ] ?|^ ){pattern}[ :.]*({'|'.join(followers)})"
+
+
+def _literal(character: str) -> str:
+    return "." if character == "'" else re.sub(r"([\\.^$*+?(){}|\[])", r"\\\1", character)
+
+
+def from_shown(part: str) -> str:
+    """Return the marked form of a signature's part that was stored without one."""
+    return ANY.join(piece.strip() for piece in part.split("*"))
+
+
+def without_noise(marked: Sequence[str]) -> str | None:
+    """Return one message for these runs of one program, or None if they differ in more than noise."""
+    rows = [re.split(r"""([ '"(),])""", message.partition(END)[0]) for message in marked]
+    if len(set(map(len, rows))) > 1:
+        return None
+    words = []
+    for column in zip(*rows, strict=True):
+        is_ever_new = len(set(column)) == len(column) > 2
+        if len(set(column)) == 1:
+            words.append(column[0])
+        elif is_ever_new or all(re.search(f"[0-9{_SHOWN}]", word) for word in column):
+            words.append(WORD)
+        else:
+            return None
+    return "".join([*words, *marked[0].partition(END)[1:]])

@@ -71,6 +71,14 @@ class Oracle:
             return Verdict(Answer.INVALID, case, seconds=seconds)
         return Verdict(Answer.SAME, legal, failure, seconds)
 
+    def prepared(self, case: Case, parent: Case, cancel: Cancel) -> Case | None:
+        """Return a candidate with its inputs, if it is legal. No compiler is run."""
+        if not legality.is_well_formed(case, parent):
+            return None
+        if case.needs_execution and case.missing_inputs:
+            case = self.inputs.provide(case, parent, cancel)
+        return self.legal(case, parent, cancel)
+
     def _is_cause(self, failure: Failure, parent: Case) -> bool:
         """Return whether a value inside the parent has a wrong shape, which explains its wrong numbers."""
         locked, found = self.failure.mismatch, failure.mismatch
@@ -81,8 +89,12 @@ class Oracle:
         return feeds_all and found.output not in graph.outputs
 
     def locked_to(self, failure: Failure | None) -> Oracle:
-        """Return the oracle for an accepted failure. Only the kind of a mismatch can have changed."""
-        if failure is None or failure.mismatch is None or failure.signature == self.failure.signature:
+        """Return the oracle for an accepted failure. A mismatch's kind, or a name, may have changed."""
+        if failure is None or failure.signature == self.failure.signature:
+            return self
+        locked = self.failure.signature
+        is_renamed = locked.kind == "message" and locked.marks and not locked.finds(failure.signature)
+        if failure.mismatch is None and not is_renamed:
             return self
         return replace(self, prober=replace(self.prober, failure=failure))
 

@@ -32,9 +32,18 @@ def without_culprit(job: Job, pattern: patterns.Pattern, origin: Sequence[str]) 
     return replace(job, case=rest, options=rest_options, log=None, model=None)
 
 
+def places_of(job: Job, found: Result) -> list[str]:
+    """Return what the original calls each op at which a bug's pattern occurs."""
+    program = job.case.program
+    labels = (program.graph.ops[op].label for op in patterns.places(program, found.replay["pattern"]))
+    return list(filter(None, labels))
+
+
 def keep_going(job: Job, first: Result, folder: Path) -> Iterator[Result]:
     """Yield the first bug's result again each time that it gains a blocker or a note."""
     last, seen = first, {(first.signature, first.replay["digest"])}
+    first = replace(first, places=places_of(job, first))
+    yield first
     for _attempt in range(MOST_BLOCKERS):
         if time.monotonic() > job.deadline:  # a stopped search has found no culprit to cut out
             note = "the budget ended before all blockers were looked for; raise --budget to find more"
@@ -55,6 +64,7 @@ def keep_going(job: Job, first: Result, folder: Path) -> Iterator[Result]:
             bundle_files.discard(folder / name)
             continue
         seen.add((last.signature, last.replay["digest"]))
+        places = ", ".join(places_of(job, last))
         entry = {"stage": last.stage or "", "signature": last.signature or "", "title": last.title or ""}
-        first = replace(first, blockers=[*first.blockers, entry | {"folder": name}])
+        first = replace(first, blockers=[*first.blockers, entry | {"folder": name, "places": places}])
         yield first

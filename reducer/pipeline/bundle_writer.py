@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from reducer.core.issue_form import GENERAL_FORM, IssueForm
-from reducer.core.patterns import pattern_of
+from reducer.core.patterns import kinds_only, pattern_of
 from reducer.oracle.oracle import Verdict
 from reducer.pipeline import results
 from reducer.pipeline.job import Job
@@ -57,6 +57,9 @@ def write_bundle(
             attachments=[attachment.description for attachment in verification.attachments],
             rankless_outputs=program.rankless_outputs if was_run else (),
             objection=verification.objection and results.clean(job, verification.objection),
+            fails="makes the command below fail" if _hides_stage(job) else None,
+            before_backend=job.toolchain.is_before_backend(reduction.failure.stage, verification.place.phase),
+            plumbing_frames=job.toolchain.diagnostics.plumbing_frames,
             opinions=verification.opinions,
             generated=reduction.baseline.generated,
             good=job.good_name if job.options.good_toolchain else None,
@@ -65,13 +68,29 @@ def write_bundle(
     return replace(result, bundle=str(home))
 
 
+def _pattern(reduction: Reduction, verification: Verification) -> list[list[str]]:
+    """An op that is missing altogether blocks every model that has it, however that uses it."""
+    pattern, types = pattern_of(reduction.case.program), reduction.case.graph.boundary_types().values()
+    is_usual = all(type_ and type_.dtype in ("float32", "int64", "int32", "bool") for type_ in types)
+    return (
+        kinds_only(pattern)
+        if verification.cause == "unsupported" and is_usual and not verification.facts
+        else pattern
+    )
+
+
+def _hides_stage(job: Job) -> bool:
+    """A user's own check may compile, run or compare, and only --stage says which."""
+    return job.options.oracle is not None and job.options.stage is None
+
+
 def _form(reduction: Reduction, verification: Verification) -> IssueForm:
     """An invalid model is nobody's bug, unless the user asked about the runtime that refuses it."""
     job, stage = reduction.job, reduction.failure.stage
     was_asked_about = job.is_on_native_tool and job.names_tool
     if verification.cause == "model" and not was_asked_about:
         return GENERAL_FORM
-    return job.toolchain.issue_form(stage, verification.place)
+    return job.toolchain.issue_form(stage, verification.place, reduction.failure.signature.parts)
 
 
 def _result(reduction: Reduction, verification: Verification) -> Result:
@@ -82,7 +101,12 @@ def _result(reduction: Reduction, verification: Verification) -> Result:
     found = {"phase": place.phase, "pass": place.compiler_pass, "dispatch": place.dispatch}
     signature = failure.signature
     if signature.kind != "match":
-        signature = replace(signature, parts=tuple(results.clean(job, part) for part in signature.parts))
+        signature = replace(
+            signature, parts=tuple(results.clean(job, part) for part in signature.parts), lines=(), numbers=()
+        )
+    backend = "" if toolchain.is_before_backend(failure.stage, place.phase) else toolchain.backend
+    labels = [fact.label for fact in verification.facts if fact.label]
+    title = issue.title(case, failure, toolchain, form, verification.cause, labels, backend)
     result = results.of_reduction(reduction)
     if verification.seconds is not None:
         result.timings["verification"] = round(verification.seconds, 2)
@@ -91,11 +115,11 @@ def _result(reduction: Reduction, verification: Verification) -> Result:
         message=f"reduced to {text.counted(program.nodes, program.noun)}",
         verified=verification.verified,
         repository=form.repository,
-        title=results.clean(job, issue.title(case, failure, toolchain, form, verification.cause)),
+        title=results.clean(job, title),
         cause=verification.cause,
         commands=[results.clean(job, line) for line in verification.recipe.lines()],
-        needs=[fact.sentence for fact in verification.facts],
-        origin=[op.label for op in case.graph.ops.values()] if is_small else [],
+        needs=[fact.sentence for fact in verification.facts if fact.sentence],
+        origin=[op.label for op in case.graph.ops.values() if op.label] if is_small else [],
         place={key: value for key, value in found.items() if value},
         failure_rate=round(verification.rate, 2),
         notes=[results.clean(job, note) for note in result.notes],
@@ -104,11 +128,12 @@ def _result(reduction: Reduction, verification: Verification) -> Result:
             "options": results.replay_options(job, case),
             "signature": msgspec.to_builtins(signature),
             "digest": program.digest,
-            "pattern": pattern_of(program) if is_small else [],
+            "pattern": _pattern(reduction, verification) if is_small else [],
             "sketch": drawing.sketch(case.graph) if is_small else [],
             "function": toolchain.runs_in_process,
             "listing": program.listing_name,
             "noun": program.noun,
+            "opaque": _hides_stage(job),
             "shapes": verification.shapes,
         },
     )
@@ -153,4 +178,7 @@ def _listings(reduction: Reduction, folder: Path) -> Iterator[issue.Listing]:
         if name == program.listing_name != program.filename:
             yield issue.Listing(program.filename, content, form=f"{job.format.name}'s text form")
         else:
-            yield issue.Listing(name, content)
+            readable = job.toolchain.readable(name, content)
+            yield issue.Listing(
+                name, readable, note="" if readable == content else "with its constants as numbers"
+            )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import time
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ import msgspec
 from reducer.core import Case, Flag, Program
 from reducer.core.commands import Command
 from reducer.core.flags import variables_of, words_of
+from reducer.oracle import frames
 from reducer.oracle.records import Failure
 from reducer.pipeline.job import Job
 from reducer.pipeline.observing import Baseline
@@ -25,6 +27,7 @@ from reducer.system import text
 from reducer.system.process import Outcome
 
 _HEADLINE = 600
+_NEAR_FRAMES = 3
 
 
 def clean(job: Job, content: str) -> str:
@@ -134,7 +137,29 @@ def _logged_otherwise(baseline: Baseline) -> str | None:
     logged = baseline.runner.failure(baseline.case, Command(COMPILATION, ()), outcome)
     if logged is None or failure.signature.resembles(logged.signature):
         return None
-    return logged.headline[:_HEADLINE]
+    if failure.signature.kind != "crash" or not re.search("Assertion|UNREACHABLE", logged.headline):
+        return logged.headline[:_HEADLINE]
+    if _places_agree(failure.log, log.output, baseline.job.toolchain.diagnostics.plumbing_frames):
+        baseline.job.reporter.note("the log shows an assertion where this build, which has none, crashes")
+        return None
+    return (
+        f"{logged.headline[:_HEADLINE]}. This build checks no assertions, so its crash may be the same "
+        "bug: name the log's build with --toolchain, or cut the error out of the log to reduce the crash"
+    )
+
+
+def _places_agree(crash: str, assertion: str, plumbing: Sequence[str]) -> bool:
+    """Return whether a crash is in the function or the file of an assertion, or under one of its frames."""
+    ours = frames.telling(crash, plumbing)[:_NEAR_FRAMES]
+    theirs = {name for name, _ in frames.telling(assertion, plumbing)[:_NEAR_FRAMES]}
+    line = next(line for line in assertion.splitlines() if re.search("Assertion|UNREACHABLE", line))
+    files = set(re.findall(r"[\w+-]+\.(?:cpp|cc)\b", line))
+    return any(
+        name in theirs
+        or f"{'::'.join(name.split('::')[-2:])}(" in line
+        or any(file in text for file in files)
+        for name, text in ours
+    )
 
 
 def _described(job: Job, status: str, failure: Failure | None, kept: Case) -> Result:

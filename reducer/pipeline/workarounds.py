@@ -21,8 +21,9 @@ def find_workarounds(reduction: Reduction, cancel: Cancel) -> list[str]:
     if runner.stage in (IMPORT, PREPROCESSING):  # passing that is no use if the model then fails to compile
         runner = replace(runner, stage=job.toolchain.last_static_stage)
     found: dict[str, str] = {}
+    observe = reduction.oracle.inputs.observer(original, cancel)
     for topic, step, sentence in _candidates(original, reduction.case):
-        changed = None if topic in found else original.apply(step)
+        changed = None if topic in found else original.apply(step, observe)
         if changed is not None:
             job.reporter.show(Progress(f"trying to {sentence}"))
             if runner.observe(changed, Mode(fast=True, backtrace=False), cancel).passed:
@@ -39,6 +40,13 @@ def _candidates(original: Case, reduced: Case) -> Iterator[tuple[str, list[edits
             yield f"lower {flag}", [lower], f"use {words}"
         for item in (item for item in flag.items() if item in needed[flag.id].value and "(" not in item):
             yield f"item {item}", [edits.DropItem(flag.id, item)], f"take {item} out of {flag.name}"
+    if reduced.program.simplifications(edits.Declare):
+        declarations = original.program.simplifications(edits.Declare)
+        yield (
+            "types",
+            declarations,
+            "declare the values that have no type or rank, with a value_info for each",
+        )
     for edit in original.program.simplifications(edits.Upgrade):
         if isinstance(edit, edits.Upgrade):
             yield "opset", [edit], f"upgrade the model to opset {edit.opset} (--opset {edit.opset})"

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from reducer.core import Case, files
 from reducer.core.issue_form import IssueForm
 from reducer.core.toolchain import Toolchain
+from reducer.oracle import frames
 from reducer.oracle.records import Failure
 from reducer.report import markdown as md
 from reducer.report.result import Result
@@ -17,7 +18,8 @@ from reducer.stages import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PRE
 from reducer.system.text import counted
 
 BODY_LIMIT = 65_536  # GitHub's
-_TITLE_LIMIT = 140
+_TITLE_LIMIT, _TITLE_END = 180, 60
+_SHOWN_FRAMES = 5
 _LISTING_LIMIT = 14_000  # for each listing; three of them leave room for the error and for later sections
 _FEW_INPUT_VALUES = 64
 _FAILS = {
@@ -35,6 +37,7 @@ class Listing:
     name: str
     content: str
     form: str | None = None  # what the content is, where it is not the file itself
+    note: str = ""
 
     @property
     def fits(self) -> bool:
@@ -65,30 +68,51 @@ class Exhibits:
     opinions: Sequence[str] = ()  # of the other references
     generated: bool = False  # the original's inputs were ours
     good: str | None = None  # a toolchain on which the reproducer passes
+    fails: str | None = None  # how it fails, where the stage does not say
+    before_backend: bool = False
+    plumbing_frames: Sequence[str] = ()
 
 
-def title(case: Case, failure: Failure, toolchain: Toolchain, form: IssueForm, cause: str) -> str:
-    subject = toolchain.diagnostics.title(case, failure.signature.parts) or _subject(case, failure)
+def title(
+    case: Case,
+    failure: Failure,
+    toolchain: Toolchain,
+    form: IssueForm,
+    cause: str,
+    labels: Sequence[str],
+    backend: str,
+) -> str:
+    """Return a title that starts with the ops and the causes, so that a cut costs only the message."""
+    subject = toolchain.diagnostics.title(case, failure.signature.parts)
+    causes = " and ".join([label for label in dict.fromkeys(labels) if label not in (subject or "")][:2])
+    causes = f" with {causes}" if causes else ""
+    subject = subject + causes if subject else _ops(case) + causes + _symptom(failure)
     subject = {"unsupported": "Support request: ", "model": "Invalid model: "}.get(cause, "") + subject
-    if toolchain.backend and form.names_backend and failure.stage not in (IMPORT, PREPROCESSING):
-        subject = f"[{toolchain.backend}] {subject}"
-    text = " ".join((form.title_prefix + subject).split())
-    return text if len(text) <= _TITLE_LIMIT else text[: _TITLE_LIMIT - 3] + "..."
+    if backend and form.names_backend:
+        subject = f"[{backend}] {subject}"
+    text = " ".join((form.title_prefix + subject).replace("*", "").split())
+    if len(text) <= _TITLE_LIMIT:
+        return text
+    end = text[-_TITLE_END:].partition(" ")[2]  # a long message tends to end with its reason
+    return f"{text[: _TITLE_LIMIT - _TITLE_END].rpartition(' ')[0]} ... {end}"
 
 
-def _subject(case: Case, failure: Failure) -> str:
+def _ops(case: Case) -> str:
     kinds = list(dict.fromkeys(op.kind for op in case.graph.ops.values()))
-    ops = " + ".join(kinds)
-    if len(kinds) > 4:
-        ops = f"{', '.join(kinds[:3])} and {counted(len(kinds) - 3, 'more op')}"
+    return (
+        " + ".join(kinds)
+        if len(kinds) <= 4
+        else f"{', '.join(kinds[:3])} and {counted(len(kinds) - 3, 'more op')}"
+    )
+
+
+def _symptom(failure: Failure) -> str:
     signature = failure.signature
     if signature.kind == "numerics":
-        return f"{ops} gives {signature.parts[0]}"
+        return f" gives {signature.parts[0]}"
     if signature.kind == "hang":
-        return f"{ops} hangs in {failure.stage}"
-    is_one_line = len(signature.parts) == 1 or signature.kind == "crash"
-    headline = failure.headline if is_one_line else str(signature)
-    return f"{ops}: {re.sub(r'^[^ ]+:[0-9]+: |: %.*| ?[|] in .*|; while .*', '', headline)}"
+        return f" hangs in {failure.stage}"
+    return ": " + re.sub(r"^[^ ]+:[0-9]+: |: %.*|; while .*", "", failure.headline)
 
 
 def render(result: Result, exhibits: Exhibits) -> str:
@@ -98,10 +122,10 @@ def render(result: Result, exhibits: Exhibits) -> str:
         template = f"report/templates/{name}.md.j2"
         return md.render(template, result=result, shown=exhibits, program=exhibits.case.program, **values)
 
-    error = error_excerpt(exhibits.log, result.error or "")
+    error = error_excerpt(exhibits.log, result.error or "", exhibits.plumbing_frames)
     ops = ", ".join(dict.fromkeys(op.kind for op in exhibits.case.graph.top[:5])) or "this program"
     answers = {
-        "what": part("what", fails=_FAILS[stage], error=error, ops=ops),
+        "what": part("what", fails=exhibits.fails or _FAILS[stage], error=error, ops=ops),
         "steps": part("steps", inputs=_input_values(exhibits.case)),
         "context": part("context"),
         "versions": part("versions", system=_system()),
@@ -138,12 +162,15 @@ def _system() -> str:
     return md.escape(f"{name}, {platform.machine()}")
 
 
-def error_excerpt(log: str, headline: str) -> str:
+def error_excerpt(log: str, headline: str, plumbing: Sequence[str] = ()) -> str:
     """The failing command's output from near the error on, without the IR dump or the whole stack trace."""
-    lines = re.split(r"^\+ .*\n", log, flags=re.M)[-1].splitlines() or [headline]
+    output = re.split(r"^\+ .*\n", log, flags=re.M)[-1]
+    telling = [f"  in {name}" for name, _ in frames.telling(output, plumbing)[:_SHOWN_FRAMES]]
+    lines = [line for line in output.splitlines() if not frames.FRAME.match(line)] or [headline]
     first = next((index for index, line in enumerate(lines) if headline and headline[:25] in line), 0)
     lines = [
         line for line in lines[max(first - 4, 0) if first > 12 else 0 :] if "Program arguments:" not in line
     ]
     dump = next((index for index, line in enumerate(lines) if "note: see current operation" in line), None)
-    return md.clipped("\n".join(lines[:dump]), 22)
+    excerpt = md.clipped("\n".join(lines[:dump]), 22)
+    return "\n".join([excerpt, *telling, "  (error.log has the whole stack)"]) if telling else excerpt

@@ -81,6 +81,7 @@ class Result:
     statistics: dict[str, dict[str, int | float]] = field(default_factory=dict)
     cause: str | None = None
     reference: str | None = None
+    places: list[str] = field(default_factory=list)
 
     def to_json(self) -> str:
         return to_json(self)

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from reducer.core.commands import Command
-from reducer.oracle import masking
 from reducer.oracle.signature import HEAP_DAMAGE, NO_MEMORY, Signature
 from reducer.system import posix, templates, text
 from reducer.system.process import Limits
@@ -67,7 +66,7 @@ def _same(signature: Signature) -> str | None:
     if signature.pattern is not None:
         return _printed(signature.pattern)
     if signature.kind == "message":
-        return " && ".join(_printed(masking.as_pattern(part)) for part in signature.parts)
+        return " && ".join(map(_printed, signature.patterns))
     if signature.kind == "match":
         return _matched(signature.parts[0])
     if signature.kind == "exit":
@@ -76,14 +75,12 @@ def _same(signature: Signature) -> str | None:
         return f"{{ {_status_in(('SIGSEGV', 'SIGBUS', 'SIGABRT'))} || {_printed(HEAP_DAMAGE)}; }}"
     if signature.kind != "crash":
         return None
-    signal, *frames = signature.parts
+    signal = signature.parts[0]
     tests = [_status_in([signal]) if signal in posix.FATAL_SIGNALS else _printed("Stack dump:")]
     tests.append(f"! {_printed('LLVM ERROR|Assertion .* failed')}")
     # Frames have names only where llvm-symbolizer is installed.
-    named = (frame for frame in frames[:1] if "+0x" not in frame)
-    tests += (
-        f"{{ ! {_printed('PrintStackTrace')} || {_printed(masking.as_pattern(frame))}; }}" for frame in named
-    )
+    named = (pattern for pattern in signature.patterns if "+0x" not in pattern)
+    tests += (f"{{ ! {_printed('PrintStackTrace')} || {_printed(pattern)}; }}" for pattern in named)
     return " && ".join(tests)
 
 
@@ -100,7 +97,7 @@ def _status_in(signals: Sequence[str]) -> str:
 
 def _matched(regex: str) -> str:
     """grep where it reads the regex as Python does."""
-    if not re.search(r"\\\w|\(\?|[*+?}]\?|\n|\[[^\]]*\\", regex):
+    if regex.isascii() and not re.search(r"\$|\\\w|\(\?|[*+?}]\?|\n|\[[^\]]*\\", regex):
         return f"grep -aEq -e {shlex.quote(regex)} log"
     program = (
         "import re, sys; sys.exit(not re.search(sys.argv[1], open('log', errors='replace').read(), re.M))"

@@ -20,9 +20,14 @@ def workarounds(result: Result) -> dict[str, str]:
 
 
 def blockers(result: Result) -> dict[str, str]:
-    return (
-        {"The same model is also blocked by": _render("blockers", result=result)} if result.blockers else {}
-    )
+    found = {}
+    if len(result.places) > 1:
+        found["Where the pattern occurs in the original"] = _render(
+            "models", models=result.places, most=_LISTED_MODELS
+        )
+    if result.blockers:
+        found["The same model is also blocked by"] = _render("blockers", result=result)
+    return found
 
 
 def blocked_models(models: Sequence[str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from reducer.core import Case
 from reducer.core.plans import Step
@@ -15,6 +15,7 @@ from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.search import statistics
 from reducer.search.attempts import Attempt, Best, attempts, batches
 from reducer.search.candidates import EditFailed, edited
+from reducer.search.numbers import NumberWatch
 from reducer.search.passes import Schedule, Strategy
 from reducer.search.probing import in_order
 from reducer.search.statistics import Probe
@@ -32,6 +33,7 @@ class SearchState:
     probes: tuple[Probe, ...] = ()
     seconds: float = 0.0
     stopped: bool = False  # before the fixpoint
+    numbers: NumberWatch = field(default_factory=NumberWatch)
 
     @property
     def best(self) -> Case:
@@ -136,12 +138,25 @@ class _Run:
                 if result is None:
                     continue
                 if is_better(result):
+                    result = self._with_numbers_checked(result, attempt.step)
+                if is_better(result):
                     results.close()
                     self._record(attempt, result, accepted=True)
                     return attempt
                 self._refused[attempt.step] = attempt.base
                 self._record(attempt, result, accepted=False)
         return None
+
+    def _with_numbers_checked(self, result: _Result, step: Step) -> _Result:
+        """This depends on the results before it, so it cannot be part of a probe that runs ahead."""
+        state, verdict = self.state, result.verdict
+        assert verdict is not None
+        if verdict.failure is None or not state.oracle.failure.signature.numbers:
+            return result
+        self.state = replace(state, numbers=state.numbers.after(state.history[-1], verdict))
+        if state.numbers.allows(state.history[-1], verdict, step):
+            return result
+        return replace(result, verdict=replace(verdict, answer=Answer.DIFFERENT))
 
     def _record(self, attempt: Attempt, result: _Result, accepted: bool) -> None:
         state, verdict = self.state, result.verdict

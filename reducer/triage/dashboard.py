@@ -8,12 +8,14 @@ from pathlib import Path
 from reducer.report import bundle, page
 from reducer.system import text
 from reducer.triage.rows import NOT_RUN, PASS, STATUSES, Bug, Row
-from reducer.triage.tables import funnel, is_url
+from reducer.triage.tables import funnel, is_url, shared_reasons
 
 _SORTED = (*STATUSES[:-1], NOT_RUN, PASS)
 
 
-def render(folder: Path, by_backend: Mapping[str, Sequence[Row]], bugs: Sequence[Bug]) -> str:
+def render(
+    folder: Path, by_backend: Mapping[str, Sequence[Row]], bugs: Sequence[Bug], unfinished: str
+) -> str:
     return page.render(
         "triage/templates/report.html.j2",
         title="Model triage",
@@ -21,7 +23,9 @@ def render(folder: Path, by_backend: Mapping[str, Sequence[Row]], bugs: Sequence
         columns={backend: {row.task.name: row for row in rows} for backend, rows in by_backend.items()},
         funnels={backend: funnel(rows) for backend, rows in by_backend.items()},
         bugs=[(bug, text.read_text(folder / bug.folder / bundle.ISSUE, "issue")) for bug in bugs],
-        colours={PASS: "good", NOT_RUN: "idle"},
+        colours={PASS: "good", NOT_RUN: "good"},
         rank=_SORTED.index,
         is_url=is_url,
+        unfinished=unfinished,
+        shared={backend: shared_reasons(rows) for backend, rows in by_backend.items()},
     )

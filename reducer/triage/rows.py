@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import msgspec
 
@@ -38,7 +39,7 @@ class Bug:
     rows: list[Row] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def id(self) -> str:
         """The same for the same canonical reproducer, in this run and in later ones."""
         result = self.result
@@ -66,18 +67,34 @@ class Bug:
     def models(self) -> list[str]:
         return sorted({row.task.name for row in self.rows})
 
-    def explains(self, row: Row) -> bool:
+    def is_from(self, row: Row) -> bool:
+        """Return whether the row has the very case that this bug was reduced from."""
+        return any(row.survey.digest == other.survey.digest for other in self.rows[:1])
+
+    def is_confirmed_by(self, row: Row, rest: Survey) -> bool:
+        """Return whether the row's failure has moved on in `rest`, its survey without this bug's pattern."""
+        before = row.survey
+        is_same = (
+            rest.failed == before.failed
+            and before.signature
+            and rest.signature
+            and before.signature.matches(rest.signature)
+        )
+        return not (is_same or rest.uncut or rest.failed == SETUP)
+
+    def may_explain(self, row: Row) -> bool:
         """A message may cover several bugs, so the reproducer's pattern and flags have to be there too."""
         result, survey = self.result, row.survey
         needed = {*result.flags.kept, *(f"{name}={value}" for name, value in result.env.kept.items())}
         return (
-            survey.failed == result.stage
+            self.id not in row.refuted
+            and survey.failed == result.stage
             and survey.signature is not None
             and msgspec.convert(result.replay["signature"], Signature).matches(survey.signature)
             and (self.is_portable or row.task.backend == self.backend)
             and (
                 (needed.issubset(survey.flags) and occurs(result.replay["pattern"], survey.traits))
-                or any(row.survey.digest == other.survey.digest for other in self.rows[:1])
+                or self.is_from(row)
             )
         )
 
@@ -93,12 +110,20 @@ class Row:
     problem: str = ""  # why there is no reproducer
     next: Row | None = None
     milliseconds: float | None = None
+    refuted: set[str] = field(default_factory=set)  # bugs whose pattern was cut out to no effect
 
     @property
     def status(self) -> str:
         if self.survey.failed is None:
             return NOT_RUN if self.survey.not_run else PASS
         return "Numerics" if self.survey.failed == NUMERICS else self.survey.failed
+
+    @property
+    def headline(self) -> str:
+        """The status for people. A model whose run stages could not run has still got as far as it can."""
+        if self.status != NOT_RUN:
+            return self.status
+        return "Runs" if INFERENCE in self.survey.passed else "Compiles"
 
     @property
     def bugs(self) -> list[Bug]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import json
+import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from reducer.report import bundle, bundle_files, script, sections
 from reducer.search import passes
 from reducer.system import folders, posix
 from reducer.system.process import total_memory
+from reducer.system.text import counted
 from reducer.triage import dashboard, links, planning, state, tables, tasks
 from reducer.triage.discovery import Config, find_models
 from reducer.triage.pools import ClusterPool, InlinePool, LocalPool, Pool, Work
@@ -26,6 +28,7 @@ from reducer.triage.rows import PASS, Bug, Row
 from reducer.triage.tasks import SETUP, Cut, Lost, Reduced, Survey, Task
 
 _WORKER_MEMORY = 4 << 30  # what importing and compiling a usual model takes
+_REPORT_SHARE = 30  # writing the reports so far takes at most one part in this many of the time
 
 
 @dataclass(frozen=True)
@@ -65,13 +68,11 @@ def triage(request: Request, watcher: Watcher = ignore) -> Triaged:
     journal = state.Journal(folder)
     links.issue_links(folder, ())  # a mistake in that file should not wait until the end
     with contextlib.closing(_pool(request)) as pool:
-        run = _Run(folder, journal, pool, watcher)
+        run = _Run(folder, journal, pool, watcher, list(columns))
         rows = run.everything(work)
         if request.benchmark:
             run.benchmark([row for row in rows if row.status == PASS])
-    return run.report(
-        {label: some for label in columns if (some := [r for r in rows if r.task.backend == label])}, earlier
-    )
+    return run.report(earlier)
 
 
 def _pool(request: Request) -> Pool:
@@ -94,8 +95,23 @@ def _entry(row: Row, stopped: bool = False) -> str:
     return f"bug {keys.digest(row.key, steering)}"
 
 
+def _without(row: Row, bug: Bug) -> Task:
+    return replace(row.task, cuts=[*row.task.cuts, Cut(bug.result.replay["pattern"], bug.result.origin)])
+
+
+def _outcome(result: object) -> str:
+    if isinstance(result, Survey) and result.failed:
+        return f" fails at {result.failed}"
+    if isinstance(result, Reduced) and (found := result.result) and found.before and found.after:
+        return f" from {found.before.nodes:,} to {counted(found.after.nodes, found.replay['noun'])}"
+    return ""
+
+
 class _Run:
-    def __init__(self, folder: Path, journal: state.Journal, pool: Pool, watcher: Watcher) -> None:
+    def __init__(
+        self, folder: Path, journal: state.Journal, pool: Pool, watcher: Watcher, labels: list[str]
+    ) -> None:
+        self.labels = labels
         self.folder = folder
         self.journal = journal
         self.pool = pool
@@ -103,24 +119,24 @@ class _Run:
         self.bugs: dict[str, Bug] = {}
         self.toolchains = state.ToolchainStamps()
         self.jobs: Counter[str] = Counter()
+        self.rows: list[Row] = []
+        self.planned = 0
+        self.next_report = 0.0
 
     def everything(self, work: Sequence[Task]) -> list[Row]:
-        rows = level = self.survey(work)
+        self.planned = len(work)
+        rows = level = self.survey(work, self.rows.append)
         for _ in range(MOST_BLOCKERS):
             self.group([row for row in level if row.survey.reducible])
             blocked = [
-                (row, row.bug.result)
+                (row, row.bug)
                 for row in level
                 if row.bug and row.task.options.keep_going and row.bug.result.status != "stopped"
             ]
-            level = self.survey(
-                [
-                    replace(row.task, cuts=[*row.task.cuts, Cut(found.replay["pattern"], found.origin)])
-                    for row, found in blocked
-                ]
-            )
+            level = self.survey([_without(row, bug) for row, bug in blocked])
             for (row, _), rest in zip(blocked, level, strict=True):
                 row.next = rest
+        self.rows = rows
         return rows
 
     def results(self, activity: str, work: Work, some: Sequence[Task]) -> Iterator[tuple[Task, Any]]:
@@ -128,36 +144,57 @@ class _Run:
             if isinstance(result, OSError):
                 raise result
             self.jobs["run"] += 1
-            self.watcher(Progress(f"{activity} {done} of {len(some)}: {task.name}"))
             yield task, result
+            failing = sum(row.survey.failed is not None for row in self.rows)
+            tally = f"{failing} failing, {counted(len(self.bugs), 'bug')}"
+            self.watcher(
+                Progress(f"{activity} {done} of {len(some)} ({tally}): {task.name}{_outcome(result)}")
+            )
+            if (now := time.monotonic()) >= self.next_report:
+                self.write_reports(finished=False)
+                self.next_report = now + _REPORT_SHARE * (time.monotonic() - now)
 
-    def survey(self, work: Sequence[Task]) -> list[Row]:
+    def survey(self, work: Sequence[Task], add: Callable[[Row], object] = lambda row: None) -> list[Row]:
+        """Return a row for each task. `add` is told of each as soon as it is known."""
         keyed = {id(task): state.key_of(task, self.toolchains) for task in work}
-        found = {key: known for key in keyed.values() if (known := self.journal.survey(key))}
-        self.jobs["reused"] += len(found)
-        for task, result in self.results(
-            "surveyed", tasks.survey, [task for task in work if keyed[id(task)] not in found]
-        ):
-            key = keyed[id(task)]
-            found[key] = Survey(SETUP, note=result.reason) if isinstance(result, Lost) else result
-            if found[key].failed != SETUP:  # its cause may be outside the model, and be put right
-                self.journal.put(f"survey {key}", result)
-        surveys = ((task, keyed[id(task)], found[keyed[id(task)]]) for task in work)
-        return [Row(task, keys.digest(key, survey.files), survey) for task, key, survey in surveys]
+        rows: dict[int, Row] = {}
+
+        def settle(task: Task, found: Survey) -> None:
+            rows[id(task)] = Row(task, keys.digest(keyed[id(task)], found.files), found)
+            add(rows[id(task)])
+
+        for task in work:
+            if known := self.journal.survey(keyed[id(task)]):
+                self.jobs["reused"] += 1
+                settle(task, known)
+        for task, result in self.results("surveyed", tasks.survey, [t for t in work if id(t) not in rows]):
+            found = Survey(SETUP, note=result.reason) if isinstance(result, Lost) else result
+            if found.failed != SETUP:  # its cause may be outside the model, and be put right
+                self.journal.put(f"survey {keyed[id(task)]}", found)
+            settle(task, found)
+        return [rows[id(task)] for task in work]
 
     def group(self, rows: list[Row]) -> None:
         """Reduce the cheapest model of each signature, hand its bug to those that it explains, and repeat."""
         rows = sorted(rows, key=lambda row: (row.survey.cost, row.task.name))
-        while rows := [row for row in rows if not self.explained(row)]:
-            cheapest = {(row.survey.failed, str(row.survey.signature)): row for row in reversed(rows)}
-            self.reduce(list(cheapest.values()))
+        while rows := [row for row in rows if not (row.bug or row.problem)]:
+            bugs = [bug for _, bug in sorted(self.bugs.items())]
+            pairs = ((row, next((bug for bug in bugs if bug.may_explain(row)), None)) for row in rows)
+            if suspected := [(row, bug) for row, bug in pairs if bug]:
+                self.confirm(suspected)
+            else:
+                cheapest = {(row.survey.failed, str(row.survey.signature)): row for row in reversed(rows)}
+                self.reduce(list(cheapest.values()))
 
-    def explained(self, row: Row) -> bool:
-        if row.bug is None and not row.problem:
-            row.bug = next((bug for _, bug in sorted(self.bugs.items()) if bug.explains(row)), None)
-            if row.bug is not None:
-                row.bug.rows.append(row)
-        return bool(row.bug or row.problem)
+    def confirm(self, suspected: Sequence[tuple[Row, Bug]]) -> None:
+        """Put each row under its bug if its failure moves on once that bug's pattern is cut out."""
+        to_run = [(row, bug) for row, bug in suspected if not bug.is_from(row)]
+        for (row, bug), rest in zip(to_run, self.survey([_without(*pair) for pair in to_run]), strict=True):
+            if not bug.is_confirmed_by(row, rest.survey):
+                row.refuted.add(bug.id)
+        for row, bug in suspected:
+            if bug.id not in row.refuted:
+                self.assign(row, bug)
 
     def reduce(self, rows: Sequence[Row]) -> None:
         fresh = {id(row.task): row for row in rows if not self.recall(row)}
@@ -199,37 +236,57 @@ class _Run:
         """One at a time, and after all else, so that nothing of ours disturbs the timing."""
         for row in rows:
             row.milliseconds = self.journal.get(f"time {row.key}", float)
-            for _, time in self.results(
+            for _, mean in self.results(
                 "timed", tasks.benchmark, [row.task] if row.milliseconds is None else []
             ):
-                row.milliseconds = None if isinstance(time, Lost) else time
+                row.milliseconds = None if isinstance(mean, Lost) else mean
                 self.journal.put(f"time {row.key}", row.milliseconds)
 
-    def report(self, by_backend: dict[str, list[Row]], earlier: dict[str, tables.Report]) -> Triaged:
+    def by_backend(self) -> dict[str, list[Row]]:
+        columns = {label: [row for row in self.rows if row.task.backend == label] for label in self.labels}
+        return {label: sorted(rows, key=lambda row: row.task.name) for label, rows in columns.items() if rows}
+
+    def write_reports(self, finished: bool) -> list[Bug]:
+        """Write the tables and the page as things stand, and return the bugs in their order there."""
         bugs = sorted(self.bugs.values(), key=lambda bug: (-len(bug.models), bug.id))
+        by_backend = self.by_backend()
         recorded = links.issue_links(self.folder, [bug.id for bug in bugs])
         for bug in bugs:
             bug.links = recorded.get(bug.id, [])
-            bundle.add_sections(self.folder / bug.folder, bug.result, sections.blocked_models(bug.models))
+            if finished:
+                bundle.add_sections(self.folder / bug.folder, bug.result, sections.blocked_models(bug.models))
+        for backend, rows in by_backend.items():
+            name = tables.json_name(backend, self.labels.index(backend))
+            folders.write_whole(self.folder / name, json.dumps(tables.json_report(rows), indent=2) + "\n")
+        unfinished = (
+            "" if finished else f"This run has not finished: {len(self.rows)} of {self.planned} rows are in."
+        )
+        folders.write_whole(self.folder / "report.md", tables.markdown_report(by_backend, bugs, unfinished))
+        folders.write_whole(
+            self.folder / "report.html", dashboard.render(self.folder, by_backend, bugs, unfinished)
+        )
+        return bugs
+
+    def report(self, earlier: dict[str, tables.Report]) -> Triaged:
+        bugs, by_backend = self.write_reports(finished=True), self.by_backend()
         outcome = Triaged(
             str(self.folder),
-            len({row.task.name for rows in by_backend.values() for row in rows}),
+            len({row.task.name for row in self.rows}),
             {backend: dict(Counter(row.status for row in rows)) for backend, rows in by_backend.items()},
             [
-                {"bundle": str(self.folder / bug.folder), "title": bug.result.title, "models": bug.models}
+                {
+                    "bundle": str(self.folder / bug.folder),
+                    "title": bug.result.title,
+                    "models": bug.models,
+                    "stopped": bug.result.status == "stopped",
+                }
                 for bug in bugs
             ],
             self.jobs["run"],
             self.jobs["reused"],
         )
-        for position, (backend, rows) in enumerate(by_backend.items()):
-            report = tables.json_report(rows)
-            folders.write_whole(
-                self.folder / tables.json_name(backend, position), json.dumps(report, indent=2) + "\n"
-            )
-            regressions, fixes = tables.compare(earlier.get(backend, {}), report, backend)
+        for backend, rows in by_backend.items():
+            regressions, fixes = tables.compare(earlier.get(backend, {}), tables.json_report(rows), backend)
             outcome.regressions += regressions
             outcome.fixes += fixes
-        folders.write_whole(self.folder / "report.md", tables.markdown_report(by_backend, bugs))
-        folders.write_whole(self.folder / "report.html", dashboard.render(self.folder, by_backend, bugs))
         return outcome

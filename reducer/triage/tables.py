@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,9 +56,18 @@ def _rank(status: str) -> int:
     return known.index(word)
 
 
-def markdown_report(by_backend: Mapping[str, Sequence[Row]], bugs: Sequence[Bug]) -> str:
+def markdown_report(by_backend: Mapping[str, Sequence[Row]], bugs: Sequence[Bug], unfinished: str) -> str:
     values = {"by_backend": by_backend, "bugs": bugs, "funnel": funnel, "is_url": is_url}
-    return md.render("triage/templates/report.md.j2", **values) + "\n"
+    return (
+        md.render("triage/templates/report.md.j2", unfinished=unfinished, shared=shared_reasons, **values)
+        + "\n"
+    )
+
+
+def shared_reasons(rows: Sequence[Row]) -> dict[str, int]:
+    """Return the reasons for not running a model that are not about the model, such as a missing device."""
+    reasons = Counter(row.survey.not_run for row in rows if row.status == NOT_RUN and row.survey.not_run)
+    return {reason: count for reason, count in reasons.items() if count > 1}
 
 
 def is_url(link: str) -> bool:
@@ -74,6 +84,7 @@ def json_report(rows: Sequence[Row]) -> Report:
             "issues": [link for bug in row.bugs for link in bug.links],
             "passed": row.survey.passed,
             "note": row.note,
+            "stopped": any(bug.result.status == "stopped" for bug in row.bugs),
             "cause": (row.bug and row.bug.result.cause) or row.survey.cause,
         }
         for row in rows

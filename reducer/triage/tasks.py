@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from reducer.core.commands import Mode
-from reducer.core.patterns import traits
+from reducer.core.patterns import cut_out, traits
 from reducer.errors import BadInput, first_line, own_fault
 from reducer.options import Options
 from reducer.oracle.signature import Signature
@@ -63,6 +63,7 @@ class Survey:
     before_backend: bool = False  # the failure is the same for every backend
     files: list[stamps.Stamp] = field(default_factory=list)  # those that only the model itself names
     cause: str | None = None
+    uncut: bool = False  # the task's last cut could not be made
 
 
 @dataclass(frozen=True)
@@ -83,12 +84,23 @@ def _open(task: Task) -> Job | None:
     return job
 
 
+def _is_all_cut(task: Task) -> bool:
+    """Return whether the last cut leaves nothing but what follows from constants."""
+    job, cut = _open(replace(task, cuts=task.cuts[:-1])), task.cuts[-1]
+    if job is None:
+        return False
+    graph, gone = job.case.graph, {edit.op for edit in cut_out(job.case.program, cut.pattern, cut.origin)}
+    return all(
+        op.id in gone or all(graph.values[name].known for name in op.outputs if name) for op in graph.top
+    )
+
+
 def survey(task: Task) -> Survey:
     """A model that cannot be read is a row like any other."""
     try:
         job = _open(task)
         if job is None:
-            return Survey()
+            return Survey(uncut=not _is_all_cut(task))
         baseline = run_baseline(job, Cancel(), past_stage=False)
     except BadInput as error:
         return Survey(SETUP, note=str(error).replace(str(task.path), task.path.name))

@@ -1,16 +1,17 @@
 """A signature survives shrinking, and tells bugs apart."""
 
-import re
 import subprocess
+from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reducer.core.commands import Command
 from reducer.core.diagnostics import Diagnostics
-from reducer.oracle import masking
-from reducer.oracle.signature import derive
-from reducer.system.process import Outcome
+from reducer.oracle.signature import Signature, derive
+from reducer.report.script import Recipe, render
+from reducer.system.process import Limits, Outcome
 from reducer.toolchains.iree.diagnostics import IreeDiagnostics
 
 LEGALIZE = (
@@ -123,12 +124,85 @@ def test_a_hang_that_keeps_taking_memory_is_one_bug_whichever_limit_it_meets():
     assert not idle.matches(memory)
 
 
-@given(st.text(st.sampled_from(list("abxX019 .*+?()[]{}|^$\\'\"<>%/:-_,\t")), min_size=1, max_size=60))
-def test_the_scripts_pattern_finds_the_line_that_it_came_from(line):
-    pattern, squeezed = masking.as_pattern(masking.mask(line)), re.sub(r"[ \t]+", " ", line)
-    assert (
-        subprocess.run(
-            ["grep", "-Eq", "-e", pattern], input=squeezed + "\n", text=True, check=False
-        ).returncode
-        == 0
+def shell_says_same(locked, output, status=1):
+    """Run a real repro.sh on a command that prints these bytes."""
+    Path("printed").write_bytes(output if isinstance(output, bytes) else output.encode())
+    command = Command("compilation", ("sh", "-c", f"cat printed; exit {status}"))
+    Path("repro.sh").write_text(
+        render(Recipe(["printed"], [command], {}, [], locked, Limits())), encoding="utf-8"
     )
+    return subprocess.run(["sh", "repro.sh"], capture_output=True, check=False).returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("ICE at /src/lib/Fuse.cpp:120", "ICE at /src/lib/Tile.cpp:88"),
+        ("error: lowering failed\n  caused by: no kernel", "error: lowering failed\n  caused by: bad stride"),
+        ("Error: build\n\nCaused by:\n    0: no kernel", "Error: build\n\nCaused by:\n    0: bad stride"),
+        ('error: verifier failed: "npu.fuse"(%1)', 'error: verifier failed: "npu.sigmoid"(%1)'),
+        ("error: conv mode 3", "error: conv mode depthwise"),
+        ("error: cannot fuse", "error: cannot fuse loops"),
+        (f"error: {'very ' * 60}wide", f"error: {'very ' * 60}deep"),
+    ],
+)
+def test_the_search_and_the_script_tell_two_bugs_apart(one, other):
+    for first, second in ((one, other), (other, one)):
+        locked = signature(first + "\n")
+        assert not locked.matches(signature(second + "\n"))
+        assert (shell_says_same(locked, first), shell_says_same(locked, second)) == (True, False)
+
+
+def test_a_callback_is_known_by_the_function_that_its_lambda_is_in():
+    frame = "std::_Function_handler<bool (mlir::Op), mlir::torch::populate{}(mlir::P&)::$_{}>::_M_invoke"
+    first, second = (signature(STACK.format(frame.format(*pair)), 245) for pair in (("AtoF", 3), ("QtoZ", 4)))
+    assert (first.parts[1], first.numbers, first.matches(second)) == (
+        "mlir::torch::populateAtoF",
+        ("3",),
+        False,
+    )
+    assert shell_says_same(first, STACK.format(frame.format("AtoF", 5)), 139)
+
+
+def test_a_name_that_the_tool_derives_from_the_programs_may_change():
+    message = "error: bad parameter ({}_zero_point_dup) of node"
+    locked = signature(message.format("weight"), names={"weight"})
+    assert "weight" not in str(locked) and locked.matches(signature(message.format("c0"), names={"c0"}))
+
+
+def test_the_signature_of_a_first_bundle_still_finds_its_message():
+    stored = Signature("message", ("Fail: [ONNXRuntimeError] : * : FAIL : Node input '*' is missing",))
+    message = "Fail: [ONNXRuntimeError] : 1 : FAIL : "
+    message += "/a/b/graph.cc:9 void ort::Graph::Check(int) Node input 'a' is {}"
+    assert stored.matches(signature(PYTHON.format(1, "f", message.format("missing"))))
+    assert not stored.matches(signature(PYTHON.format(1, "f", message.format("cyclic"))))
+
+
+PIECES = [
+    *(
+        piece.encode()
+        for piece in "a b X 0 19 . * + ? ( ) [ ] { } | ^ $ \\ ' \" < > % / : - _ , é 0x1f x.cc:4".split()
+    ),
+    *(
+        b" ",
+        b" ",
+        b"\t",
+        b"\r",
+        b"\x1b[31m",
+        b"\xe9",
+        b"\xc2\xa0",
+        b"12:30:01",
+        b"tensor<2xf32>",
+        b"void a::f(int) ",
+    ),
+]
+LINES = st.lists(st.sampled_from(PIECES), min_size=1, max_size=20).map(b"".join)
+
+
+@settings(max_examples=150)
+@given(LINES, LINES, st.booleans())
+def test_the_script_and_the_search_judge_alike(line, other, is_longer):
+    first, second = (b"error: E" + text + b"\n" for text in (line, line + other if is_longer else other))
+    locked, seen = (signature(printed.decode(errors="replace")) for printed in (first, second))
+    assert locked.matches(locked) and shell_says_same(locked, first)
+    assert shell_says_same(locked, second) == locked.finds(seen)

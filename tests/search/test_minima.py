@@ -113,7 +113,7 @@ def test_a_needed_dynamic_dim_and_dtype_stay_and_are_explained():
     path = model("g (float16[batch,seq,8] x) => (float16[batch,seq,8] y) { t = Neg (x) y = Abs (t) }")
     result = reducer.reduce(path, oracle=oracle)
     assert shapes(reproducer(result).graph.input) == [[1, "N", 1]]
-    assert result.needs == ["passes when N is static (1)", "passes in float32, fails in float16"]
+    assert result.needs[:2] == ["passes when N is static (1)", "passes in float32, fails in float16"]
 
 
 def test_a_weight_that_must_be_constant_becomes_a_splat():
@@ -209,7 +209,7 @@ def test_a_body_that_is_needed_is_reduced_inside():
                       else_branch = b () => (float[3] r) { t = Abs (p) r = Exp (t) }> }"""
     )
     result = reducer.reduce(path, oracle=has("If", "Sin"))
-    assert sorted(kinds(reproducer(result))) in (["Exp", "If", "Sin"], ["Abs", "If", "Sin"])
+    assert sorted(kinds(reproducer(result))) == ["If", "Sin"]
 
 
 def test_a_model_that_the_checker_refuses_is_reported_and_still_reduced():

@@ -322,3 +322,24 @@ def test_a_job_is_redone_when_its_external_data_or_our_version_changes(monkeypat
     assert [triage(request).jobs_run for _ in range(2)] == [1, 0]
     monkeypatch.setattr(stamps, "own_version", lambda: "9.9")
     assert triage(request).jobs_run == 1
+
+
+def test_a_model_joins_a_bug_only_if_cutting_its_pattern_moves_the_failure():
+    """The Sin in `both` is harmless there, so its failure with the same words has another cause."""
+
+    def oracle(proto):
+        found = [node.op_type for node in proto.graph.node]
+        return ("Cos" in found or ("Sin" in found and len(found) < 4)) and "internal error"
+
+    chain(2, {0: "Sin"}, "zoo/sin.onnx")
+    chain(9, {1: "Sin", 5: "Cos"}, "zoo/both.onnx")
+    seen = []
+    triage(
+        Request(
+            [Path("zoo")], Options(oracle=oracle, output="out", passes=("keep-suspects", "delete-nodes"))
+        ),
+        lambda progress: seen.append((progress.activity, Path("out/report.md").exists())),
+    )
+    rows = json.loads(Path("out/report.json").read_text())
+    assert any(line.startswith("reduced") and "both" in line for line, _ in seen) and rows["both"]["bundle"]
+    assert "1 failing" in seen[0][0] and seen[1][1]

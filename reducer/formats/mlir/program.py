@@ -62,11 +62,15 @@ class MlirProgram(Program):
     filename = listing_name = "repro.mlir"
     noun = "op"
 
-    def __init__(self, path: Path, python: Path, folder: Path) -> None:
+    def __init__(
+        self, path: Path, python: Path, folder: Path, labels: Mapping[str, str] | None = None
+    ) -> None:
         """`folder` holds the worker's description of the file at `path`, and goes when this object does."""
         self._path = path
         self._python = python
         self._about = json.loads((folder / "answer.json").read_text(encoding="utf-8"))
+        own = {op[0]: op[5] for body in self._about["bodies"] for op in body[1]}
+        self._labels = own if labels is None else labels  # the lines of the original
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
 
     @cached_property
@@ -79,8 +83,18 @@ class MlirProgram(Program):
         bodies = {}
         for name, ops, results, owner, is_open in about["bodies"]:
             inside = tuple(
-                Op(op, kind, tuple(reads), tuple(outputs), name, label, tuple(inner), location, tags_of(kind))
-                for op, kind, reads, outputs, inner, label, location in ops
+                Op(
+                    op,
+                    kind,
+                    tuple(reads),
+                    tuple(outputs),
+                    name,
+                    self._labels.get(op, ""),
+                    tuple(inner),
+                    location,
+                    tags_of(kind),
+                )
+                for op, kind, reads, outputs, inner, _, location in ops
             )
             bodies[name] = Body(name, inside, tuple(results), owner, is_open)
         return Graph(bodies, values)
@@ -165,7 +179,7 @@ class MlirProgram(Program):
         if not _ask_worker(self._python, folder, request).ok:  # above all, the result does not verify
             shutil.rmtree(folder, ignore_errors=True)
             return None
-        return MlirProgram(folder / "edited.mlir", self._python, folder)
+        return MlirProgram(folder / "edited.mlir", self._python, folder, self._labels)
 
     def _can_supply(self, value: Value) -> bool:
         if value.type is None or value.type.dims is None or (value.known and not value.type.is_data):

@@ -79,7 +79,7 @@ def is_heavy(op: Any) -> bool:
     for name in attribute_names(op):
         try:
             return not ir.DenseElementsAttr(op.attributes[name]).is_splat
-        except ValueError:
+        except (ValueError, TypeError):
             continue
     return True
 

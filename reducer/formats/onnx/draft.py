@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from onnx import ModelProto, TypeProto
 
+from reducer.core.program import Observe
 from reducer.formats.onnx import ops, protos, view
 from reducer.formats.onnx.weights import Weights
 
@@ -21,6 +22,7 @@ class Draft:
     weights: Weights
     types: dict[str, TypeProto]  # as they were before the edits
     labels: dict[str, str]
+    observe: Observe
     stale: bool = False  # declared shapes may no longer follow from the ops
 
     def operands(self, table: Mapping[str, tuple[int, ...]]) -> set[str]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import onnx
-from onnx import ModelProto, helper
+from onnx import AttributeProto, ModelProto, helper
 
 from reducer.formats.onnx import protos
 from reducer.formats.onnx.weights import Weights
 
 _LONG_LINE = 110
+_LONG_VALUE = 30
 
 
 def as_text(skeleton: ModelProto, weights: Weights) -> str:
@@ -22,6 +23,18 @@ def as_text(skeleton: ModelProto, weights: Weights) -> str:
     except UnicodeDecodeError as error:  # a string constant may hold any bytes
         text = error.object.decode(errors="backslashreplace")
     return "".join(_one_constant_per_line(line.rstrip()) + "\n" for line in text.splitlines())
+
+
+def attribute_text(attribute: AttributeProto) -> str | None:
+    """Return a short number, word or list of them as text."""
+    value = helper.get_attribute_value(attribute) if attribute.type and not attribute.ref_attr_name else None
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, int | float | bytes) for item in items):
+        return None
+    text = ",".join(
+        item.decode(errors="replace") if isinstance(item, bytes) else f"{item:g}" for item in items
+    )
+    return None if len(text) > _LONG_VALUE else f"[{text}]" if isinstance(value, list) else text
 
 
 def _one_constant_per_line(line: str) -> str:

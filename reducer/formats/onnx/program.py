@@ -19,6 +19,7 @@ from reducer.core.graph import Graph, Type, Value
 from reducer.core.program import HEAVY_BYTES, Array, Measure, Observe, Program, observe_nothing
 from reducer.errors import first_line
 from reducer.formats.onnx import (
+    bodies,
     extraction,
     flattening,
     inputs,
@@ -29,6 +30,7 @@ from reducer.formats.onnx import (
     retyping,
     shapes,
     simplifying,
+    values,
     view,
     weights,
 )
@@ -41,6 +43,13 @@ _REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
     e.Upgrade: retyping.upgrade,
     e.Inline: flattening.inline,
     e.Hoist: flattening.hoist,
+    e.StubResult: bodies.stub_results,
+    e.DropResult: bodies.drop_results,
+    e.StoreAsTensor: values.store_as_tensors,
+    e.Declare: values.declare,
+    e.ToInput: values.to_inputs,
+    e.ToConstant: values.to_constants,
+    e.DropAxes: retyping.drop_axes,
     e.MakeStatic: retyping.make_static,
     e.Resize: retyping.resize,
     e.Retype: retyping.retype,
@@ -106,6 +115,10 @@ class OnnxProgram(Program):
         return dict(protos.tensors(self.model))
 
     @cached_property
+    def _nodes(self) -> dict[str, onnx.NodeProto]:
+        return {protos.node_id(node): node for node in protos.nodes(self.model)}
+
+    @cached_property
     def _stubs(self) -> list[onnx.TensorProto]:
         return [tensor for tensor in self._tensors.values() if weights.is_stub(tensor)]
 
@@ -133,14 +146,17 @@ class OnnxProgram(Program):
             self.constant(name) for name, t in self._tensors.items() if weights.stored_bytes(t) <= HEAVY_BYTES
         )
         clutter = (
-            sum(len(node.attribute) + len(node.input) + bool(node.name) for node in nodes)
+            sum(len(node.attribute) + len(node.input) + len(node.output) + bool(node.name) for node in nodes)
+            + sum(map(len, (*dims, *(tensor.dims for tensor in tensors))))
+            + sum(self.attribute_sizes())
             + sum(tensor.elem_type not in _PLAIN_DTYPES for tensor in fed)
             + sum(tensor.data_type not in _PLAIN_DTYPES for tensor in tensors)
             + sum(old != new for old, new in self.canonical_names().items())
             + sum(arrays.roughness(array) for array in small if array is not None and arrays.is_float(array))
         )
+        heavy = sum(weights.stored_bytes(tensor) > HEAVY_BYTES for tensor in tensors)
         return Measure(
-            bulk=_expanded(model) + 2 * sum(weights.stored_bytes(tensor) > HEAVY_BYTES for tensor in tensors),
+            bulk=_expanded(model) + 2 * heavy + 3 * len(list(values.long_lists(model))),
             dynamic_dims=sum(not dim.HasField("dim_value") for tensor in fed for dim in tensor.shape.dim),
             elements=sum(
                 Type("", tuple(shape)).elements or 0 for shape in (*dims, *(t.dims for t in tensors))
@@ -207,9 +223,14 @@ class OnnxProgram(Program):
             if read == name
         )
 
+    def attribute_text(self, op: str, name: str) -> str | None:
+        return printing.attribute_text(next(one for one in self._nodes[op].attribute if one.name == name))
+
+    def attribute_sizes(self) -> set[int]:
+        return retyping.attribute_sizes(self.model)
+
     def written_twice(self, op: str, indices: Array, shape: tuple[int, ...]) -> Array | None:
-        node = next(node for node in protos.nodes(self.model) if protos.node_id(node) == op)
-        return shapes.written_twice(node, indices, shape)
+        return shapes.written_twice(self._nodes[op], indices, shape)
 
     def canonical_names(self) -> Mapping[str, str]:
         return names.canonical(self.model)
@@ -221,6 +242,14 @@ class OnnxProgram(Program):
             return list(simplifying.optional_operands(self.model))
         if kind is e.Rewire:
             return list(simplifying.duplicates(self.model))
+        if kind is e.StubResult:
+            return list(bodies.stubbable(self.graph))
+        if kind is e.DropResult:
+            return list(bodies.droppable(self.model, self.graph))
+        if kind is e.StoreAsTensor:
+            return [e.StoreAsTensor(name) for name, _ in values.long_lists(self.model)]
+        if kind is e.Declare:
+            return list(values.undeclared(self.model))
         if kind is e.Tidy:
             return [e.Tidy(what) for what in simplifying.CLUTTER]
         if kind is e.Hoist:
@@ -249,7 +278,7 @@ class OnnxProgram(Program):
             model, types = rebuild.model(), self.types | rebuild.observed
         else:
             model, types = protos.copied(self.model), self.types
-        draft = Draft(model, self.origin.weights, types, dict(self._labels))
+        draft = Draft(model, self.origin.weights, types, dict(self._labels), observe)
         draft.stale = any(
             self.graph.changes_type(edit.value, edit.source) for edit in edits if isinstance(edit, e.Rewire)
         )

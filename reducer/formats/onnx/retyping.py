@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from reducer.core import arrays
-from reducer.core.edits import MakeStatic, Resize, Retype, Upgrade
+from reducer.core.edits import DropAxes, MakeStatic, Resize, Retype, Upgrade
 from reducer.core.graph import Type
 from reducer.core.program import Array
 from reducer.errors import first_line
@@ -17,9 +17,9 @@ from reducer.formats.onnx import names, ops, protos, weights
 from reducer.formats.onnx.draft import Draft, Impossible
 
 # Attributes that repeat a size of the data.
-_SIZE_ATTRIBUTES = frozenset(
-    "group split shape kernel_shape hidden_size num_heads q_num_heads kv_num_heads num_groups "
-    "output_shape starts ends k value_int value_ints".split()
+_COUNT_ATTRIBUTES = frozenset("group num_heads q_num_heads kv_num_heads num_groups".split())
+_SIZE_ATTRIBUTES = _COUNT_ATTRIBUTES.union(
+    "split shape kernel_shape hidden_size output_shape starts ends k value_int value_ints".split()
 )
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 _LOOKUPS = ("Gather", "GatherElements")
@@ -87,6 +87,34 @@ def _table_sizes(draft: Draft) -> dict[str, tuple[str, int, int]]:
             )
             tables[node.input[1]] = (node.input[0], axis, np.iinfo(np.int32).max if fixed else int(size))
     return tables
+
+
+def attribute_sizes(model: ModelProto) -> set[int]:
+    attributes = (attribute for node in protos.nodes(model) for attribute in node.attribute)
+    return {one.i for one in attributes if one.name in _COUNT_ATTRIBUTES and one.i > 1}
+
+
+def drop_axes(draft: Draft, edits: Sequence[DropAxes]) -> None:
+    count, graph, operands = edits[-1].count, draft.model.graph, draft.shape_operands()
+    shapes = [entry.type.tensor_type.shape.dim for entry in graph.input if entry.name not in operands]
+    tensors = [tensor for name, tensor in protos.tensors(draft.model) if name not in operands]
+    rank = max(map(len, (*shapes, *(tensor.dims for tensor in tensors))), default=0)
+    for dims in shapes:
+        extra = max(len(dims) - rank + count, 0)
+        if any(dim.dim_value != 1 for dim in dims[:extra]):
+            raise Impossible
+        del dims[:extra]
+    for tensor in tensors:
+        extra = max(len(tensor.dims) - rank + count, 0)
+        if any(dim != 1 for dim in tensor.dims[:extra]) or (extra and weights.is_stub(tensor)):
+            raise Impossible
+        del tensor.dims[:extra]
+    for attribute in (attribute for node in protos.nodes(graph) for attribute in node.attribute):
+        if attribute.name == "axis" and attribute.i >= count:
+            attribute.i -= count
+        elif attribute.name in ("axes", "perm"):
+            attribute.ints[:] = [n - count if n >= 0 else n for n in attribute.ints if not 0 <= n < count]
+    draft.stale = True
 
 
 def make_static(draft: Draft, edits: Sequence[MakeStatic]) -> None:

@@ -72,7 +72,7 @@ def build_graph(
                 visit(graph, name, op)
             for name in filter(None, node.output):
                 add(name, "result", op)
-            label = labels.get(op) or node.name or op
+            label = labels.get(op, "")
             reads, writes, tags = tuple(node.input), tuple(node.output), tags_of(node.op_type)
             ops.append(Op(op, node.op_type, reads, writes, body, label, tuple(inner), tags=tags))
         bodies[body] = Body(body, tuple(ops), tuple(protos.results(scope)), owner, open=body == MAIN)

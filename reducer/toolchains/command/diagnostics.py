@@ -28,6 +28,10 @@ class AnyToolDiagnostics(Diagnostics):
             (lines for other in self._others if (lines := other.key_lines(output)) != general), general
         )
 
+    def gist(self, key_lines: Sequence[str]) -> str:
+        general = super().gist(key_lines)
+        return next((line for other in self._others if (line := other.gist(key_lines)) != general), general)
+
     def title(self, case: Case, key_lines: Sequence[str]) -> str | None:
         return next(filter(None, (other.title(case, key_lines) for other in self._others)), None)
 

@@ -53,7 +53,11 @@ _PASSED_ON = ("CompilerToolError", "MLIRError")  # Python exceptions that only c
 class IreeDiagnostics(Diagnostics):
     alarm = "^ERROR: "
     generated_names = (r"[\w$@.]*dispatch_\d+\w*",)
-    plumbing_frames = ("OpToOpPassAdaptor",)
+    # The pass manager, and the accessors and builders that every pattern calls.
+    plumbing_frames = (
+        r"^mlir::(detail|OpTrait|Op|Operation|OperationState|OpOperand|OpResult|OpBuilder|Builder|StorageUniquer)::",
+        r"^mlir::\w*(Type|Value|Attr|Attribute|Range)::",
+    )
 
     def __init__(self, phases: Callable[[], Sequence[str]] = tuple) -> None:
         """`phases` lists those of the installed compiler, in order."""
@@ -77,7 +81,7 @@ class IreeDiagnostics(Diagnostics):
             return lines
         # The ONNX op is on the error's line or, in old releases, on the next.
         ops = re.findall(r'"(onnx\.\w+)"', error[0]) if "'torch.operator'" in error[1] else []
-        return [error[1], *ops[:1]]
+        return [*messages.with_causes(error[1], output), *ops[:1]]
 
     def hint(self, case: Case, outcome: Outcome, folder: Path) -> Hint | None:
         return _hint(outcome.output, folder, case.program.filename) or super().hint(case, outcome, folder)

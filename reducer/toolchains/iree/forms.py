@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from reducer.core.commands import Place
 from reducer.core.issue_form import IssueForm
@@ -36,6 +37,8 @@ IREE = _Form("iree-org/iree", _SECTIONS, "bug_report.yml", _FIELD_IDS)
 TORCH_MLIR = _Form("llvm/torch-mlir", _SECTIONS, names_backend=False)
 
 
-def form_for(stage: str, place: Place) -> IssueForm:
+def form_for(stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
+    if any(line.startswith("onnx.") for line in key_lines[1:]):  # whichever pass notices that it is left over
+        return TORCH_MLIR
     is_theirs = stage in (IMPORT, PREPROCESSING) or re.search(_TORCH_MLIR_PASSES, place.compiler_pass or "")
     return TORCH_MLIR if is_theirs else IREE

@@ -14,6 +14,7 @@ from reducer.core.issue_form import IssueForm
 from reducer.core.toolchain import Setup, Toolchain
 from reducer.errors import BadInput
 from reducer.formats.mlir.format import MLIR
+from reducer.formats.mlir.printing import with_inline_numbers
 from reducer.formats.mlir.program import MlirProgram
 from reducer.stages import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING, STAGES
 from reducer.system import process, stamps
@@ -171,8 +172,11 @@ class Iree(Toolchain):
     def locate(self, case: Case, stage: str, context: RunContext, is_same: SameFailure) -> Place:
         return locating.locate(self, case, stage, context, is_same)
 
-    def issue_form(self, stage: str, place: Place) -> IssueForm:
-        return forms.form_for(stage, place)
+    def issue_form(self, stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
+        return forms.form_for(stage, place, key_lines)
+
+    def readable(self, name: str, content: str) -> str:
+        return with_inline_numbers(content) if name.endswith(".mlir") else content
 
     def is_before_backend(self, stage: str, phase: str | None) -> bool:
         return super().is_before_backend(stage, phase) or phase == "input"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from reducer.core.diagnostics import Diagnostics
 from reducer.system.process import Outcome
@@ -22,3 +23,13 @@ class OnnxRuntimeDiagnostics(Diagnostics):
         if lines and "ONNXRuntimeError" in lines[0]:
             return lines[0].split(" Status Message: ")
         return lines
+
+    def gist(self, key_lines: Sequence[str]) -> str:
+        """Leave out the status code, and the sentence that only names the node."""
+        if "ONNXRuntimeError" not in key_lines[0]:
+            return super().gist(key_lines)
+        return re.sub(
+            r"^.*?\[ONNXRuntimeError\] : \d+ : (\w+) : (Load model from \S+ failed: ?)?",
+            r"\1: ",
+            key_lines[-1],
+        )

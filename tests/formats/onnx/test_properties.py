@@ -76,7 +76,7 @@ def test_an_offered_edit_gives_a_legal_program_or_none_from_any_thread(restless_
         together = list(pool.map(shared.apply, steps))
     assert [one and one.digest for one in alone] == [one and one.digest for one in together]
     for step, candidate in zip(steps, alone, strict=True):
-        if candidate is not None and legality.passes_checker(candidate, case):
+        if candidate is not None and legality.is_well_formed(candidate, case):
             candidate.program.write(Path())
             onnx.checker.check_model("repro.onnx", full_check=True)
             assert candidate.size
