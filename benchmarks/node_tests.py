@@ -1,5 +1,6 @@
 """ONNX's node tests as model folders, and what stock IREE does with each. This uses no code of `reduce`."""
 
+import functools
 import json
 import random
 import re
@@ -64,18 +65,26 @@ def is_random(test: Path) -> bool:
     return any(node.op_type in RANDOM_OPS or (node.op_type == "Dropout" and node.input[2:]) for node in nodes)
 
 
+@functools.cache
+def _version(tools: Path) -> str:
+    return subprocess.run([tools / "iree-compile", "--version"], capture_output=True, text=True).stdout
+
+
+def known_status(test: Path, tools: Path) -> str | None:
+    file = test / "stock.json"
+    return json.loads(file.read_text()).get(_version(tools)) if file.exists() else None
+
+
 def stock_statuses(tests: list[Path], tools: Path, jobs: int) -> dict[str, str]:
     """Return each test's status with the stock tools in `tools`. It is kept in the test's folder."""
-    key = subprocess.run([tools / "iree-compile", "--version"], capture_output=True, text=True).stdout
 
     def status(test: Path) -> str:
-        file = test / "stock.json"
-        known = json.loads(file.read_text()) if file.exists() else {}
-        if key not in known:
-            with tempfile.TemporaryDirectory() as work:
-                known[key] = _stock_status(test.absolute(), tools, Path(work))
-            file.write_text(json.dumps(known))
-        return known[key]
+        if known := known_status(test, tools):
+            return known
+        with tempfile.TemporaryDirectory() as work:
+            found = _stock_status(test.absolute(), tools, Path(work))
+        (test / "stock.json").write_text(json.dumps({_version(tools): found}))
+        return found
 
     with ThreadPoolExecutor(jobs) as pool:
         return dict(zip((test.name for test in tests), pool.map(status, tests), strict=True))

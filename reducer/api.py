@@ -36,8 +36,13 @@ def verify(
     toolchain: PathLike | None = None,
     find_links: Sequence[str] = (),
     progress: Callable[[Progress], None] | None = None,
+    trust: bool = False,
 ) -> Result:
     """Run a bundle's reproducer again. The status is fails (in the same way), different or passes."""
     return rerun.verify(
-        Path(bundle), None if toolchain is None else os.fspath(toolchain), find_links, progress or ignore
+        Path(bundle),
+        None if toolchain is None else os.fspath(toolchain),
+        find_links,
+        progress or ignore,
+        trust,
     )

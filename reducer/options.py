@@ -12,7 +12,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_type_hints
 
 from reducer.errors import BadInput
 from reducer.stages import STAGES, stage_named
@@ -199,6 +199,13 @@ class Options:
         group="blockers",
         keyed=False,
     )
+    anonymous: bool = _option(
+        False,
+        "--anonymous",
+        "Keep the original's node names, and the models that a bug blocks, out of the issue.",
+        group="blockers",
+        keyed=False,
+    )
     workarounds: bool = _option(
         False,
         "--workarounds",
@@ -265,6 +272,15 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, Mapping):
         return {key: map_text(item, change) for key, item in value.items()}
     return value
+
+
+def typed(name: str, value: Any) -> Any:
+    """Return a value from a file as its option's type, or raise msgspec.ValidationError."""
+    import msgspec
+
+    types = get_type_hints(Options) | {"oracle": str}
+    is_one_of_many = isinstance(value, str) and name in DECLARED and is_list(name)
+    return msgspec.convert([value] if is_one_of_many else value, types.get(name, Any))
 
 
 def parse_size(size: int | str) -> int:

@@ -23,7 +23,7 @@ from .remove_weights import lifts, lists_to_tensors, weights_to_inputs, weights_
 from .resize import lower_ranks, make_dims_static, shrink_dims
 from .retype import retype_to_float32
 from .simplify_values import simplify_values
-from .strip import delete_symbols, drop_optional_parts, strip_names
+from .strip import delete_symbols, drop_optional_parts, strip_names, strippings
 from .trim import drop_outputs, keep_culprit_cone, keep_prefix_or_suffix
 
 Strategy = Callable[[Case, Hint | None], Iterable[Plan]]
@@ -63,6 +63,17 @@ _DETAILS: tuple[Strategy, ...] = (
 )
 # A lower rank and renaming nearly always work and open up nothing, so they stay out of the joint fixpoint.
 EVERYTHING: Schedule = (_STRUCTURE, _DETAILS + _STRUCTURE, (lower_ranks,), (strip_names,))
+STRIP_ONLY: Schedule = ((strip_names,),)
 FLAGS_ONLY: Schedule = ((drop_flags,),)
 
-__all__ = ["EVERYTHING", "FLAGS_ONLY", "Schedule", "Strategy", "ablations_of", "lifts", "plainest_form"]
+__all__ = [
+    "EVERYTHING",
+    "FLAGS_ONLY",
+    "STRIP_ONLY",
+    "Schedule",
+    "Strategy",
+    "ablations_of",
+    "lifts",
+    "plainest_form",
+    "strippings",
+]

@@ -26,6 +26,8 @@ def drop_optional_parts(case: Case, hint: Hint | None) -> Iterator[Plan]:
 
 def strip_names(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Drop metadata, and give everything a short, canonical name."""
-    yield Chunks(
-        "clutter", case.program.simplifications(edits.Tidy) + case.program.simplifications(edits.Rename)
-    )
+    yield Chunks("clutter", strippings(case))
+
+
+def strippings(case: Case) -> list[edits.Edit]:
+    return case.program.simplifications(edits.Tidy) + case.program.simplifications(edits.Rename)

@@ -12,6 +12,9 @@ from reducer.cli import options as o
 DEFAULT = "reduce"
 cli = click.Group()
 _PATH = click.Path(path_type=Path, readable=False)
+_TRUST = click.option(
+    "--trust", is_flag=True, help="Run the commands and flags that a stranger's bundle asks for."
+)
 
 
 def _list_passes(context: click.Context, parameter: click.Parameter, wanted: bool) -> None:
@@ -99,15 +102,18 @@ def flags(model: Path, as_json: bool, **values: Any) -> int:
 @click.option("--oldest", metavar="RELEASE", help="Look no further back than this.")
 @click.option("--newest", metavar="RELEASE", help="Look no further ahead than this.")
 @o.declared("run", "toolchain")
+@_TRUST
 @o.JSON
-def versions(path: Path, oldest: str | None, newest: str | None, as_json: bool, **values: Any) -> int:
+def versions(
+    path: Path, oldest: str | None, newest: str | None, trust: bool, as_json: bool, **values: Any
+) -> int:
     """Find the first bad release, and the one that fixes it, starting from one that fails."""
     options = o.to_options(values)
     from reducer.cli import display, summary
     from reducer.pipeline.versions import bisect
 
     with display.watching() as watcher:
-        found = bisect(path, options, oldest, newest, watcher)
+        found = bisect(path, options, oldest, newest, watcher, trust)
     display.show(found, as_json, summary.versions)
     return int(found.status != "bisected")
 
@@ -115,14 +121,17 @@ def versions(path: Path, oldest: str | None, newest: str | None, as_json: bool, 
 @cli.command()
 @click.argument("bundle", type=_PATH)
 @o.declared("toolchain")
+@_TRUST
 @o.JSON
-def verify(bundle: Path, toolchain: str | None, find_links: tuple[str, ...], as_json: bool) -> int:
+def verify(
+    bundle: Path, toolchain: str | None, find_links: tuple[str, ...], trust: bool, as_json: bool
+) -> int:
     """Run a bundle's reproducer again. Exits 1 on the same failure, 0 on a pass, 125 on anything else."""
     from reducer.cli import display
     from reducer.pipeline import rerun
 
     with display.watching() as watcher:
-        result = rerun.verify(bundle, toolchain, find_links, watcher)
+        result = rerun.verify(bundle, toolchain, find_links, watcher, trust)
     display.show(result, as_json, lambda result: result.message)
     return {"passes": 0, "fails": 1}.get(result.status, 125)
 

@@ -11,9 +11,12 @@ from typing import NoReturn
 
 import click
 
+from reducer.cli import streams
 from reducer.cli.commands import DEFAULT, cli
 from reducer.errors import STRICT_VARIABLE, BadInput, own_fault
 from reducer.system.text import printable
+
+_interrupted: list[int] = []
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -25,9 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
             signal.signal(getattr(signal, name), _interrupt)
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")
+    streams.prepare()
     command = cli.commands[words[0]]
     try:
         name = "reduce" if words[0] == DEFAULT else f"reduce {words[0]}"
@@ -44,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         place = f"{error.filename}: " if error.filename else ""
         _fail(f"{place}{error.strerror or error}; put that right and run the same command, which resumes")
     except Exception as error:
+        if _interrupted:  # a library that is interrupted while it loads raises what it likes
+            _fail("interrupted", 130)
         if os.environ.get(STRICT_VARIABLE):
             raise
         _fail(f"{own_fault(error)}; {STRICT_VARIABLE}=1 shows the traceback for a report to onnx-reduce", 70)
@@ -54,6 +57,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
     """Once: what follows is writing out the best result, and a second signal should not cut that short."""
     for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, lambda *_: None)
+    _interrupted.append(number)
     raise KeyboardInterrupt
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reducer.report import markdown
+from reducer.report.remains import WEIGHTS
 from reducer.report.result import Releases, Result, Size
 from reducer.system.text import counted, human_bytes, pasteable
 
@@ -76,8 +77,19 @@ def _needs(result: Result) -> list[str]:
     return [*result.needs, f"{counted(removed, 'flag')} dropped; kept: {' '.join(_needed(result)) or 'none'}"]
 
 
+def _remains(remains: Mapping[str, str]) -> list[str]:
+    lines = [f"{kind}: {words}" for kind, words in remains.items()]
+    return _section("Still in it from the original", lines or ["only the ops above, with their shapes"])
+
+
+def _attach(invitation: str, archive: str, remains: Mapping[str, str]) -> str:
+    if WEIGHTS in remains:
+        return f"WARNING: {archive} holds weights of the model. Publish it only if they are not confidential"
+    return f"{invitation} {archive}"
+
+
 def _next_steps(result: Result, folder: Path) -> str:
-    lines = [f"Issue:  {folder / 'issue.md'}", f"Attach: {folder / 'repro.zip'}"]
+    lines = [f"Issue:  {folder / 'issue.md'}", _attach("Attach:", str(folder / "repro.zip"), result.remains)]
     if result.repository:
         lines[0] += f", for {result.repository}"
         lines.append(f"File:   {pasteable(['reduce', 'issue', str(folder)])}")
@@ -112,6 +124,7 @@ def reduction(result: Result) -> str:
                 "Further blockers",
                 (f"{folder / one['folder']}: {one['title']}, at {one['places']}" for one in result.blockers),
             ),
+            *_remains(result.remains),
             _next_steps(result, folder),
         ]
     )
@@ -152,12 +165,17 @@ def filing(found: Filing) -> str:
         "Or with gh": found.command,
     }
     ending = [f"{label}:\n  {link}" for label, link in links.items() if link]
-    return "\n\n".join([found.title, found.body.rstrip(), "-" * 40, *ending, f"Then attach {found.attach}"])
+    listed, attach = (
+        _remains(found.remains) if found.remains else [],
+        _attach("Then attach", found.attach, found.remains),
+    )
+    return "\n\n".join([found.title, found.body.rstrip(), "-" * 40, *ending, *listed, attach])
 
 
 def _bug_line(bug: Mapping[str, Any]) -> str:
     line = f"{len(bug['models']):>3}  {bug['bundle']}  {bug['title']}"
-    return f"{line} (stopped early)" if bug["stopped"] else line
+    marks = {" (stopped early)": bug["stopped"], " (WARNING: holds weights)": WEIGHTS in bug["remains"]}
+    return line + "".join(mark for mark, applies in marks.items() if applies)
 
 
 def triage(outcome: Triaged) -> str:

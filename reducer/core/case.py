@@ -26,6 +26,7 @@ class Case:
     needs_execution: bool = False
     ran: str = ""  # the name of an interpreter that is known to run the program on `inputs`
     expected: Mapping[str, Array] = field(default_factory=dict)  # the outputs that the user gave for `inputs`
+    weights: frozenset[str] = frozenset()  # the inputs that were weights, and still have their numbers
 
     @property
     def graph(self) -> Graph:
@@ -70,7 +71,14 @@ class Case:
         if not changes:
             return replace(self, flags=flags)
         inputs = self._carried(program, changes) if self.needs_execution or self.ran else {}
-        return Case(program, flags, inputs, self.needs_execution, expected=self._still_expected(changes))
+        expected, weights = self._still_expected(changes), self._still_weights(changes).intersection(inputs)
+        return Case(program, flags, inputs, self.needs_execution, "", expected, weights)
+
+    def _still_weights(self, edits: Sequence[Edit]) -> frozenset[str]:
+        weights = self.weights.union(edit.value for edit in edits if isinstance(edit, Lift))
+        weights -= {edit.value for edit in edits if isinstance(edit, Fill)}
+        names = self.program.canonical_names() if weights and Rename() in edits else {}
+        return frozenset(names.get(name, name) for name in weights)
 
     def _still_expected(self, edits: Sequence[Edit]) -> Mapping[str, Array]:
         """Return the user's outputs, if the edits change no value that the program computes."""

@@ -136,6 +136,14 @@ class Graph:
                 users[name].append(op)
         return dict(users)
 
+    @cached_property
+    def positions(self) -> dict[str, dict[str, int]]:
+        """Where each op first reads each of its operands."""
+        return {
+            op.id: {name: position for position, name in reversed(list(enumerate(op.inputs)))}
+            for op in self.ops.values()
+        }
+
     def within(self, body: Body) -> Iterator[Op]:
         for op in body.ops:
             yield op

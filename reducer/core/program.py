@@ -149,6 +149,10 @@ class Program(ABC):
         """Whether an op reads this value as a shape, axes or the like, and not as data."""
         return False
 
+    def remains(self) -> dict[str, str]:
+        """Return the kinds of the author's own text that are in the program, each with a few words on it."""
+        return {}
+
     def attribute_text(self, op: str, name: str) -> str | None:
         """Return an attribute's value in a few characters, if it is that short."""
         return None

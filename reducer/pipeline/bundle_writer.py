@@ -9,14 +9,16 @@ from pathlib import Path
 
 import msgspec
 
+from reducer.core.flags import variables_of
 from reducer.core.issue_form import GENERAL_FORM, IssueForm
 from reducer.core.patterns import kinds_only, pattern_of
 from reducer.oracle.oracle import Verdict
-from reducer.pipeline import results
+from reducer.pipeline import results, trust
 from reducer.pipeline.job import Job
 from reducer.pipeline.reduction import Reduction
 from reducer.pipeline.verification import SMALL_NODES, Verification
 from reducer.report import bundle, bundle_files, drawing, issue
+from reducer.report.remains import remains_of
 from reducer.report.result import Result
 from reducer.system import folders, text
 
@@ -49,9 +51,8 @@ def write_bundle(
             backend=job.toolchain.backend,
             opset=job.original.opset,
             log=log,
-            variables={
-                name: results.clean(job, v) for name, v in verification.recipe.all_variables().items()
-            },
+            variables=verification.recipe.all_variables(),
+            local_files=list(verification.recipe.local_paths.values()),
             listings=list(_listings(reduction, new)),
             passing=passing,
             attachments=[attachment.description for attachment in verification.attachments],
@@ -65,6 +66,7 @@ def write_bundle(
             good=job.good_name if job.options.good_toolchain else None,
         )
         bundle.write_summary(new, result, exhibits, quick=not was_run)
+        trust.remember(new, result)
     return replace(result, bundle=str(home))
 
 
@@ -107,7 +109,8 @@ def _result(reduction: Reduction, verification: Verification) -> Result:
     backend = "" if toolchain.is_before_backend(failure.stage, place.phase) else toolchain.backend
     labels = [fact.label for fact in verification.facts if fact.label]
     title = issue.title(case, failure, toolchain, form, verification.cause, labels, backend)
-    result = results.of_reduction(reduction)
+    origin = [op.label for op in case.graph.ops.values() if op.label] if is_small else []
+    commands, result = verification.recipe.lines(), results.of_reduction(reduction)
     if verification.seconds is not None:
         result.timings["verification"] = round(verification.seconds, 2)
     return replace(
@@ -117,9 +120,12 @@ def _result(reduction: Reduction, verification: Verification) -> Result:
         repository=form.repository,
         title=results.clean(job, title),
         cause=verification.cause,
-        commands=[results.clean(job, line) for line in verification.recipe.lines()],
+        commands=commands,
+        remains=remains_of(
+            case, [*commands, *variables_of(case.flags).values()], [] if job.options.anonymous else origin
+        ),
         needs=[fact.sentence for fact in verification.facts if fact.sentence],
-        origin=[op.label for op in case.graph.ops.values() if op.label] if is_small else [],
+        origin=origin,
         place={key: value for key, value in found.items() if value},
         failure_rate=round(verification.rate, 2),
         notes=[results.clean(job, note) for note in result.notes],
@@ -133,6 +139,7 @@ def _result(reduction: Reduction, verification: Verification) -> Result:
             "function": toolchain.runs_in_process,
             "listing": program.listing_name,
             "noun": program.noun,
+            "anonymous": job.options.anonymous,
             "opaque": _hides_stage(job),
             "shapes": verification.shapes,
         },
@@ -174,7 +181,7 @@ def _listings(reduction: Reduction, folder: Path) -> Iterator[issue.Listing]:
     names = (program.listing_name, *job.toolchain.intermediates, *job.toolchain.scripts(reduction.case))
     for name in (name for name in dict.fromkeys(names) if (folder / name).is_file()):
         with (folder / name).open("rb") as file:
-            content = results.clean(job, file.read(_SHOWN_BYTES).decode(errors="replace"))
+            content = text.printable(file.read(_SHOWN_BYTES).decode(errors="replace"))
         if name == program.listing_name != program.filename:
             yield issue.Listing(program.filename, content, form=f"{job.format.name}'s text form")
         else:

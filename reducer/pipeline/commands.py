@@ -38,7 +38,12 @@ def check(path: Path, options: Options, watcher: Watcher) -> Result:
 
 def reduce(path: Path, options: Options, watcher: Watcher) -> Result:
     job = _prepare(path, options, watcher)
-    folder = bundle.choose_folder(options.output, path, job.identity)
+    with bundle.claimed_folder(options.output, path, job.identity, job.reporter.note) as folder:
+        return _reduce_into(folder, job, watcher)
+
+
+def _reduce_into(folder: Path, job: Job, watcher: Watcher) -> Result:
+    options = job.options
     result, reduction = reduce_job(job, folder)
     if reduction is None or not result.verified or not (options.workarounds or options.keep_going):
         return result

@@ -12,6 +12,7 @@ from reducer.pipeline.bundle_writer import write_bundle
 from reducer.pipeline.head_start import HEAVY_MODEL, baseline_with_head_start
 from reducer.pipeline.job import Job
 from reducer.pipeline.reduction import Reduction, run_search, start_reduction
+from reducer.pipeline.stripping import stripped, stripped_unchecked
 from reducer.pipeline.verification import verify, without_replay
 from reducer.report import bundle, bundle_files
 from reducer.report.result import Result
@@ -52,7 +53,8 @@ def _steps(
     schedule = passes.select(passes.strategies.EVERYTHING, job.options.passes, job.options.skip_passes)
 
     def search(reduction: Reduction, cancel: Cancel) -> Reduction:
-        return run_search(reduction, schedule, cancel, best_so_far)
+        found = run_search(reduction, schedule, cancel, best_so_far)
+        return stripped(found, cancel) if found.state.stopped else found
 
     with folders.scratch() as scratch:
         baseline, early = baseline_with_head_start(job, cache, scratch, cancel, search)
@@ -97,7 +99,7 @@ class _BestSoFar:
 
     def save(self, interrupted: bool = False) -> Result:
         assert self.latest is not None
-        stopped = replace(self.latest, state=replace(self.latest.state, stopped=True))
+        stopped = stripped_unchecked(self.latest)
         with folders.scratch() as scratch:
             return write_bundle(stopped, without_replay(stopped, scratch), self._folder, interrupted)
 

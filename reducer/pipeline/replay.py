@@ -40,7 +40,6 @@ def write_reproducer(
         files=sorted(entry.name for entry in folder.iterdir()),
         commands=commands,
         variables=kept,
-        unset=[name for name in variables_of(job.case.flags) if name not in kept],
         signature=signature,
         limits=job.limits,
         tries=max(flakiness.tries(rate), flakiness.SECOND_LOOKS if _has_twin(reduction) else 1),
@@ -51,6 +50,8 @@ def write_reproducer(
     if not toolchain.runs_in_process:
         (folder / script.NAME).write_text(script.render(recipe), encoding="utf-8", newline="\n")
         (folder / script.NAME).chmod(0o755)
+    if recipe.local_paths:
+        folders.write_whole(folder / script.LOCAL_PATHS, "".join(f"{path}\n" for path in recipe.local_paths))
     return recipe
 
 
@@ -66,7 +67,7 @@ def replay(
 ) -> tuple[bool, str]:
     """Return whether the zip of `folder` fails alike elsewhere, and its output. Tools write to `work`."""
     toolchain, runaway = reduction.job.toolchain, recipe.signature.runaway
-    archive.pack(folder, folders.files_in(folder))
+    archive.pack(folder, (name for name in folders.files_in(folder) if name != script.LOCAL_PATHS))
     with folders.scratch() as elsewhere, folders.scratch() as unrelated:
         archive.unpack(folder / archive.ZIP, elsewhere)
         shell = shutil.which("sh")
@@ -74,6 +75,7 @@ def replay(
             return _without_shell(reduction, recipe.tries, elsewhere, work, cancel)
         env = toolchain.variables(replace(reduction.case, flags=()))
         env |= {"PATH": toolchain.environment.search_path(), script.WORK_VARIABLE: str(work)}
+        env[script.PATHS_VARIABLE] = str(folder / script.LOCAL_PATHS)
         # The script meets its own limits; ours are only there in case it cannot.
         seconds = reduction.oracle.prober.patience * (len(recipe.commands) + recipe.tries) + 30
         outer = Limits(seconds, recipe.limits.memory * (2 if runaway else 1))

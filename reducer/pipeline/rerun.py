@@ -18,42 +18,44 @@ from reducer.options import Options
 from reducer.oracle import flakiness
 from reducer.oracle.records import Failure, Mismatch
 from reducer.oracle.signature import Signature
-from reducer.pipeline import results
+from reducer.pipeline import results, trust
 from reducer.pipeline.baseline import run_baseline
 from reducer.pipeline.job import Job, prepare
 from reducer.pipeline.observing import Baseline
 from reducer.progress import Watcher
-from reducer.report import archive, bundle
-from reducer.report.result import RESULT, Result
+from reducer.report import bundle
+from reducer.report.result import Result
 from reducer.system.process import Cancel
 
 
 def recorded_failure(result: Result) -> Failure:
-    try:
-        signature = msgspec.convert(result.replay["signature"], Signature)
-        mismatch = msgspec.convert(result.mismatch, Mismatch) if result.mismatch else None
-    except (KeyError, msgspec.MsgspecError):
-        raise BadInput(f"the bundle's {RESULT} is damaged; unpack it again from {archive.ZIP}") from None
+    signature = msgspec.convert(result.replay["signature"], Signature)
+    mismatch = msgspec.convert(result.mismatch, Mismatch) if result.mismatch else None
     return Failure(result.stage or "", signature, result.error or "", mismatch=mismatch)
 
 
 def job_from(
-    folder: Path, result: Result, toolchain: str | None, find_links: Sequence[str], watcher: Watcher
+    folder: Path,
+    result: Result,
+    toolchain: str | None,
+    find_links: Sequence[str],
+    watcher: Watcher,
+    trusted: bool,
 ) -> Job:
     format = next((one for one in FORMATS if (folder / one.filename).exists()), DEFAULT)
     if result.replay.get("function"):
         raise BadInput(
             f"this bundle was made with a Python function as its oracle; call that on {format.filename}"
         )
-    stored, shapes = result.replay.get("options", {}), result.replay.get("shapes", {})
-    options = Options().but(**stored, stage=result.stage, toolchain=toolchain, find_links=find_links)
+    stored, shapes = trust.options_of(folder, result, trusted), result.replay.get("shapes", {})
+    options = Options().but(**stored).but(stage=result.stage, toolchain=toolchain, find_links=find_links)
     options = options.but(inputs=_tensors(folder, "inputs/input", shapes))
     if result.reference:  # it may be one that only the reporter has
         options = options.but(expected=_tensors(folder, "expected/output", shapes))
     job = prepare(folder / format.filename, options, watcher, bundle=folder)
     # What this shell happens to have set was not part of the failure.
     flags = tuple(flag for flag in job.case.flags if flag.kind != "env" or flag.name in options.env)
-    return replace(job, case=replace(job.case, flags=flags))
+    return replace(job, case=replace(job.case, flags=flags), model=None)
 
 
 def _tensors(folder: Path, stem: str, shapes: Mapping[str, Sequence[int]]) -> dict[str, object]:
@@ -61,7 +63,12 @@ def _tensors(folder: Path, stem: str, shapes: Mapping[str, Sequence[int]]) -> di
     found: dict[str, object] = {}
     for file in sorted(folder.glob(f"{stem}_*.*"), key=lambda file: file.suffix == ".npy"):
         shape, size = shapes.get(file.relative_to(folder).as_posix()), file.stat().st_size
-        bare = np.fromfile(file, f"V{size // math.prod(shape)}").reshape(shape) if shape and size else None
+        width, rest = divmod(size, math.prod(shape or ()) or 1)
+        bare = (
+            np.fromfile(file, f"V{width}").reshape(shape)
+            if shape and all(shape) and width and not rest
+            else None
+        )
         found[file.stem.rpartition("_")[2]] = file if bare is None else bare
     return found
 
@@ -86,10 +93,12 @@ def compare(job: Job, failure: Failure, rate: float, mode: Mode, cancel: Cancel)
     return "same" if failure.matches(seen) else "different", baseline
 
 
-def verify(path: Path, toolchain: str | None, find_links: Sequence[str], watcher: Watcher) -> Result:
+def verify(
+    path: Path, toolchain: str | None, find_links: Sequence[str], watcher: Watcher, trusted: bool = False
+) -> Result:
     with bundle.opened(path) as (folder, stored):
         failure = recorded_failure(stored)
-        job = job_from(folder, stored, toolchain, find_links, watcher)
+        job = job_from(folder, stored, toolchain, find_links, watcher, trusted)
         outcome, baseline = compare(job, failure, stored.failure_rate, Mode(), Cancel())
     result = results.of_baseline(baseline)
     message = {

@@ -7,6 +7,7 @@ import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -34,7 +35,24 @@ def clean(job: Job, content: str) -> str:
     """Return text without this machine's paths and its user's name."""
     environment = job.toolchain.environment
     places = [job.path.absolute().parent, *(folder.parent for folder in environment.folders[:1])]
-    return scrub(content, places)
+    toolchain = job.toolchain
+    public = [
+        toolchain.name,
+        toolchain.backend,
+        *toolchain.target_flags,
+        *map(str, job.case.flags),
+        *job.versions,
+    ]
+    own = (
+        word
+        for command in (job.options.oracle, job.options.run_prefix)
+        if isinstance(command, str)
+        for word in command.split()
+    )
+    places += (Path(word).parent for word in own if Path(word).is_absolute())
+    return scrub(
+        content, places, " ".join([*public, job.format.name, *toolchain.stages, *toolchain.programs])
+    )
 
 
 def of_reduction(reduction: Reduction) -> Result:

@@ -11,7 +11,7 @@ from reducer.core.toolchain import Toolchain
 from reducer.errors import BadInput
 from reducer.options import Options
 from reducer.oracle.records import Failure, Observation
-from reducer.pipeline import keys, rerun, results
+from reducer.pipeline import keys, rerun, results, trust
 from reducer.pipeline.baseline import run_baseline
 from reducer.pipeline.job import Job, on_release, prepare
 from reducer.progress import Progress, Watcher
@@ -24,10 +24,15 @@ from reducer.toolchains import opening, registry
 
 
 def bisect(
-    path: Path, options: Options, oldest: str | None, newest: str | None, watcher: Watcher
+    path: Path,
+    options: Options,
+    oldest: str | None,
+    newest: str | None,
+    watcher: Watcher,
+    trusted: bool = False,
 ) -> Releases:
     if bundle.is_bundle(path):
-        return _bisect_bundle(path, options, oldest, newest, watcher)
+        return _bisect_bundle(path, options, oldest, newest, watcher, trusted)
     baseline = run_baseline(prepare(path, options, watcher), Cancel())
     if baseline.failure is None or not results.is_reducible(baseline):
         nothing = results.nothing_to_reduce(baseline)
@@ -37,15 +42,14 @@ def bisect(
 
 
 def _bisect_bundle(
-    path: Path, options: Options, oldest: str | None, newest: str | None, watcher: Watcher
+    path: Path, options: Options, oldest: str | None, newest: str | None, watcher: Watcher, trusted: bool
 ) -> Releases:
     with bundle.opened(path) as (folder, stored):
-        tool = registry.named(stored.replay.get("options", {}).get("tool"))
+        tool = registry.named(trust.options_of(folder, stored, trusted).get("tool"))
         start = options.toolchain or _release_of(tool, stored.versions)
         installed = own_environment().package_versions(*opening.releases_of(tool).packages).values()
-        job = rerun.job_from(
-            folder, stored, None if start in installed else start, options.find_links, watcher
-        )
+        spec = None if start in installed else options.toolchain or opening.as_release(start)
+        job = rerun.job_from(folder, stored, spec, options.find_links, watcher, trusted)
         failure = rerun.recorded_failure(stored)
         outcome, baseline = rerun.compare(job, failure, stored.failure_rate, Mode(fast=True), Cancel())
         if outcome != "same":
@@ -118,7 +122,9 @@ def _bisect(job: Job, failure: Failure, rate: float, oldest: str | None, newest:
 def _try_release(job: Job, release: str, failure: Failure, rate: float) -> Observation:
     """Return the observation on a release, with same, different or passes as its note."""
     try:
-        outcome, baseline = rerun.compare(on_release(job, release), failure, rate, Mode(fast=True), Cancel())
+        outcome, baseline = rerun.compare(
+            on_release(job, opening.as_release(release)), failure, rate, Mode(fast=True), Cancel()
+        )
     except packages.Unreachable:
         raise
     except BadInput as error:

@@ -6,20 +6,47 @@ import contextlib
 import itertools
 import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated, Any
 
 import msgspec
 
 from reducer.errors import BadInput, first_line
-from reducer.report import archive, bundle_files, issue, page, sections
+from reducer.oracle.records import Mismatch
+from reducer.oracle.signature import Signature
+from reducer.report import archive, bundle_files, issue, page, remains, script, sections
 from reducer.report.archive import ZIP
 from reducer.report.bundle_files import PAGE, STAGING, UNFINISHED
-from reducer.report.result import FORMAT, RESULT, Result
-from reducer.system import folders, text
+from reducer.report.result import FORMAT, RESULT, Result, Size
+from reducer.system import folders, locks, text
 
 ISSUE = "issue.md"
+
+
+class _Replay(msgspec.Struct):
+    """The parts of `replay` that later commands rely on."""
+
+    signature: Signature
+    options: dict[str, Any]
+    digest: str = ""
+    pattern: list[list[str]] = msgspec.field(default_factory=list)
+    sketch: list[tuple[str, str, str, list[int]]] = msgspec.field(default_factory=list)
+    shapes: dict[str, list[Annotated[int, msgspec.Meta(ge=0)]]] = msgspec.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.signature.parts or any(
+            not 0 <= feed < n for n, box in enumerate(self.sketch) for feed in box[3]
+        ):
+            raise ValueError("its signature or its graph is incomplete")
+
+
+class _Described(msgspec.Struct):
+    stage: str
+    before: Size
+    after: Size
+    mismatch: Mismatch | None = None
 
 
 def default_name(model: Path) -> str:
@@ -27,15 +54,8 @@ def default_name(model: Path) -> str:
     return f"{model.absolute().parent.name if stem == 'model' else stem or model.resolve().name}-repro"
 
 
-def choose_folder(wanted: str | None, model: Path, identity: Mapping[str, str]) -> Path:
-    if wanted is None:
-        name = default_name(model)
-        folder = next(
-            folder
-            for folder in (Path(name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
-            if not _is_anothers(folder, identity)
-        )
-    elif _is_anothers(folder := Path(wanted), identity):
+def _checked(folder: Path, identity: Mapping[str, str]) -> Path:
+    if _is_anothers(folder, identity):
         raise BadInput(f"{folder} holds the bundle of another model; choose another folder with -o")
     if folder.exists() and not (
         folder.is_dir() and (_read(folder) or all(e.name == STAGING for e in folder.iterdir()))
@@ -45,6 +65,20 @@ def choose_folder(wanted: str | None, model: Path, identity: Mapping[str, str]) 
     if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
         raise BadInput(f"{folder} cannot be written to; choose another folder with -o")
     return folder
+
+
+@contextlib.contextmanager
+def claimed_folder(
+    wanted: str | None, model: Path, identity: Mapping[str, str], note: Callable[[str], None]
+) -> Iterator[Path]:
+    """Choose the bundle's folder, and keep other runs out of it. What it holds may change during a wait."""
+    folder = Path(wanted or default_name(model))
+    for number in itertools.count(2):
+        with locks.output_folder(folder, note):
+            if wanted is not None or not _is_anothers(folder, identity):
+                yield _checked(folder, identity)
+                return
+        folder = Path(f"{default_name(model)}-{number}")
 
 
 def _is_anothers(folder: Path, identity: Mapping[str, str]) -> bool:
@@ -72,7 +106,10 @@ def read_result(folder: Path) -> Result:
         if isinstance(data.get("format"), int) and data["format"] > FORMAT:
             raise BadInput(f"{folder} is a bundle of format {data['format']}; upgrade onnx-reduce to open it")
         result = msgspec.convert(data, Result)
-    except msgspec.MsgspecError as error:
+        if result.replay:
+            msgspec.convert(result.replay, _Replay)
+            msgspec.convert(data, _Described)
+    except (msgspec.MsgspecError, RecursionError) as error:
         raise BadInput(
             f"{folder / RESULT} is damaged ({first_line(error)}); unpack it again from {ZIP}"
         ) from None
@@ -111,7 +148,7 @@ def write_summary(folder: Path, result: Result, exhibits: issue.Exhibits, quick:
     def write(exhibits: issue.Exhibits) -> list[str]:
         for name, content in _summary(result, issue.render(result, exhibits)).items():
             folders.write_whole(folder / name, content)
-        return archive.pack(folder, _zipped(folders.files_in(folder)), quick)
+        return archive.pack(folder, _zipped(folders.files_in(folder)), quick, _in_zip(result))
 
     if beside := write(exhibits):
         write(replace(exhibits, beside_zip=beside))
@@ -124,17 +161,23 @@ def add_sections(folder: Path, result: Result, added: Mapping[str, str]) -> None
         content = sections.with_section(content, heading, section)
     bundle_files.update(folder, _summary(result, content))
     names = [name for name in bundle_files.read_manifest(folder) if (folder / name).is_file()]
-    archive.pack(folder, _zipped(names))
+    archive.pack(folder, _zipped(names), published=_in_zip(result))
 
 
 def _summary(result: Result, issue_text: str) -> dict[str, str | bytes]:
+    return {ISSUE: issue_text, RESULT: _stored(result), PAGE: page.bundle_page(result, issue_text)}
+
+
+def _in_zip(result: Result) -> dict[str, bytes]:
+    return {RESULT: _stored(remains.published(result))}
+
+
+def _stored(result: Result) -> bytes:
     portable = {name: value for name, value in msgspec.to_builtins(result).items() if name != "bundle"}
-    return {
-        ISSUE: issue_text,
-        RESULT: msgspec.json.format(msgspec.json.encode(portable)) + b"\n",
-        PAGE: page.bundle_page(result, issue_text),
-    }
+    return msgspec.json.format(msgspec.json.encode(portable)) + b"\n"
 
 
 def _zipped(names: Iterable[str]) -> list[str]:
-    return [name for name in names if name != PAGE and not name.startswith("others/")]
+    return [
+        name for name in names if name not in (PAGE, script.LOCAL_PATHS) and not name.startswith("others/")
+    ]

@@ -33,13 +33,14 @@ def staging(folder: Path) -> Iterator[Path]:
     """Give a place for a new bundle, on the same disk. It replaces the old one if the block completes."""
     existed, new = folder.exists(), folder / STAGING
     shutil.rmtree(new, ignore_errors=True)
-    new.mkdir(parents=True)
     try:
-        yield new
-        _replace(folder, new)
+        with folders.writing_to(folder):
+            new.mkdir(parents=True)
+            yield new
+            _replace(folder, new)
     finally:
         shutil.rmtree(new, ignore_errors=True)
-        if not existed and not any(folder.iterdir()):
+        if not existed and folder.exists() and not any(folder.iterdir()):
             folder.rmdir()
 
 

@@ -24,6 +24,7 @@ class Filing:
     repository: str | None = None
     links: dict[str, str] = field(default_factory=dict)  # "new" and "duplicates"
     command: str | None = None
+    remains: dict[str, str] = field(default_factory=dict)
 
 
 def filing(path: Path) -> Filing:
@@ -32,7 +33,9 @@ def filing(path: Path) -> Filing:
     title, repository = result.title or "", result.repository
     is_zip = path.is_file() and path.suffix == ".zip"
     home = path.parent if path.is_file() else path
-    found = Filing(title, body, str(path if is_zip else home / archive.ZIP), repository)
+    found = Filing(
+        title, body, str(path if is_zip else home / archive.ZIP), repository, remains=result.remains
+    )
     if repository is not None and re.fullmatch(r"[\w.-]+/[\w.-]+", repository):
         words = re.findall(r"[\w.]{3,}", result.signature or "")
         terms = dict.fromkeys(

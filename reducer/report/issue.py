@@ -69,6 +69,7 @@ class Exhibits:
     generated: bool = False  # the original's inputs were ours
     good: str | None = None  # a toolchain on which the reproducer passes
     fails: str | None = None  # how it fails, where the stage does not say
+    local_files: Sequence[str] = ()
     before_backend: bool = False
     plumbing_frames: Sequence[str] = ()
 

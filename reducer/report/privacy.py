@@ -12,7 +12,8 @@ from pathlib import Path
 from reducer.system import folders, text
 
 
-def scrub(content: str, places: Iterable[Path] = ()) -> str:
+def scrub(content: str, places: Iterable[Path] = (), public: str = "") -> str:
+    """A user's name that is also a word of `public`, such as a backend, gives nobody away and stays."""
     content = re.sub(
         re.escape(str(folders.scratch_root())) + r"(?:[/\\]tmp[\w.]+)*[/\\]?", "", text.printable(content)
     )
@@ -37,5 +38,6 @@ def scrub(content: str, places: Iterable[Path] = ()) -> str:
         user = re.escape(getpass.getuser())
         # Names such as root or user are ordinary words too, and give nobody away.
         common = re.fullmatch("root|user|admin|test|dev|main|build|runner|ubuntu|.{,2}", user)
+        common = common or re.search(rf"(?i)(?<![\w/\\]){user}(?!\w)", public)
         content = content if common else re.sub(rf"(?<![\w.]){user}(?![\w])", "user", content)
     return content

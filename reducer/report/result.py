@@ -82,6 +82,7 @@ class Result:
     cause: str | None = None
     reference: str | None = None
     places: list[str] = field(default_factory=list)
+    remains: dict[str, str] = field(default_factory=dict)
 
     def to_json(self) -> str:
         return to_json(self)

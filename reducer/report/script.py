@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,8 @@ from reducer.system.process import Limits
 
 NAME = "repro.sh"
 WORK_VARIABLE = "REPRO_DIR"
+LOCAL_PATHS = "local-paths.txt"  # where the user's own programs are. It is not in the zip
+PATHS_VARIABLE = "REPRO_PATHS"
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,6 @@ class Recipe:
     files: Sequence[str]
     commands: Sequence[Command]
     variables: Mapping[str, str]
-    unset: Sequence[str]
     signature: Signature
     limits: Limits
     tries: int = 1
@@ -37,22 +39,52 @@ class Recipe:
         found = self.signature.kind == "match" and re.search(self.signature.parts[0], "timed out\n")
         return self.signature.kind in ("hang", "memory") or bool(found)
 
+    @property
+    def local_paths(self) -> dict[str, str]:
+        return _local_names([word for command in self.commands for word in (*command.prefix, *command.argv)])
+
     def lines(self) -> list[str]:
         """The commands as a person would paste them."""
-        return [text.pasteable([*command.prefix, *command.argv]) for command in self.commands]
+        names = self.local_paths
+        return [text.pasteable(names.get(w, w) for w in (*one.prefix, *one.argv)) for one in self.commands]
+
+    def script_line(self, command: Command) -> str:
+        """The same, where the script looks up each of the user's own programs."""
+        names = self.local_paths
+        return " ".join(
+            f'"$(own {shlex.quote(names[word])})"' if word in names else text.pasteable([word])
+            for word in (*command.prefix, *command.argv)
+        )
 
     def all_variables(self) -> dict[str, str]:
         return {**self.variables, **self.commands[-1].env}
 
 
+def _local_names(words: Sequence[str]) -> dict[str, str]:
+    """Return the bare name for each word that is a path on this machine, where no other has that name."""
+    paths = (
+        word
+        for word in words
+        if os.path.isabs(word) and os.path.exists(word) and not word.startswith("/dev/")
+    )
+    by_name = {os.path.basename(path): path for path in paths}
+    return {path: name for name, path in by_name.items() if name}
+
+
+def portable_command(command: str) -> str:
+    words = shlex.split(command)
+    return shlex.join(os.path.basename(word) or word if os.path.isabs(word) else word for word in words)
+
+
 def render(recipe: Recipe) -> str:
     failing = recipe.commands[-1].stage
-    lines = [(command.stage, shlex.join([*command.prefix, *command.argv])) for command in recipe.commands]
+    lines = [(command.stage, recipe.script_line(command)) for command in recipe.commands]
     return templates.render(
         "report/templates/repro.sh.j2",
         recipe=recipe,
         quote=shlex.quote,
         work=WORK_VARIABLE,
+        paths=(PATHS_VARIABLE, LOCAL_PATHS),
         earlier=[line for stage, line in lines if stage != failing],
         failing=[line for stage, line in lines if stage == failing],
         seconds=math.ceil(recipe.limits.seconds),

@@ -21,7 +21,7 @@ def workarounds(result: Result) -> dict[str, str]:
 
 def blockers(result: Result) -> dict[str, str]:
     found = {}
-    if len(result.places) > 1:
+    if len(result.places) > 1 and not result.replay.get("anonymous"):
         found["Where the pattern occurs in the original"] = _render(
             "models", models=result.places, most=_LISTED_MODELS
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import errno
 import os
 import shutil
 import subprocess
@@ -18,6 +19,21 @@ import platformdirs
 from reducer.system import posix
 
 PACKAGE = Path(__file__).parent.parent
+
+
+class DiskFull(OSError):
+    """Its `filename` is a folder on the disk that is full."""
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Name the folder if its disk fills up. A failed write names no file, and a copy names its source."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, DiskFull) or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise DiskFull(error.errno, error.strerror, str(folder)) from None
 
 
 class _Janitor:
@@ -77,7 +93,8 @@ def new_scratch() -> Path:
 def scratch() -> Iterator[Path]:
     folder = new_scratch()
     try:
-        yield folder
+        with writing_to(Path(tempfile.gettempdir())):
+            yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -94,10 +111,11 @@ def files_in(folder: Path) -> list[str]:
 
 def write_whole(path: Path, content: str | bytes) -> None:
     """Write a file so that a reader, or a crash, finds the old content or the new and never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
-        partial.replace(path)
+        with writing_to(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(content.encode() if isinstance(content, str) else content)
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import re
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from reducer.system import folders
 
 
 def exclusive(path: Path) -> AbstractContextManager[object]:
-    from filelock import FileLock  # it imports asyncio, which most jobs never need
-
     path.parent.mkdir(parents=True, exist_ok=True)
     return FileLock(path)
 
@@ -20,3 +23,20 @@ def gpu_turn(device: str) -> AbstractContextManager[object]:
     """Wait for a GPU. Runs on it go one at a time, because a fault in one would spoil the other."""
     name = re.sub(r"\W+", "-", device.removesuffix("://0"))
     return exclusive(folders.cache_folder("devices", f"{name}.lock"))
+
+
+@contextlib.contextmanager
+def output_folder(folder: Path, note: Callable[[str], None]) -> Iterator[None]:
+    """Wait until no other run writes to a folder."""
+    path = folders.cache_folder("folders", f"{hashlib.sha256(bytes(folder.resolve())).hexdigest()[:32]}.lock")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        note(f"another run is writing to {folder}, so this one waits; -o names another folder")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

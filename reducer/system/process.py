@@ -12,9 +12,10 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 import psutil
 
@@ -23,6 +24,7 @@ from reducer.system import folders, posix
 
 # Five minutes compiles the largest models that we have measured several times over.
 DEFAULT_SECONDS = 300.0
+MARK = "REDUCE_JOB"  # janitor.py knows this name too
 _POLL = 0.02  # seconds between looks at the clock and at cancellation
 _WEIGH = 0.1  # seconds between looks at memory, which cost a walk of the process table
 _GROWTH = 16 << 20  # gained in the second half of a run, this much means that a hang keeps taking memory
@@ -71,8 +73,11 @@ class RunContext:
     env: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
 
     def environment(self) -> dict[str, str]:
-        """A killed tool cannot remove its temporary files, so they go where ours do."""
-        return {**self.env, **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.folder))}
+        """A killed tool cannot remove its temporary files, so they go where ours do.
+
+        The mark is inherited by all that a tool starts, and finds those that leave its session.
+        """
+        return {**self.env, **dict.fromkeys(("TMPDIR", "TEMP", "TMP", MARK), str(self.folder))}
 
     @property
     def log(self) -> Path:
@@ -80,10 +85,8 @@ class RunContext:
 
     def reserve_log(self) -> None:
         """Take room for the output now, so that a tool which fills the disk can still say so."""
-        try:
+        with folders.writing_to(Path(tempfile.gettempdir())):
             self.log.write_bytes(bytes(_RESERVED))
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, tempfile.gettempdir()) from None
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,7 @@ class Child:
 def run(argv: Sequence[str | Path], context: RunContext) -> Outcome:
     context.cancel.check()
     context.reserve_log()
+    earlier = running()
     with context.log.open("r+b") as log:
         try:
             process = subprocess.Popen(
@@ -132,7 +136,7 @@ def run(argv: Sequence[str | Path], context: RunContext) -> Outcome:
             raise BadInput(f"cannot start {argv[0]} ({cause}); check its path and permissions") from None
     child = Child(process.pid)
     threading.Thread(target=lambda: child.end(process.wait()), daemon=True).start()
-    return supervise(child, context)
+    return supervise(child, context, earlier)
 
 
 def ask(argv: Sequence[str | Path], seconds: float = 60) -> Outcome:
@@ -141,8 +145,13 @@ def ask(argv: Sequence[str | Path], seconds: float = 60) -> Outcome:
         return run(argv, RunContext(folder, Limits(seconds)))
 
 
-def supervise(child: Child, context: RunContext, *, reusable: bool = False) -> Outcome:
-    """Wait for a child under the limits. A `reusable` one is left alive when its job ends by itself."""
+def supervise(
+    child: Child, context: RunContext, earlier: Collection[int], *, reusable: bool = False
+) -> Outcome:
+    """Wait for a child under the limits. A `reusable` one is left alive when its job ends by itself.
+
+    `earlier` are the processes that there were before it started.
+    """
     start = time.monotonic()
     family: set[psutil.Process] = set()
     weights: list[int] = []
@@ -160,6 +169,7 @@ def supervise(child: Child, context: RunContext, *, reusable: bool = False) -> O
     finally:
         if not (reusable and child.ended.is_set()):
             _kill(child, family)
+            _kill_strays(earlier, context.folder)
             folders.forget(child.pid)
     output = _read(context.log)
     if child.status and not timed_out:
@@ -173,7 +183,7 @@ def _refuse_full_disk(output: str, folder: Path) -> None:
     reported = [code for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) if os.strerror(code) in output]
     if reported or shutil.disk_usage(folder).free < _RESERVED:
         code = reported[0] if reported else errno.ENOSPC
-        raise OSError(code, os.strerror(code), tempfile.gettempdir())
+        raise folders.DiskFull(code, os.strerror(code), tempfile.gettempdir())
 
 
 def _weigh(pid: int, family: set[psutil.Process]) -> int:
@@ -200,15 +210,34 @@ def _kill(child: Child, family: set[psutil.Process]) -> None:
     child.ended.wait(5)
 
 
+def running() -> set[int]:
+    return set(psutil.pids())
+
+
+def _kill_strays(earlier: Collection[int], folder: Path) -> None:
+    for pid in running().difference(earlier):
+        with contextlib.suppress(psutil.Error, OSError):
+            if (stray := psutil.Process(pid)).environ().get(MARK) == str(folder):
+                stray.kill()
+
+
+def _lines(file: BinaryIO) -> Iterator[bytes]:
+    """Yield the start of each line. The rest of a long one is never in memory at once."""
+    while line := file.readline(_LINE_LENGTH):
+        rest = line
+        while rest and not rest.endswith(b"\n"):
+            rest = file.readline(1 << 20)
+        if line := line.rstrip(b"\0"):  # these are what is left of the reserved room
+            yield line.rstrip(b"\r\n")
+
+
 def _read(log: Path) -> str:
     """Both ends of the output, and any error between them."""
     head: list[bytes] = []
     tail: collections.deque[bytes] = collections.deque()
     with contextlib.suppress(FileNotFoundError), log.open("rb") as file:
-        for line in file:
-            if not (line := line.rstrip(b"\0")):  # what is left of the reserved room
-                continue
-            tail.append(line[:_LINE_LENGTH].rstrip(b"\r\n"))
+        for line in _lines(file):
+            tail.append(line)
             if len(tail) > _KEPT_LINES:
                 old = tail.popleft()
                 if len(head) < _KEPT_LINES or (len(head) < 2 * _KEPT_LINES and b"error" in old.lower()):

@@ -49,6 +49,12 @@ def plain(text: str) -> str:
     return uncoloured(text).translate(_TYPOGRAPHY)
 
 
+def bounded(text: str) -> str:
+    """Without runs of blanks, or words, so long that a regular expression would take minutes over them."""
+    text = re.sub(r"([^\S\n]{40})[^\S\n]+", r"\1", text)
+    return re.sub(r"(?<!\S)(\S{8000})\S+", r"\1", re.sub(r"\n{4,}", "\n\n\n", text))
+
+
 def uncoloured(text: str) -> str:
     return _COLOURS.sub("", text)
 

@@ -59,6 +59,7 @@ class WarmPython:
     def _run(self, argv: Sequence[str], context: RunContext) -> Outcome:
         context.cancel.check()
         context.reserve_log()
+        earlier = process.running()
         child, started = Child(), threading.Event()
         number = next(self._numbers)
         job = [number, list(argv), str(context.folder), context.environment() | self._env, str(context.log)]
@@ -74,7 +75,7 @@ class WarmPython:
         if not started.wait(context.limits.seconds + 60) or not child.pid:
             # The server could not load its imports; a cold start says why, as it would to the user.
             return process.run([self._python, *argv], context)
-        return process.supervise(child, context, reusable=not self._fork)
+        return process.supervise(child, context, earlier, reusable=not self._fork)
 
     def _start(self) -> subprocess.Popen[bytes]:
         mode = "fork" if self._fork else "inline"

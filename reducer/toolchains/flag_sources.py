@@ -16,7 +16,7 @@ from reducer.options import Options
 from reducer.system import text
 
 # Flags known to read a file. Any other counts as one if its value is a file here.
-_READS_FILE = re.compile(
+READS_FILE = re.compile(
     r"(-library|-spec-path|-spec-filename|-file-name|^--parameters|^--flagfile|^--load-arg)$"
 )
 _WRITES_FILE = re.compile(r"dump|-to$|reproducer|output|stat\w*-file")
@@ -48,7 +48,7 @@ def gather(options: Options, variable_prefixes: tuple[str, ...], base: Path) -> 
 def read_flag_file(path: Path) -> list[str]:
     """One flag a line, spaces and all; blank lines, comments and a shell's quoting may stay."""
     words = []
-    for line in text.plain(text.read_text(path, "flag file")).splitlines():
+    for line in text.bounded(text.plain(text.read_text(path, "flag file"))).splitlines():
         line = re.sub(r"(^|\s)(#|//)(\s.*|$)|^\s*(#|//|```).*", "", line).strip()
         line = re.sub(r"\s+[\\^`]$", "", line)
         if quoted := re.fullmatch(r"""([^"']*?)(["'])(.*)\2,?""", line):
@@ -77,14 +77,14 @@ def _with_file(flag: Flag, base: Path, taken: dict[str, Path]) -> Flag:
         return flag
     source = base / os.path.expanduser(found["path"])
     if not os.path.isfile(source) or not (
-        _READS_FILE.search(flag.name) or re.search(r"[./\\]", found["path"])
+        READS_FILE.search(flag.name) or re.search(r"[./\\]", found["path"])
     ):
-        if _READS_FILE.search(flag.name):
+        if READS_FILE.search(flag.name):
             raise BadInput(
                 f"{flag.name} names {found['path']}, which is not a file; correct the path, or drop the flag"
             )
         return flag
-    is_program = os.access(source, os.X_OK) and not _READS_FILE.search(flag.name)
+    is_program = os.access(source, os.X_OK) and not READS_FILE.search(flag.name)
     if is_program:  # it stays where it is installed
         return flag.with_value(flag.value.replace(found["path"], str(source.absolute())))
     name = f"files/{source.name}"

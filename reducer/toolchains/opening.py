@@ -16,6 +16,16 @@ from reducer.system.environment import Environment, environment_at, own_environm
 from reducer.toolchains import flag_sources, registry
 from reducer.toolchains.command.toolchain import CommandOracle, FunctionOracle
 
+_RELEASE = re.compile(r"v?\d+(\.\d+)+\w*")
+_EXACTLY = "=="
+
+
+def as_release(version: str) -> str:
+    """Return the --toolchain for a release, in a form that no folder of that name can stand in for."""
+    if not _RELEASE.fullmatch(version):
+        raise BadInput(f"{version!r} is not a release number; name a release that fails with --toolchain")
+    return _EXACTLY + version
+
 
 def tool_for(options: Options) -> type[Toolchain]:
     if options.oracle is None:
@@ -42,9 +52,10 @@ def find_environment(options: Options) -> Environment:
     if spec is None:
         return own_environment()
     root = Path(spec).expanduser().absolute()
-    if root.is_dir():
+    if root.is_dir() and not spec.startswith(_EXACTLY):
         return environment_at(root, spec)
-    if not re.fullmatch(r"v?\d+(\.\d+)+\w*", spec):
+    spec = spec.removeprefix(_EXACTLY)
+    if not _RELEASE.fullmatch(spec):
         raise BadInput(
             f"--toolchain {spec}: no such folder; give a virtual environment, a build folder or a release "
             "number"

@@ -17,7 +17,7 @@ from reducer.errors import BadInput
 from reducer.formats.registry import SUFFIXES
 from reducer.options import Options
 from reducer.system import text
-from reducer.toolchains import registry
+from reducer.toolchains import registry, safety
 
 _MARGIN = re.compile(
     r"^(?:(?:[\w /()-]+\t){0,2}\[?(?:\d{4}-\d\d-\d\d[T "
@@ -26,12 +26,6 @@ _MARGIN = re.compile(
     re.M,
 )
 _ASSIGNMENT = re.compile(r"""(?:^|(?<=[\s:"]))([A-Z][A-Z0-9_]*) ?= ?("[^"]*"|'[^']*'|[^\s";]*)""")
-_UNSAFE_FLAG = re.compile(
-    r"dump|reproducer|(?<!compile)-to$|-dir$|save|output(?!-format)|(stats?|statistics|log|trace|profiling)[-_]file|profil|capture|remarks"
-    r"|plugin|^--?load(?!-arg)|linker|ptxas|substitute|preprocess-executables|search-path|link-bitcode|^--flagfile|^--?o$"
-)
-_UNSAFE_VALUE = re.compile(r"dump|\b(path|file|filename|command|tool)=")
-_UNSAFE_VARIABLE = re.compile(r"DUMP|SAVE|PATH|_DIR|_FILE|CACHE|_DB$|LINKER|PLUGIN|_LIB|_FLAGS|_ROOT")
 _FAILURE = re.compile(
     r"error: |LLVM ERROR|Assertion|what\(\):|Traceback \(most|Stack dump|FAILED:|\b[A-Z_]{6,}; "
 )
@@ -127,19 +121,15 @@ def parse_log(content: str, name: str = "the log") -> Log:
         for flag in _flags_of(call, kind, reader):
             if reader.tensor_option(flag):
                 tensors.append(flag)
-            elif flag.name.startswith("@"):
-                dropped.append(f"{flag.name} (it reads more flags from a file)")
-            elif _UNSAFE_FLAG.search(flag.name) or _UNSAFE_VALUE.search(flag.value) or reader.is_unsafe(flag):
-                dropped.append(f"{flag.name} (it writes files or loads native code)")
+            elif objection := safety.objection_to_flag(flag, reader, may_read=True):
+                dropped.append(f"{flag.name} ({objection})")
             else:
                 flags.append(flag)
     prefixes = tuple(prefix for tool in ([used] if used else tools) for prefix in tool.variable_prefixes)
     variables = {}
     for variable, value in assigned.items():
-        if not variable.startswith(prefixes):
-            dropped.append(f"{variable} (not one of the tool's own variables)")
-        elif _UNSAFE_VARIABLE.search(variable):
-            dropped.append(f"{variable} (it writes files or loads native code)")
+        if objection := safety.objection_to_variable(variable, value, prefixes):
+            dropped.append(f"{variable} ({objection})")
         else:
             variables[variable] = value
     status = re.search(r"^Error code: (-?\d+)", printed, re.M)
@@ -149,7 +139,7 @@ def parse_log(content: str, name: str = "the log") -> Log:
 def _split(content: str, programs: Mapping[str, Kind]) -> tuple[dict[Kind, _Call], dict[str, str], str]:
     """Return a log's commands by kind, the variables that it sets, and the rest of its text."""
     any_program = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, programs))})(?:\.exe)?[\"']?(?=\s)")
-    content = _MARGIN.sub("", text.plain(content))
+    content = _MARGIN.sub("", text.bounded(text.plain(content)))
     content = re.sub(r"^\s*(```|~~~).*$", "", content, flags=re.M)
     lines = re.sub(r"[ \t]*(?:\\|[ \t][\^`])[ \t]*\n(?:[ \t]*\n)?[ \t]*", " ", content).splitlines()
     calls: dict[Kind, _Call] = {}

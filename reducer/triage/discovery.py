@@ -9,13 +9,13 @@ import tomllib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 import msgspec
 
 from reducer.errors import BadInput, first_line
 from reducer.formats.registry import SUFFIXES
-from reducer.options import DECLARED, Options, is_list, map_text, normalised
+from reducer.options import DECLARED, Options, map_text, normalised, typed
 from reducer.report import bundle
 from reducer.system import text
 from reducer.toolchains import registry
@@ -26,13 +26,6 @@ _SPELLINGS = {
     for spelling in option.names
 }
 _ANY_MODEL = f"{', '.join(SUFFIXES)} files"
-_TYPES: dict[str, Any] = {
-    "oracle": str,
-    "dims": dict[str, int],
-    "env": dict[str, str],
-    "inputs": dict[str, Any],
-    "expected": dict[str, Any],
-}
 
 
 def find_models(paths: Sequence[Path], output: Path, only: str | None) -> dict[str, Path]:
@@ -64,7 +57,7 @@ def _under(root: Path, output: Path) -> Iterator[tuple[str, Path]]:
         raise BadInput(f"{root}: no such file or folder; check the path")
     if root.is_dir():
         yield from _in_folder(root, output)
-    elif root.suffix.lower() in SUFFIXES:
+    elif root.suffix.lower() in (*SUFFIXES, ".json"):  # in a folder, most .json files are not models
         yield _named(root)
     else:
         for line in text.plain(text.read_text(root, "list of models")).splitlines():
@@ -151,15 +144,13 @@ def _field(key: str) -> str:
 
 
 def _checked(table: Any, pattern: str, path: Path) -> dict[str, Any]:
-    types = get_type_hints(Options) | _TYPES
     changes = {}
     try:
         for key, value in dict(table).items():
             name = _field(key)
             if not isinstance(value, dict):
                 name = {"inputs": "input_sets", "expected": "expected_sets"}.get(name, name)
-            is_one_of_many = isinstance(value, str) and name in DECLARED and is_list(name)
-            changes[name] = msgspec.convert([value] if is_one_of_many else value, types.get(name, Any))
+            changes[name] = typed(name, value)
         Options().but(**changes)
     except msgspec.ValidationError as error:
         raise BadInput(f"{path}: {key} of [{pattern}] has the wrong type ({error}); correct it") from None

@@ -13,12 +13,12 @@ from typing import Any
 
 from reducer.errors import BadInput
 from reducer.options import Options
-from reducer.pipeline import keys
+from reducer.pipeline import keys, trust
 from reducer.pipeline.blockers import MOST_BLOCKERS
 from reducer.progress import Progress, Watcher, ignore
 from reducer.report import bundle, bundle_files, script, sections
 from reducer.search import passes
-from reducer.system import folders, posix
+from reducer.system import folders, locks, posix
 from reducer.system.process import total_memory
 from reducer.system.text import counted
 from reducer.triage import dashboard, links, planning, state, tables, tasks
@@ -57,6 +57,11 @@ class Triaged:
 
 def triage(request: Request, watcher: Watcher = ignore) -> Triaged:
     folder = Path(request.options.output or "triage")
+    with locks.output_folder(folder, lambda note: watcher(Progress(note=note))):
+        return _triage_into(folder, request, watcher)
+
+
+def _triage_into(folder: Path, request: Request, watcher: Watcher) -> Triaged:
     passes.select((), request.options.passes, request.options.skip_passes)  # refuses a wrong name
     models = find_models(request.paths, folder, request.only)
     config = Config(request.config, list(models))
@@ -91,7 +96,12 @@ def _entry(row: Row, stopped: bool = False) -> str:
     A search that was stopped is reused only under the same budget, and any only with the same passes.
     """
     options = row.task.options
-    steering = options.passes, options.skip_passes, options.budget if stopped else "finished"
+    steering = (
+        options.passes,
+        options.skip_passes,
+        options.anonymous,
+        options.budget if stopped else "finished",
+    )
     return f"bug {keys.digest(row.key, steering)}"
 
 
@@ -120,6 +130,7 @@ class _Run:
         self.toolchains = state.ToolchainStamps()
         self.jobs: Counter[str] = Counter()
         self.rows: list[Row] = []
+        self.former = links.former_bugs(folder, journal)
         self.planned = 0
         self.next_report = 0.0
 
@@ -223,6 +234,7 @@ class _Run:
             with bundle_files.staging(self.folder / bug.folder) as new:
                 for name, content in reduced.files.items():
                     folders.write_whole(new / name, content)
+            trust.remember(new.parent, reduced.result)
             if (new.parent / script.NAME).exists():
                 (new.parent / script.NAME).chmod(0o755)
         self.journal.put(_entry(row, stopped=bug.result.status == "stopped"), bug.id)
@@ -250,10 +262,12 @@ class _Run:
         """Write the tables and the page as things stand, and return the bugs in their order there."""
         bugs = sorted(self.bugs.values(), key=lambda bug: (-len(bug.models), bug.id))
         by_backend = self.by_backend()
-        recorded = links.issue_links(self.folder, [bug.id for bug in bugs])
+        recorded = links.issue_links(
+            self.folder, [bug.id for bug in bugs], links.successors(self.folder, self.former, bugs)
+        )
         for bug in bugs:
             bug.links = recorded.get(bug.id, [])
-            if finished:
+            if finished and not any(row.task.options.anonymous for row in bug.rows):
                 bundle.add_sections(self.folder / bug.folder, bug.result, sections.blocked_models(bug.models))
         for backend, rows in by_backend.items():
             name = tables.json_name(backend, self.labels.index(backend))
@@ -278,6 +292,7 @@ class _Run:
                     "bundle": str(self.folder / bug.folder),
                     "title": bug.result.title,
                     "models": bug.models,
+                    "remains": bug.result.remains,
                     "stopped": bug.result.status == "stopped",
                 }
                 for bug in bugs

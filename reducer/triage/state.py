@@ -57,7 +57,7 @@ class Journal:
 
     def put(self, key: str, value: object) -> None:
         self._entries[key] = msgspec.to_builtins(value)
-        with self._path.open("ab") as file:
+        with folders.writing_to(self._path.parent), self._path.open("ab") as file:
             file.write(b"\n" + msgspec.json.encode({"key": key, "value": value}))
 
 

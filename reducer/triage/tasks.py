@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import sys
 from collections.abc import Callable, Sequence
@@ -75,8 +76,9 @@ class Reduced:
 
 def _open(task: Task) -> Job | None:
     def log_probe(progress: Progress) -> None:
-        if progress.probe:
-            print(text.printable(f"probe: {task.name}: {progress.probe}"), file=sys.stderr)
+        with contextlib.suppress(BrokenPipeError):
+            if progress.probe:
+                print(text.printable(f"probe: {task.name}: {progress.probe}"), file=sys.stderr)
 
     job: Job | None = prepare(task.path, task.options, log_probe)
     for cut in task.cuts:

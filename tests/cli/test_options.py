@@ -55,6 +55,7 @@ SPELT = {
     "skip_passes": ("--skip-passes a", ("a",)),
     "verbose": ("-v", True),
     "keep_going": ("--keep-going", True),
+    "anonymous": ("--anonymous", True),
     "workarounds": ("--workarounds", True),
     "output": ("-o out", "out"),
 }

@@ -129,7 +129,7 @@ def shell_says_same(locked, output, status=1):
     Path("printed").write_bytes(output if isinstance(output, bytes) else output.encode())
     command = Command("compilation", ("sh", "-c", f"cat printed; exit {status}"))
     Path("repro.sh").write_text(
-        render(Recipe(["printed"], [command], {}, [], locked, Limits())), encoding="utf-8"
+        render(Recipe(["printed"], [command], {}, locked, Limits())), encoding="utf-8"
     )
     return subprocess.run(["sh", "repro.sh"], capture_output=True, check=False).returncode == 1
 

@@ -135,6 +135,16 @@ class MlirProgram(Program):
         """Imported ONNX ops keep their names, so their rules for inputs hold here too."""
         return inputs.generate(self, value, sizes, seed)
 
+    def remains(self) -> dict[str, str]:
+        found, shown = {}, self.text()
+        names = {*self.names, *re.findall(r"dense_resource<([^>]*)>|parameter\.named", shown)}
+        if not all(re.fullmatch(r"main|module|[fc]\d+", name) for name in names):
+            found["names"] = "those of its functions, globals, resources or parameters"
+        is_printed = self._path.name == "edited.mlir"  # and so has no comments, or names of values
+        if not is_printed or " loc(" in shown or self._about["attributes"]:
+            found["metadata"] = "attributes, comments or locations, which may hold paths"
+        return found
+
     def supports(self, kind: type[e.Edit]) -> bool:
         return kind is not e.Freeze and issubclass(
             kind, e.Structural | e.Splat | e.DropSymbol | e.DropAttribute | e.Tidy

@@ -257,7 +257,7 @@ def edit(index: Index, plan: dict[str, Any]) -> None:
         end.erase()
     erase(index, set(plan["removed"]))
     for function in functions:
-        update_signature(function, rename="names" in plan["tidy"] and len(functions) == 1)
+        update_signature(function)
     top = [op for block in blocks(index.module) for op in operations(block)]
     for op in top:
         if string(op, ID) in plan["symbols"]:
@@ -286,7 +286,7 @@ def drop_unused_globals(module: Any) -> None:
             op.erase()
 
 
-def update_signature(function: Any, rename: bool) -> None:
+def update_signature(function: Any) -> None:
     block = blocks(function)[0]
     for position in reversed(range(len(block.arguments))):
         if is_unused(block.arguments[position]):
@@ -298,8 +298,30 @@ def update_signature(function: Any, rename: bool) -> None:
         for name in ("arg_attrs", "res_attrs", "tied_operands", "iree.reflection"):
             if name in function.attributes:
                 del function.attributes[name]
-    if rename:
-        function.attributes["sym_name"] = ir.StringAttr.get("main")
+
+
+def with_plain_names(data: bytes, module: Any) -> bytes:
+    """Return a printed module whose functions, globals and resources have short names that say nothing."""
+    top = [op for block in blocks(module) for op in operations(block)]
+    own = [op for op in top if (op.name in FUNCTIONS and blocks(op)) or op.name == "util.global"]
+    entry = next(
+        (op for op in own if op.name in FUNCTIONS and string(op, "sym_visibility") != "private"), None
+    )
+    symbols = {string(op, "sym_name"): "main" if op is entry else f"f{n}" for n, op in enumerate(own)}
+    if "sym_name" in module.attributes:
+        symbols.setdefault(string(module, "sym_name"), "module")
+    resources: dict[bytes, bytes] = {}
+
+    def symbol(found: re.Match[bytes]) -> bytes:
+        new = symbols.get(found[1].strip(b'"').decode(errors="replace"))
+        return b"@" + new.encode() if new else found[0]
+
+    def resource(found: re.Match[bytes]) -> bytes:
+        return found[1] + resources.setdefault(found[2], b"c%d" % len(resources))
+
+    data = re.sub(rb'@("[^"]*"|[\w$.-]+)', symbol, data)
+    data = re.sub(rb'(dense_resource<)(?!__elided__)("[^"]*"|[^>]*)', resource, data)
+    return re.sub(rb'(?m)^( +)("[^"]*"|[\w$.-]+)(?=: "0x)', resource, data)
 
 
 def take_ids(module: Any, taken: list[str]) -> list[str]:
@@ -330,6 +352,8 @@ def main() -> None:
                 data = module.operation.get_asm(
                     binary=True, enable_debug_info=locations, assume_verified=True
                 )
+                if "names" in request["edit"]["tidy"]:
+                    data = with_plain_names(data, module.operation)
                 Path("edited.mlir").write_bytes(data.rstrip() + b"\n")
                 edited = ir.Module.parse(data)  # for the lines that the compiler's messages will name
                 index = Index(edited.operation, ids)

@@ -20,7 +20,7 @@ _USUAL_IR, _USUAL_OPSET = 8, 17
 
 class Onnx(Format):
     name = "ONNX"
-    suffixes = (".onnx", ".onnxtxt")
+    suffixes = (".onnx", ".onnxtxt", ".textproto")
     native_tool = "onnxruntime"
 
     def load(self, path: Path, environment: Environment) -> Program:

@@ -102,7 +102,7 @@ def _readers(graph: Graph, name: str) -> Iterator[tuple[Op, int]]:
     while pending:
         current = pending.pop()
         for op in graph.users.get(current, ()):
-            position = op.inputs.index(current)
+            position = graph.positions[op.id][current]
             yield op, position
             if op.kind in _MOVERS and (position == 0 or op.kind == "Concat") and op.outputs[0] not in seen:
                 seen.add(op.outputs[0])

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from pathlib import Path
 
 import onnx.parser
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
@@ -20,20 +22,25 @@ from reducer.system import text
 # The largest public models have some tens of thousands of nodes, nested three or four deep.
 MAX_NODES = 500_000
 MAX_NESTING = 24
-TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
+_PACKED = "it is compressed; unpack it, and give the model inside"
+_OTHER_KINDS = {
+    rb"\x1f\x8b|BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd": _PACKED,
+    rb"PK\x03\x04": "it is a zip archive; unpack it, or for a bundle use `reduce verify`",
+    rb"(?s:.{4})ORTM": "it is in ONNX Runtime's .ort format; give the .onnx file that it was converted from",
+}
 
 
 def load_onnx(path: Path) -> OnnxProgram:
     data = path.read_bytes()
-    is_text = path.suffix.lower() in TEXT_SUFFIXES
-    model = _parse_text(path, data) if is_text else _parse(path, data)
+    parse = _PARSERS.get(path.suffix.lower(), _parse)
+    is_text, model = parse is not _parse, parse(path, data)
     identity, size = hashlib.sha256(data), len(data)
     del data
     _check_limits(model, path)
     if has_unreadable_names(model):
         make_readable(model)
     weights = Weights()
-    weights.take_from(model, path.parent)
+    weights.take_from(model, _data_folder(model, path))
     for file in sorted(weights.files):
         identity.update(repr((file.stat().st_size, file.stat().st_mtime_ns)).encode())
         size += file.stat().st_size
@@ -53,6 +60,8 @@ def _parse(path: Path, data: bytes) -> ModelProto:
             raise _too_deep(path) from None
         model = ModelProto()
     if not model.HasField("graph") or not model.ir_version:
+        if known := [words for start, words in _OTHER_KINDS.items() if re.match(start, data[:8])]:
+            raise BadInput(f"{path} is not an ONNX model: {known[0]}")
         cause = "is truncated or damaged" if data[:1] == b"\x08" else "is not an ONNX model"
         raise BadInput(f"{path} {cause}; give a whole .onnx, .onnxtxt or .mlir file")
     if not model.opset_import and model.ir_version >= 3:
@@ -71,6 +80,31 @@ def _parse_text(path: Path, data: bytes) -> ModelProto:
         place = f"{path}:{line[1]}" if line else path
         reason = first_line(message.strip().splitlines()[-1])
         raise BadInput(f"{place}: not ONNX text ({reason}); correct it, or give the .onnx file") from None
+
+
+def _parse_proto_text(path: Path, data: bytes) -> ModelProto:
+    form = "json" if path.suffix.lower().endswith("json") else "textproto"
+    try:
+        model = onnx.load_model_from_string(text.decode(data), form)
+    except (json_format.ParseError, text_format.ParseError, RecursionError, TypeError) as error:
+        raise BadInput(
+            f"{path} is not an ONNX model in {form} ({first_line(error, 120)}); correct it"
+        ) from None
+    return _parse(path, model.SerializeToString())
+
+
+_PARSERS = {
+    **dict.fromkeys((".onnxtxt", ".onnxtext"), _parse_text),
+    **dict.fromkeys((".textproto", ".prototxt", ".pbtxt", ".txtpb", ".json", ".onnxjson"), _parse_proto_text),
+}
+
+
+def _data_folder(model: ModelProto, path: Path) -> Path:
+    """Return the model's folder, or that of the file which it links to if the external data is only there."""
+    entries = (entry for tensor in protos.all_tensors(model) for entry in tensor.external_data)
+    location = next((entry.value for entry in entries if entry.key == "location"), "")
+    is_missing = path.is_symlink() and not os.path.exists(path.parent / location)
+    return path.resolve().parent if is_missing else path.parent
 
 
 def _check_limits(model: ModelProto, path: Path) -> None:

@@ -11,6 +11,8 @@ from onnx import ModelProto, TensorShapeProto
 
 from reducer.formats.onnx import protos
 
+_LOCAL = "local"
+
 
 def make_readable(message: Message) -> None:
     """Escape the bytes of each name, and any other text, that is not UTF-8. protobuf refuses to copy them."""
@@ -76,11 +78,31 @@ def make_canonical(model: ModelProto) -> None:
     model.graph.name = "main"
     for node in protos.nodes(model):
         node.ClearField("name")
+        for attribute in node.attribute:
+            for tensor in [attribute.t] if attribute.HasField("t") else attribute.tensors:
+                tensor.ClearField("name")
+    for scope in protos.scopes(model):  # an exporter may have left entries for values that are gone
+        defined = set(protos.defined(scope))
+        protos.refill(scope.value_info, (entry for entry in scope.value_info if entry.name in defined))
+    _name_functions(model)
     for entries in (model.graph.input, model.graph.initializer):
         protos.refill(
             entries, sorted(entries, key=lambda entry: (entry.name[0] != "x", len(entry.name), entry.name))
         )
     _name_dims(model)
+
+
+def _name_functions(model: ModelProto) -> None:
+    """PyTorch names each function, and its domain, after the class and the module that it came from."""
+    new = {(one.domain, one.name): f"f{number}" for number, one in enumerate(model.functions) if one.domain}
+    for function in (one for one in model.functions if one.domain):
+        function.domain, function.name = _LOCAL, new[function.domain, function.name]
+    for node in (node for node in protos.nodes(model) if (node.domain, node.op_type) in new):
+        node.domain, node.op_type = _LOCAL, new[node.domain, node.op_type]
+    gone = {domain for domain, _ in new} - {node.domain for node in protos.nodes(model)}
+    for imports in (model.opset_import, *(one.opset_import for one in model.functions)) if new else ():
+        protos.refill(imports, (entry for entry in imports if entry.domain not in (*gone, _LOCAL)))
+        imports.add(domain=_LOCAL, version=1)
 
 
 def _name_dims(model: ModelProto) -> None:
@@ -101,6 +123,9 @@ def _name_dims(model: ModelProto) -> None:
 
 
 def declared_dims(model: ModelProto) -> Iterator[TensorShapeProto.Dimension]:
-    for graph in protos.graphs(model):
-        for entry in (*graph.input, *graph.output, *graph.value_info):
-            yield from entry.type.tensor_type.shape.dim
+    entries = [entry for scope in protos.scopes(model) for entry in scope.value_info]
+    entries += (entry for graph in protos.graphs(model) for entry in (*graph.input, *graph.output))
+    for type_ in (entry.type for entry in entries):
+        while (kind := type_.WhichOneof("value")) in ("sequence_type", "optional_type"):
+            type_ = getattr(type_, kind).elem_type
+        yield from type_.tensor_type.shape.dim

@@ -216,12 +216,41 @@ class OnnxProgram(Program):
         return self.origin.weights.array(self._tensors[name]) if name in self._tensors else None
 
     def is_shape_operand(self, name: str) -> bool:
-        return any(
-            ops.is_shape_position(op.kind, position)
-            for op in self.graph.users.get(name, ())
-            for position, read in enumerate(op.inputs)
-            if read == name
+        return name in self._shape_operands
+
+    @cached_property
+    def _shape_operands(self) -> frozenset[str]:
+        return frozenset(
+            name
+            for node in self._nodes.values()
+            for position, name in enumerate(node.input)
+            if ops.is_shape_position(node.op_type, position)
         )
+
+    def remains(self) -> dict[str, str]:
+        found = {}
+        for kind, edit, words in (
+            ("names", e.Rename(), "those of its values, nodes, dims or functions"),
+            (
+                "metadata",
+                e.Tidy("metadata"),
+                "doc strings or properties, which may hold paths and source lines",
+            ),
+        ):
+            if self.edited([edit]).model != self.model:
+                found[kind] = words
+        local = {function.domain for function in self.model.functions}
+        custom = [
+            node for node in self._nodes.values() if not protos.is_standard(node) and node.domain not in local
+        ]
+        if custom:
+            found["custom ops"] = ", ".join(sorted({f"{node.domain}.{node.op_type}" for node in custom})[:5])
+        attributes = (one for node in self._nodes.values() for one in node.attribute)
+        has_text = any(one.strings or one.name == "value_string" for one in attributes)
+        has_text |= any(one.s for node in custom for one in node.attribute)
+        if has_text or any(tensor.string_data for tensor in protos.all_tensors(self.model)):
+            found["strings"] = "in constants or attributes"
+        return found
 
     def attribute_text(self, op: str, name: str) -> str | None:
         return printing.attribute_text(next(one for one in self._nodes[op].attribute if one.name == name))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from google.protobuf.message import Message
 from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
@@ -14,6 +15,10 @@ from reducer.formats.onnx import names, protos, weights
 from reducer.formats.onnx.draft import Draft
 
 _OPTION = OpSchema.FormalParameterOption
+_NOTES = frozenset(
+    "doc_string metadata_props producer_name producer_version model_version denotation training_info "
+    "quantization_annotation configuration device_configurations".split()
+)
 _SPLAT_OPSET = 9  # the first with ConstantOfShape
 
 
@@ -162,14 +167,17 @@ def _drop_unread(model: ModelProto) -> None:
                 del scope.node[index]
 
 
+def _clear_notes(message: Message) -> None:
+    for descriptor, value in message.ListFields():
+        if descriptor.name in _NOTES:
+            message.ClearField(descriptor.name)
+        elif descriptor.type == descriptor.TYPE_MESSAGE:
+            for inner in [value] if isinstance(value, Message) else value:
+                _clear_notes(inner)
+
+
 def _drop_metadata(model: ModelProto) -> None:
-    parts: list[object] = [model, *protos.scopes(model), *protos.nodes(model)]
-    parts += (tensor for _, tensor in protos.tensors(model))
-    parts += (entry for graph in protos.graphs(model) for entry in (*graph.input, *graph.output))
-    for part in parts:
-        for name in ("doc_string", "metadata_props", "producer_name", "producer_version", "model_version"):
-            if hasattr(part, name):
-                part.ClearField(name)  # type: ignore[attr-defined]
+    _clear_notes(model)
     model.ClearField("domain")
     for part in (*protos.nodes(model), *model.opset_import):  # one spelling of the standard domain
         if part.domain in ("", "ai.onnx"):

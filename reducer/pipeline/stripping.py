@@ -1,0 +1,36 @@
+"""Take names and metadata out of a result whose search was stopped before it got to that."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+from reducer.oracle.oracle import Verdict
+from reducer.pipeline.reduction import Reduction
+from reducer.search import passes
+from reducer.search.search import search
+from reducer.system.process import Cancel
+
+_RUNS, _SLACK = 4, 5.0  # it gets the time of this many runs of the original, and these seconds
+
+
+def stripped(reduction: Reduction, cancel: Cancel) -> Reduction:
+    """Return the reduction without what its failure does not need. That mostly takes one probe."""
+    job = reduction.job
+    schedule = passes.select(passes.strategies.STRIP_ONLY, (), job.options.skip_passes)
+    deadline = time.monotonic() + _RUNS * reduction.baseline.observation.seconds + _SLACK
+    state = search(reduction.state, schedule, job.jobs, Cancel(cancel, deadline))
+    return replace(reduction, state=replace(state, stopped=True))
+
+
+def stripped_unchecked(reduction: Reduction) -> Reduction:
+    """Return the reduction stripped without a run, for a bundle that is marked as not verified."""
+    case, failure = reduction.case, reduction.failure
+    plain = case.apply(passes.strategies.strippings(case)) or case
+    # What the tool printed is about the old names.
+    failure = replace(failure, headline=str(failure.signature), log=f"{failure.signature}\n")
+    if failure.mismatch:
+        output = case.program.canonical_names().get(failure.mismatch.output, failure.mismatch.output)
+        failure = replace(failure, mismatch=replace(failure.mismatch, output=output))
+    last = Verdict(reduction.state.history[-1].answer, plain, failure)
+    return replace(reduction, state=replace(reduction.state, history=(last,), stopped=True))
