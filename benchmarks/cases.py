@@ -43,6 +43,8 @@ class Case:
             for key in ("tool", "stage", "backend", "target", "opset", "timeout")
             if key in settings
         ]
+        if "good" in settings:
+            words.append(f"--good-toolchain={settings['good']}")
         if self.release:
             words.append(f"--toolchain={self.release}")
         words += (f"--dim={name}={size}" for name, size in settings.get("dims", {}).items())

@@ -83,11 +83,12 @@ def ours(case: Case, folder: Path) -> dict:
     kinds = {node.op_type for node in protos.nodes(onnx.load(bundle / "repro.onnx"))}
     checks = {
         "shows": re.search(case.settings.get("shows", ""), (bundle / "error.log").read_text()),
+        "says": re.search(case.settings.get("says", ""), "\n".join([result["title"], *result["needs"]])),
         "ops": kinds.issuperset(case.settings.get("ops", ())),
         "flags": result["flags"]["kept"] == case.settings.get("needs_flags", result["flags"]["kept"]),
         "nodes": result["after"]["nodes"] <= case.settings["nodes"],
     }
-    if fixed := case.settings.get("fixed_in"):
+    if fixed := case.settings.get("fixed_in") or case.settings.get("good"):
         checks["fixed_in"] = (
             timed([*command, "verify", "../bundle", f"--toolchain={fixed}"], folder / "fixed")[1] == 0
         )

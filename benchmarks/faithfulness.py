@@ -1,4 +1,4 @@
-"""Reduce failures of an old IREE release that a newer one has fixed, and run each reproducer on the newer one.
+"""Reduce failures that a newer IREE release has fixed, and run each reproducer on the newer one.
 
 docs/benchmarks.md gives the method.
 """
@@ -88,9 +88,8 @@ def main() -> None:
         outcomes = dict(zip(models, found, strict=True))
     for name, word in outcomes.items():
         print(f"{name}: {word}")
-    print(
-        f"{list(outcomes.values()).count('passes')} of {len(outcomes)} reproducers pass on the installed release"
-    )
+    passing = list(outcomes.values()).count("passes")
+    print(f"{passing} of {len(outcomes)} reproducers pass on the installed release")
 
 
 if __name__ == "__main__":

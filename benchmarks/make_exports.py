@@ -32,7 +32,8 @@ def first(model, *arguments):
 def with_cache(model, ids, mask, key, value):
     cache = t.DynamicCache()
     cache.update(key, value, 0)
-    result = model(ids, attention_mask=mask, past_key_values=cache, use_cache=True)
+    bias = (1.0 - mask[:, None, None, :].float()) * -1e4  # the library's own mask cannot be traced
+    result = model(ids, attention_mask=bias, past_key_values=cache, use_cache=True)
     return result[0], *result.past_key_values[0]
 
 

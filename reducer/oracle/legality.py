@@ -9,12 +9,20 @@ from reducer.core import Array, Case, Program, edits, sizes_of
 from reducer.core.sizes import unfeedable
 from reducer.oracle import masking
 
+_CHEAP_NODES = 300  # a larger candidate's types are inferred only if it is about to be accepted
+
 
 def is_well_formed(case: Case, parent: Case) -> bool:
     """Return whether a candidate gains no fault that shows without a run."""
     if case.needs_execution and unfeedable(case.graph):
         return False
-    return _passes_checker(case, parent) and case.program.flaws <= parent.program.flaws
+    return _passes_checker(case, parent) and not (
+        case.program.nodes <= _CHEAP_NODES and gains_flaw(case, parent)
+    )
+
+
+def gains_flaw(case: Case, parent: Case) -> bool:
+    return bool(case.program.flaws) and not case.program.flaws <= parent.program.flaws
 
 
 def _passes_checker(case: Case, parent: Case) -> bool:

@@ -100,7 +100,7 @@ class Oracle:
 
     def legal(self, case: Case, parent: Case, cancel: Cancel) -> Case | None:
         """Return a well-formed candidate with inputs that show it to be as legal as its parent, or None."""
-        if legality.gains_empty_result(case, parent):
+        if legality.gains_empty_result(case, parent) or legality.gains_flaw(case, parent):
             return None
         if not case.needs_execution:
             return self.inputs.validate(case, parent, cancel)

@@ -23,6 +23,7 @@ from reducer.system.process import Cancel
 
 _ATTEMPTS = 3
 _SAVED_BYTES = 256 << 20  # a larger best case is little more than the original, which is on disk already
+_SAVED_NODES = 10_000
 _SAVE_SHARE = 20  # saving takes at most one part in this many of the time
 
 
@@ -93,7 +94,8 @@ class _BestSoFar:
     def __call__(self, reduction: Reduction) -> None:
         self.latest, program, now = reduction, reduction.case.program, time.monotonic()
         limit = HEAVY_MODEL if program is reduction.job.case.program else _SAVED_BYTES
-        if reduction.case is not self._saved and now >= self._next_save and program.bytes < limit:
+        is_cheap = program.bytes < limit and program.nodes < _SAVED_NODES
+        if reduction.case is not self._saved and now >= self._next_save and is_cheap:
             self.save()
             self._saved, self._next_save = reduction.case, now + _SAVE_SHARE * (time.monotonic() - now)
 
