@@ -1,6 +1,7 @@
 """Check a bundle's programs with onnx and ONNX Runtime themselves. `reduce` only proposes inputs."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime as ort
-from node_tests import is_close
+from node_tests import is_close, tensors
 from onnx.reference import ReferenceEvaluator
 
 from reducer.core import Case
@@ -21,12 +22,13 @@ from reducer.system.environment import own_environment
 from reducer.system.process import Cancel, Limits
 
 
-def illegal_files(bundle: Path) -> list[str]:
-    found = ((file, _illegality(file)) for file in sorted(bundle.rglob("*.onnx")))
+def illegal_files(bundle: Path, tests: list[Path]) -> list[str]:
+    """The inputs of `tests`, which the bundle is for, are tried too."""
+    found = ((file, _illegality(file, tests)) for file in sorted(bundle.rglob("*.onnx")))
     return [f"{file.relative_to(bundle)}: {why}" for file, why in found if why]
 
 
-def _illegality(file: Path) -> str | None:
+def _illegality(file: Path, tests: list[Path]) -> str | None:
     model = onnx.load(file)
     try:
         onnx.checker.check_model(model, full_check=True)
@@ -36,7 +38,7 @@ def _illegality(file: Path) -> str | None:
     if any(dim.dim_value < 0 for dims in declared for dim in dims):
         return "it declares a negative size"
     why = "no reference runs it"
-    for feed in _feeds(file, model):
+    for feed in _feeds(file, model, tests):
         for outputs in _runs(file, feed):
             if all(map(_fits, model.graph.output, outputs)):
                 return None
@@ -54,7 +56,7 @@ def _fits(entry: onnx.ValueInfoProto, value) -> bool:
     )
 
 
-def _feeds(file: Path, model: onnx.ModelProto) -> Iterator[dict]:
+def _feeds(file: Path, model: onnx.ModelProto, tests: list[Path]) -> Iterator[dict]:
     if file.name == "repro.onnx" and (file.parent / "inputs").is_dir():
         yield _stored_inputs(file.parent, model)
         return
@@ -65,6 +67,12 @@ def _feeds(file: Path, model: onnx.ModelProto) -> Iterator[dict]:
         with contextlib.suppress(Unrunnable):
             yield plain | dict(guess_inputs(case, interpreter, {}, 0, Cancel()).case.inputs)
     yield plain
+    for test in tests:
+        with contextlib.suppress(Exception):  # a sequence is no tensor
+            shipped = tensors(test, "input")
+            for chosen in itertools.permutations(shipped, len(plain)) if len(shipped) <= 5 else [shipped]:
+                if [array.shape for array in chosen] == list(map(np.shape, plain.values())):
+                    yield dict(zip(plain, chosen, strict=True))
 
 
 def _plain_value(type_: onnx.TypeProto):

@@ -46,6 +46,10 @@ def main() -> None:
     rows = json.loads((output / "report.json").read_text())
     bundles = sorted({output / row["bundle"] for row in rows.values() if row["bundle"]})
     results = {bundle: json.loads((bundle / "result.json").read_text()) for bundle in bundles}
+    blocked = {
+        bundle: [test for test in tests if rows[test.name]["bundle"] == f"bugs/{bundle.name}"]
+        for bundle in bundles
+    }
     failing = ("import_model", "compilation", "native_inference", "compiled_inference")
     faults = {
         "wrong rows": [
@@ -59,7 +63,9 @@ def main() -> None:
             if not row["bundle"] and (row["exit_status"] in failing or row["cause"] == "bug")
         ],
         "unverified bundles": [bundle.name for bundle, result in results.items() if not result["verified"]],
-        "illegal files": [f"{bundle.name}/{fault}" for bundle in bundles for fault in illegal_files(bundle)],
+        "illegal files": [
+            f"{bundle.name}/{fault}" for bundle in bundles for fault in illegal_files(bundle, blocked[bundle])
+        ],
         "false bugs": [
             f"{bundle.name}: {why}"
             for bundle, result in results.items()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reducer.core import Ablation, Case, edits, sizes_of
+from reducer.core import Ablation, Case, arrays, edits, sizes_of
 
 from .resize import next_smaller
 from .retype import retypings
@@ -95,6 +95,10 @@ def _operands(case: Case) -> Iterator[Ablation]:
             sentence = f"passes when {name} of {op.kind} is given at run time, fails when it is a constant"
             yield Ablation("constant", (edits.ToInput(name),), sentence, "a constant operand")
         elif array is not None and name not in firsts and value.type and not value.type.is_data:
+            if (
+                value.type.is_float and not case.needs_execution
+            ):  # the neighbour may be published; these are not
+                array = arrays.filled(array, "ones")
             sentence = f"passes when {name} of {op.kind} is a constant, fails when it is given at run time"
             step = (edits.ToConstant(name, array.shape, array.tobytes()),)
             yield Ablation("run time", step, sentence, "a run-time operand")

@@ -3,7 +3,7 @@
 Nothing here names a format or a tool. The names below are the ones that strategies use.
 """
 
-from reducer.core import edits
+from reducer.core import arrays, edits
 from reducer.core.case import Case
 from reducer.core.flags import Flag
 from reducer.core.graph import Body, Graph, Op, Tag, Type, Value
@@ -28,6 +28,7 @@ __all__ = [
     "Tag",
     "Type",
     "Value",
+    "arrays",
     "can_generate",
     "edits",
     "sizes_of",

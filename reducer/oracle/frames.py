@@ -12,7 +12,8 @@ _PLUMBING = (
     r"PrintStackTrace|SignalHandler|^_*(restore_rt|pthread_kill|raise|abort|gsignal|assert_fail|sigtramp|libc_)",
     r"PassManager::run|report_fatal_error|llvm_unreachable|CrashRecovery|^__cxa|^__cxxabi|^__gnu_cxx|^libc\.",
     # Containers, casts and callbacks: any code may crash in these.
-    r"^std::|^llvm::(function_ref|detail|(dyn_)?cast|isa|Small[A-Z]|Dense[A-Z]|ArrayRef|APInt|StringRef)|^mem[a-z]+$",
+    r"^std::|^llvm::(function_ref|detail|(dyn_)?cast|isa|Small[A-Z]|Dense[A-Z]|ArrayRef|APInt|StringRef)",
+    r"^mem[a-z]+$|^XXH\d|^llvm::(xxh|hash)",
 )
 _CALLBACK = re.compile(r"^(std::|llvm::function_ref|llvm::unique_function)")
 # The function that a lambda was written in, and the lambda's number there.

@@ -54,6 +54,21 @@ class InputProvider:
                 return None
         return case
 
+    def with_witness(self, case: Case, cancel: Cancel) -> Case:
+        """Return the case with the user's inputs for the original, if a reference runs it on those."""
+        given = replace(case, inputs=self._original.inputs)
+        if case.needs_execution or not given.inputs or given.missing_inputs or not self._is_small(case):
+            return case
+        names = (one.name for one in self._interpreters if self._accepted(given, one, cancel))
+        return next((replace(given, ran=name) for name in names), case)
+
+    def _accepted(self, case: Case, interpreter: Interpreter, cancel: Cancel) -> Case | None:
+        names = legality.shapes_to_check(case.program)
+        with contextlib.suppress(Unrunnable):
+            values = interpreter.values(case.program, names, [case.inputs], cancel, brief=True)[0]
+            return None if legality.contradiction(case, values) else case
+        return None
+
     def rejection(self, case: Case, cancel: Cancel) -> str | None:
         """Return why the first reference calls a program invalid, where no choice of inputs is to blame."""
         if case.ran or not self._interpreters or not self._is_small(case):
@@ -71,22 +86,18 @@ class InputProvider:
         self, case: Case, parent: Case, interpreter: Interpreter, cancel: Cancel
     ) -> Case | None:
         """The cheap attempts come first."""
-
-        def accepted(attempt: Case) -> Case | None:
-            names = legality.shapes_to_check(attempt.program)
-            with contextlib.suppress(Unrunnable):
-                values = interpreter.values(attempt.program, names, [attempt.inputs], cancel, brief=True)[0]
-                return None if legality.contradiction(attempt, values) else attempt
-            return None
-
-        if parent.ran and (carried := accepted(self.provide(case, parent, cancel))):
+        if parent.ran and (
+            carried := self._accepted(self.provide(case, parent, cancel), interpreter, cancel)
+        ):
             return carried
         if guessed := self._guessed(case, interpreter, cancel):
             return guessed
         if parent.ran or not has_choices(replace(case, inputs={}), {}):
             return None
         recorded = self._record_original([value.name for value in case.graph.inputs], cancel)
-        return accepted(with_generated(replace(case, inputs=recorded), self._seed, self._dims))
+        return self._accepted(
+            with_generated(replace(case, inputs=recorded), self._seed, self._dims), interpreter, cancel
+        )
 
     def _runs(self, case: Case, interpreter: Interpreter, cancel: Cancel) -> bool:
         """The original answers for a large case. Only the first interpreter is fast enough for that."""

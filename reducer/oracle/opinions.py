@@ -26,7 +26,7 @@ def second_opinion(
         return None
     mismatch, _ = numerics.compare(case, expected, theirs, cancel)
     if mismatch is None or mismatch.rounding:
-        return Opinion(True, f"{other.name} agrees with {reference.name}")
+        return Opinion(True, f"{other.name} agrees with it")
     detail = f"its output {mismatch.output!r} {mismatch.summary}"
     for index, wanted, given in mismatch.samples[:1]:
         detail = f"at {index} of output {mismatch.output!r} it gives {given}, and not {wanted}"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from reducer.core import files
 from reducer.core.flags import variables_of
 from reducer.core.issue_form import GENERAL_FORM, IssueForm
 from reducer.core.patterns import kinds_only, pattern_of
@@ -168,6 +169,9 @@ def _write_others(job: Job, others: Sequence[Verdict], folder: Path) -> list[dic
         name, failure = f"others/{number}", other.failure
         (folder / name).mkdir(parents=True)
         job.toolchain.write(other.case, folder / name)
+        if other.case.ran and sum(array.nbytes for array in other.case.inputs.values()) <= _SHOWN_BYTES:
+            for path, array in files.input_paths(replace(other.case, needs_execution=True)):
+                files.save_array(array, folder / name / path)
         commands = job.toolchain.replay_commands(other.case, failure.stage)
         lines = [*(f"+ {text.pasteable(one.argv)}" for one in commands), failure.log or failure.headline]
         folders.write_whole(folder / name / "error.log", results.clean(job, "\n".join(lines)))

@@ -14,6 +14,7 @@ from reducer.oracle.records import Failure
 from reducer.pipeline.job import Job, on_release
 from reducer.pipeline.observing import Baseline
 from reducer.pipeline.references import input_provider
+from reducer.pipeline.samples import given_inputs
 from reducer.progress import Progress
 from reducer.search.passes import Schedule
 from reducer.search.search import SearchState, search
@@ -63,7 +64,7 @@ def start_reduction(baseline: Baseline, cache: Cache, cancel: Cancel) -> Reducti
     job, runner, good = baseline.job, baseline.runner, baseline.job.options.good_toolchain
     for interpreter in job.interpreters[:1]:
         interpreter.start()
-    original = baseline.case if baseline.case.needs_execution else job.case
+    original = baseline.case if baseline.case.needs_execution else replace(job.case, inputs=given_inputs(job))
     oracle = Oracle(
         Prober.for_failure(runner, baseline.observation, baseline.rate, cache),
         input_provider(job, original, runner.reference),
@@ -71,7 +72,8 @@ def start_reduction(baseline: Baseline, cache: Cache, cancel: Cancel) -> Reducti
     )
     if not oracle.passes_when_good(baseline.case, cancel):
         raise BadInput(f"the model does not pass on --good-toolchain {good}; name one on which it does")
-    return Reduction(baseline, SearchState(oracle, (Verdict(Answer.SAME, baseline.case, baseline.failure),)))
+    first = oracle.inputs.with_witness(baseline.case, cancel)
+    return Reduction(baseline, SearchState(oracle, (Verdict(Answer.SAME, first, baseline.failure),)))
 
 
 def run_search(

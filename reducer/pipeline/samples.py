@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from reducer.core import Array
+from reducer.core import Array, can_generate
 from reducer.errors import BadInput
 from reducer.formats.tensor_files import Side
 from reducer.pipeline.job import Job
+from reducer.progress import Reporter
 
 _Sources = tuple[str, dict[str, Any]]  # a sample's name, and where each of its tensors is
 
@@ -43,6 +45,15 @@ def samples_of(job: Job) -> list[Sample]:
             job.reporter.note(f"using {', '.join(path.name for path in beside)} from beside the model")
             return samples
     return _read(job, list(map(Path, options.input_sets)), with_outputs=not options.inputs)
+
+
+def given_inputs(job: Job) -> Mapping[str, Array]:
+    """Return the first sample's inputs, where they only help to show that candidates are legal."""
+    has_any = job.options.inputs or job.options.input_sets or (job.model and sets_beside(job.model))
+    if has_any and all(map(can_generate, job.case.graph.inputs)):
+        with contextlib.suppress(BadInput):
+            return samples_of(replace(job, reporter=Reporter()))[0].inputs
+    return {}
 
 
 def _owns_outputs(model: Path) -> bool:

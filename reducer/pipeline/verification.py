@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -132,7 +132,7 @@ def _ask_references(reduction: Reduction, cancel: Cancel) -> tuple[str | None, l
         asked = (second_opinion(runner.numerics, case, runner.reference, one, cancel) for one in interpreters)
         opinions = [opinion.sentence for opinion in asked if opinion]
     checked = ((other, oracle.legal(other.case, case, cancel)) for other in reduction.state.others)
-    others = [other for other, legal in checked if legal and (legal.ran or not case.ran)]
+    others = [replace(other, case=legal) for other, legal in checked if legal and (legal.ran or not case.ran)]
     return objection, opinions, others
 
 

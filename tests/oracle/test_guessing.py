@@ -94,3 +94,10 @@ def test_external_data_in_an_attribute_is_read(tmp_path):
     assert onnx.numpy_helper.to_array(onnx.load("out/repro.onnx").graph.node[0].attribute[0].t).tolist() == [
         7
     ]
+
+
+def test_an_output_keeps_its_rank_when_an_attribute_that_sets_it_is_dropped():
+    path = model("g (float[2,3] x, int64[1] a) => (float[?] y) { y = ReduceSum <keepdims = 0> (x, a) }")
+    proto = reproducer(reducer.reduce(path, oracle=lambda proto: len(proto.graph.input) == 2))
+    ranks = [len(entry.type.tensor_type.shape.dim) for entry in (proto.graph.input[0], proto.graph.output[0])]
+    assert ranks[0] - ranks[1] == len(proto.graph.node[0].attribute)

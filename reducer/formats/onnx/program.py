@@ -61,6 +61,7 @@ _REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
     e.Rename: simplifying.rename,
 }
 _TESTED_OPSETS = (17, 21)  # those that importers are tested at
+_PUBLIC_DOMAINS = ("ai.onnx", "com.microsoft")
 _PLAIN_DTYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.UNDEFINED)
 
 
@@ -85,14 +86,19 @@ class OnnxProgram(Program):
         inherited: Mapping[str, TypeProto] | None = None,
         source: Path | None = None,
         size: int | None = None,
+        hides_ranks: bool = False,
     ) -> None:
-        """`model` has stubs for weights. `source` is a file with exactly this content, `size` its bytes."""
+        """`model` has stubs for weights. `source` is a file with exactly this content, `size` its bytes.
+
+        With `hides_ranks`, an edit has declared outputs of unknown rank with no dims, on purpose.
+        """
         self.model = model
         self.origin = origin
         self._labels = labels
         self._inherited = inherited or {}
         self._source = source
         self._size = size
+        self._hides_ranks = hides_ranks
 
     @cached_property
     def types(self) -> dict[str, TypeProto]:
@@ -201,6 +207,8 @@ class OnnxProgram(Program):
 
     @property
     def rankless_outputs(self) -> list[str]:
+        if not self._hides_ranks:
+            return []
         scalars = [name for name in self.graph.outputs if (self.graph.type_of(name) or Type("")).dims == ()]
         model = protos.copied(self.model)
         for entry in model.graph.output:
@@ -239,9 +247,11 @@ class OnnxProgram(Program):
         ):
             if self.edited([edit]).model != self.model:
                 found[kind] = words
-        local = {function.domain for function in self.model.functions}
+        local = {"", *(function.domain for function in self.model.functions)}
         custom = [
-            node for node in self._nodes.values() if not protos.is_standard(node) and node.domain not in local
+            node
+            for node in self._nodes.values()
+            if node.domain not in local and not node.domain.startswith(_PUBLIC_DOMAINS)
         ]
         if custom:
             found["custom ops"] = ", ".join(sorted({f"{node.domain}.{node.op_type}" for node in custom})[:5])
@@ -316,7 +326,10 @@ class OnnxProgram(Program):
                 rewrite(draft, chosen)
         if draft.stale:
             draft.redeclare()
-        return OnnxProgram(draft.model, self.origin, draft.labels, draft.types)
+        hides_ranks = self._hides_ranks or any(
+            isinstance(edit, e.Keep) and edit.as_inferred for edit in edits
+        )
+        return OnnxProgram(draft.model, self.origin, draft.labels, draft.types, hides_ranks=hides_ranks)
 
     def extract(self, names: Sequence[str], nearby: bool = False) -> OnnxProgram:
         return OnnxProgram(

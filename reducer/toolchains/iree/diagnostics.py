@@ -56,7 +56,7 @@ class IreeDiagnostics(Diagnostics):
     # The pass manager, and the accessors and builders that every pattern calls.
     plumbing_frames = (
         r"^mlir::(detail|OpTrait|Op|Operation|OperationState|OpOperand|OpResult|OpBuilder|Builder|StorageUniquer)::",
-        r"^mlir::\w*(Type|Value|Attr|Attribute|Range)::",
+        r"^mlir::\w*(Type|Value|Attr|Attribute|Range|Pattern)::",
     )
 
     def __init__(self, phases: Callable[[], Sequence[str]] = tuple) -> None:
@@ -98,7 +98,9 @@ class IreeDiagnostics(Diagnostics):
         if len(key_lines) != 2 or "legalize" not in key_lines[0] or not key_lines[1].startswith("onnx."):
             return None
         opset = f"opset {case.program.opset}" if case.program.opset else ""
-        dtypes = ", ".join(dict.fromkeys(value.type.dtype for value in case.graph.inputs if value.type))
+        dtypes = ", ".join(
+            dict.fromkeys(type_.dtype for type_ in case.graph.boundary_types().values() if type_)
+        )
         details = "; ".join(filter(None, (opset, dtypes)))
         return f"Failed to legalize {key_lines[1]} ({details})".removesuffix(" ()")
 

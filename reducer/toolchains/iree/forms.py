@@ -38,7 +38,8 @@ TORCH_MLIR = _Form("llvm/torch-mlir", _SECTIONS, names_backend=False)
 
 
 def form_for(stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
-    if any(line.startswith("onnx.") for line in key_lines[1:]):  # whichever pass notices that it is left over
+    # Whichever pass notices that it is left over.
+    if any(re.match(r"onnx\.|failed to legalize operation 'torch\.", line) for line in key_lines):
         return TORCH_MLIR
     is_theirs = stage in (IMPORT, PREPROCESSING) or re.search(_TORCH_MLIR_PASSES, place.compiler_pass or "")
     return TORCH_MLIR if is_theirs else IREE
