@@ -12,6 +12,7 @@ from reducer.core import Case, Program, edits, sizes_of
 from reducer.core.commands import Mode
 from reducer.core.reference import ExpectedOutputs
 from reducer.errors import BadInput
+from reducer.oracle import flakiness
 from reducer.oracle.records import Failure
 from reducer.pipeline.observing import Baseline, Cause
 from reducer.search.ablation import Fact
@@ -20,6 +21,7 @@ from reducer.stages import IMPORT, NATIVE
 from reducer.system.process import Cancel
 
 _PLAIN = ("float32",)
+_CONTROL_SECONDS = 30
 _SHOWN = 200  # characters of an error
 
 
@@ -66,7 +68,7 @@ def _not_run(baseline: Baseline, reason: str) -> Baseline:
     job = baseline.job
     if job.options.stage is not None:
         raise BadInput(reason)
-    runner = replace(baseline.runner, stage=job.toolchain.last_static_stage)
+    runner = replace(baseline.runner, stage=job.toolchain.last_static_stage, reference=None)
     passed = replace(baseline.observation, failure=None)
     return Baseline(job, job.case, runner, passed, not_run=reason, cause="environment")
 
@@ -101,7 +103,12 @@ def _trivial_failure(
         expected = dict(zip(program.graph.outputs, arrays, strict=True))
         case = replace(case, inputs=inputs, expected=expected, needs_execution=True)
     runner = replace(runner, reference=ExpectedOutputs() if runs else None)
-    return runner.observe(case, Mode(fast=True, one_thread=True), cancel).failure
+    # A runtime may deadlock now and then after an error, which should not cost a whole time-out.
+    seconds = (
+        None if job.toolchain.prefix or job.toolchain.opaque else min(runner.limits.seconds, _CONTROL_SECONDS)
+    )
+    with runner.trials(case, Mode(fast=True, one_thread=True), cancel, seconds) as trials:
+        return flakiness.past_stray_hang(next(trials), trials).failure
 
 
 def _is_same(failure: Failure, other: Failure | None) -> bool:

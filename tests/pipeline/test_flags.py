@@ -89,7 +89,8 @@ def test_inherited_variables_count_and_verification_runs_without_the_rest(monkey
         chain(1, {0: "Sin"}, shape=(1,)), stage="compilation", toolchain="bin", backend="vmvx"
     )
     assert (result.env.kept, result.env.removed) == ({"IREE_A": "1"}, {"IREE_B": "2"})
-    assert "unset IREE_B\nexport IREE_A=1" in Path(result.bundle, "repro.sh").read_text()
+    written = Path(result.bundle, "repro.sh").read_text()
+    assert "export IREE_A=1" in written and "IREE_B" not in written
 
 
 def test_every_accepted_candidate_passes_on_the_good_toolchain():

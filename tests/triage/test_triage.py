@@ -66,7 +66,7 @@ def test_one_bundle_for_each_bug_although_two_share_a_message():
     first = triage(request)
     assert table() == EXPECTED
     assert [bug["models"] for bug in first.bugs] == [["both", "sin_a", "sin_b"], ["cos"]]
-    assert first.jobs_run == 6 + 2
+    assert first.jobs_run == 6 + 2 + 2  # surveys, reductions and confirmations
     assert "- `both`\n- `sin_a`" in Path(first.bugs[0]["bundle"], "issue.md").read_text()
     assert "| Test | Exit Status | Mean Benchmark Time (ms) | Notes |" in Path("out/report.md").read_text()
 
