@@ -44,6 +44,10 @@ class Diagnostics:
         """Return the lines that identify a failure, the most telling first."""
         return messages.key_lines(output)
 
+    def is_vague(self, key_lines: Sequence[str]) -> bool:
+        """Return whether the tool prints these words for any reason at all that it has to refuse an op."""
+        return False
+
     def gist(self, key_lines: Sequence[str]) -> str:
         """Return the one line that tells a reader what went wrong."""
         causes = [line for line in key_lines[1:] if re.match(r"(?i)cause|because|reason|\d+: ", line)]

@@ -18,6 +18,7 @@ _NUDGES = (-2, -1, 1, 2)  # units in the last place
 _DRAWS = 3  # each is used in both directions; two equal numbers stay tied in all of them once in 64
 _MOST_NUDGED = 500_000  # elements; larger inputs are weights, and moving the data is enough
 _JUMP = 100  # an output that moves this many times further than the inputs did is at a tie
+_NEAR = 1e-3  # as a precision, so that a tenth of the value counts as near
 _STAND_INS = (0, 1, -100, 100)  # what a compiler might make of an undefined number
 _MOST_CUTS = 6  # runs that follow undefined numbers to the outputs; the last takes all that are left
 
@@ -52,8 +53,12 @@ def _masks(
     # A tie is an excuse only where rounding could tip it.
     rounded = graph.downstream(name for op in main if Tag.EXACT not in op.tags for name in op.outputs)
     epsilon = EPSILON[narrowest(case) or "float32"]
-    for name, values in itertools.product(rounded.intersection(comparable), nudged):
-        masks[name] = masks[name] | _jumps(plain[name], values[name], epsilon, atol)
+    for name in rounded.intersection(comparable):
+        runs = [values[name] for values in nudged]
+        jumps = np.any([_jumps(plain[name], run, epsilon, atol) for run in runs], axis=0)
+        # An interpreter that never comes near the expected value is wrong there, and knows of no tie.
+        misses = np.all([_jumps(expected[name], run, _NEAR, atol) for run in (plain[name], *runs)], axis=0)
+        masks[name] = masks[name] | (jumps & ~misses)
 
     undefined = {op: mask for op in risky if (mask := _undefined(case, op, plain)) is not None and mask.any()}
     for name, reached in _reached(reference, case, undefined, plain, cancel):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from reducer.core import Case
@@ -43,6 +44,7 @@ class Oracle:
     prober: Prober
     inputs: InputProvider
     good: Runner | None = None  # every accepted candidate has to pass on it
+    has_cause: Callable[[Case, Cancel], bool] | None = None  # and to pass this check; see search/anchoring.py
 
     @property
     def failure(self) -> Failure:
@@ -69,6 +71,8 @@ class Oracle:
         legal = self.legal(case, parent, cancel)
         if legal is None or not self.passes_when_good(case, cancel):
             return Verdict(Answer.INVALID, case, seconds=seconds)
+        if self.has_cause and not self.has_cause(legal, cancel):
+            return Verdict(Answer.DIFFERENT, case, failure, seconds)
         return Verdict(Answer.SAME, legal, failure, seconds)
 
     def prepared(self, case: Case, parent: Case, cancel: Cancel) -> Case | None:

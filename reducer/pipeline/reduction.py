@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from reducer.core import Case
-from reducer.errors import BadInput
+from reducer.errors import BadInput, Cancelled
 from reducer.oracle.cache import Cache
 from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.oracle.prober import Prober
@@ -16,6 +17,7 @@ from reducer.pipeline.observing import Baseline
 from reducer.pipeline.references import input_provider
 from reducer.pipeline.samples import given_inputs
 from reducer.progress import Progress
+from reducer.search.anchoring import anchored
 from reducer.search.passes import Schedule
 from reducer.search.search import SearchState, search
 from reducer.search.statistics import Probe
@@ -93,7 +95,12 @@ def run_search(
         if checkpoint:
             checkpoint(now)
 
-    state = search(reduction.state, schedule, job.jobs, Cancel(cancel, job.deadline), listen)
+    state, in_budget = reduction.state, Cancel(cancel, job.deadline)
+    if len(schedule) > 1 and job.toolchain.diagnostics.is_vague(state.oracle.failure.signature.parts):
+        state, schedule = search(state, schedule[:1], job.jobs, in_budget, listen), schedule[1:]
+        with contextlib.suppress(Cancelled):
+            state = anchored(state, job.jobs, in_budget)
+    state = search(state, schedule, job.jobs, in_budget, listen)
     if errors := [probe.error for probe in state.probes if probe.error]:
         job.reporter.note(f"a fault of reduce: some edits raised, and were skipped ({errors[0]})")
     return replace(reduction, state=state)

@@ -18,7 +18,7 @@ from reducer.stages import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PRE
 from reducer.system.text import counted
 
 BODY_LIMIT = 65_536  # GitHub's
-_TITLE_LIMIT, _TITLE_END = 180, 60
+_TITLE_LIMIT, _TITLE_END = 240, 80
 _SHOWN_FRAMES = 5
 _LISTING_LIMIT = 14_000  # for each listing; three of them leave room for the error and for later sections
 _FEW_INPUT_VALUES = 64

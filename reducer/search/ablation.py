@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from reducer.core import Ablation, Case, edits
@@ -28,13 +28,8 @@ class Fact:
 def explain(oracle: Oracle, case: Case, jobs: int, cancel: Cancel) -> list[Fact]:
     """Return the small changes that make a reproducer pass, one for each topic."""
     facts: dict[str, Fact] = {}
-
-    def neighbours() -> Iterator[tuple[Ablation, Case]]:
-        told = set()
-        for ablation in strategies.ablations_of(case):
-            if ablation.sentence not in told and (changed := _neighbour(oracle, case, ablation, cancel)):
-                told.add(ablation.sentence)
-                yield ablation, changed
+    oracle = replace(oracle, has_cause=None)
+    every = neighbours(oracle, case, strategies.ablations_of(case), cancel)
 
     def passes(neighbour: tuple[Ablation, Case], cancel: Cancel) -> bool:
         ablation, changed = neighbour
@@ -42,7 +37,7 @@ def explain(oracle: Oracle, case: Case, jobs: int, cancel: Cancel) -> list[Fact]
             return False
         return oracle.judge(changed, case, cancel, to_the_end=True).answer is Answer.PASSES
 
-    for (ablation, changed), passed in in_order(passes, islice(neighbours(), _MOST_PROBES), jobs, cancel):
+    for (ablation, changed), passed in in_order(passes, islice(every, _MOST_PROBES), jobs, cancel):
         if passed and len(facts) < _MOST_FACTS:
             is_about_support = isinstance(ablation.step[0], edits.Retype | edits.Upgrade)
             facts.setdefault(
@@ -51,9 +46,16 @@ def explain(oracle: Oracle, case: Case, jobs: int, cancel: Cancel) -> list[Fact]
     return list(facts.values())
 
 
-def _neighbour(oracle: Oracle, case: Case, ablation: Ablation, cancel: Cancel) -> Case | None:
-    try:
-        changed = edited(case, ablation.step, oracle, cancel)
-    except EditFailed:
-        return None
-    return oracle.prepared(changed, case, cancel) if changed and changed.digest != case.digest else None
+def neighbours(
+    oracle: Oracle, case: Case, ablations: Iterable[Ablation], cancel: Cancel
+) -> Iterator[tuple[Ablation, Case]]:
+    """Yield the ablations that give a legal program, each with that program."""
+    told: set[str] = set()
+    for ablation in (one for one in ablations if one.sentence not in told):
+        try:
+            changed = edited(case, ablation.step, oracle, cancel)
+        except EditFailed:
+            continue
+        if changed and changed.digest != case.digest and (legal := oracle.prepared(changed, case, cancel)):
+            told.add(ablation.sentence)
+            yield ablation, legal

@@ -122,3 +122,17 @@ def test_small_resources_are_shown_as_numbers():
     module = "x = dense_resource<c0> : tensor<2xf32>\n"
     module += '{-#\n dialect_resources: {\n builtin: {\n c0: "0x08000000CDCCCC3D0000803F"\n }\n }\n#-}\n'
     assert with_inline_numbers(module) == "x = dense<[0.1, 1.0]> : tensor<2xf32>\n"
+
+
+def test_a_vague_message_keeps_its_first_cause():
+    """Without its bias the op is refused too, in the same words, for another reason."""
+
+    def oracle(proto):
+        node = next((node for node in proto.graph.node if node.op_type == "Gemm"), None)
+        is_refused = node and (len(node.input) < 3 or any(one.name == "alpha" for one in node.attribute))
+        return is_refused and "failed to legalize Gemm"
+
+    path = model(
+        "g (float[2,2] a, float[2,2] b, float[2] c) => (float[2,2] y) { y = Gemm <alpha = 2.0> (a, b, c) }"
+    )
+    assert reducer.reduce(path, oracle=oracle).needs == ["passes without alpha=2 on Gemm"]

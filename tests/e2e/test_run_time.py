@@ -235,3 +235,10 @@ def test_a_stray_hang_of_the_runtime_is_not_taken_for_the_failure(stuck, timeout
     path = model("g (float[2] x) => (float[2] y) { y = Sin (x) }")
     result = reducer.check(path, stage="compiled_inference", toolchain="bin", timeout=timeout)
     assert result.signature == "INTERNAL; no sine"
+
+
+def test_an_interpreter_that_misses_the_expected_value_excuses_no_tie():
+    path = program("g (float[3] x) => (float[3] y) { t = Exp (x) u = Log (t) y = Floor (u) }")
+    case = Case(path, inputs={"x": np.float32([2, 2, 2])}, needs_execution=True)
+    numerics = Numerics(1e-3, 1e-3, 0, [PlainRuntime(Limits())])
+    assert numerics.compare(case, [np.float32([50] * 3)], [np.float32([2] * 3)], Cancel())[0].differing == 3

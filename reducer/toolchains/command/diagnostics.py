@@ -28,6 +28,9 @@ class AnyToolDiagnostics(Diagnostics):
             (lines for other in self._others if (lines := other.key_lines(output)) != general), general
         )
 
+    def is_vague(self, key_lines: Sequence[str]) -> bool:
+        return any(other.is_vague(key_lines) for other in self._others)
+
     def gist(self, key_lines: Sequence[str]) -> str:
         general = super().gist(key_lines)
         return next((line for other in self._others if (line := other.gist(key_lines)) != general), general)

@@ -83,6 +83,9 @@ class IreeDiagnostics(Diagnostics):
         ops = re.findall(r'"(onnx\.\w+)"', error[0]) if "'torch.operator'" in error[1] else []
         return [*messages.with_causes(error[1], output), *ops[:1]]
 
+    def is_vague(self, key_lines: Sequence[str]) -> bool:
+        return any("failed to legalize" in line for line in key_lines)
+
     def hint(self, case: Case, outcome: Outcome, folder: Path) -> Hint | None:
         return _hint(outcome.output, folder, case.program.filename) or super().hint(case, outcome, folder)
 
