@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -58,10 +60,22 @@ def to_options(values: dict[str, Any]) -> Options:
         "dims": {name: int(size) for name, size in dims.items()},
     }
     for named, sets in (("inputs", "input_sets"), ("expected", "expected_sets")):
-        entries: Sequence[str] = values.get(named, ())
-        changes[sets] = [entry for entry in entries if "=" not in entry or os.path.exists(entry)]
-        changes[named] = _pairs(named, [entry for entry in entries if entry not in changes[sets]])
+        changes[named], changes[sets] = _tensors(values.get(named, ()))
     return Options().but(**values | changes)
+
+
+def _tensors(entries: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """Return the tensors that are given once by name, and the rest in the order of their samples."""
+    files = [entry for entry in entries if "=" not in entry or os.path.exists(entry)]
+    by_name = defaultdict(list)
+    for name, _, value in (entry.partition("=") for entry in entries if entry not in files):
+        by_name[name].append(value)
+    repeated = ([f"{name}={value}" for value in given] for name, given in by_name.items() if given[1:])
+    rounds = itertools.chain.from_iterable(itertools.zip_longest(*repeated))
+    return {name: given[0] for name, given in by_name.items() if not given[1:]}, [
+        *files,
+        *filter(None, rounds),
+    ]
 
 
 def _pairs(name: str, entries: Sequence[str]) -> dict[str, str]:

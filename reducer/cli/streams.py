@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import sys
@@ -10,10 +9,16 @@ from typing import Any
 
 
 class _Forgiving(io.FileIO):
+    _has_failed = False
+
     def write(self, data: Any, /) -> int:
-        with contextlib.suppress(BrokenPipeError):
-            return super().write(data)
-        return len(data)
+        try:
+            return len(data) if self._has_failed else super().write(data)
+        except OSError as error:
+            self._has_failed = True
+            if isinstance(error, BrokenPipeError) or self.fileno() != 1:
+                return len(data)
+            raise OSError(error.errno, error.strerror, "standard output") from None
 
 
 def prepare() -> None:

@@ -122,7 +122,10 @@ def reduction(result: Result) -> str:
             *_section("Other failures met", _others(result, folder)),
             *_section(
                 "Further blockers",
-                (f"{folder / one['folder']}: {one['title']}, at {one['places']}" for one in result.blockers),
+                (
+                    f"{folder / one['folder']}: {one['title']}, at {one['places']}{_holds(one['remains'])}"
+                    for one in result.blockers
+                ),
             ),
             *_remains(result.remains),
             _next_steps(result, folder),
@@ -174,8 +177,13 @@ def filing(found: Filing) -> str:
 
 def _bug_line(bug: Mapping[str, Any]) -> str:
     line = f"{len(bug['models']):>3}  {bug['bundle']}  {bug['title']}"
-    marks = {" (stopped early)": bug["stopped"], " (WARNING: holds weights)": WEIGHTS in bug["remains"]}
-    return line + "".join(mark for mark, applies in marks.items() if applies)
+    line += " (stopped early)" if bug["stopped"] else ""
+    return line + _holds(", ".join(bug["remains"]))
+
+
+def _holds(kinds: str) -> str:
+    lead = "WARNING: " if WEIGHTS in kinds else ""
+    return f"\n     {lead}still in it from the original: {kinds}" if kinds else ""
 
 
 def triage(outcome: Triaged) -> str:

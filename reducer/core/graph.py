@@ -25,6 +25,7 @@ class Tag(enum.Enum):
     PARTIAL = enum.auto()  # is undefined for some inputs
     CAST = enum.auto()
     EXACT = enum.auto()  # moves, picks or compares numbers, and so has no rounding error
+    DATA_SHAPED = enum.auto()  # the shapes of its results depend on the numbers in its operands
     SCATTER = enum.auto()  # writes at the indices in its second operand, in no fixed order
 
 

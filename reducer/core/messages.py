@@ -18,6 +18,9 @@ CPP_FUNCTION = re.compile(
 )
 _CPP_PLACE = re.compile(r"(?<=: )\S+\.(?:cc|h|cpp):\d+(?:\ue006| \w+ )")
 _CAUSE = re.compile(r"\s*(?:caused by|cause|because|reason)\b:?", re.I)
+_WARNING = re.compile(
+    r"^\W*(?:[WI]\d*\b|(?i:warn(?:ing)?|info|note|debug)\b)|(?i:\bwarning:)|\[(?:[WI]\b|WARN|INFO)"
+)
 _MOST_CAUSES = 4
 _DIAGNOSTIC = re.compile(r"(?:^|: |\] )error: (?:loc\(.*?\): )?(.+)\n?(.*)", re.M)
 
@@ -67,11 +70,12 @@ def uncaught_exception(output: str) -> list[str]:
 
 
 def most_alarming(output: str) -> list[str]:
-    """Return the first line that sounds like a failure, or else the last line."""
+    """Return the first line that sounds like a failure and is no warning, or else the last line."""
     lines = [line for line in output.split("\n") if line.strip()]
     alarming = [
         line for line in lines if re.search(r"error|fail|fatal|panic|abort|mismatch|\[E\]", line, re.I)
     ]
+    alarming = [line for line in alarming if not _WARNING.search(line)]
     return with_causes(alarming[0], output) if alarming else lines[-1:]
 
 
@@ -97,8 +101,9 @@ def _python_exception(output: str) -> list[str]:
         return []
     if raised[1] == "CalledProcessError" and (passed_on := diagnostic(output)):
         return passed_on
+    causes = with_causes(raised[0], trace)[1:]
     functions = re.findall(r'^  File ".*", line \d+, in (\S+)', trace[: raised.start()], re.M)
-    return [raised[1] + (raised[2] or ""), *(f"in {name}" for name in functions[-1:])]
+    return [raised[1] + (raised[2] or ""), *causes, *(f"in {name}" for name in functions[-1:])]
 
 
 _READERS: tuple[Callable[[str], list[str]], ...] = (

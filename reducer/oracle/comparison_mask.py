@@ -50,17 +50,33 @@ def _masks(
     comparable = [
         name for name, want in expected.items() if name in plain and plain[name].shape == want.shape
     ]
+    if given := {name: array for name, array in case.inputs.items() if _is_nan(array).any()}:
+        # A NaN that comes from the inputs has to be passed on. Only those that the model makes are excused.
+        feed = {**case.inputs, **{name: _with(array, _is_nan(array), 1) for name, array in given.items()}}
+        own = reference.values(case.program, computed, [feed], cancel)[0]
+        masks |= {
+            name: masks[name] & _is_nan(own[name])
+            for name in comparable
+            if own[name].shape == masks[name].shape
+        }
+    else:
+        own = plain
     # A tie is an excuse only where rounding could tip it.
     rounded = graph.downstream(name for op in main if Tag.EXACT not in op.tags for name in op.outputs)
-    epsilon = EPSILON[narrowest(case) or "float32"]
     for name in rounded.intersection(comparable):
-        runs = [values[name] for values in nudged]
+        runs, epsilon = [values[name] for values in nudged], EPSILON[narrowest(case, name) or "float32"]
         jumps = np.any([_jumps(plain[name], run, epsilon, atol) for run in runs], axis=0)
         # An interpreter that never comes near the expected value is wrong there, and knows of no tie.
         misses = np.all([_jumps(expected[name], run, _NEAR, atol) for run in (plain[name], *runs)], axis=0)
         masks[name] = masks[name] | (jumps & ~misses)
 
-    undefined = {op: mask for op in risky if (mask := _undefined(case, op, plain)) is not None and mask.any()}
+    undefined = {
+        op: mask
+        for op in risky
+        if (mask := _undefined(case, op, own)) is not None
+        and mask.any()
+        and mask.shape == plain[op.outputs[0]].shape
+    }
     for name, reached in _reached(reference, case, undefined, plain, cancel):
         if name in comparable:
             masks[name] = masks[name] | reached

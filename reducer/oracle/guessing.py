@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reducer.core import Case, Value, can_generate, sizes_of
+from reducer.core import Case, Tag, Value, can_generate, sizes_of
 from reducer.core.reference import Interpreter, Unrunnable, Values
 from reducer.core.sizes import is_formula, shape_of
 from reducer.oracle import legality
@@ -24,6 +24,7 @@ _MOST_ELEMENTS = 20_000_000  # in the inputs of one round
 _MOST_GUESSES = 64  # in one round
 _SECONDS = 60  # after which no further round starts
 _RELATIONS: tuple[Callable[[int, int], int], ...] = (operator.add, max, min, operator.mul)
+_SMALL_INPUT = 100_000
 _FILLS = (0, 1, 2)
 
 Sizes = Mapping[str, int]
@@ -44,11 +45,27 @@ def with_generated(case: Case, seed: int, chosen: Sizes | None = None) -> Case:
 
 
 def has_choices(case: Case, dims: Sizes) -> bool:
-    """Return whether generated inputs could be invalid. Plain floats of a settled shape cannot."""
-    return bool(_free_dims(case, dims)) or any(
-        case.program.is_shape_operand(value.name) or (value.type and "int" in value.type.dtype)
-        for value in _open_inputs(case)
+    """Return whether generated inputs could be invalid. Floats of a settled shape that stay data cannot."""
+    return bool(_free_dims(case, dims) or _steering_inputs(case))
+
+
+def _steering_inputs(case: Case) -> list[str]:
+    """Return the inputs to generate whose numbers may become a shape, an index or a condition."""
+    graph = case.graph
+    casts = (
+        graph.type_of(op.outputs[0])
+        for op in graph.ops.values()
+        if Tag.CAST in op.tags and not graph.values[op.outputs[0]].known
     )
+    floats_steer = any(Tag.DATA_SHAPED in op.tags for op in graph.ops.values())
+    floats_steer = floats_steer or any(type_ and "int" in type_.dtype for type_ in casts)
+    return [
+        value.name
+        for value in _open_inputs(case)
+        if floats_steer
+        or case.program.is_shape_operand(value.name)
+        or not (value.type and value.type.is_float)
+    ]
 
 
 def guess_inputs(case: Case, interpreter: Interpreter, dims: Sizes, seed: int, cancel: Cancel) -> Guess:
@@ -125,7 +142,7 @@ def _rounds(case: Case, chosen: Sizes, dims: Sizes, seed: int) -> Iterator[list[
         return guesses
 
     yield batch(_related(free, usual))
-    yield list(itertools.islice(_other_integers(case, with_generated(case, seed, chosen)), _MOST_GUESSES))
+    yield list(itertools.islice(_other_numbers(case, with_generated(case, seed, chosen)), _MOST_GUESSES))
     yield batch(_like_static(case, free))
     long = [dim for dim in free if dim not in chosen and usual[dim] > 4] or free
     for sizes in _GROWN_SIZES:
@@ -157,9 +174,12 @@ def _like_static(case: Case, free: Sequence[str]) -> Iterator[Sizes]:
         yield from ({dim: size} for dim in free[:8] if size > 1)
 
 
-def _other_integers(case: Case, first: Case) -> Iterator[Case]:
-    """Yield the first guess with plain numbers in its integer inputs: in all of them, then in each."""
-    names = [value.name for value in _open_inputs(case) if first.inputs[value.name].dtype.kind in "iub"]
+def _other_numbers(case: Case, first: Case) -> Iterator[Case]:
+    """Yield the first guess with plain numbers in the inputs that steer it: in all of them, then in each."""
+    names = _steering_inputs(case)
+    size = sum(array.size for array in first.inputs.values())
+    if size * len(_FILLS) > _MOST_ELEMENTS:
+        names = [name for name in names if first.inputs[name].size < _SMALL_INPUT]
     for group in [names, *([name] for name in names)] if len(names) > 1 else filter(None, [names]):
         for fill in _FILLS:
             changed = {name: np.full_like(first.inputs[name], fill) for name in group}

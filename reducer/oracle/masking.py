@@ -29,9 +29,12 @@ _MOST_GAPS = 8  # past this, a failing match could take very long
 
 # Where a message goes on to print the op or the protobuf that it is about.
 _DUMP = re.compile(
-    r""":? (?:%[\w:#]+ = ("[\w.]+")?|("[\w.]+")\(|(?:dims|data_type|input|output|name): ["\d]).*"""
+    r""":? (?:%[\w:#]+ = ("[\w.]+")?|("[\w.]+")\(|(?:dims|data_type): \d|(?:input|output|name): ").*"""
 )
-_TYPE_START = re.compile(r"(?<![\w.])[!#]?[A-Za-z_][\w.]*<(?=[^ =])")
+_TYPE_START = re.compile(
+    r"(?<![\w.])(?:(?:[!#][\w.]+|v?tensor|memref|vector|complex|tuple|dense\w*|affine_\w+|array|strided)<"
+    r"|[\w.]+<(?=[\w, ]*[\d?][\w, ?]*>))"
+)
 _TIME = re.compile(
     r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?(?:[A-Z][a-z]{2} \d\d? |\d{4}[-/]\d\d[-/]\d\d[T ])?"
     r"\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
@@ -39,9 +42,10 @@ _TIME = re.compile(
 )
 _VOLATILE = re.compile(
     r"""
-      (?<![\w>\ue000-\ue007])(?:[A-Za-z]:)?[.\w-]*(?:[/\\][\w.$+\ue000-]+){2,}(?::\d+)*  # a path
+      (?<![\w>\ue000-\ue007])(?![a-z-]+(?:/[a-z-]+)+(?![\w./]))  # plain words with slashes stay
+      (?:[A-Za-z]:)?(?<![/-])[.\w-]*(?:[/\\][\w.$+\ue000-]+){2,}(?::\d+)*  # a path
     | \b0x[0-9A-Fa-f]+\b | \b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b | \b(?=[a-f]*\d)[0-9a-f]{12,}\b
-    | \btmp[\w.]{6,}
+    | \btmp[\w.]{6,} | \b\w*?\d{8}[_T-]?\d{4,}\w*    # a temporary name, or one with a time in it
     | %(?!llvm\.)[\w#]+ | \bt\d+\b                 # SSA values, also of LLVM's instruction selection
     | (?<![\w.])-?(?:\d+|\?)(?:x(?:\d+|\?))+\w*    # a shape such as 2x?x4xf32
     """,
@@ -74,13 +78,19 @@ def mark(message: str, names: Collection[str] = (), generated: Sequence[str] = (
     def hidden(word: str) -> str:
         return (ANY if " " in word else WORD) if is_name(word) else word
 
+    def in_running_text(found: re.Match[str]) -> str:
+        """Here a plain word or a number is the tool's own, even if the program has such a name."""
+        word = found[0]
+        is_ours = word in names or _is_derived(word, names, plain_too=False)
+        return WORD if is_ours and not (word.isalpha() or word.isdecimal()) else word
+
     whole = re.sub("[\x00-\x1f\x7f-\x9f\ufffd\ue000-\ue007]+", WORD, squeezed(message)).strip(" ")
     text = _DUMP.sub(_op_of_dump, whole[:_LONGEST]) + (_GAP if len(whole) > _LONGEST else "")
     text = _TIME.sub(ANY, CPP_FUNCTION.sub(rf"\1{_GAP}", text))
     text = _QUOTED.sub(lambda found: hidden(found[0]), _without_types(text))
     text = _LABELLED.sub(lambda found: found[1] + hidden(found[2]), text)
     text = SOURCE_PLACE.sub(rf"{_FOLDERS}\1", text)
-    text = re.sub(r"[\w/.:]*\w", lambda found: found[0] if _is_plain(found[0]) else hidden(found[0]), text)
+    text = re.sub(r"[\w/.:]*\w", in_running_text, text)
     for pattern in generated:
         text = re.sub(pattern, WORD, text)
     text = _SHAPE.sub(SHAPE, _VOLATILE.sub(WORD, text))
@@ -91,18 +101,14 @@ def mark(message: str, names: Collection[str] = (), generated: Sequence[str] = (
     return text[: gaps[_MOST_GAPS] if len(gaps) > _MOST_GAPS else None].rstrip(" :."), numbers
 
 
-def _is_plain(word: str) -> bool:
-    """A word or a number in running text is the tool's own, even if the program has such a name."""
-    return word.isalpha() or word.isdecimal()
-
-
-def _is_derived(word: str, names: Collection[str]) -> bool:
+def _is_derived(word: str, names: Collection[str], plain_too: bool = True) -> bool:
     """Return whether a tool has made this word from a name, by adding to its front or its end."""
     cuts = [found.start() for found in re.finditer(r"[_/.:-]", word[:200])] if " " not in word else []
     parts = (part for cut in cuts for part in (word[:cut], word[cut + 1 :]))
     # A dotted word is mostly an op of some dialect, and a number is in too many programs.
     return not re.fullmatch(r"[a-z_]+(\.\w+)+", word) and any(
-        part in names and part and not part.isdecimal() for part in parts
+        part in names and part and not part.isdecimal() and (plain_too or not part.isalpha())
+        for part in parts
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from reducer.core import Array, Case, arrays
 from reducer.core.reference import Interpreter
 from reducer.oracle.comparison_mask import comparison_masks
-from reducer.oracle.precision import Judge
+from reducer.oracle.precision import Judge, narrowest
 from reducer.oracle.records import Mismatch
 from reducer.system.process import Cancel
 
@@ -44,9 +44,16 @@ class Numerics:
         wanted, got = dict(zip(names, expected, strict=True)), dict(zip(names, actual, strict=True))
         unsure = comparison_masks(self.interpreters, case, wanted, self.atol, self.seed, cancel)
         suspects = [name for name in names if (wrong[name] & ~unsure[name]).any()]
-        judge = Judge(self.interpreters, case, suspects, cancel)
+        dtypes = {name: narrowest(case, name) for name in suspects}
+        judges = {
+            dtype: Judge(
+                self.interpreters, case, [name for name in suspects if dtypes[name] == dtype], cancel
+            )
+            for dtype in dtypes.values()
+        }
         found, overflowed = [], 0
         for name in suspects:
+            judge = judges[dtypes[name]]
             overflows = judge.overflows(name, wanted[name], got[name])
             counted = ~unsure[name] & ~overflows
             overflowed += int(overflows.sum())
@@ -54,7 +61,9 @@ class Numerics:
                 continue
             mismatch = self._described(name, wanted[name], got[name], blamed)
             if mismatch.kind == "values" and np.isfinite(wanted[name].astype(np.float64)[blamed]).all():
-                mismatch = replace(mismatch, rounding=judge.rounding(name, wanted[name], got[name], counted))
+                mismatch = replace(
+                    mismatch, rounding=judge.rounding(name, wanted[name], got[name], counted, blamed)
+                )
             found.append(mismatch)
         if not found and overflowed:
             return None, f"{count} elements differ only where a number overflows the model's own dtype"

@@ -22,8 +22,13 @@ _WIDER = {"float16": "float32", "bfloat16": "float32", "float32": "float64"}
 _EVALUATOR_BYTES = 10 << 20  # numpy has no fast kernels for narrow floats
 
 
-def narrowest(case: Case) -> str | None:
-    used = {value.type.dtype for value in case.graph.values.values() if value.type}
+def narrowest(case: Case, output: str) -> str | None:
+    """Return the narrowest float type among the values that an output is computed from."""
+    graph, needed = case.graph, {output}
+    for op in reversed(graph.top):
+        if not needed.isdisjoint(op.outputs) or not graph.bodies[op.body].open:
+            needed.update(graph.reads(op))
+    used = {type_.dtype for type_ in map(graph.type_of, needed) if type_}
     return next((dtype for dtype in _WIDER if dtype in used), None)
 
 
@@ -36,7 +41,7 @@ def _largest(numbers: Array) -> float:
 
 
 class Judge:
-    """For some outputs of one case. Each further run is made only when it is needed."""
+    """For some outputs of one case, with one `narrowest` type. Each run is made only when it is needed."""
 
     def __init__(
         self, interpreters: Sequence[Interpreter], case: Case, names: Sequence[str], cancel: Cancel
@@ -45,7 +50,7 @@ class Judge:
         self._case = case
         self._names = names
         self._cancel = cancel
-        self._narrow = narrowest(case)
+        self._narrow = narrowest(case, names[0])
 
     def overflows(self, name: str, want: Array, got: Array) -> Array:
         """Return where only one side is finite because a number does not fit the narrow dtype."""
@@ -61,7 +66,7 @@ class Judge:
             found |= np.isfinite(theirs) & ~np.isfinite(ours) & ~np.isfinite(stepwise.astype(np.float64))
         return found
 
-    def rounding(self, name: str, want: Array, got: Array, counted: Array) -> str | None:
+    def rounding(self, name: str, want: Array, got: Array, counted: Array, wrong: Array) -> str | None:
         """The evidence that `got` differs from `want`, in the `counted` elements, by rounding alone."""
         pair = self._pair(name, want)
         if pair is None or self._narrow is None:
@@ -74,12 +79,17 @@ class Judge:
         if not arrays.is_float(want):  # rounding tipped a comparison, and it was the reference that erred
             agrees = np.array_equal(truth, ours) and np.array_equal(usual, theirs)
             return f"a {wide} copy of the model agrees with the compiler" if agrees else None
-        floor = EPSILON[self._narrow] * truth
+        # Each error counts against its own element's size, or one huge element would excuse all the others.
+        magnitudes = np.abs(truth[wrong[counted]])
+        scale = np.abs(truth) + (np.median(magnitudes) if magnitudes.size else 0)
+        scale = np.where(scale > 0, scale, rms(truth) or 1)
+        floor = EPSILON[self._narrow] * truth / scale
 
         def is_within(numbers: Array, honest: Array, factor: float) -> bool:
             norms: tuple[Callable[[Array], float], ...] = (rms, _largest)
             return all(
-                norm(numbers - truth) <= factor * max(norm(honest - truth), norm(floor)) for norm in norms
+                norm((numbers - truth) / scale) <= factor * max(norm((honest - truth) / scale), norm(floor))
+                for norm in norms
             )
 
         def is_rounded(numbers: Array) -> bool:

@@ -66,5 +66,11 @@ def keep_going(job: Job, first: Result, folder: Path) -> Iterator[Result]:
         seen.add((last.signature, last.replay["digest"]))
         places = ", ".join(places_of(job, last))
         entry = {"stage": last.stage or "", "signature": last.signature or "", "title": last.title or ""}
-        first = replace(first, blockers=[*first.blockers, entry | {"folder": name, "places": places}])
+        first = replace(
+            first,
+            blockers=[
+                *first.blockers,
+                entry | {"folder": name, "places": places, "remains": ", ".join(last.remains)},
+            ],
+        )
         yield first

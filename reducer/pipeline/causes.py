@@ -22,6 +22,7 @@ from reducer.system.process import Cancel
 
 _PLAIN = ("float32",)
 _CONTROL_SECONDS = 30
+_REFUSAL = re.compile(r"(?i)unsupported|unimplemented|unknown op|not (yet )?(support|implement)|legalize")
 _SHOWN = 200  # characters of an error
 
 
@@ -82,6 +83,8 @@ def _precision_limit(baseline: Baseline, failure: Failure, cancel: Cancel) -> st
     exact = baseline.runner.observe(replace(case, flags=(*case.flags, flag)), Mode(fast=True), cancel)
     if exact.unresolved or (exact.failure and failure.matches(exact.failure)):
         return None
+    if exact.failure:
+        return f"{effect}. With `-- {flag}` the model fails at {exact.failure.stage}; add that to reduce it"
     return f"{effect}; add `-- {flag}`"
 
 
@@ -120,6 +123,8 @@ def _may_be_unsupported(baseline: Baseline) -> bool:
     failure = baseline.failure
     if failure is None or baseline.case.needs_execution or failure.signature.kind not in ("message", "match"):
         return False
+    if baseline.job.options.oracle is not None:  # it may run and compare too, so only its words can tell
+        return bool(_REFUSAL.search(failure.headline))
     return not re.search(r"Stack dump|Assertion|UNREACHABLE", failure.log)
 
 

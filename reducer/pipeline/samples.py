@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -34,17 +35,19 @@ def samples_of(job: Job) -> list[Sample]:
     """Return the samples to run: at least one, which may be empty."""
     options = job.options
     beside = [] if options.inputs or options.input_sets or job.model is None else sets_beside(job.model)
-    if beside and job.model:
+    with_outputs = job.model is not None and _owns_outputs(job.model)
+    if beside and (options.expected or options.expected_sets):
+        return _read(job, beside, with_outputs)
+    samples: list[Sample] = []
+    for folder in beside:
         try:
-            samples = _read(job, beside, with_outputs=_owns_outputs(job.model))
+            samples += _read(job, [folder], with_outputs)
         except BadInput as error:
-            job.reporter.note(
-                f"the test_data_set beside the model is not used: {str(error).rpartition('; ')[0]}"
-            )
-        else:
-            job.reporter.note(f"using {', '.join(path.name for path in beside)} from beside the model")
-            return samples
-    return _read(job, list(map(Path, options.input_sets)), with_outputs=not options.inputs)
+            job.reporter.note(f"{folder.name} beside the model is not used: {str(error).rpartition('; ')[0]}")
+    if samples:
+        job.reporter.note(f"using {', '.join(sample.name for sample in samples)} from beside the model")
+        return samples
+    return _read(job, options.input_sets, with_outputs=not options.inputs)
 
 
 def given_inputs(job: Job) -> Mapping[str, Array]:
@@ -61,7 +64,7 @@ def _owns_outputs(model: Path) -> bool:
     return model.stem == "model" or len(list(model.parent.glob(f"*{model.suffix}"))) == 1
 
 
-def _read(job: Job, sets: Sequence[Path], with_outputs: bool) -> list[Sample]:
+def _read(job: Job, sets: Sequence[Path | str], with_outputs: bool) -> list[Sample]:
     options, graph = job.options, job.case.graph
     inputs, outputs = Side.inputs(graph), Side.outputs(graph)
     given = _grouped(inputs, sets, options.inputs)
@@ -80,12 +83,15 @@ def _read(job: Job, sets: Sequence[Path], with_outputs: bool) -> list[Sample]:
         whole = with_outputs and len(sets) == len(given)
         wanted = [
             outputs.sources_in(Path(name))
-            if whole and outputs.files_in(Path(name)) and len(sources) == len(graph.inputs)
+            if whole
+            and os.path.isdir(name)
+            and outputs.files_in(Path(name))
+            and len(sources) == len(graph.inputs)
             else {}
             for name, sources in given
         ]
     return [
-        Sample(Path(name).name, inputs.read(sources, options.dims), outputs.read(expected, options.dims))
+        Sample(Path(name).name[:80], inputs.read(sources, options.dims), outputs.read(expected, options.dims))
         for (name, sources), expected in zip(given, wanted, strict=True)
     ]
 
@@ -95,7 +101,12 @@ def _grouped(side: Side, sets: Sequence[Path | str], named: Mapping[str, Any]) -
     groups: list[_Sources] = [("", {})]
     fresh: set[str] = set()
     for path in sets:
-        sources = side.sources_in(Path(path))
+        name, is_named, value = str(path).partition("=")
+        sources = (
+            side.by_name({name: value})
+            if is_named and not os.path.exists(path)
+            else side.sources_in(Path(path))
+        )
         sample = str(path), groups[-1][1] | sources
         if fresh.isdisjoint(sources):
             groups[-1] = sample

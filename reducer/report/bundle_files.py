@@ -20,10 +20,10 @@ from reducer.report.result import RESULT
 from reducer.system import folders
 
 MANIFEST = ".written.json"
-STAGING = ".new"
+STAGING = ".reduce-staging"
 UNFINISHED = "best-so-far"
 PAGE = "report.html"
-_DERIVED = (archive.ZIP, PAGE, RESULT)  # made from the others, and made again whatever they hold
+_DERIVED = (archive.ZIP, PAGE, RESULT)  # made from the others
 
 Manifest = dict[str, list[int]]  # each file's CRC-32; two of them while it is being replaced
 
@@ -91,7 +91,8 @@ def _replace(folder: Path, new: Path) -> None:
             _remove_if_empty((folder / name).parent, folder)
     for name in sorted(fresh, key=lambda name: name == RESULT):  # the result says that all is there
         target = folder / name
-        if target.exists() and not _is_ours(folder, name, {name: old.get(name, []) + fresh[name]}):
+        is_unchanged = target.is_file() and _checksum(target) in fresh[name]
+        if target.exists() and not (is_unchanged or _is_ours(folder, name, old)):
             target.rename(_free_name(target))
         target.parent.mkdir(parents=True, exist_ok=True)
         (new / name).replace(target)
@@ -100,7 +101,8 @@ def _replace(folder: Path, new: Path) -> None:
 
 def _is_ours(folder: Path, name: str, manifest: Manifest) -> bool:
     path = folder / name
-    return path.is_file() and (name in _DERIVED or _checksum(path) in manifest.get(name, ()))
+    is_derived = name in _DERIVED and not (name == PAGE and manifest.get(name))
+    return path.is_file() and (is_derived or _checksum(path) in manifest.get(name, ()))
 
 
 def _free_name(path: Path) -> Path:

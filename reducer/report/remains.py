@@ -44,7 +44,8 @@ def remains_of(case: Case, commands: Sequence[str], labels: Sequence[str]) -> di
     if recorded := [array for name, array in fed.items() if name not in case.weights]:
         size = human_bytes(sum(array.nbytes for array in recorded))
         found["recorded values"] = f"{counted(len(recorded), 'input')} ({size}), and the outputs for them"
-    found |= program.remains()
+    for kind, words in program.remains().items():
+        found[kind] = f"{found[kind]}; {words}" if kind in found else words
     if labels:
         found["node names"] = f"{counted(len(labels), 'name')} in the issue; --anonymous leaves them out"
     if variables := variables_of(case.flags):

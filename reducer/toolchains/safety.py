@@ -9,6 +9,7 @@ from reducer.core.logs import LogReader
 from reducer.toolchains.flag_sources import READS_FILE
 
 _WRITES_OR_LOADS = "it writes files or loads native code"
+_OUTSIDE = "it names a place outside the job's folder"
 _UNSAFE_FLAG = re.compile(
     r"dump|reproducer|(?<!compile)-to$|[-_]dir$|save|output(?!-format)|(stats?|statistics|log|trace|profiling)[-_]file"
     r"|profil|capture|remarks|plugin|^--?load(?!-arg)|linker|ptxas|substitute|preprocess-executables|search[-_]path"
@@ -30,6 +31,8 @@ def objection_to_flag(flag: Flag, reader: LogReader | None, may_read: bool = Fal
         return "it reads more flags from a file"
     if _UNSAFE_FLAG.search(flag.name) or objection_to_value(flag.value) == _WRITES_OR_LOADS:
         return _WRITES_OR_LOADS
+    if re.search(r"[/\\]", flag.name):  # a short option with its value attached
+        return _OUTSIDE
     if may_read and READS_FILE.search(flag.name):
         return None
     return next(filter(None, map(objection_to_value, flag.words)), None)
@@ -39,11 +42,7 @@ def objection_to_value(value: str) -> str | None:
     """A tool runs in a scratch folder, so an unknown flag can do harm only through a path that leaves it."""
     if _UNSAFE_VALUE.search(value):
         return _WRITES_OR_LOADS
-    return (
-        "it names a place outside the job's folder"
-        if _LEAVES_FOLDER.search(re.sub(r"\w://\w", "", value))
-        else None
-    )
+    return _OUTSIDE if _LEAVES_FOLDER.search(re.sub(r"\w://\w", "", value)) else None
 
 
 def objection_to_variable(name: str, value: str, prefixes: tuple[str, ...]) -> str | None:

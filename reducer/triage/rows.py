@@ -67,6 +67,10 @@ class Bug:
     def models(self) -> list[str]:
         return sorted({row.task.name for row in self.rows})
 
+    @property
+    def is_anonymous(self) -> bool:
+        return any(row.task.options.anonymous for row in self.rows)
+
     def is_from(self, row: Row) -> bool:
         """Return whether the row has the very case that this bug was reduced from."""
         return any(row.survey.digest == other.survey.digest for other in self.rows[:1])

@@ -28,6 +28,7 @@ from reducer.triage.rows import PASS, Bug, Row
 from reducer.triage.tasks import SETUP, Cut, Lost, Reduced, Survey, Task
 
 _WORKER_MEMORY = 4 << 30  # what importing and compiling a usual model takes
+_MODEL_NAMES = {"model names": "those that it blocks, in the issue; --anonymous leaves them out"}
 _REPORT_SHARE = 30  # writing the reports so far takes at most one part in this many of the time
 
 
@@ -267,7 +268,7 @@ class _Run:
         )
         for bug in bugs:
             bug.links = recorded.get(bug.id, [])
-            if finished and not any(row.task.options.anonymous for row in bug.rows):
+            if finished and not bug.is_anonymous:
                 bundle.add_sections(self.folder / bug.folder, bug.result, sections.blocked_models(bug.models))
         for backend, rows in by_backend.items():
             name = tables.json_name(backend, self.labels.index(backend))
@@ -292,7 +293,7 @@ class _Run:
                     "bundle": str(self.folder / bug.folder),
                     "title": bug.result.title,
                     "models": bug.models,
-                    "remains": bug.result.remains,
+                    "remains": bug.result.remains | ({} if bug.is_anonymous else _MODEL_NAMES),
                     "stopped": bug.result.status == "stopped",
                 }
                 for bug in bugs

@@ -32,6 +32,7 @@ def test_the_title_and_needs_name_the_cause(name, says, nodes):
         "$(mktemp -u scratch-XXXXXXXX)",
         "$(cat /proc/sys/kernel/random/uuid)",
         "$$ms",
+        "build_$(date +%Y%m%d_%H%M%S)",
     ],
 )
 def test_noise_in_a_steady_failure_is_not_flakiness(noise):

@@ -11,7 +11,7 @@ from helpers import CASES, SCRIPTS, chain, kinds, model, program, replay, reprod
 
 import reducer
 from reducer.core import Case
-from reducer.formats.onnx.reference import PlainRuntime
+from reducer.formats.onnx.reference import Evaluator, PlainRuntime
 from reducer.formats.tensor_files import Side
 from reducer.oracle.guessing import with_generated
 from reducer.oracle.numerics import Numerics
@@ -90,6 +90,7 @@ def test_random_ops_unsigned_and_boolean_outputs_pass():
         ("g (float[2] x) => (float[2] y) { y = Log (x) }", [0, 1], np.float32([0, 0]), "values"),
         ("g (float[2] x) => (int32[2] y) { y = Cast <to = 6> (x) }", [1e20, 3], np.int32([7, 7]), "values"),
         (SCATTERED, [1, 2], np.float32([1, 0]), None),
+        ("g (float[2] x) => (float[2] y) { y = Add (x, x) }", [np.nan, 1], np.float32([7, 2]), "values"),
         (SCATTERED, [1, 2], np.float32([1, 5]), "values"),
         ("g (float[3] x) => (int64[1] y) { y = ArgMax (x) }", [3, 2, 1], np.array([1]), "values"),
         ("g (float[2] x) => (float[2] y) { y = Log (x) }", [-1, 1], np.float32([5, 0]), None),
@@ -242,3 +243,25 @@ def test_an_interpreter_that_misses_the_expected_value_excuses_no_tie():
     case = Case(path, inputs={"x": np.float32([2, 2, 2])}, needs_execution=True)
     numerics = Numerics(1e-3, 1e-3, 0, [PlainRuntime(Limits())])
     assert numerics.compare(case, [np.float32([50] * 3)], [np.float32([2] * 3)], Cancel())[0].differing == 3
+
+
+@pytest.mark.parametrize(
+    ("graph", "given", "actual"),
+    [
+        (
+            "g (float[3] x) => (float[3] y) <float[3] m = {0, -1e9, -1e9}> { y = Add (x, m) }",
+            [30, 1, 1],
+            [np.float32([-30, -1e9, -1e9])],
+        ),
+        (
+            "g (float[1] x) => (float[1] y, float[1] w) "
+            "{ y = Neg (x) t = Cast <to = 10> (x) w = Cast <to = 1> (t) }",
+            [1],
+            [np.float32([-1.005]), np.float32([1])],
+        ),
+    ],
+)
+def test_neither_a_huge_element_nor_an_unrelated_narrow_value_makes_an_error_rounding(graph, given, actual):
+    case, reference = Case(program(graph), (), {"x": np.float32(given)}, True), PlainRuntime(Limits())
+    numerics = Numerics(1e-3, 1e-3, 0, [reference, Evaluator(Limits())])
+    assert numerics.compare(case, reference.outputs(case, Cancel()), actual, Cancel())[0].rounding is None

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from helpers import CASES, SCRIPTS, chain, cli, kinds, model, replay, reproducer, script
+from helpers import CASES, SCRIPTS, chain, cli, fake_compiler, kinds, model, replay, reproducer, script
 
 import reducer
 from reducer.options import Options
@@ -206,3 +206,23 @@ def test_a_provider_that_falls_back_to_the_cpu_does_not_pass():
     )
     done = cli("check", chain(1), "--tool=onnxruntime", "--provider=MIGraphX", "--toolchain=env")
     assert (done.returncode, "MIGraphXExecutionProvider" in done.stderr) == (2, True)
+
+
+def test_a_name_that_is_given_twice_makes_two_samples_and_a_broken_set_costs_only_itself():
+    words = ("--input", "x=[5,5]", "--input", "x=[1,2]", "--expected", "y=[0,0]", "--expected", "y=[-1,-2]")
+    assert cli("check", model(NEG), "--tool=onnxruntime", *words).returncode == 1
+    data_set(0, [1, 2], [0, 0])
+    Path("test_data_set_1").mkdir()
+    assert reducer.check("model.onnx", tool="onnxruntime").status == "fails"
+
+
+def test_floats_that_decide_a_shape_are_a_guess_too():
+    path = model(
+        "g (float[8] x) => (int64[2,4] y) <int64[2] s = {2, 4}> "
+        "{ r = Relu (x) n = NonZero (r) y = Reshape (n, s) }"
+    )
+    assert reducer.check(path, tool="onnxruntime").stages["numerics"] == "passes"
+
+
+def test_wrong_numbers_under_an_oracle_are_no_request_for_support():
+    assert reducer.reduce(chain(3, {1: "Sin"}), oracle=fake_compiler(Sin="outputs mismatch")).cause == "bug"

@@ -34,6 +34,7 @@ def edited(change):
         {"flags": ["--some-new-flag", "a=../x"]},
         {"flags": ["--iree-opt-data-tiling", "@files/more"]},
         {"import_flags": ["--save-params-to x"]},
+        {"import_flags": ["-o/tmp/x"]},
         {"run_flags": ["--module=files/x.so"]},
         {"reference_flags": ["--iree-load-plugin=a=files/x.so"]},
         {"lowering": ["iree-hal-preprocess-executables-with-tool{command=sh}"]},

@@ -17,6 +17,8 @@ from helpers import CASES, chain, cli, fake_compiler, replay, script
 from onnx import helper, numpy_helper
 
 import reducer
+from reducer.formats.onnx.names import make_canonical
+from reducer.formats.onnx.remains import remains_of
 
 WEIGHT = np.float32(1234.5678)
 
@@ -122,3 +124,21 @@ def test_mlir_loses_its_names():
     )
     result = reducer.reduce("m.mlir", oracle=lambda text: "addf" in text, passes="strip-names")
     assert "hush" not in Path(result.bundle, "repro.mlir").read_text() and "names" not in result.remains
+
+
+def test_weights_in_attributes_and_sparse_tensors_are_declared():
+    numbers = np.linspace(0.1, 0.9, 200, dtype=np.float32)
+    proto = onnx.load(chain(1))
+    proto.graph.node[0].attribute.append(helper.make_attribute("coefficients", numbers.tolist()))
+    assert "200 numbers" in remains_of(proto)["weights"]
+    proto = onnx.load(chain(1))
+    parts = numpy_helper.from_array(numbers, "w"), numpy_helper.from_array(np.arange(200), "hush")
+    proto.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [400]))
+    make_canonical(proto)
+    assert "weights" in remains_of(proto) and b"hush" not in proto.SerializeToString()
+
+
+def test_mlir_is_stripped_even_where_printing_makes_it_longer():
+    Path("m.mlir").write_text('func.func @q(%c: i1) { cf.assert %c, "hush" // note\nreturn }')
+    result = reducer.reduce("m.mlir", oracle=lambda text: "assert" in text, anonymous=True)
+    assert "note" not in Path(result.bundle, "repro.mlir").read_text() and list(result.remains) == ["strings"]

@@ -125,7 +125,12 @@ class MlirProgram(Program):
     @cached_property
     def measure(self) -> Measure:
         about = self._about
-        return Measure(self.nodes + len(about["symbols"]) + 2 * len(about["heavy"]), 0, 0, about["clutter"])
+        return Measure(
+            self.nodes + len(about["symbols"]) + 2 * len(about["heavy"]),
+            0,
+            0,
+            about["clutter"] + len(self._own_text),
+        )
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -136,14 +141,27 @@ class MlirProgram(Program):
         return inputs.generate(self, value, sizes, seed)
 
     def remains(self) -> dict[str, str]:
-        found, shown = {}, self.text()
-        names = {*self.names, *re.findall(r"dense_resource<([^>]*)>|parameter\.named", shown)}
-        if not all(re.fullmatch(r"main|module|[fc]\d+", name) for name in names):
-            found["names"] = "those of its functions, globals, resources or parameters"
-        is_printed = self._path.name == "edited.mlir"  # and so has no comments, or names of values
-        if not is_printed or " loc(" in shown or self._about["attributes"]:
+        found = {}
+        if self._own_text - {"comments", "locations"}:
+            found["names"] = "those of its functions, globals or resources"
+        if self._own_text & {"comments", "locations"} or self._about["attributes"]:
             found["metadata"] = "attributes, comments or locations, which may hold paths"
+        strings = re.findall(r'(?:onnx\S* = )?"[^"\n]*"', self.text())
+        if not all(
+            re.fullmatch(r'onnx.*|"(0x.*|[a-z_]+(\.\w+)+|parallel|reduction|)"', one) for one in strings
+        ):
+            found["strings"] = "in attributes, such as messages and the names of parameters"
         return found
+
+    @cached_property
+    def _own_text(self) -> frozenset[str]:
+        """The author's names, and the kinds of note, that stripping would take away."""
+        shown = self.text()
+        names = (f"@{name}" for name in (*self.names, *re.findall(r"dense_resource<([^>]*)>", shown)))
+        found = [name for name in names if not re.fullmatch(r"@(main|module|[fc]\d+|__elided__)", name)]
+        if self._path.name != "edited.mlir":  # printing leaves no comments, and no names of values
+            found.append("comments")
+        return frozenset([*found, "locations"] if " loc(" in shown else found)
 
     def supports(self, kind: type[e.Edit]) -> bool:
         return kind is not e.Freeze and issubclass(
@@ -157,7 +175,7 @@ class MlirProgram(Program):
             return [e.DropAttribute(op, name) for op, name in self._about["attributes"]]
         if kind is e.Splat:
             return [e.Splat(name) for name in self._about["heavy"]]
-        return [e.Tidy("locations"), e.Tidy("names")] if kind is e.Tidy else []
+        return [e.Tidy("locations"), e.Tidy("names"), e.Tidy("attributes")] if kind is e.Tidy else []
 
     def apply(self, edits: Sequence[e.Edit], observe: Observe = observe_nothing) -> MlirProgram | None:
         if any(
@@ -171,6 +189,7 @@ class MlirProgram(Program):
                 splats.update(self.graph.ops[edit.op].outputs)
         arguments = [name for name in plan.supplied if name not in splats and self._can_be_argument(name)]
         remaining = (body for body in self.graph.bodies.values() if body.owner in plan.ops or not body.owner)
+        dropped = [[edit.op, edit.name] for edit in edits if isinstance(edit, e.DropAttribute)]
         request = {
             "source": str(self._path),
             "ids": self._about["ids"],
@@ -181,7 +200,7 @@ class MlirProgram(Program):
                 "aliases": plan.aliases,
                 "results": {name: got for name, got in plan.results.items() if self.graph.bodies[name].open},
                 "symbols": [edit.name for edit in edits if isinstance(edit, e.DropSymbol)],
-                "attributes": [[edit.op, edit.name] for edit in edits if isinstance(edit, e.DropAttribute)],
+                "attributes": self._about["attributes"] if e.Tidy("attributes") in edits else dropped,
                 "tidy": [edit.what for edit in edits if isinstance(edit, e.Tidy)],
             },
         }

@@ -7,13 +7,11 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
-from reducer.core.graph import Type
+from reducer.core.graph import Tag, Type
 from reducer.core.program import Array, Observe
 from reducer.formats.onnx import ops, protos
 from reducer.formats.onnx.weights import Weights
 
-# The shapes of these ops' results depend on the numbers in their data.
-_DATA_SHAPED = frozenset({"NonZero", "Unique", "Compress", "NonMaxSuppression", "Loop", "If", "Scan"})
 _PASS_THROUGH = frozenset({"Identity", "Squeeze", "Unsqueeze", "Reshape"})
 _LONGEST_SHAPE = 32
 
@@ -48,7 +46,7 @@ class ConstantPropagation:
             return
         unknown = [position for position, name in enumerate(inputs) if name and name not in self.known]
         kind = node.op_type
-        if kind not in _DATA_SHAPED and all(
+        if Tag.DATA_SHAPED not in ops.tags_of(kind) and all(
             inputs[position] in self._fixed and not ops.is_shape_position(kind, position)
             for position in unknown
         ):

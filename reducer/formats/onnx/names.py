@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from google.protobuf.message import Message
-from onnx import ModelProto, TensorShapeProto
+from onnx import FunctionProto, ModelProto, NodeProto, TensorShapeProto
 
 from reducer.formats.onnx import protos
 
@@ -78,9 +78,14 @@ def make_canonical(model: ModelProto) -> None:
     model.graph.name = "main"
     for node in protos.nodes(model):
         node.ClearField("name")
-        for attribute in node.attribute:
-            for tensor in [attribute.t] if attribute.HasField("t") else attribute.tensors:
-                tensor.ClearField("name")
+    used = {id(tensor): tensor for graph in protos.graphs(model) for tensor in graph.initializer}
+    used |= {
+        id(values): values
+        for g in protos.graphs(model)
+        for values in (s.values for s in g.sparse_initializer)
+    }
+    for tensor in (tensor for tensor in protos.all_tensors(model) if id(tensor) not in used):
+        tensor.ClearField("name")
     for scope in protos.scopes(model):  # an exporter may have left entries for values that are gone
         defined = set(protos.defined(scope))
         protos.refill(scope.value_info, (entry for entry in scope.value_info if entry.name in defined))
@@ -96,6 +101,11 @@ def _name_functions(model: ModelProto) -> None:
     """PyTorch names each function, and its domain, after the class and the module that it came from."""
     new = {(one.domain, one.name): f"f{number}" for number, one in enumerate(model.functions) if one.domain}
     for function in (one for one in model.functions if one.domain):
+        _name_attributes(
+            function,
+            [n for n in protos.nodes(model) if (n.domain, n.op_type) == (function.domain, function.name)],
+        )
+    for function in (one for one in model.functions if one.domain):
         function.domain, function.name = _LOCAL, new[function.domain, function.name]
     for node in (node for node in protos.nodes(model) if (node.domain, node.op_type) in new):
         node.domain, node.op_type = _LOCAL, new[node.domain, node.op_type]
@@ -103,6 +113,16 @@ def _name_functions(model: ModelProto) -> None:
     for imports in (model.opset_import, *(one.opset_import for one in model.functions)) if new else ():
         protos.refill(imports, (entry for entry in imports if entry.domain not in (*gone, _LOCAL)))
         imports.add(domain=_LOCAL, version=1)
+
+
+def _name_attributes(function: FunctionProto, calls: list[NodeProto]) -> None:
+    declared = [*function.attribute, *(attribute.name for attribute in function.attribute_proto)]
+    new = {name: f"a{number}" for number, name in enumerate(declared)}
+    function.attribute[:] = [new[name] for name in function.attribute]
+    for attribute in (*function.attribute_proto, *(one for call in calls for one in call.attribute)):
+        attribute.name = new.get(attribute.name, attribute.name)
+    for attribute in (one for node in protos.nodes(function) for one in node.attribute if one.ref_attr_name):
+        attribute.ref_attr_name = new.get(attribute.ref_attr_name, attribute.ref_attr_name)
 
 
 def _name_dims(model: ModelProto) -> None:

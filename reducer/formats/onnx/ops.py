@@ -17,6 +17,7 @@ _TAGGED = {
     "GatherElements GatherND Where Neg Abs Relu Sign Floor Ceil Round Clip Max Min MaxPool ReduceMax "
     "ArgMax ArgMin Hardmax TopK Unique NonZero Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor Not "
     "ReduceMin IsInf IsNaN Shape Size Cast CastLike",
+    Tag.DATA_SHAPED: "NonZero Unique Compress NonMaxSuppression Loop If Scan",
     Tag.SCATTER: "Scatter ScatterElements ScatterND",
 }
 RANDOM_OPS = frozenset(

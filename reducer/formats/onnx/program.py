@@ -27,6 +27,7 @@ from reducer.formats.onnx import (
     ops,
     printing,
     protos,
+    remains,
     retyping,
     shapes,
     simplifying,
@@ -61,7 +62,6 @@ _REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
     e.Rename: simplifying.rename,
 }
 _TESTED_OPSETS = (17, 21)  # those that importers are tested at
-_PUBLIC_DOMAINS = ("ai.onnx", "com.microsoft")
 _PLAIN_DTYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.UNDEFINED)
 
 
@@ -236,31 +236,7 @@ class OnnxProgram(Program):
         )
 
     def remains(self) -> dict[str, str]:
-        found = {}
-        for kind, edit, words in (
-            ("names", e.Rename(), "those of its values, nodes, dims or functions"),
-            (
-                "metadata",
-                e.Tidy("metadata"),
-                "doc strings or properties, which may hold paths and source lines",
-            ),
-        ):
-            if self.edited([edit]).model != self.model:
-                found[kind] = words
-        local = {"", *(function.domain for function in self.model.functions)}
-        custom = [
-            node
-            for node in self._nodes.values()
-            if node.domain not in local and not node.domain.startswith(_PUBLIC_DOMAINS)
-        ]
-        if custom:
-            found["custom ops"] = ", ".join(sorted({f"{node.domain}.{node.op_type}" for node in custom})[:5])
-        attributes = (one for node in self._nodes.values() for one in node.attribute)
-        has_text = any(one.strings or one.name == "value_string" for one in attributes)
-        has_text |= any(one.s for node in custom for one in node.attribute)
-        if has_text or any(tensor.string_data for tensor in protos.all_tensors(self.model)):
-            found["strings"] = "in constants or attributes"
-        return found
+        return remains.remains_of(self.model)
 
     def attribute_text(self, op: str, name: str) -> str | None:
         return printing.attribute_text(next(one for one in self._nodes[op].attribute if one.name == name))

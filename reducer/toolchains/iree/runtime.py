@@ -34,8 +34,11 @@ class IreeRuntime(Runtime):
         self._toolchain = toolchain
         self._device = device
 
-    def command(self, case: Case, outputs: Sequence[str], tool: str = "iree-run-module") -> Command:
-        inputs = [f"--input={tensors.tensor_argument(*pair)}" for pair in files.input_paths(case)]
+    def command(
+        self, case: Case, outputs: Sequence[str], tool: str = "iree-run-module", raw: bool = False
+    ) -> Command:
+        paths = tensors.comparable(files.input_paths(case)) if raw else files.input_paths(case)
+        inputs = [f"--input={tensors.tensor_argument(*pair)}" for pair in paths]
         argv = (
             tool,
             "--module=repro.vmfb",
@@ -57,17 +60,24 @@ class IreeRuntime(Runtime):
     def comparison(
         self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float
     ) -> Comparison:
+        if all(array.dtype.name.startswith("float8") for array in expected):  # the tool cannot compare these
+            pairs = zip(tensors.output_paths(case), files.expected_paths(expected), strict=True)
+            checks = [Command(NUMERICS, ("cmp", actual, wanted)) for actual, (wanted, _) in pairs]
+            patterns = dict.fromkeys(tensors.MISMATCH_PATTERNS, "differ|EOF")
+            return Comparison([*self._toolchain.commands(case, INFERENCE), *checks], patterns)
         known = targets.read_help(installation.binary(self._toolchain.environment, "iree-run-module")).flags
         has_rtol = "--expected_rtol" in known
         threshold = atol if has_rtol else atol + rtol * scale
         used = {tensors.tensor_type(array).rpartition("x")[2] for array in expected}
         names = [f"--expected_{name}_threshold" for name in ("f16", "bf16", "f32", "f64") if name in used]
-        paths = tensors.comparable_paths(expected)
+        paths = tensors.comparable(files.expected_paths(expected))
         flags = [f"--expected_output={tensors.tensor_argument(*pair)}" for pair in paths]
         flags += [f"{name}={threshold:g}" for name in names if name in known or not known]
         if has_rtol:
             flags.append(f"--expected_rtol={rtol:g}")
-        compare = replace(self.command(case, flags), stage=NUMERICS)
+        # A result may be an input's own buffer, with that input's sign.
+        compare = replace(self.command(case, flags, raw=True), stage=NUMERICS)
+        paths += tensors.comparable(files.input_paths(case))
         raw = {path: array.tobytes() for path, array in paths if path.endswith(".bin")}
         return Comparison(
             [*self._toolchain.commands(case, COMPILATION), compare], tensors.MISMATCH_PATTERNS, raw

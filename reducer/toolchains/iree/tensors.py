@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 import numpy as np
 
 from reducer.core import Array, Case
-from reducer.core.files import expected_paths, input_paths
+from reducer.core.files import input_paths
 
 _ELEMENTS = {"bool": "i1", "bfloat16": "bf16"}
 _MOST_ELEMENTS = 1 << 28  # that a log may ask for
@@ -34,11 +34,11 @@ def tensor_argument(path: str, array: Array) -> str:
     return f"@{path}" if path.endswith(".npy") else f"{tensor_type(array)}=@{path}"
 
 
-def comparable_paths(expected: Sequence[Array]) -> list[tuple[str, Array]]:
+def comparable(paths: Sequence[tuple[str, Array]]) -> list[tuple[str, Array]]:
     """Integers go in raw files. Those in a .npy have a sign, so never equal IREE's, which have none."""
     return [
         (str(PurePosixPath(path).with_suffix(".bin")) if array.dtype.kind in "iub" else path, array)
-        for path, array in expected_paths(expected)
+        for path, array in paths
     ]
 
 
