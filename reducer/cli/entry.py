@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -29,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
             signal.signal(getattr(signal, name), _interrupt)
     streams.prepare()
+    gc.set_threshold(100_000)  # a large graph is many small objects, and few of them garbage
     command = cli.commands[words[0]]
     try:
         name = "reduce" if words[0] == DEFAULT else f"reduce {words[0]}"

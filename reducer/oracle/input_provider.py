@@ -18,6 +18,7 @@ from reducer.system.process import Cancel
 # Up to here a run costs less than the probe that it vouches for. Larger candidates come from deleting nodes
 # and taking out weights, which leaves a program runnable.
 _VALIDATED_NODES = 300
+_VALIDATED_INPUTS = 1000
 _VALIDATED_ELEMENTS = 20_000_000
 
 
@@ -45,6 +46,8 @@ class InputProvider:
 
         Return None if the reference that runs the parent has none: the candidate is then not legal.
         """
+        if not all(map(can_generate, case.graph.inputs)) and case.program.nodes <= _VALIDATED_NODES:
+            return case if self._loads(case, cancel) or not self._loads(parent, cancel) else None
         if case.ran or not self._is_small(case):
             return case
         for interpreter in self._interpreters:
@@ -53,6 +56,13 @@ class InputProvider:
             if parent.ran == interpreter.name or (not parent.ran and self._runs(parent, interpreter, cancel)):
                 return None
         return case
+
+    def _loads(self, case: Case, cancel: Cancel) -> bool:
+        """With inputs that we cannot make, such as strings, this is all that can be checked."""
+        for interpreter in self._interpreters[:1]:
+            with contextlib.suppress(Unrunnable):
+                return interpreter.try_feeds(case.program, case.graph.outputs, [], cancel) == []
+        return False
 
     def with_witness(self, case: Case, cancel: Cancel) -> Case:
         """Return the case with the user's inputs for the original, if a reference runs it on those."""
@@ -154,6 +164,8 @@ class InputProvider:
         return self._shapes.get(key)
 
     def _is_small(self, case: Case) -> bool:
+        if len(case.program.parameters) > _VALIDATED_INPUTS:
+            return False
         if case.program.nodes > _VALIDATED_NODES or not all(map(can_generate, case.graph.inputs)):
             return False
         sizes = sizes_of(case.graph, {}, self._dims)

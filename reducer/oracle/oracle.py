@@ -68,6 +68,7 @@ class Oracle:
             return Verdict(Answer.PASSES, case, seconds=seconds)
         if not (self.failure.matches(failure) or self._is_cause(failure, parent)):
             return Verdict(Answer.DIFFERENT, case, failure, seconds)
+        cancel.check()
         legal = self.legal(case, parent, cancel)
         if legal is None or not self.passes_when_good(case, cancel):
             return Verdict(Answer.INVALID, case, seconds=seconds)
@@ -111,7 +112,7 @@ class Oracle:
         if self._contradiction(case, cancel) and not self._contradiction(parent, cancel):
             return None
         is_checked = parent.program.nodes <= _DISPUTED_NODES and parent.program.bytes < _DISPUTED_BYTES
-        if is_checked and self._is_disputed(case, cancel) and not self._is_disputed(parent, cancel):
+        if is_checked and not self._seconders(parent, cancel) <= self._seconders(case, cancel):
             return None
         return case
 
@@ -124,14 +125,15 @@ class Oracle:
         except Unrunnable as error:
             return str(error)
 
-    def _is_disputed(self, case: Case, cancel: Cancel) -> bool:
-        """Return whether the references disagree. The search must not leave a bug for one of theirs."""
+    def _seconders(self, case: Case, cancel: Cancel) -> set[str]:
+        """Return the other references that agree with the first. A candidate that loses one is in doubt."""
         reference, numerics = self.runner.reference, self.runner.numerics
-        if not (self.failure.mismatch and reference):
-            return False
-        others = (other for other in numerics.interpreters if other.name != reference.name)
-        opinions = (second_opinion(numerics, case, reference, other, cancel) for other in others)
-        return any(one and not one.agrees for one in opinions)
+        return {
+            other.name
+            for other in numerics.interpreters
+            if reference and other.name != reference.name
+            if (opinion := second_opinion(numerics, case, reference, other, cancel)) and opinion.agrees
+        }
 
     def passes_when_good(self, case: Case, cancel: Cancel) -> bool:
         if self.good is None:

@@ -23,6 +23,8 @@ from reducer.search.search import SearchState, search
 from reducer.search.statistics import Probe
 from reducer.system.process import Cancel
 
+_SECONDS_PER_NODE = 1e-4  # that stripping and writing a stopped result take, and that the budget has to leave
+
 
 @dataclass(frozen=True)
 class Reduction:
@@ -95,7 +97,8 @@ def run_search(
         if checkpoint:
             checkpoint(now)
 
-    state, in_budget = reduction.state, Cancel(cancel, job.deadline)
+    ending = _SECONDS_PER_NODE * reduction.case.program.nodes
+    state, in_budget = reduction.state, Cancel(cancel, job.deadline - ending)
     if len(schedule) > 1 and job.toolchain.diagnostics.is_vague(state.oracle.failure.signature.parts):
         state, schedule = search(state, schedule[:1], job.jobs, in_budget, listen), schedule[1:]
         with contextlib.suppress(Cancelled):

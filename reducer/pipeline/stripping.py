@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from dataclasses import replace
 
-from reducer.oracle.oracle import Verdict
+from reducer.errors import Cancelled
+from reducer.oracle.oracle import Answer, Verdict
 from reducer.pipeline.reduction import Reduction
 from reducer.search import passes
-from reducer.search.search import search
+from reducer.search.search import SearchState, search
 from reducer.system.process import Cancel
 
 _RUNS, _SLACK = 4, 5.0  # it gets the time of this many runs of the original, and these seconds
@@ -19,8 +21,22 @@ def stripped(reduction: Reduction, cancel: Cancel) -> Reduction:
     job = reduction.job
     schedule = passes.select(passes.strategies.STRIP_ONLY, (), job.options.skip_passes)
     deadline = time.monotonic() + _RUNS * reduction.baseline.observation.seconds + _SLACK
-    state = search(reduction.state, schedule, job.jobs, Cancel(cancel, deadline))
+    in_time, state = Cancel(cancel, deadline), reduction.state
+    with contextlib.suppress(Cancelled):
+        whole = _wholly_stripped(reduction, in_time) if schedule else None
+        state = whole or search(state, schedule, job.jobs, in_time)
     return replace(reduction, state=replace(state, stopped=True))
+
+
+def _wholly_stripped(reduction: Reduction, cancel: Cancel) -> SearchState | None:
+    """Names cannot make a program larger or illegal, so this saves the search's checks of a huge one."""
+    oracle, state = reduction.oracle, reduction.state
+    plain = reduction.case.apply(passes.strategies.strippings(reduction.case))
+    failure = oracle.prober.observe(plain, cancel).failure if plain else None
+    if plain is None or failure is None or not oracle.failure.matches(failure):
+        return None
+    verdict = Verdict(Answer.SAME, plain, failure)
+    return replace(state, oracle=oracle.after(verdict), history=(*state.history, verdict))
 
 
 def stripped_unchecked(reduction: Reduction) -> Reduction:

@@ -29,7 +29,8 @@ def sketch(graph: Graph) -> list[list[Any]]:
             )
         return source[name]
 
-    for op in graph.top if len(graph.top) <= _MOST_BOXES else ():
+    is_small = len(graph.top) <= _MOST_BOXES and len(graph.inputs) + len(graph.constants) <= 4 * _MOST_BOXES
+    for op in graph.top if is_small else ():
         outer = (
             name for name in graph.reads(op) if name in graph.values and graph.values[name].body == op.body
         )

@@ -19,6 +19,7 @@ def edited(base: Case, step: Step, oracle: Oracle, cancel: Cancel) -> Case | Non
     """Return the edited case, or None if the edits leave none."""
     try:
         candidate = base.apply(step, oracle.inputs.observer(base, cancel))
+        cancel.check()
         if candidate is not None:
             _ = candidate.size  # it is derived lazily, and may be where a bad edit shows
     except (BadInput, Cancelled, OSError):

@@ -69,7 +69,8 @@ def canonical(model: ModelProto) -> dict[str, str]:
     return names
 
 
-def make_canonical(model: ModelProto) -> None:
+def make_canonical(model: ModelProto) -> dict[str, str]:
+    """Rename everything, and return what each value's name has become."""
     names = canonical(model)
     for scope in (model.graph, *model.functions):
         protos.rename_values(scope, names)
@@ -95,6 +96,7 @@ def make_canonical(model: ModelProto) -> None:
             entries, sorted(entries, key=lambda entry: (entry.name[0] != "x", len(entry.name), entry.name))
         )
     _name_dims(model)
+    return names
 
 
 def _name_functions(model: ModelProto) -> None:

@@ -87,6 +87,7 @@ class OnnxProgram(Program):
         source: Path | None = None,
         size: int | None = None,
         hides_ranks: bool = False,
+        made_by: Sequence[e.Edit] = (),
     ) -> None:
         """`model` has stubs for weights. `source` is a file with exactly this content, `size` its bytes.
 
@@ -99,6 +100,7 @@ class OnnxProgram(Program):
         self._source = source
         self._size = size
         self._hides_ranks = hides_ranks
+        self._is_stripped = e.Rename() in made_by and e.Tidy("metadata") in made_by
 
     @cached_property
     def types(self) -> dict[str, TypeProto]:
@@ -236,7 +238,7 @@ class OnnxProgram(Program):
         )
 
     def remains(self) -> dict[str, str]:
-        return remains.remains_of(self.model)
+        return remains.remains_of(self.model, self._is_stripped)
 
     def attribute_text(self, op: str, name: str) -> str | None:
         return printing.attribute_text(next(one for one in self._nodes[op].attribute if one.name == name))
@@ -248,6 +250,10 @@ class OnnxProgram(Program):
         return shapes.written_twice(self._nodes[op], indices, shape)
 
     def canonical_names(self) -> Mapping[str, str]:
+        return self._canonical_names
+
+    @cached_property
+    def _canonical_names(self) -> Mapping[str, str]:
         return names.canonical(self.model)
 
     def simplifications(self, kind: type[e.Edit]) -> list[e.Edit]:
@@ -305,7 +311,9 @@ class OnnxProgram(Program):
         hides_ranks = self._hides_ranks or any(
             isinstance(edit, e.Keep) and edit.as_inferred for edit in edits
         )
-        return OnnxProgram(draft.model, self.origin, draft.labels, draft.types, hides_ranks=hides_ranks)
+        return OnnxProgram(
+            draft.model, self.origin, draft.labels, draft.types, hides_ranks=hides_ranks, made_by=edits
+        )
 
     def extract(self, names: Sequence[str], nearby: bool = False) -> OnnxProgram:
         return OnnxProgram(

@@ -120,7 +120,7 @@ class PlainRuntime(_InWorker):
     def _part(self, program: Program, names: Sequence[str], whole: bool = False) -> Program:
         """Its Python API takes and gives only the dtypes that numpy has."""
         part = super()._part(program, names, whole)
-        fed = (value.name for value in program.graph.inputs if value.name in part.parameters)
+        fed = sorted(part.parameters.intersection(value.name for value in program.graph.inputs))
         types = map(program.graph.type_of, (*fed, *names))
         if narrow := [type_.dtype for type_ in types if type_ and _NOT_NUMPYS.match(type_.dtype)]:
             raise Unrunnable(f"its Python API does not pass {narrow[0]} tensors", at_load=True)

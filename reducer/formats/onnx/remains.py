@@ -14,15 +14,15 @@ _PUBLIC_DOMAINS = ("ai.onnx", "com.microsoft")
 _FEW_NUMBERS = 16
 
 
-def remains_of(model: ModelProto) -> dict[str, str]:
+def remains_of(model: ModelProto, is_stripped: bool = False) -> dict[str, str]:
     nodes, local = list(protos.nodes(model)), {"", *(function.domain for function in model.functions)}
     custom = [
         node for node in nodes if node.domain not in local and not node.domain.startswith(_PUBLIC_DOMAINS)
     ]
     found = _numbers(model, nodes)
-    if _changes(names.make_canonical, model):
+    if not is_stripped and _changes(names.make_canonical, model):
         found["names"] = "those of its values, nodes, dims or functions"
-    if _changes(simplifying.CLUTTER["metadata"], model):
+    if not is_stripped and _changes(simplifying.CLUTTER["metadata"], model):
         found["metadata"] = "doc strings or properties, which may hold paths and source lines"
     if custom:
         found["custom ops"] = ", ".join(sorted({f"{node.domain}.{node.op_type}" for node in custom})[:5])
@@ -31,7 +31,7 @@ def remains_of(model: ModelProto) -> dict[str, str]:
     return found
 
 
-def _changes(edit: Callable[[ModelProto], None], model: ModelProto) -> bool:
+def _changes(edit: Callable[[ModelProto], object], model: ModelProto) -> bool:
     copy = protos.copied(model)
     edit(copy)
     return bool(copy != model)

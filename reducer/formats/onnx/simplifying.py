@@ -223,7 +223,6 @@ def tidy(draft: Draft, edits: Sequence[Tidy]) -> None:
 
 
 def rename(draft: Draft, edits: Sequence[Rename]) -> None:
-    new = names.canonical(draft.model)
+    new = names.make_canonical(draft.model)
     draft.labels = {new[name]: label for name, label in draft.labels.items() if name in new}
     draft.types = {new[name]: type_ for name, type_ in draft.types.items() if name in new}
-    names.make_canonical(draft.model)
