@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from reducer.oracle import flakiness
 from reducer.oracle.records import Failure
 from reducer.pipeline.observing import Baseline, Cause
 from reducer.search.ablation import Fact
+from reducer.search.candidates import EditFailed, editing
 from reducer.search.passes import strategies
 from reducer.stages import IMPORT, NATIVE
 from reducer.system.process import Cancel
@@ -133,7 +135,9 @@ def with_plainest_form(baseline: Baseline, cancel: Cancel) -> Baseline:
     failure = baseline.failure
     if baseline.cause != "bug" or failure is None or not _may_be_unsupported(baseline):
         return baseline
-    plain = strategies.plainest_form(baseline.case, failure.hint)
+    plain = None
+    with contextlib.suppress(EditFailed), editing():
+        plain = strategies.plainest_form(baseline.case, failure.hint)
     if plain is None or plain.program.problem:
         return baseline
     seen = baseline.runner.observe(plain, Mode(fast=True, one_thread=True), cancel).failure

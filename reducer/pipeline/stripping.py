@@ -6,10 +6,12 @@ import contextlib
 import time
 from dataclasses import replace
 
+from reducer.core import Case
 from reducer.errors import Cancelled
 from reducer.oracle.oracle import Answer, Verdict
 from reducer.pipeline.reduction import Reduction
 from reducer.search import passes
+from reducer.search.candidates import EditFailed, editing
 from reducer.search.search import SearchState, search
 from reducer.system.process import Cancel
 
@@ -28,10 +30,16 @@ def stripped(reduction: Reduction, cancel: Cancel) -> Reduction:
     return replace(reduction, state=replace(state, stopped=True))
 
 
+def _without_text(case: Case) -> Case | None:
+    with contextlib.suppress(EditFailed), editing():
+        return case.apply(passes.strategies.strippings(case))
+    return None
+
+
 def _wholly_stripped(reduction: Reduction, cancel: Cancel) -> SearchState | None:
     """Names cannot make a program larger or illegal, so this saves the search's checks of a huge one."""
     oracle, state = reduction.oracle, reduction.state
-    plain = reduction.case.apply(passes.strategies.strippings(reduction.case))
+    plain = _without_text(reduction.case)
     failure = oracle.prober.observe(plain, cancel).failure if plain else None
     if plain is None or failure is None or not oracle.failure.matches(failure):
         return None
@@ -42,7 +50,7 @@ def _wholly_stripped(reduction: Reduction, cancel: Cancel) -> SearchState | None
 def stripped_unchecked(reduction: Reduction) -> Reduction:
     """Return the reduction stripped without a run, for a bundle that is marked as not verified."""
     case, failure = reduction.case, reduction.failure
-    plain = case.apply(passes.strategies.strippings(case)) or case
+    plain = _without_text(case) or case
     # What the tool printed is about the old names.
     failure = replace(failure, headline=str(failure.signature), log=f"{failure.signature}\n")
     if failure.mismatch:

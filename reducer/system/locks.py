@@ -29,13 +29,15 @@ def gpu_turn(device: str) -> AbstractContextManager[object]:
 def output_folder(folder: Path, note: Callable[[str], None]) -> Iterator[None]:
     """Wait until no other run writes to a folder."""
     path = folders.cache_folder("folders", f"{hashlib.sha256(bytes(folder.resolve())).hexdigest()[:32]}.lock")
-    path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path)
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0)
     except Timeout:
         note(f"another run is writing to {folder}, so this one waits; -o names another folder")
         lock.acquire()
+    except OSError as error:  # a job needs no cache
+        note(f"{folder} is not locked: {path.parent} cannot be written ({error.strerror})")
     try:
         yield
     finally:

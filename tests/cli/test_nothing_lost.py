@@ -154,3 +154,9 @@ def test_external_data_is_found_beside_a_links_target():
     assert (
         reducer.check("link.onnx", oracle=lambda proto: len(proto.graph.initializer) == 1).status == "fails"
     )
+
+
+def test_a_job_needs_no_cache(monkeypatch):
+    Path("file").touch()
+    monkeypatch.setenv("REDUCE_CACHE", "file/cache")
+    assert cli(*sine()).returncode == 0
