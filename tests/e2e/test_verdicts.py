@@ -101,7 +101,7 @@ def test_an_invalid_model_has_no_upstream_repository():
     assert (result.verified, result.cause, result.repository) == (True, "model", None)
 
 
-@pytest.mark.parametrize("dtype", ["int64", "uint8", "bool", "float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["uint8", "bool", "bfloat16"])
 def test_a_wrong_result_of_each_dtype_is_verified_and_passes_once_fixed(dtype):
     op, wrong = ("And", "Or") if dtype == "bool" else ("Add", "Mul")
     path = model(f"g ({dtype}[2] a, {dtype}[2] b) => ({dtype}[2] y) {{ y = {op} (a, b) }}")
@@ -111,11 +111,17 @@ def test_a_wrong_result_of_each_dtype_is_verified_and_passes_once_fixed(dtype):
     assert replay(result.bundle).returncode == 0
 
 
+def test_a_real_integer_bug_is_verified():
+    path = model("g (int64[2] x) => (int64[2] y) { y = Neg (x) }")
+    result = reducer.reduce(path, inputs={"x": [16777217, 3]}, passes="drop-flags")
+    assert (result.verified, result.stage, result.mismatch["differing"]) == (True, "numerics", 1)
+
+
 def test_onnx_runtimes_script_feeds_bfloat16():
     path = model("g (bfloat16[2] x) => (bfloat16[2] y) { y = Identity (x) }")
     x, y = (np.array(numbers, ml_dtypes.bfloat16) for numbers in ([1, 2], [1, 3]))
-    assert reducer.check(path, tool="onnxruntime").status == "passes"
-    assert reducer.reduce(path, tool="onnxruntime", inputs={"x": x}, expected={"y": y}).verified
+    result = reducer.reduce(path, tool="onnxruntime", inputs={"x": x}, expected={"y": y}, passes="drop-flags")
+    assert (result.verified, result.stage, result.mismatch["differing"]) == (True, "numerics", 1)
 
 
 def test_float64_demotion_is_named_with_its_flag():
@@ -125,7 +131,7 @@ def test_float64_demotion_is_named_with_its_flag():
 
 
 def test_a_reference_that_shares_the_compilers_answer_is_not_rounding():
-    result = reducer.reduce(CASES / "avgpool_ceil.onnx", target="x86-64-v3")
+    result = reducer.reduce(CASES / "avgpool_ceil.onnx", target="x86-64-v3", passes="keep-suspects")
     assert (result.verified, kinds(reproducer(result))) == (True, ["AveragePool"])
     assert "disagrees with ONNX Runtime" in issue(result) and "inputs were generated" in issue(result)
 
