@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from reducer.core import Case, Choices, Graph, Hint, Op, Plan, Tag, edits
 
 from .remove_weights import lifts
-from .suspects import by_distance, named
+from .suspects import WALKABLE, by_distance, named
 
 _GROWTH = 3  # probes that pass cost in proportion to their size, so all before the last cost half of it
 _RARE = 2
@@ -28,7 +28,13 @@ def keep_suspects(case: Case, hint: Hint | None) -> Iterator[Plan]:
 def _keeps(graph: Graph, region: frozenset[str]) -> Iterator[edits.Keep]:
     yield edits.Keep(region)
     op = graph.ops[next(iter(region))]
-    if len(region) == 1 and _lacks_rank(graph, op.outputs) and not _lacks_rank(graph, op.inputs):
+    # This declares a shape that the output does not have, so it is only for programs that are dear to walk.
+    if (
+        len(graph.top) > WALKABLE
+        and len(region) == 1
+        and _lacks_rank(graph, op.outputs)
+        and not _lacks_rank(graph, op.inputs)
+    ):
         yield edits.Keep(region, as_inferred=True)
 
 
