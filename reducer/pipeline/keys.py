@@ -12,7 +12,7 @@ import numpy as np
 from reducer.options import Options
 from reducer.oracle.cache import Cache
 from reducer.pipeline.job import Job
-from reducer.pipeline.samples import sets_beside
+from reducer.pipeline.samples import sample_files
 from reducer.system import folders, stamps
 
 _LONGEST_PATH = 4096
@@ -40,7 +40,7 @@ def open_cache(job: Job) -> Cache:
     # An --oracle's program may be on PATH, and a flag file may name further files.
     programs = [command.argv[0] for command in toolchain.commands(job.case, toolchain.last_static_stage)]
     named = [Path(source) for flag in job.case.flags for _, source in flag.files]
-    named += (file for data in sets_beside(job.model or job.path) for file in sorted(data.iterdir()))
+    named += sample_files(job.model or job.path)
     tools = toolchain.stamp(toolchain.environment), toolchain.environment.stamp(*programs)
     key = digest(
         job.case.digest, of_options(job.options), toolchain.target_flags, tools, stamps.of_files(named)

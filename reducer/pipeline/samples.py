@@ -31,6 +31,11 @@ def sets_beside(model: Path) -> list[Path]:
     return sorted(filter(Path.is_dir, folders), key=lambda path: int(path.name.rpartition("_")[2]))
 
 
+def sample_files(model: Path) -> list[Path]:
+    """Return the files of the sets beside a model, for cache keys."""
+    return [file for folder in sets_beside(model) for file in sorted(folder.iterdir())]
+
+
 def samples_of(job: Job) -> list[Sample]:
     """Return the samples to run: at least one, which may be empty."""
     options = job.options

@@ -13,7 +13,7 @@ import msgspec
 from reducer.errors import BadInput
 from reducer.options import Options
 from reducer.pipeline import keys
-from reducer.pipeline.samples import sets_beside
+from reducer.pipeline.samples import sample_files
 from reducer.system import folders, stamps
 from reducer.toolchains import opening, registry
 from reducer.triage.tasks import Survey, Task
@@ -84,6 +84,6 @@ class ToolchainStamps:
 def key_of(task: Task, toolchains: ToolchainStamps) -> str:
     """Return a key that changes with the model, the options, the files that they name and the tools."""
     files = [task.path / name for name in folders.files_in(task.path)] if task.path.is_dir() else [task.path]
-    files += (file for data in sets_beside(task.path) for file in sorted(data.iterdir()))
+    files += sample_files(task.path)
     model = str(task.path), stamps.of_files(files), task.cuts
     return keys.digest(model, keys.of_options(task.options), toolchains.of(task.options))
