@@ -71,7 +71,7 @@ def test_one_bundle_for_each_bug_although_two_share_a_message():
     assert "| Test | Exit Status | Mean Benchmark Time (ms) | Notes |" in Path("out/report.md").read_text()
 
     links, report = Path("out/issues.toml"), Path("out/report.md")
-    links.write_text(links.read_text().replace('""', '"https://example.com/1"', 1))
+    links.write_text(re.sub(r'(?m)^(sin-\w+) = ""', r'\1 = "https://example.com/1"', links.read_text()))
     report.write_text(re.sub(r"(\| cos \|.*) \|", r"\1 https://example.com/2 |", report.read_text()))
     for _ in range(2):
         assert triage(request).jobs_run == 1  # only the file that cannot be read
