@@ -20,7 +20,9 @@ class Case:
 
     @property
     def model(self) -> Path:
-        return self.models / self.settings["model"] if self.full_size else FOLDER / f"{self.name}.onnx"
+        if self.full_size:
+            return self.models / self.settings["model"]
+        return FOLDER / f"{self.name}.{self.settings.get('format', 'onnx')}"
 
     @property
     def release(self) -> str | None:
@@ -29,7 +31,8 @@ class Case:
     @property
     def compile_only(self) -> bool:
         """An IREE import or compile failure: the kind that a one-line check script gives Polygraphy."""
-        return "tool" not in self.settings and self.settings["stage"] in ("import_model", "compilation")
+        is_plain = not self.settings.keys() & {"tool", "format"}
+        return is_plain and self.settings["stage"] in ("import_model", "compilation")
 
     @property
     def flags(self) -> list[str]:
@@ -39,8 +42,8 @@ class Case:
     def arguments(self) -> list[str]:
         settings = self.settings
         words = [
-            f"--{key}={settings[key]}"
-            for key in ("tool", "stage", "backend", "target", "opset", "timeout")
+            f"--{key.replace('_', '-')}={settings[key]}"
+            for key in ("tool", "stage", "backend", "target", "opset", "timeout", "reference_backend")
             if key in settings
         ]
         if "good" in settings:

@@ -206,6 +206,13 @@ class Options:
         group="blockers",
         keyed=False,
     )
+    no_pass_test: bool = _option(
+        False,
+        "--no-pass-test",
+        "Stop at the bundle: do not go on to a test of the one pass that fails.",
+        group="blockers",
+        keyed=False,
+    )
     workarounds: bool = _option(
         False,
         "--workarounds",

@@ -15,7 +15,7 @@ from .bypass import bypass_blocks, bypass_nodes, rewire_operands
 from .cut import cut_upstream
 from .delete import delete_chunks, delete_nodes
 from .drop_flags import drop_flags
-from .fold import fold_constants, merge_duplicates, nodes_to_constants
+from .fold import canonicalise, fold_constants, merge_duplicates, nodes_to_constants
 from .inline import empty_bodies, inline_bodies
 from .keep_suspects import keep_suspects
 from .plainest import plainest_form
@@ -40,6 +40,7 @@ _STRUCTURE: tuple[Strategy, ...] = (
     drop_outputs,
     inline_bodies,
     fold_constants,
+    canonicalise,
     merge_duplicates,
     delete_chunks,
     bypass_blocks,
@@ -63,12 +64,15 @@ _DETAILS: tuple[Strategy, ...] = (
 )
 # A lower rank and renaming nearly always work and open up nothing, so they stay out of the joint fixpoint.
 EVERYTHING: Schedule = (_STRUCTURE, _DETAILS + _STRUCTURE, (lower_ranks,), (strip_names,))
+# For IR from inside a compiler, under a time limit: its sizes are the reproducer's, and so are small already.
+LOWER_FORMS: Schedule = ((drop_flags, *_STRUCTURE, empty_bodies, drop_optional_parts), (strip_names,))
 STRIP_ONLY: Schedule = ((strip_names,),)
 FLAGS_ONLY: Schedule = ((drop_flags,),)
 
 __all__ = [
     "EVERYTHING",
     "FLAGS_ONLY",
+    "LOWER_FORMS",
     "STRIP_ONLY",
     "Schedule",
     "Strategy",

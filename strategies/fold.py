@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reducer.core import Case, Chunks, Hint, Plan, edits
+from reducer.core import Case, Choices, Chunks, Hint, Plan, edits
 
 _MOST_OPS = 40  # each recording is a run of the program
 
@@ -15,6 +15,12 @@ def fold_constants(case: Case, hint: Hint | None) -> Iterator[Plan]:
     graph = case.graph
     known = [op for op in graph.ops.values() if all(graph.values[name].known for name in op.outputs if name)]
     yield Chunks("fold", [edits.Delete(op.id) for op in known], finest=2)
+
+
+def canonicalise(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Let the format's own library merge equal constants, fold ops and drop dead blocks."""
+    for edit in case.program.simplifications(edits.Canonicalise):
+        yield Choices(repr(edit), [(edit,)])
 
 
 def merge_duplicates(case: Case, hint: Hint | None) -> Iterator[Plan]:

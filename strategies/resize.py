@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from reducer.core import Case, Choices, Chunks, Hint, Ladder, Plan, edits, sizes_of
+from reducer.core import Case, Choices, Chunks, Graph, Hint, Ladder, Plan, Value, edits, sizes_of
 
 _EXACT_UP_TO = 128  # the exact threshold of a larger size costs many probes and tells little
 _MOST_INPUTS = 12  # for trying each axis of each on its own
@@ -48,7 +48,7 @@ def lower_ranks(case: Case, hint: Hint | None) -> Iterator[Plan]:
 def _axes(case: Case) -> dict[tuple[str, int], int]:
     """The size of each axis that could shrink, by value and position."""
     axes = {}
-    for value in (*case.graph.inputs, *case.graph.constants):
+    for value in (*case.graph.inputs, *case.graph.constants, *_loaded(case.graph)):
         dims: Iterable[int | str] = (value.type.dims if value.type else None) or ()
         if case.needs_execution and value.name in case.inputs:
             dims = case.inputs[value.name].shape
@@ -58,6 +58,13 @@ def _axes(case: Case) -> dict[tuple[str, int], int]:
                 {(value.name, axis): dim for axis, dim in enumerate(dims) if isinstance(dim, int) and dim > 1}
             )
     return axes
+
+
+def _loaded(graph: Graph) -> Iterator[Value]:
+    """Yield the values that come from no other tensor, such as those that a dispatch loads."""
+    for op in graph.top:
+        if not any(type_ is None or type_.dims is not None for type_ in map(graph.type_of, op.inputs)):
+            yield from (graph.values[name] for name in op.outputs if name)
 
 
 def _single_axes(axes: dict[tuple[str, int], int]) -> Iterator[edits.Edit]:

@@ -90,6 +90,8 @@ def _attach(invitation: str, archive: str, remains: Mapping[str, str]) -> str:
 
 def _next_steps(result: Result, folder: Path) -> str:
     lines = [f"Issue:  {folder / 'issue.md'}", _attach("Attach:", str(folder / "repro.zip"), result.remains)]
+    if result.pass_test:
+        lines.insert(1, f"Test:   {folder / result.pass_test}")
     if result.repository:
         lines[0] += f", for {result.repository}"
         lines.append(f"File:   {pasteable(['reduce', 'issue', str(folder)])}")

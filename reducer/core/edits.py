@@ -142,7 +142,7 @@ class StubResult(Edit):
 
 @dataclass(frozen=True)
 class DropResult(Edit):
-    """Remove an unused result from an op with bodies, and from those bodies."""
+    """Remove a result or a carried value from an op with bodies, and from those bodies."""
 
     value: str
 
@@ -172,7 +172,7 @@ class DropSymbol(Edit):
 
 @dataclass(frozen=True)
 class Hoist(Edit):
-    """Put one of an op's bodies in its place."""
+    """Put one of an op's bodies, or the function that it calls, in its place."""
 
     op: str
     body: str
@@ -181,6 +181,13 @@ class Hoist(Edit):
 @dataclass(frozen=True)
 class Inline(Edit):
     """Replace all calls of local functions by their bodies."""
+
+
+@dataclass(frozen=True)
+class Canonicalise(Edit):
+    """Let the format's own library rewrite the program in one way that keeps its meaning."""
+
+    what: str
 
 
 @dataclass(frozen=True)

@@ -26,13 +26,17 @@ def plan_rewrite(
     edits: Iterable[Edit],
     can_supply: Callable[[Value], bool],
     can_expose: Callable[[Value], bool],
+    supplies_results: bool = False,
 ) -> RewritePlan:
-    """An op whose results cannot be supplied in another way stays, so the result is always well formed."""
+    """An op whose results cannot be supplied in another way stays, so the result is always well formed.
+
+    With `supplies_results`, a body may return a value that it does not compute.
+    """
     edits = list(edits)
     keeps = any(isinstance(edit, Keep) for edit in edits)
-    plan = _Planner(graph, edits, can_supply, can_expose, expose_known=keeps).run()
+    plan = _Planner(graph, edits, can_supply, can_expose, supplies_results, expose_known=keeps).run()
     if not plan.ops and not keeps:
-        return _Planner(graph, edits, can_supply, can_expose, expose_known=True).run()
+        return _Planner(graph, edits, can_supply, can_expose, supplies_results, expose_known=True).run()
     return plan
 
 
@@ -45,11 +49,13 @@ class _Planner:
         edits: list[Edit],
         can_supply: Callable[[Value], bool],
         can_expose: Callable[[Value], bool],
+        supplies_results: bool,
         expose_known: bool,
     ) -> None:
         self.graph = graph
         self.can_supply = can_supply
         self.can_expose = can_expose
+        self.supplies_results = supplies_results
         self.expose_known = expose_known
         self.deleted = {edit.op for edit in edits if isinstance(edit, Delete | Freeze)}
         for edit in edits:
@@ -64,7 +70,7 @@ class _Planner:
         self.plan = RewritePlan(aliases=_aliases(graph, edits))
 
     def run(self) -> RewritePlan:
-        for body in self.graph.bodies.values():
+        for body in reversed(list(self.graph.bodies.values())):  # a later block may read an earlier one
             if body.owner is None:
                 self.visit(body)
         plan = self.plan
@@ -101,7 +107,8 @@ class _Planner:
         outputs = [self.graph.values[name] for name in op.outputs if name]
         needed = [value for value in outputs if value.name in self.plan.needed]
         if op.id in self.deleted:
-            if any(value.name in results or not self.can_supply(value) for value in needed):
+            computed = () if self.supplies_results and body.owner else results
+            if any(value.name in computed or not self.can_supply(value) for value in needed):
                 return True
             self.plan.supplied += (value.name for value in needed)
             return False

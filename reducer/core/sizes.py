@@ -26,6 +26,10 @@ def can_generate(value: Value) -> bool:
     return type_ is not None and type_.dims is not None and bool(re.match("b?float|u?int|bool", type_.dtype))
 
 
+def is_feedable(value: Value) -> bool:
+    return can_generate(value) and value.type is not None and bool(_WHOLE_BYTES.fullmatch(value.type.dtype))
+
+
 def unfeedable(graph: Graph) -> str | None:
     """Return an input or output that a run cannot be given or give back, in words.
 

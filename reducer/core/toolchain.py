@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -17,7 +17,7 @@ from typing import ClassVar
 from reducer.core import files
 from reducer.core.backends import Backends
 from reducer.core.case import Case
-from reducer.core.commands import Command, Mode, Place, SameFailure
+from reducer.core.commands import Attachment, Command, Mode, Place, SameFailure
 from reducer.core.diagnostics import Diagnostics
 from reducer.core.flags import Flag, variables_of
 from reducer.core.format import Format
@@ -44,6 +44,17 @@ class Setup:
     from_other_release: bool = False  # so the flags may need translating
 
 
+@dataclass(frozen=True)
+class LowerForm:
+    """A reproducer as it is further down in a compiler, with the toolchain that runs only that part."""
+
+    name: str  # of its file in a bundle
+    case: Case
+    toolchain: Toolchain
+    finish: Callable[[Case], Attachment]  # makes that file from the reduced case
+    is_test: bool = False  # it is in the form of the project's own tests
+
+
 class Toolchain(ABC):
     """The constructor checks the setup, raises BadInput if it is wrong, and leaves nothing to set later."""
 
@@ -61,6 +72,7 @@ class Toolchain(ABC):
     intermediates: ClassVar[tuple[str, ...]] = ()  # files that its commands write, and that an issue shows
     is_steady: ClassVar[bool] = True  # the same input gives the same result, until something is run
     runs_in_process: ClassVar[bool] = False  # so it has no script, and takes one call at a time
+    has_lower_forms: ClassVar[bool] = False  # see `lower_forms`
     opaque: ClassVar[bool] = False  # we know nothing of the tool, not even that it looks at its input
 
     # What follows from the setup.
@@ -77,6 +89,16 @@ class Toolchain(ABC):
         self.flags = setup.flags  # the optional ones
         prefix = setup.options.run_prefix
         self.prefix = tuple(text.split_command(prefix, "--run-prefix")) if prefix else ()
+
+    @classmethod
+    def open(cls, setup: Setup) -> Toolchain:
+        """Return the toolchain for a setup. A tool with several ways of running may choose another class."""
+        return cls(setup)
+
+    @classmethod
+    def options_in(cls, model: Path, options: Options) -> Options:
+        """Return the options with what the model's own file says about how to run it."""
+        return options
 
     @abstractmethod
     def commands(self, case: Case, stage: str) -> list[Command]:
@@ -133,6 +155,10 @@ class Toolchain(ABC):
     def locate(self, case: Case, stage: str, context: RunContext, is_same: SameFailure) -> Place:
         """Find where in the tool a case fails. `context.folder` holds the case's files."""
         return Place()
+
+    def lower_forms(self, case: Case, stage: str, place: Place, context: RunContext) -> Iterator[LowerForm]:
+        """Yield forms of a reproducer that may fail alike. Of those with one name, the first that does counts."""
+        return iter(())
 
     def issue_form(self, stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
         """Return the form of the project that such a failure belongs to."""

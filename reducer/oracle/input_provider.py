@@ -9,10 +9,11 @@ from dataclasses import replace
 
 from reducer.core import Array, Case, can_generate, sizes_of
 from reducer.core.program import Observe
-from reducer.core.reference import Interpreter, Unrunnable, Values
+from reducer.core.reference import Interpreter, Reference, Unrunnable, Values
 from reducer.core.sizes import shape_of
 from reducer.oracle import legality
 from reducer.oracle.guessing import guess_inputs, has_choices, with_generated
+from reducer.oracle.recorder import Recorder
 from reducer.system.process import Cancel
 
 # Up to here a run costs less than the probe that it vouches for. Larger candidates come from deleting nodes
@@ -26,8 +27,15 @@ class InputProvider:
     """Several threads may ask at once. What it remembers only saves runs, and never changes an answer."""
 
     def __init__(
-        self, interpreters: Sequence[Interpreter], original: Case, seed: int, dims: Mapping[str, int]
+        self,
+        interpreters: Sequence[Interpreter],
+        original: Case,
+        seed: int,
+        dims: Mapping[str, int],
+        reference: Reference | None = None,
     ) -> None:
+        """`reference` records the values of a format that has no interpreter."""
+        self._recorder = Recorder(reference) if reference and not interpreters else None
         self._interpreters = interpreters
         self._original = original
         self._seed = seed
@@ -198,6 +206,10 @@ class InputProvider:
         graph = case.graph
         values = {name: case.inputs[name] for name in names if name in case.inputs}
         values |= {name: array for name in names if (array := case.program.constant(name)) is not None}
+        if self._recorder and case.needs_execution:
+            return (
+                self._recorder.values(case, [name for name in names if name not in values], cancel) | values
+            )
         top = {name for op in graph.top if graph.bodies[op.body].open for name in op.outputs}
         computed = [name for name in names if name in top]
         for interpreter in self._interpreters if computed else ():

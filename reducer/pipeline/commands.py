@@ -9,7 +9,7 @@ from pathlib import Path
 from reducer.core.commands import Mode
 from reducer.options import Options
 from reducer.oracle import flakiness
-from reducer.pipeline import blockers, causes, keys, results, workarounds
+from reducer.pipeline import below, blockers, causes, keys, results, workarounds
 from reducer.pipeline.baseline import run_baseline
 from reducer.pipeline.job import Job, prepare
 from reducer.pipeline.reducing import reduce_job
@@ -39,15 +39,17 @@ def check(path: Path, options: Options, watcher: Watcher) -> Result:
 def reduce(path: Path, options: Options, watcher: Watcher) -> Result:
     job = _prepare(path, options, watcher)
     with bundle.claimed_folder(options.output, path, job.identity, job.reporter.note) as folder:
-        return _reduce_into(folder, job, watcher)
+        return _reduce_into(folder, job)
 
 
-def _reduce_into(folder: Path, job: Job, watcher: Watcher) -> Result:
+def _reduce_into(folder: Path, job: Job) -> Result:
     options = job.options
     result, reduction = reduce_job(job, folder)
-    if reduction is None or not result.verified or not (options.workarounds or options.keep_going):
+    has_more = (options.workarounds or options.keep_going) and not result.interrupted
+    if reduction is None or not result.verified or not has_more:
         return result
-    watcher(Progress(note=f"the bundle is in {folder}; what follows only adds to it"))
+    if not below.is_wanted(reduction):
+        below.announce(job, folder)
     added: dict[str, str] = {}
     try:
         if options.workarounds:

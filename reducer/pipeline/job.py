@@ -22,7 +22,7 @@ from reducer.system import posix, text
 from reducer.system.environment import own_environment
 from reducer.system.process import DEFAULT_SECONDS, Limits, total_memory
 from reducer.toolchains import registry
-from reducer.toolchains.opening import find_environment, open_toolchain
+from reducer.toolchains.opening import find_environment, open_toolchain, tool_for
 from reducer.toolchains.pasted_logs import Log, parse_log
 
 _PROBE_MEMORY = 1 << 30  # for a small probe; a large one takes about eight times its program
@@ -109,6 +109,7 @@ def prepare(path: Path, options: Options, watcher: Watcher = ignore, bundle: Pat
         log = parse_log(text.read_text(Path(options.from_log), "log"), options.from_log)
         options, dropped = log.with_tensors(log.applied_to(options), (Path(options.from_log).parent, Path()))
         notes += replace(log, dropped=[*log.dropped, *dropped]).notes()
+    options = tool_for(options).options_in(model, options)
     if options.stage == NATIVE and options.oracle is None and options.tool in (None, registry.DEFAULT):
         options = _for_native_tool(options, format)
     toolchain = open_toolchain(options, format, bundle is not None or path.is_dir(), bundle or Path())

@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from reducer.oracle.cache import Cache
-from reducer.pipeline import keys, results
+from reducer.pipeline import below, keys, results
 from reducer.pipeline.bundle_writer import write_bundle
 from reducer.pipeline.head_start import HEAVY_MODEL, baseline_with_head_start
 from reducer.pipeline.job import Job
 from reducer.pipeline.reduction import Reduction, run_search, start_reduction
 from reducer.pipeline.stripping import stripped, stripped_unchecked
-from reducer.pipeline.verification import verify, without_replay
+from reducer.pipeline.verification import Verification, verify, without_replay
 from reducer.report import bundle, bundle_files
 from reducer.report.result import Result
 from reducer.search import passes
@@ -62,13 +62,13 @@ def _steps(
         if not results.is_reducible(baseline):
             return results.nothing_to_reduce(baseline), None
         if early and early.verification and early.verification.verified:
-            return write_bundle(early.reduction, early.verification, folder), early.reduction
+            return _finish(early.reduction, early.verification, folder, cancel)
     reduction = early.reduction if early else search(start_reduction(baseline, cache, cancel), cancel)
     for attempt in range(1, _ATTEMPTS + 1):
         with folders.scratch() as scratch:
             verification = verify(reduction, scratch, cancel)
             if verification.verified or attempt == _ATTEMPTS:
-                return write_bundle(reduction, verification, folder), reduction
+                return _finish(reduction, verification, folder, cancel)
             job.reporter.note(
                 "the result did not replay with stock tools, so the search steps back and takes no shortcuts"
             )
@@ -80,6 +80,18 @@ def _steps(
                 return write_bundle(again, verification, folder), again
             reduction = again
     raise AssertionError("the last attempt returns")
+
+
+def _finish(
+    reduction: Reduction, verification: Verification, folder: Path, cancel: Cancel
+) -> tuple[Result, Reduction]:
+    result = write_bundle(reduction, verification, folder)
+    if not (result.verified and below.is_wanted(reduction)):
+        return result, reduction
+    try:
+        return below.add_lower_forms(reduction, verification.place, result, folder, cancel), reduction
+    except KeyboardInterrupt:
+        return replace(result, interrupted=True), reduction
 
 
 class _BestSoFar:

@@ -47,7 +47,8 @@ def runner_for(job: Job, stage: str, reference: Reference | None = None) -> Runn
 
 
 def input_provider(job: Job, original: Case, reference: Reference | None = None) -> InputProvider:
-    return InputProvider(_interpreters_from(job, reference), original, job.options.seed, job.options.dims)
+    options = job.options
+    return InputProvider(_interpreters_from(job, reference), original, options.seed, options.dims, reference)
 
 
 def _interpreters_from(job: Job, reference: Reference | None) -> list[Interpreter]:

@@ -154,11 +154,14 @@ def write_summary(folder: Path, result: Result, exhibits: issue.Exhibits, quick:
         write(replace(exhibits, beside_zip=beside))
 
 
-def add_sections(folder: Path, result: Result, added: Mapping[str, str]) -> None:
-    """Add sections to a bundle's issue, and store the result again."""
+def add_sections(
+    folder: Path, result: Result, added: Mapping[str, str], files: Mapping[str, bytes] | None = None
+) -> None:
+    """Add sections to a bundle's issue, and files to the bundle, and store the result again."""
     content = text.read_text(folder / ISSUE, "issue")
     for heading, section in added.items():
         content = sections.with_section(content, heading, section)
+    bundle_files.add(folder, files or {})
     bundle_files.update(folder, _summary(result, content))
     names = [name for name in bundle_files.read_manifest(folder) if (folder / name).is_file()]
     archive.pack(folder, _zipped(names), published=_in_zip(result))

@@ -63,6 +63,17 @@ def update(folder: Path, contents: Mapping[str, str | bytes]) -> None:
     _write_manifest(folder, manifest)
 
 
+def add(folder: Path, contents: Mapping[str, bytes]) -> None:
+    """Write further files of ours. One of the user's by that name is moved aside."""
+    manifest = read_manifest(folder)
+    for name, content in contents.items():
+        if (folder / name).exists() and not _is_ours(folder, name, manifest):
+            (folder / name).rename(_free_name(folder / name))
+        manifest[name] = [*manifest.get(name, ()), zlib.crc32(content)]
+        _write_manifest(folder, manifest)
+        folders.write_whole(folder / name, content)
+
+
 def read_manifest(folder: Path) -> Manifest:
     """A bundle from before there were manifests is described by its zip."""
     try:

@@ -83,6 +83,7 @@ class Result:
     reference: str | None = None
     places: list[str] = field(default_factory=list)
     remains: dict[str, str] = field(default_factory=dict)
+    pass_test: str | None = None
 
     def to_json(self) -> str:
         return to_json(self)

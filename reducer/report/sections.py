@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
+from reducer.core.commands import Attachment
 from reducer.report import markdown
 from reducer.report.issue import BODY_LIMIT
 from reducer.report.result import RELEASE_WORDS, Releases, Result
 
 _LISTED_MODELS = 100
+_SHOWN_LINES, _SHOWN_CHARACTERS = 60, 8000
 
 
 def workarounds(result: Result) -> dict[str, str]:
@@ -28,6 +30,13 @@ def blockers(result: Result) -> dict[str, str]:
     if result.blockers:
         found["The same model is also blocked by"] = _render("blockers", result=result)
     return found
+
+
+def pass_test(name: str, attachment: Attachment) -> dict[str, str]:
+    content = attachment.files[name].decode()
+    is_short = len(content) <= _SHOWN_CHARACTERS and content.count("\n") <= _SHOWN_LINES
+    listing = [markdown.block(content, name.rpartition(".")[2])] if is_short else []
+    return {"A test of one pass": "\n\n".join([attachment.description, *listing])}
 
 
 def blocked_models(models: Sequence[str]) -> dict[str, str]:

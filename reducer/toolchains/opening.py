@@ -43,7 +43,7 @@ def open_toolchain(
             f"{tool.name} does not read {format.name}; give it an {tool.formats[0]} model, or use --oracle"
         )
     flags = flag_sources.gather(options, tool.variable_prefixes, base)
-    return tool(Setup(find_environment(options), options, format, tuple(flags), from_other_release))
+    return tool.open(Setup(find_environment(options), options, format, tuple(flags), from_other_release))
 
 
 def find_environment(options: Options) -> Environment:

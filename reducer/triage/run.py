@@ -101,6 +101,7 @@ def _entry(row: Row, stopped: bool = False) -> str:
         options.passes,
         options.skip_passes,
         options.anonymous,
+        options.no_pass_test,
         options.budget if stopped else "finished",
     )
     return f"bug {keys.digest(row.key, steering)}"

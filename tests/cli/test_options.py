@@ -56,6 +56,7 @@ SPELT = {
     "verbose": ("-v", True),
     "keep_going": ("--keep-going", True),
     "anonymous": ("--anonymous", True),
+    "no_pass_test": ("--no-pass-test", True),
     "workarounds": ("--workarounds", True),
     "output": ("-o out", "out"),
 }

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from reducer.core.format import Format
 from reducer.core.program import Program
-from reducer.formats.mlir.program import BYTECODE_MAGIC, element_of, load_mlir
+from reducer.formats.mlir.program import BYTECODE_MAGIC, load_mlir
+from reducer.formats.mlir.view import element_of
 from reducer.system import folders
 from reducer.system.environment import Environment
 

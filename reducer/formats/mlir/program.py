@@ -1,4 +1,4 @@
-"""An MLIR module as a Program. The toolchain's own bindings read and edit it, in worker.py."""
+"""An MLIR module as a Program. The toolchain's own bindings read and edit it, in editor/."""
 
 from __future__ import annotations
 
@@ -7,26 +7,43 @@ import json
 import re
 import shutil
 import weakref
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from reducer.core import arrays
 from reducer.core import edits as e
-from reducer.core.graph import Body, Graph, Op, Type, Value
+from reducer.core.graph import Graph, Value
 from reducer.core.program import Array, Measure, Observe, Program, observe_nothing
-from reducer.core.rewrite_plan import plan_rewrite
 from reducer.errors import BadInput, first_line
+from reducer.formats.mlir import operands, view
+from reducer.formats.mlir.editor import spelling
+from reducer.formats.mlir.planning import RESOURCES, Planner
+from reducer.formats.mlir.printing import with_inline_numbers
 from reducer.formats.onnx import inputs
-from reducer.formats.onnx.ops import tags_of
 from reducer.system import folders, text
 from reducer.system.process import Limits, Outcome, RunContext
 from reducer.system.warm import warm
 
-_DTYPES = {"i1": "bool", "f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 BYTECODE_MAGIC = b"ML\xefR"
 _SHOWN_BYTES = 1 << 20
+_SHOWN_NUMBERS = 64
 _WORKER_SECONDS = 1800  # parsing is linear: 470 MB of text takes two seconds
+_RETYPED_BYTES = 32 << 20  # a change of types goes through the text of each constant
+_RETYPING = (e.Resize, e.MakeStatic, e.Retype)
+_EDITS = (
+    e.Splat,
+    e.Fill,
+    e.DropSymbol,
+    e.DropAttribute,
+    e.DropResult,
+    e.Hoist,
+    e.Canonicalise,
+    e.Tidy,
+    e.Rename,
+)
 
 
 def load_mlir(path: Path, python: Path) -> MlirProgram:
@@ -38,10 +55,8 @@ def load_mlir(path: Path, python: Path) -> MlirProgram:
         source = folder / "decoded.mlir"  # as PowerShell's redirection saves it; MLIR reads only bare UTF-8
         source.write_bytes(text.decode(path.read_bytes()).encode())
     outcome = _ask_worker(python, folder, {"source": str(source)})
-    if re.search(r"^Traceback .*worker\.py", outcome.output, re.M | re.S) and not re.search(
-        "ImportError|ModuleNotFoundError", outcome.output
-    ):
-        raise RuntimeError(f"reading the MLIR raised {outcome.output.strip().splitlines()[-1]}")
+    if error := _raised(outcome):
+        raise RuntimeError(f"reading the MLIR raised {error}")
     if not outcome.ok:
         found = re.search(r'"?[^\s"]*"?:(\d+):\d+\)?: (?:error: )?(.*)', outcome.output)
         place, reason = (f"{path}:{found[1]}", found[2]) if found else (path, outcome.output.strip()[-200:])
@@ -52,10 +67,19 @@ def load_mlir(path: Path, python: Path) -> MlirProgram:
     return MlirProgram(source, python, folder)
 
 
-def _ask_worker(python: Path, folder: Path, request: dict[str, Any]) -> Outcome:
+def _ask_worker(python: Path, folder: Path, request: dict[str, Any], needs_onnx: bool = False) -> Outcome:
     (folder / "request.json").write_text(json.dumps(request), encoding="utf-8")
     context = RunContext(folder, Limits(_WORKER_SECONDS))
-    return warm(python, "iree.compiler.ir").run([str(Path(__file__).with_name("worker.py"))], context)
+    modules = ["iree.compiler.ir", "iree.compiler.passmanager", "numpy", *(["onnx"] if needs_onnx else [])]
+    return warm(python, *modules).run([str(Path(__file__).with_name("worker.py"))], context)
+
+
+def _raised(outcome: Outcome) -> str | None:
+    """Return the exception, if the editor itself has raised one."""
+    is_ours = re.search(r"^Traceback .*worker\.py", outcome.output, re.M | re.S)
+    if is_ours and not re.search("ImportError|ModuleNotFoundError", outcome.output):
+        return outcome.output.strip().splitlines()[-1]
+    return None
 
 
 class MlirProgram(Program):
@@ -75,29 +99,11 @@ class MlirProgram(Program):
 
     @cached_property
     def graph(self) -> Graph:
-        about = self._about
-        values = {
-            name: Value(name, _type(name, spelling), role, body, producer, known)
-            for name, spelling, role, body, producer, known in about["values"]
-        }
-        bodies = {}
-        for name, ops, results, owner, is_open in about["bodies"]:
-            inside = tuple(
-                Op(
-                    op,
-                    kind,
-                    tuple(reads),
-                    tuple(outputs),
-                    name,
-                    self._labels.get(op, ""),
-                    tuple(inner),
-                    location,
-                    tags_of(kind),
-                )
-                for op, kind, reads, outputs, inner, _, location in ops
-            )
-            bodies[name] = Body(name, inside, tuple(results), owner, is_open)
-        return Graph(bodies, values)
+        return view.build_graph(self._about, self._labels)
+
+    @cached_property
+    def _steering(self) -> frozenset[str]:
+        return operands.steering_values(self.graph)
 
     @property
     def entry(self) -> str | None:
@@ -124,13 +130,37 @@ class MlirProgram(Program):
 
     @cached_property
     def measure(self) -> Measure:
-        about = self._about
+        about, values = self._about, self.graph.values.values()
+        shapes = [dims for _, type_, *_ in about["values"] if (dims := spelling.dims_of(type_)) is not None]
+        floats = (value for value in self.graph.constants if value.type and value.type.is_float)
+        numbers = (view.array_of(about["numbers"].get(one.name, ()), one.type) for one in floats)
         return Measure(
-            self.nodes + len(about["symbols"]) + 2 * len(about["heavy"]),
-            0,
-            0,
-            about["clutter"] + len(self._own_text),
+            bulk=self._expanded() + len(about["symbols"]) + 2 * len(about["heavy"]),
+            dynamic_dims=sum(dims.count(None) for dims in shapes),
+            elements=sum(map(spelling.static_product, shapes)),
+            clutter=about["clutter"]
+            + len(self._own_text)
+            + sum(old != new for old, new in self.canonical_names().items())
+            + sum(value.type.dtype != "float32" for value in values if value.type)
+            + sum(arrays.roughness(array.flat[:_SHOWN_NUMBERS]) for array in numbers if array is not None),
         )
+
+    def _expanded(self) -> int:
+        """Count the ops, and each call as its callee's ops and one more: inlining is then a gain."""
+        graph, calls = self.graph, self._about["calls"]
+        inside = defaultdict(list)
+        for op in graph.ops.values():
+            inside[view.function_of(graph, op.body)].append(op.id)
+        costs: dict[str, int] = {}
+
+        def cost(function: str) -> int:
+            if function not in costs:
+                costs[function] = 0  # for a function that calls itself
+                costs[function] = sum(1 + cost(calls[op]) if op in calls else 1 for op in inside[function])
+            return costs[function]
+
+        blocks = sum(body.owner is None for body in graph.bodies.values())
+        return blocks + sum(cost(function) for function in list(inside) if function not in calls.values())
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -163,63 +193,82 @@ class MlirProgram(Program):
             found.append("comments")
         return frozenset([*found, "locations"] if " loc(" in shown else found)
 
+    def constant(self, name: str) -> Array | None:
+        return view.array_of(self._about["numbers"].get(name, ()), self.graph.type_of(name))
+
+    def is_shape_operand(self, name: str) -> bool:
+        return name in self._steering
+
+    def attribute_sizes(self) -> set[int]:
+        """Every size is written in a type, and any may be one that an attribute or a constant sets."""
+        types = (type_ for name, type_, *_ in self._about["values"] if name not in self._steering)
+        return {dim for type_ in types for dim in spelling.dims_of(type_) or () if dim and dim > 1}
+
+    def canonical_names(self) -> Mapping[str, str]:
+        graph = self.graph
+        results = (name for name in dict.fromkeys(graph.outputs) if graph.values[name].producer)
+        names = {name: f"result{number}" for number, name in enumerate(results)}
+        return names | {value.name: f"arg{number}" for number, value in enumerate(graph.inputs)}
+
     def supports(self, kind: type[e.Edit]) -> bool:
-        return kind is not e.Freeze and issubclass(
-            kind, e.Structural | e.Splat | e.DropSymbol | e.DropAttribute | e.Tidy
-        )
+        if kind in _RETYPING:
+            return self.bytes < _RETYPED_BYTES
+        return issubclass(kind, e.Structural) or kind in _EDITS
 
     def simplifications(self, kind: type[e.Edit]) -> list[e.Edit]:
+        about = self._about
         if kind is e.DropSymbol:
-            return [e.DropSymbol(name) for name in self._about["symbols"]]
+            return [e.DropSymbol(name) for name in about["symbols"]]
         if kind is e.DropAttribute:
-            return [e.DropAttribute(op, name) for op, name in self._about["attributes"]]
+            return [e.DropAttribute(op, name) for op, name in about["attributes"]]
         if kind is e.Splat:
-            return [e.Splat(name) for name in self._about["heavy"]]
+            return [e.Splat(name) for name in about["heavy"]]
+        if kind is e.Hoist:
+            return [e.Hoist(op, body) for op, body in about["hoists"]]
+        if kind is e.DropResult:
+            return [e.DropResult(name) for name in about["carried"]]
+        if kind is e.Canonicalise and self.bytes < _RETYPED_BYTES:
+            inlines = self.bytes < _SHOWN_BYTES and with_inline_numbers(self.text()) != self.text()
+            return list(map(e.Canonicalise, [*([RESOURCES] if inlines else []), "canonicalize", "cse"]))
+        if kind is e.Rename:
+            return [e.Rename()]
         return [e.Tidy("locations"), e.Tidy("names"), e.Tidy("attributes")] if kind is e.Tidy else []
 
     def apply(self, edits: Sequence[e.Edit], observe: Observe = observe_nothing) -> MlirProgram | None:
-        if any(
-            self.graph.changes_type(edit.value, edit.source) for edit in edits if isinstance(edit, e.Rewire)
-        ):
-            return None  # nothing would infer the readers' types afresh, and torch ops verify with any
-        plan = plan_rewrite(self.graph, edits, self._can_supply, _is_tensor)
-        splats = {edit.value for edit in edits if isinstance(edit, e.Splat)}
-        for edit in edits:  # a frozen op becomes a splat, since nothing records an MLIR value
-            if isinstance(edit, e.Freeze) and edit.op in self.graph.ops:
-                splats.update(self.graph.ops[edit.op].outputs)
-        arguments = [name for name in plan.supplied if name not in splats and self._can_be_argument(name)]
-        remaining = (body for body in self.graph.bodies.values() if body.owner in plan.ops or not body.owner)
-        dropped = [[edit.op, edit.name] for edit in edits if isinstance(edit, e.DropAttribute)]
-        request = {
-            "source": str(self._path),
-            "ids": self._about["ids"],
-            "edit": {
-                "removed": [op.id for body in remaining for op in body.ops if op.id not in plan.ops],
-                "arguments": arguments,
-                "splats": sorted(splats.union(plan.supplied).difference(arguments)),
-                "aliases": plan.aliases,
-                "results": {name: got for name, got in plan.results.items() if self.graph.bodies[name].open},
-                "symbols": [edit.name for edit in edits if isinstance(edit, e.DropSymbol)],
-                "attributes": self._about["attributes"] if e.Tidy("attributes") in edits else dropped,
-                "tidy": [edit.what for edit in edits if isinstance(edit, e.Tidy)],
-            },
-        }
-        folder = folders.new_scratch()
-        if not _ask_worker(self._python, folder, request).ok:  # above all, the result does not verify
-            shutil.rmtree(folder, ignore_errors=True)
+        if len(edits) > 1 and all(isinstance(edit, e.DropResult) for edit in edits):  # the editor takes one
+            rest = self.apply(edits[1:])  # first, since a value's name comes from its position
+            return rest and rest.apply(edits[:1])
+        if any(isinstance(edit, e.DropResult) and edit.value not in self._about["carried"] for edit in edits):
             return None
-        return MlirProgram(folder / "edited.mlir", self._python, folder, self._labels)
+        plan = self._planner.plan(edits, observe, self.canonical_names())
+        return self._edited(plan, edits) if plan else None
 
-    def _can_supply(self, value: Value) -> bool:
-        if value.type is None or value.type.dims is None or (value.known and not value.type.is_data):
-            return False
-        return self._can_be_argument(value.name) or value.type.elements is not None
+    def extract(self, names: Sequence[str], nearby: bool = False) -> MlirProgram | None:
+        """The compiler drops the ops that these values do not need."""
+        plan = self._planner.plan([e.Tidy("")], observe_nothing, {})
+        bodies = {self.graph.values[name].body for name in names}
+        if plan is None or len(bodies) != 1 or not self.graph.bodies[min(bodies)].open:
+            return None
+        return self._edited(plan | {"results": {min(bodies): list(names)}}, ())
 
-    def _can_be_argument(self, name: str) -> bool:
-        body = self.graph.bodies[self.graph.values[name].body]
-        while body.owner is not None:
-            body = self.graph.bodies[self.graph.ops[body.owner].body]
-        return body.open
+    @cached_property
+    def _planner(self) -> Planner:
+        return Planner(self.graph, self._about, self._steering)
+
+    def _edited(self, plan: dict[str, Any], edits: Sequence[e.Edit]) -> MlirProgram | None:
+        about, folder, source = self._about, folders.new_scratch(), self._path
+        if e.Canonicalise(RESOURCES) in edits:
+            source = folder / "inlined.mlir"
+            source.write_text(with_inline_numbers(self.text()), encoding="utf-8")
+        request = {"source": str(source), "ids": about["ids"], "renamed": about["renamed"], "edit": plan}
+        needs_onnx = about["has_onnx"] and any(isinstance(edit, _RETYPING) for edit in edits)
+        outcome = _ask_worker(self._python, folder, request, needs_onnx)
+        if outcome.ok:
+            return MlirProgram(folder / "edited.mlir", self._python, folder, self._labels)
+        shutil.rmtree(folder, ignore_errors=True)
+        if error := _raised(outcome):
+            raise RuntimeError(f"editing the MLIR raised {error}")
+        return None  # above all, the result does not verify
 
     def write(self, folder: Path) -> None:
         shutil.copyfile(self._path, folder / self.filename)
@@ -228,27 +277,3 @@ class MlirProgram(Program):
         with self._path.open("rb") as file:
             start = file.read(_SHOWN_BYTES)
         return "// MLIR bytecode\n" if start.startswith(BYTECODE_MAGIC) else start.decode(errors="replace")
-
-
-def element_of(dtype: str) -> str:
-    return next((name for name, its in _DTYPES.items() if its == dtype), dtype.replace("int", "i"))
-
-
-def _is_tensor(value: Value) -> bool:
-    return value.type is not None and value.type.dims is not None
-
-
-def _type(name: str, spelling: str) -> Type:
-    """Ranked tensors and plain numbers have dims; any other type is known only by its spelling."""
-    found = re.fullmatch(
-        r"!torch\.vtensor<\[([\d?,]*)\], ?(\w+)>|tensor<((?:[\d?]+x)*)(\w+)>|()([if]\d+|bf16)", spelling
-    )
-    if found is None:
-        return Type(spelling)
-    sizes, element = (group for group in found.groups() if group is not None)
-    dims = tuple(
-        f"{name}:{axis}" if size == "?" else int(size)
-        for axis, size in enumerate(re.findall(r"\d+|\?", sizes))
-    )
-    integer = re.fullmatch(r"(u|s?)i(8|16|32|64)", element)
-    return Type(f"{integer[1].strip('s')}int{integer[2]}" if integer else _DTYPES.get(element, element), dims)

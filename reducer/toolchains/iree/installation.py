@@ -39,15 +39,13 @@ def warm_importer(environment: Environment) -> WarmPython | None:
     return warm(python, f"{IMPORTER}.__main__") if python and _packages_behind(script) else None
 
 
-def versions(environment: Environment) -> dict[str, str]:
+def versions(environment: Environment, tool: str = "iree-compile") -> dict[str, str]:
     found = environment.package_versions(*_PACKAGES)
-    if environment.require("iree-compile").parent != environment.require("python").parent:
+    if environment.require(tool).parent != environment.require("python").parent:
         # The compiler is from a build, and the packages only lend it an importer.
         found = {f"{name} (importer)": version for name, version in found.items() if "runtime" not in name}
-    printed = re.search(
-        r"version (.+)", process.ask([binary(environment, "iree-compile"), "--version"]).output
-    )
-    return found | ({"iree-compile": printed[1].strip()} if printed else {})
+    printed = re.search(r"version (.+)", process.ask([binary(environment, tool), "--version"]).output)
+    return found | ({tool: printed[1].strip()} if printed else {})
 
 
 def compile_trivial(compiler: Path, flags: tuple[str, ...], folder: Path) -> Outcome:

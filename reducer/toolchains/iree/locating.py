@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from reducer.core import Case
+from reducer.core import Case, Flag
 from reducer.core.commands import Attachment, Command, Mode, Place, SameFailure
+from reducer.core.flags import words_of
 from reducer.core.toolchain import Toolchain
 from reducer.stages import COMPILATION, PREPROCESSING
 from reducer.system import text
@@ -16,8 +17,9 @@ from reducer.toolchains.iree import diagnostics
 _SOURCES = "dispatches"
 _MOST_DISPATCHES = 4  # tried when the output names none
 _AFTER_FAILURE = ("--mlir-print-ir-after-failure",)
-_AFTER_CRASH = (
-    "--mlir-pass-pipeline-crash-reproducer=crash.mlir",
+CRASH_FILE, DISPATCH_FILE = "crash.mlir", "dispatch.mlir"
+AFTER_CRASH = (
+    f"--mlir-pass-pipeline-crash-reproducer={CRASH_FILE}",
     "--mlir-pass-pipeline-local-reproducer",
     "--mlir-disable-threading",
 )
@@ -40,31 +42,39 @@ def locate(toolchain: Toolchain, case: Case, stage: str, context: RunContext, is
     # The innermost pass is reported first.
     found = re.search(r"IR Dump After (?:\S*::)?(\w+) Failed", outcome.output)
     if found is None:
-        crash = toolchain.run(replace(command, argv=command.argv + _AFTER_CRASH), context, quick)
+        crash = toolchain.run(replace(command, argv=command.argv + AFTER_CRASH), context, quick)
         found = re.search(r"while executing `(?:[^`]*::)?(\w+)`", crash.output)
     place = Place(phase, found[1] if found else None, diagnostics.dispatch_name(outcome.output))
-    return _with_dispatch(place, toolchain, command, context, is_same)
+    return _with_dispatch(place, toolchain, case, context, is_same)
 
 
 def _with_dispatch(
-    place: Place, toolchain: Toolchain, command: Command, context: RunContext, is_same: SameFailure
+    place: Place, toolchain: Toolchain, case: Case, context: RunContext, is_same: SameFailure
 ) -> Place:
     """A dumped dispatch is shipped only if it fails in the same way on its own."""
     sources = sorted((context.folder / _SOURCES).glob("*.mlir"))
     number = re.search(r"dispatch_\d+", place.dispatch or "")
     named = [source for source in sources if number and source.stem.endswith(number[0])]
-    flags = [word for word in command.argv[2:-2] if not word.startswith(("--compile-", "--iree-input-type"))]
-    replay = Command(
-        COMPILATION,
-        ("iree-compile", "dispatch.mlir", "--compile-mode=hal-executable", *flags, "-o", "dispatch.bin"),
-    )
+    replay = dispatch_command(toolchain, case)
     for source in named or sources[:_MOST_DISPATCHES]:
         content = source.read_bytes()
-        (context.folder / "dispatch.mlir").write_bytes(content)
+        (context.folder / DISPATCH_FILE).write_bytes(content)
         if is_same(replay, toolchain.run(replay, context, Mode(fast=True))):
             name = place.dispatch or diagnostics.dispatch_name(content.decode(errors="replace"))
-            description = f"`dispatch.mlir` fails alike on its own: `{text.pasteable(replay.argv)}`"
-            return replace(
-                place, dispatch=name, attachment=Attachment({"dispatch.mlir": content}, description)
-            )
+            return replace(place, dispatch=name, attachment=dispatch_attachment(content, replay))
     return place
+
+
+def suits_dispatch(flag: Flag) -> bool:
+    return flag.kind == "compile" and not flag.name.startswith(("--compile-", "--iree-input-type"))
+
+
+def dispatch_command(toolchain: Toolchain, case: Case) -> Command:
+    flags = (*toolchain.target_flags, *words_of(filter(suits_dispatch, case.flags), "compile"))
+    argv = ("iree-compile", DISPATCH_FILE, "--compile-mode=hal-executable", *flags, "-o", "dispatch.bin")
+    return Command(COMPILATION, argv)
+
+
+def dispatch_attachment(content: bytes, command: Command) -> Attachment:
+    description = f"`{DISPATCH_FILE}` fails alike on its own: `{text.pasteable(command.argv)}`"
+    return Attachment({DISPATCH_FILE: content}, description)

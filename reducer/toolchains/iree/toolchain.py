@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from reducer.core import Case, Flag
 from reducer.core.commands import Command, Mode, Place, SameFailure
 from reducer.core.flags import words_of
 from reducer.core.issue_form import IssueForm
-from reducer.core.toolchain import Setup, Toolchain
+from reducer.core.toolchain import LowerForm, Setup, Toolchain
 from reducer.errors import BadInput
 from reducer.formats.mlir.format import MLIR
 from reducer.formats.mlir.printing import with_inline_numbers
@@ -20,7 +20,7 @@ from reducer.stages import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PRE
 from reducer.system import process, stamps
 from reducer.system.environment import Environment
 from reducer.system.process import Outcome, RunContext
-from reducer.toolchains.iree import forms, installation, locating, targets, tensors
+from reducer.toolchains.iree import forms, installation, locating, lower_forms, passes, targets, tensors
 from reducer.toolchains.iree.device import Device
 from reducer.toolchains.iree.diagnostics import PHASES_FOLDER, IreeDiagnostics
 from reducer.toolchains.iree.logs import IreeLogs
@@ -46,6 +46,7 @@ class Iree(Toolchain):
     suite = E2eSuite()
     releases = RELEASES
     large_model_flags = ("--large-model", "--externalize-params")
+    has_lower_forms = True
     intermediates = ("repro.mlir",)
     diagnostics = IreeDiagnostics()
     runtime: IreeRuntime
@@ -94,6 +95,15 @@ class Iree(Toolchain):
         )
         self.runtime = IreeRuntime(self, self._device)
         self.diagnostics = IreeDiagnostics(lambda: self._help().phases)
+
+    @classmethod
+    def open(cls, setup: Setup) -> Toolchain:
+        runs_passes = setup.format is MLIR and any(flag.name == passes.PIPELINE for flag in setup.flags)
+        return _Passes(setup) if runs_passes else cls(setup)
+
+    @classmethod
+    def options_in(cls, model: Path, options: Options) -> Options:
+        return passes.with_stored_pipeline(model, options)
 
     @classmethod
     def stamp(cls, environment: Environment) -> Sequence[object]:
@@ -172,6 +182,10 @@ class Iree(Toolchain):
     def locate(self, case: Case, stage: str, context: RunContext, is_same: SameFailure) -> Place:
         return locating.locate(self, case, stage, context, is_same)
 
+    def lower_forms(self, case: Case, stage: str, place: Place, context: RunContext) -> Iterator[LowerForm]:
+        yield from lower_forms.pass_tests(self, case, stage, context)
+        yield from lower_forms.dispatches(self, case, place, context)
+
     def issue_form(self, stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
         return forms.form_for(stage, place, key_lines)
 
@@ -180,3 +194,12 @@ class Iree(Toolchain):
 
     def is_before_backend(self, stage: str, phase: str | None) -> bool:
         return super().is_before_backend(stage, phase) or phase == "input"
+
+
+class _Passes(passes.PassRunner):
+    """For the user's own pipeline, which gets a test of one pass too."""
+
+    has_lower_forms = True
+
+    def lower_forms(self, case: Case, stage: str, place: Place, context: RunContext) -> Iterator[LowerForm]:
+        return lower_forms.pass_tests(self, case, stage, context)

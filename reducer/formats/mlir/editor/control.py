@@ -1,0 +1,198 @@
+"""Edits of calls, branches and loops. They go by the types of an op's lists, and so suit any dialect."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from iree.compiler import ir
+
+from . import literals, ops, spelling
+from .index import Index, run_passes_keeping_ids
+
+_BRANCH = "cf.cond_br"
+
+
+def hoistable(index: Index) -> Iterator[tuple[str, str]]:
+    """Yield each op with a body that could take its place: a callee, a region or a branch."""
+    for name, op in index.ops.items():
+        if op.name in ops.CALLS:
+            yield name, "callee"
+        elif op.name == _BRANCH:
+            yield from ((name, "true"), (name, "false"))
+        elif _is_control_flow(op):
+            for number, block in enumerate(ops.blocks(op)):
+                if _arguments_for(op, block) is not None:
+                    yield name, f"{name}/{number}"
+
+
+def _is_control_flow(op: Any) -> bool:
+    regions = list(op.regions)
+    is_plain = all(len(region.blocks) <= 1 for region in regions)
+    return bool(regions) and is_plain and "sym_name" not in op.attributes and op.name != "builtin.module"
+
+
+def _counterparts(wanted: Any, offered: Any) -> list[Any]:
+    """Return an offered value of the same type for each wanted one, or None. Carried values come last."""
+    offered, found = list(offered), []
+    for distance, value in enumerate(reversed(list(wanted)), 1):
+        at_same_place = offered[-distance:][:1] if distance <= len(offered) else []
+        is_counter = str(value.type) == "index" and len(offered) > len(wanted) and distance == len(wanted)
+        choices = offered if is_counter else [*at_same_place, *offered]  # a counter starts at the first bound
+        found.append(next((other for other in choices if other.type == value.type), None))
+    return found[::-1]
+
+
+def _arguments_for(op: Any, block: Any) -> list[Any] | None:
+    found = _counterparts(block.arguments, op.operands)
+    return None if any(value is None for value in found) or ops.terminator(block) is None else found
+
+
+def hoist(index: Index, name: str, body: str) -> None:
+    op = index.ops[name]
+    if op.name == _BRANCH:
+        _take_branch(index.module, op, body)
+    elif op.name in ops.CALLS:
+        functions = (
+            one for one in index.functions().values() if ops.string(one, "sym_name") == ops.callee(op)
+        )
+        function = next(functions, None)
+        if function is None or len(ops.blocks(function)) != 1 or function == op.parent:
+            raise ops.Refused("the callee is not one block")
+        copy = function.clone(ir.InsertionPoint(function)).operation
+        _put_in_place(op, ops.blocks(copy)[0])
+        copy.erase()
+    else:
+        _put_in_place(op, ops.blocks(op)[int(body.rpartition("/")[2])])
+
+
+def _put_in_place(op: Any, block: Any) -> None:
+    """The block runs once, in place of the op."""
+    for argument, value in zip(block.arguments, _arguments_for(op, block) or (), strict=True):
+        is_counter = str(argument.type) == "!torch.int" and op.name not in ops.CALLS
+        argument.replace_all_uses_with(literals.new_constant(value.type, "0", op) if is_counter else value)
+    *inside, end = ops.operations(block)
+    for inner in inside:
+        inner.move_before(op)
+    for result, value in zip(op.results, _counterparts(op.results, end.operands), strict=True):
+        if value is not None:
+            result.replace_all_uses_with(value)
+        elif not ops.is_unused(result):
+            raise ops.Refused("the body does not give a result of the op")
+    op.erase()
+
+
+def _take_branch(module: Any, branch: Any, condition: str) -> None:
+    def returning_functions() -> int:
+        return sum(any(inner.name in ops.RETURNS for inner in ops.children(op)) for op in ops.walk(module))
+
+    before = returning_functions()
+    branch.operands[0] = literals.new_constant(branch.operands[0].type, condition, branch)
+    run_passes_keeping_ids(module, "canonicalize")
+    if returning_functions() < before:
+        raise ops.Refused("the loop would never end")
+
+
+def carried_values(index: Index) -> Iterator[str]:
+    """Yield the results of branches and loops, and the arguments that have no result of their own."""
+    for op in index.ops.values():
+        if op.name == "linalg.generic":
+            inputs = list(ops.blocks(op)[0].arguments)[: len(op.operands) - len(op.results)]
+            yield from index.names(filter(ops.is_unused, inputs)) if len(op.results) else ()
+        elif _is_control_flow(op) and not op.name.startswith("linalg."):
+            ends = [ops.terminator(block) for block in ops.blocks(op)]
+            if any(end is not None and _ends_with(end.operands, ops.types_of(op.results)) for end in ends):
+                yield from index.names(op.results)
+            if _has_own_arguments(op):
+                yield from index.names(ops.blocks(op)[0].arguments)
+
+
+def _has_own_arguments(op: Any) -> bool:
+    """Return whether a loop carries other values than it returns, as scf.while may."""
+    types = ops.types_of(op.operands)
+    return types == ops.types_of(ops.blocks(op)[0].arguments) and types != ops.types_of(op.results)
+
+
+def _ends_with(values: Any, types: Sequence[str]) -> bool:
+    return bool(types) and ops.types_of(values)[-len(types) :] == list(types)
+
+
+def drop_carried(value: Any) -> None:
+    """Remove a value from each list that carries it. Its readers get its initial value."""
+    op = ops.producer(value)
+    if op is None and value.owner.owner.operation.name == "linalg.generic":
+        _drop_generic_input(value.owner.owner.operation, ir.BlockArgument(value).arg_number)
+        return
+    is_result, op = op is not None, op or value.owner.owner.operation
+    own, other = (op.results, op.operands) if is_result else (ops.blocks(op)[0].arguments, op.results)
+    types, others = ops.types_of(own), ops.types_of(other) if _has_own_arguments(op) else None
+    distance = len(types) - [hash(one) for one in own].index(hash(value))  # from the end
+
+    def carries(values: Any) -> bool:
+        is_the_other = others and len(others) > len(types) and _ends_with(values, others)
+        return _ends_with(values, types) and not is_the_other
+
+    def without(values: Any) -> list[Any]:
+        return [one for at, one in enumerate(values) if not carries(values) or at != len(values) - distance]
+
+    def detach(carried: Any) -> None:
+        if initial is not None:
+            carried.replace_all_uses_with(initial)
+        if not ops.is_unused(carried):
+            raise ops.Refused("it is read, and has no initial value")
+
+    initial = op.operands[len(op.operands) - distance] if carries(op.operands) else None
+    for block in ops.blocks(op):
+        if (end := ops.terminator(block)) is not None:
+            ops.with_operands(end, without(end.operands))
+        if carries(block.arguments):
+            position = len(block.arguments) - distance
+            detach(block.arguments[position])
+            block.erase_argument(position)
+    if is_result:
+        detach(value)
+    _rebuild(op, without(op.operands), without(op.results) if is_result else list(op.results), {})
+
+
+def _drop_generic_input(op: Any, position: int) -> None:
+    maps = [one for at, one in enumerate(ir.ArrayAttr(op.attributes["indexing_maps"])) if at != position]
+    inputs, outputs = map(int, re.findall(r"\d+", str(op.attributes["operandSegmentSizes"]))[1:])
+    changed = {
+        "indexing_maps": ir.ArrayAttr.get(maps),
+        "operandSegmentSizes": ir.Attribute.parse(f"array<i32: {inputs - 1}, {outputs}>"),
+    }
+    ops.blocks(op)[0].erase_argument(position)
+    _rebuild(op, [one for at, one in enumerate(op.operands) if at != position], list(op.results), changed)
+
+
+def _rebuild(op: Any, operands: list[Any], results: list[Any], changed: dict[str, Any]) -> None:
+    """Replace an op by one with these of its operands and results, and with its regions."""
+    new = ir.Operation.create(
+        op.name,
+        [value.type for value in results],
+        operands,
+        ops.attributes_of(op) | changed,
+        regions=len(op.regions),
+        loc=op.location,
+        ip=ir.InsertionPoint(op),
+    )
+    for old_region, new_region in zip(op.regions, new.regions, strict=True):
+        for block in list(old_region.blocks):
+            block.append_to(new_region)
+    for old, value in zip(results, new.results, strict=True):
+        old.replace_all_uses_with(value)
+    op.erase()
+
+
+def erase_dead_ops(module: Any, was_unused: set[int]) -> None:
+    """Erase the ops with results that have lost their last reader."""
+    for op in reversed(list(ops.walk(module))):
+        results = list(op.results)
+        is_plain = all(spelling.is_tensor(str(one.type)) or "<" not in str(one.type) for one in results)
+        if (
+            results
+            and is_plain
+            and all(ops.is_unused(one) and hash(one) not in was_unused for one in results)
+        ):
+            op.erase()

@@ -1,0 +1,123 @@
+"""Walk a module, and tell its kinds of op apart."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from iree.compiler import ir, passmanager
+
+FUNCTIONS = ("func.func", "util.func")
+CALLS = ("func.call", "util.call")
+RETURNS = ("func.return", "util.return")
+_TERMINATOR = re.compile(r"(return|yield|terminator|condition|_end|\.br|\.cond_br|cf\.switch|in_parallel)$")
+_CONSTANT = re.compile(r"(\.constant(\.\w+)?|\.const|\.const_shape|\.literal)$")
+
+
+class Refused(Exception):
+    """The edit would not leave a legal program."""
+
+
+def walk(op: Any) -> Iterator[Any]:
+    for inner in children(op):
+        yield inner
+        yield from walk(inner)
+
+
+def blocks(op: Any) -> list[Any]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def operations(block: Any) -> list[Any]:
+    return [op.operation for op in block.operations]
+
+
+def children(op: Any) -> list[Any]:
+    return [inner for block in blocks(op) for inner in operations(block)]
+
+
+def terminator(block: Any) -> Any | None:
+    last = operations(block)[-1:]
+    return last[0] if last and _TERMINATOR.search(last[0].name) and not len(last[0].regions) else None
+
+
+def attribute_names(op: Any) -> list[str]:
+    return [op.attributes[index].name for index in range(len(op.attributes))]
+
+
+def attributes_of(op: Any) -> dict[str, Any]:
+    return {name: op.attributes[name] for name in attribute_names(op)}
+
+
+def string(op: Any, name: str) -> str:
+    return str(ir.StringAttr(op.attributes[name]).value) if name in op.attributes else ""
+
+
+def kind(op: Any) -> str:
+    return string(op, "name") if op.name == "torch.operator" else str(op.name)
+
+
+def types_of(values: Any) -> list[str]:
+    return [str(value.type) for value in values]
+
+
+def producer(value: Any) -> Any | None:
+    return None if isinstance(value.owner, ir.Block) else value.owner.operation
+
+
+def is_constant(op: Any) -> bool:
+    return (
+        len(op.operands) == 0
+        and len(op.results) == 1
+        and (kind(op) == "onnx.Constant" or op.name == "util.global.load" or bool(_CONSTANT.search(op.name)))
+    )
+
+
+def is_unused(value: Any) -> bool:
+    return next(iter(value.uses), None) is None
+
+
+def is_public(function: Any) -> bool:
+    return string(function, "sym_visibility") in ("", "public")
+
+
+def callee(op: Any) -> str | None:
+    return str(op.attributes["callee"]).lstrip("@").strip('"') if op.name in CALLS else None
+
+
+def referenced_symbols(module: Any) -> set[str]:
+    names: set[str] = set()
+    for op in walk(module):
+        for name in attribute_names(op) if not is_constant(op) or op.name == "util.global.load" else ():
+            if name not in ("initial_value", "value"):
+                names.update(
+                    found.strip('"') for found in re.findall(r'@("[^"]*"|[\w$.-]+)', str(op.attributes[name]))
+                )
+    return names
+
+
+def with_operands(op: Any, operands: Any) -> None:
+    """Replace an op that has no results by one with other operands."""
+    ir.Operation.create(
+        op.name, operands=list(operands), attributes=attributes_of(op), ip=ir.InsertionPoint(op)
+    )
+    op.erase()
+
+
+def declare_signature(function: Any) -> None:
+    """Make a function's type agree with its arguments and with what it returns."""
+    old = ir.FunctionType(ir.TypeAttr(function.attributes["function_type"]).value)
+    returns = [op for op in children(function) if op.name in RETURNS]
+    inputs = [value.type for value in blocks(function)[0].arguments]
+    results = [value.type for value in returns[0].operands] if returns else list(old.results)
+    new = ir.FunctionType.get(inputs, results)
+    if new != old:
+        function.attributes["function_type"] = ir.TypeAttr.get(new)
+        for name in ("arg_attrs", "res_attrs", "tied_operands", "iree.reflection"):
+            if name in function.attributes:
+                del function.attributes[name]
+
+
+def run_passes(module: Any, pipeline: str) -> None:
+    passmanager.PassManager.parse(f"builtin.module({pipeline})").run(module)

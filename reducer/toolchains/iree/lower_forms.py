@@ -1,0 +1,85 @@
+"""A reproducer further down in IREE: the IR just before the pass that fails, and the dispatch on its own."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from reducer.core import Case, edits
+from reducer.core.commands import Attachment, Mode, Place
+from reducer.core.flags import group_words, variables_of, words_of
+from reducer.core.toolchain import LowerForm, Toolchain
+from reducer.formats.mlir.format import MLIR
+from reducer.formats.mlir.planning import UNNEST
+from reducer.stages import COMPILATION, PREPROCESSING
+from reducer.system.process import RunContext
+from reducer.toolchains.iree import locating
+from reducer.toolchains.iree.passes import PIPELINE, PassRunner, pipeline_flag, pipeline_in
+
+_TEST = "pass_test.mlir"
+_IN_EXECUTABLE = re.compile(
+    r"builtin\.module\(hal\.executable\(hal\.executable\.variant\((builtin\.module\(.*\))\)\)\)"
+)
+
+
+def pass_tests(toolchain: Toolchain, case: Case, stage: str, context: RunContext) -> Iterator[LowerForm]:
+    """Yield the failing pass with its input, in the plainest form first. MLIR's pass manager saves both."""
+    if stage not in (PREPROCESSING, COMPILATION):
+        return
+    for command in toolchain.commands(case, stage):
+        saving = replace(command, argv=command.argv + locating.AFTER_CRASH)
+        mode = Mode(fast=True, backtrace=False)
+        if not toolchain.run(saving if command.stage == stage else command, context, mode).ok:
+            break
+    saved = context.folder / locating.CRASH_FILE
+    program = command.argv[0] if command.argv[0].endswith("-opt") else "iree-opt"
+    pipeline = pipeline_in(saved) if saved.is_file() and toolchain.environment.find(program) else None
+    if pipeline is None:
+        return
+    runner = PassRunner(replace(toolchain.setup, format=MLIR, environment=toolchain.environment), program)
+    given = [*group_words("compile", toolchain.target_flags), *case.flags]
+    flags = [
+        replace(flag, id=n) for n, flag in enumerate(given) if flag.name != PIPELINE and runner.takes(flag)
+    ]
+    before = MLIR.load(saved, toolchain.environment)
+    forms = [(before, pipeline)]
+    if (inner := _IN_EXECUTABLE.fullmatch(pipeline)) and (bare := before.apply([edits.Canonicalise(UNNEST)])):
+        forms.insert(0, (bare, inner[1]))
+    for ir, whole in forms:
+        for passes in dict.fromkeys([re.sub(r"\{[^()]*\}(?=\)*$)", "", whole), whole]):  # options last
+            start = Case(ir, (pipeline_flag(passes), *flags))
+            yield LowerForm(_TEST, start, runner, partial(_as_test, program), is_test=True)
+
+
+def _as_test(program: str, case: Case) -> Attachment:
+    variables = [f"{name}={value}" for name, value in variables_of(case.flags).items()]
+    words = [*(["env", *variables] if variables else []), program, *words_of(case.flags, "compile")]
+    line = " ".join(re.sub(r"^'(--[\w-]+=)", r"\1'", shlex.quote(word)) for word in words)
+    description = (
+        f"`{_TEST}` is the IR just before the pass that fails, reduced under that pass alone. Its RUN line "
+        "fails alike with stock tools. The pass that reports an error is not always the one at fault."
+    )
+    return Attachment({_TEST: f"// RUN: {line} %s\n\n{case.program.text()}".encode()}, description)
+
+
+def dispatches(toolchain: Toolchain, case: Case, place: Place, context: RunContext) -> Iterator[LowerForm]:
+    """Yield the dispatch that fails alike on its own, if one was found."""
+    if place.attachment is None:
+        return
+    source = context.folder / locating.DISPATCH_FILE
+    source.write_bytes(place.attachment.files[source.name])
+    options = toolchain.setup.options.but(
+        torchtolinalg=False, lowering=(), stage=None, backend=None, target=None
+    )
+    target = tuple(group_words("compile", toolchain.target_flags))
+    compiler = toolchain.open(replace(toolchain.setup, format=MLIR, options=options, flags=target))
+    flags = tuple(flag for flag in case.flags if flag.kind == "env" or locating.suits_dispatch(flag))
+
+    def finish(reduced: Case) -> Attachment:
+        command = locating.dispatch_command(compiler, reduced)
+        return locating.dispatch_attachment(reduced.program.text().encode(), command)
+
+    yield LowerForm(source.name, Case(MLIR.load(source, toolchain.environment), flags), compiler, finish)

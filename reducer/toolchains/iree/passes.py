@@ -1,0 +1,103 @@
+"""Run a pass pipeline with iree-opt: for a crash reproducer, and for a test of one pass."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from reducer.core import Case, Flag
+from reducer.core.commands import Command, Mode, Place
+from reducer.core.flags import words_of
+from reducer.core.issue_form import IssueForm
+from reducer.core.toolchain import Setup, Toolchain
+from reducer.errors import BadInput
+from reducer.options import Options
+from reducer.stages import COMPILATION
+from reducer.system import process, text
+from reducer.system.process import Outcome, RunContext
+from reducer.toolchains import safety
+from reducer.toolchains.iree import forms, installation, targets
+from reducer.toolchains.iree.diagnostics import IreeDiagnostics
+from reducer.toolchains.iree.releases import RELEASES
+
+PIPELINE = "--pass-pipeline"
+_STORED = re.compile(r'mlir_reproducer: \{\s*pipeline: "((?:[^"\\]|\\.)*)"')
+_TAIL = 1 << 20  # resources come last in a file
+_RESERVED_ID = -20
+
+
+def pipeline_in(path: Path) -> str | None:
+    """Return the pipeline in a crash reproducer, without the options that it leaves empty."""
+    with path.open("rb") as file:
+        start = file.read(4)
+        file.seek(max(os.fstat(file.fileno()).st_size - _TAIL, 0) // 4 * 4)
+        found = _STORED.search(file.read().decode(text.encoding_of(start), errors="replace"))
+    if found is None:
+        return None
+    pipeline = re.sub(r"\\([0-9A-F]{2})", lambda code: chr(int(code[1], 16)), found[1])
+    return re.sub(r"\{ *\}", "", re.sub(r"(?<=[{ ])[\w-]+=(?:\{\})?(?: |(?=\}))", "", pipeline))
+
+
+def with_stored_pipeline(model: Path, options: Options) -> Options:
+    """Return the options for a crash reproducer. A pipeline that the user gives wins over its own."""
+    is_given = any(word.startswith(PIPELINE) for word in options.flags) or options.lowering
+    pipeline = None if is_given or model.suffix.lower() != ".mlir" else pipeline_in(model)
+    if pipeline is None:
+        return options
+    if objection := safety.objection_to_value(pipeline):
+        raise BadInput(
+            f"the pipeline in {model} is not run unasked ({objection}); "
+            f"read it, and give it as `-- {PIPELINE}=...`"
+        )
+    return options.but(flags=[f"{PIPELINE}={pipeline}", *options.flags])
+
+
+def pipeline_flag(pipeline: str) -> Flag:
+    return Flag("compile", (f"{PIPELINE}={pipeline}",), _RESERVED_ID)
+
+
+class PassRunner(Toolchain):
+    """Its one stage is the pipeline among its flags, so the search can drop passes as it drops items."""
+
+    name = "iree"
+    formats = ("MLIR",)
+    programs = ("iree-opt",)
+    variable_prefixes = ("IREE_",)
+    forms = (forms.IREE, forms.TORCH_MLIR)
+    releases = RELEASES
+    stages = (COMPILATION,)
+    diagnostics = IreeDiagnostics()
+
+    def __init__(self, setup: Setup, program: str = "iree-opt") -> None:
+        super().__init__(setup)
+        self.environment.require(program)
+        if self.environment.python is None:
+            self.environment = self.environment.with_own_tools()
+        self._program = program
+
+    def takes(self, flag: Flag) -> bool:
+        """Return whether a flag of the compiler is one of this program's too."""
+        known = targets.read_help(installation.binary(self.environment, self._program), "--help-hidden").flags
+        return flag.kind == "env" or (flag.kind == "compile" and flag.name in known)
+
+    def versions(self) -> dict[str, str]:
+        return installation.versions(self.environment, self._program)
+
+    def commands(self, case: Case, stage: str) -> list[Command]:
+        argv = (self._program, case.program.filename, *words_of(case.flags, "compile"), "-o", "after.mlir")
+        return [Command(COMPILATION, argv)]
+
+    def run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
+        if not mode.backtrace:
+            context = replace(context, env={**context.env, "LLVM_DISABLE_SYMBOLIZATION": "1"})
+        if not mode.fast:
+            return super().run(command, context, mode)
+        return process.run(
+            [installation.binary(self.environment, command.argv[0]), *command.argv[1:]], context
+        )
+
+    def issue_form(self, stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
+        return forms.form_for(stage, place, key_lines)
