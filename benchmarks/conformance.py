@@ -29,15 +29,24 @@ def main() -> None:
     parser.add_argument("--count", type=int, help="the size of the sample. Default: all tests")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--skip", type=int, default=0, help="leave out the first tests of this seed's order")
+    parser.add_argument("--migraphx", metavar="DIR", help="use this driver's ref target, and not IREE")
+    parser.add_argument("--fp16", action="store_true", help="with --migraphx")
     arguments = parser.parse_args()
     folder = arguments.folder.absolute()
     tests = node_tests.build(folder / "tests", arguments.count, arguments.seed, arguments.skip)
-    stock = node_tests.stock_statuses(tests, Path(sysconfig.get_path("scripts")), os.cpu_count() or 1)
+    name = f"triage-{arguments.seed}-{arguments.skip}-{len(tests)}"
+    if arguments.migraphx:
+        flags = ["--ref", "--fp16"] if arguments.fp16 else ["--ref"]
+        stock, name = None, f"{name}-migraphx{''.join(flags)}"
+        options = ["--tool", "migraphx", "--toolchain", arguments.migraphx, "--", *flags]
+    else:
+        stock = node_tests.stock_statuses(tests, Path(sysconfig.get_path("scripts")), os.cpu_count() or 1)
+        options = ["--target", node_tests.TARGET, "--no-pass-test"]
 
-    output = folder / f"triage-{arguments.seed}-{arguments.skip}-{len(tests)}"
+    output = folder / name
     listing, started = output.with_suffix(".txt"), time.monotonic()
     listing.write_text("".join(f"{test / 'model.onnx'}\n" for test in tests))
-    options = ["--target", node_tests.TARGET, "--timeout", str(node_tests.SECONDS), "-o", output]
+    options = ["--timeout", str(node_tests.SECONDS), "-o", output, *options]
     subprocess.run(
         [sys.executable, "-m", "reducer", "triage", listing, *options], check=True, stdout=sys.stderr
     )
@@ -55,7 +64,7 @@ def main() -> None:
         "wrong rows": [
             f"{test.name}: {rows[test.name]['exit_status']}, and {stock[test.name]} with stock tools"
             for test in tests
-            if not is_right(test, rows[test.name], stock[test.name])
+            if stock and not is_right(test, rows[test.name], stock[test.name])
         ],
         "failing rows with no bundle": [
             f"{name}: {row['note']}"

@@ -152,7 +152,8 @@ def verify(
 def triage(as_json: bool, **values: Any) -> int:
     """Run many models: a status table, and one reproducer for each bug.
 
-    Each PATH is a model, a folder of models, a text file that lists some, or a run folder of alt_e2eshark.
+    Each PATH is a model, a folder of models, a text file that lists some, or a run folder of AMD's e2e suite
+    (alt_e2eamdshark, formerly alt_e2eshark).
     """
     own = {
         name: values.pop(name)

@@ -53,6 +53,10 @@ class Diagnostics:
         causes = [line for line in key_lines[1:] if re.match(r"(?i)cause|because|reason|\d+: ", line)]
         return "; ".join([key_lines[0].strip(), *causes[-1:]])
 
+    def headline(self, output: str) -> str | None:
+        """Return a line in place of the gist, where the key lines alone tell a reader too little."""
+        return None
+
     def hint(self, case: Case, outcome: Outcome, folder: Path) -> Hint | None:
         """Return where in the program the output points. By default, at the names that it quotes."""
         quoted = re.findall(r"""(?<=['"(])([^'"()\n]+)(?=['")])""", outcome.output[-4000:])

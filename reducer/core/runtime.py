@@ -14,6 +14,8 @@ from reducer.system.process import RunContext
 
 
 class Runtime(ABC):
+    judges_itself = False  # its numerics stage is a command that compares, so no outputs are read
+
     @abstractmethod
     def outputs(self, case: Case, folder: Path, expected: Sequence[Array]) -> list[Array]:
         """Read the outputs that the run stage left in `folder`."""
@@ -29,6 +31,14 @@ class Runtime(ABC):
 
     def cannot_run(self) -> str | None:
         """Return why this machine cannot run what the tool compiles, with the remedy."""
+        return None
+
+    def device_limit(self, log: str) -> str | None:
+        """Return the remedy, if a failed run has only met a limit of the device."""
+        return None
+
+    def narrowing(self, case: Case) -> tuple[str, float] | None:
+        """Return the dtype that the flags put in place of float32, and the RMS error that then passes."""
         return None
 
     def precision_flag(self, case: Case) -> tuple[Flag, str] | None:

@@ -32,6 +32,9 @@ from reducer.system import process, text
 from reducer.system.environment import Environment
 from reducer.system.process import Outcome, RunContext
 
+# Options that only a compiler with backends and a lowering has any use for.
+FOR_OTHER_COMPILERS = ("backend", "target", "torchtolinalg", "lowering", "reference_backend")
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -72,6 +75,8 @@ class Toolchain(ABC):
     intermediates: ClassVar[tuple[str, ...]] = ()  # files that its commands write, and that an issue shows
     is_steady: ClassVar[bool] = True  # the same input gives the same result, until something is run
     runs_in_process: ClassVar[bool] = False  # so it has no script, and takes one call at a time
+    needs_sizes: ClassVar[bool] = False  # it fixes dynamic dims when it reads a model, at those of --dim
+    ignored_options: ClassVar[tuple[str, ...]] = ()  # these have no effect on it
     has_lower_forms: ClassVar[bool] = False  # see `lower_forms`
     opaque: ClassVar[bool] = False  # we know nothing of the tool, not even that it looks at its input
 
@@ -116,6 +121,10 @@ class Toolchain(ABC):
         """Return those of `commands` that a maintainer needs."""
         return self.probe_commands(case, stage)
 
+    def implied_flags(self, case: Case) -> list[str]:
+        """Return the flags that the options add to the commands, where a bundle does not store those."""
+        return []
+
     def scripts(self, case: Case) -> dict[str, str]:
         """Return the text files that the commands need beside the program, by name."""
         return {}
@@ -157,7 +166,7 @@ class Toolchain(ABC):
         return Place()
 
     def lower_forms(self, case: Case, stage: str, place: Place, context: RunContext) -> Iterator[LowerForm]:
-        """Yield forms of a reproducer that may fail alike. Of those with one name, the first that does counts."""
+        """Yield forms of a reproducer that may fail alike. For each name, the first that does counts."""
         return iter(())
 
     def issue_form(self, stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
@@ -171,6 +180,11 @@ class Toolchain(ABC):
     def is_before_backend(self, stage: str, phase: str | None) -> bool:
         """Return whether a failure there is the same for every backend."""
         return stage in (IMPORT, PREPROCESSING, NATIVE)
+
+    @classmethod
+    def releases_for(cls, options: Options) -> Releases | None:
+        """Return the releases to install from, where the options choose among several packages."""
+        return cls.releases
 
     @classmethod
     def stamp(cls, environment: Environment) -> Sequence[object]:

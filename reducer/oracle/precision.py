@@ -40,6 +40,34 @@ def _largest(numbers: Array) -> float:
     return float(np.abs(numbers).max())
 
 
+def lost_by_narrowing(
+    interpreters: Sequence[Interpreter],
+    case: Case,
+    expected: Sequence[Array],
+    dtype: str,
+    tolerance: float,
+    cancel: Cancel,
+) -> str | None:
+    """Return the evidence, if a reference is off too when it computes in `dtype` and not in float32.
+
+    `tolerance` is for the RMS error, as a share of the largest magnitude. Half of it is allowed for.
+    """
+    with np.errstate(over="ignore"):
+        narrow = case.apply([edits.Retype("float32", dtype)])
+    for interpreter in interpreters if narrow else ():
+        if narrow is None or (interpreter.rounds_each_op and case.program.bytes > _EVALUATOR_BYTES):
+            continue
+        with contextlib.suppress(Unrunnable):
+            for want, got in zip(expected, interpreter.outputs(narrow, cancel), strict=True):
+                ours, theirs = want.astype(np.float64), got.astype(np.float64)
+                if ours.shape != theirs.shape or (np.isfinite(ours) != np.isfinite(theirs)).any():
+                    return f"the results overflow in {dtype}, also on {interpreter.name}"
+                ours, theirs = ours[np.isfinite(ours)], theirs[np.isfinite(ours)]
+                if ours.size and rms(ours - theirs) > tolerance / 2 * max(_largest(ours), _largest(theirs)):
+                    return f"the results differ by rounding to {dtype}, also on {interpreter.name}"
+    return None
+
+
 class Judge:
     """For some outputs of one case, with one `narrowest` type. Each run is made only when it is needed."""
 

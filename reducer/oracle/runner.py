@@ -15,6 +15,7 @@ from reducer.core.reference import Reference, Unrunnable
 from reducer.core.toolchain import Toolchain
 from reducer.errors import first_line
 from reducer.oracle.numerics import Numerics
+from reducer.oracle.precision import lost_by_narrowing
 from reducer.oracle.records import Failure, Observation
 from reducer.oracle.signature import Signature, derive
 from reducer.oracle.timeouts import repeat_limit
@@ -97,13 +98,19 @@ class Runner:
             if usage_error := diagnostics.usage_error(outcome):
                 return Observation(unresolved=usage_error), index
             if failure := self.failure(case, command, outcome):
+                if (
+                    outcome.ok
+                    and command.stage == NUMERICS
+                    and (note := self._excuse(case, expected, context))
+                ):
+                    return Observation(note=note), index
                 hint, phase = (
                     diagnostics.hint(case, outcome, context.folder),
                     diagnostics.phase(context.folder),
                 )
                 return Observation(replace(failure, hint=hint, phase=phase)), index
         last = len(commands) - 1
-        if self.stage != NUMERICS or runtime is None:
+        if self.stage != NUMERICS or runtime is None or runtime.judges_itself:
             return Observation(), last
         try:
             actual = runtime.outputs(case, context.folder, expected)
@@ -115,6 +122,13 @@ class Runner:
         signature = Signature("numerics", (_SUMMARIES[mismatch.kind],))
         headline = f"output {mismatch.output!r} {mismatch.summary}"
         return Observation(Failure(NUMERICS, signature, headline, mismatch=mismatch)), last
+
+    def _excuse(self, case: Case, expected: Sequence[Array], context: RunContext) -> str | None:
+        """Return why a mismatch that the tool itself reports is no bug, if the flags narrow its floats."""
+        narrowing = self.toolchain.runtime.narrowing(case) if self.toolchain.runtime and expected else None
+        if narrowing is None:
+            return None
+        return lost_by_narrowing(self.numerics.interpreters, case, expected, *narrowing, context.cancel)
 
     def failure(self, case: Case, command: Command, outcome: Outcome) -> Failure | None:
         """Return the failure that one command's outcome shows, if any."""

@@ -123,7 +123,7 @@ def derive(
             headline += f" in {found_frames[0].partition('::$_')[0]}"
         return _of_crash(signal or "crash", found_frames, output), headline
     if lines := lines or messages.most_alarming(output):
-        gist = messages.without_places(diagnostics.gist(lines)).strip()
+        gist = diagnostics.headline(output) or messages.without_places(diagnostics.gist(lines)).strip()
         return _of_message(lines, output, names, diagnostics.generated_names), gist
     return Signature("exit", (f"exit status {outcome.status}",)), f"exits with status {outcome.status}"
 

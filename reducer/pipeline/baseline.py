@@ -35,6 +35,8 @@ def run_baseline(
         job.reporter.note(
             f"the original fails the {job.format.name} checker, so the bug may be its exporter's: {problem}"
         )
+    if job.toolchain.needs_sizes and controls:
+        job = execution.with_fitting_sizes(job, cancel)
     try:
         with folders.scratch() as folder:
             baseline = _all_stages(job, Look(mode, cancel, folder, cache, controls), past_stage)

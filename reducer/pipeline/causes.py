@@ -19,7 +19,7 @@ from reducer.pipeline.observing import Baseline, Cause
 from reducer.search.ablation import Fact
 from reducer.search.candidates import EditFailed, editing
 from reducer.search.passes import strategies
-from reducer.stages import IMPORT, NATIVE
+from reducer.stages import IMPORT, INFERENCE, NATIVE
 from reducer.system.process import Cancel
 
 _PLAIN = ("float32",)
@@ -33,6 +33,9 @@ def attribute(baseline: Baseline, cancel: Cancel) -> Baseline:
     job, failure = baseline.job, baseline.failure
     if failure is None or baseline.cause or job.toolchain.runs_in_process:
         return replace(baseline, cause=baseline.cause or ("bug" if failure else None))
+    runtime = job.toolchain.runtime
+    if failure.stage == INFERENCE and runtime and (limit := runtime.device_limit(failure.log)):
+        return _not_run(baseline, limit)
     if baseline.case.needs_execution and (limit := _precision_limit(baseline, failure, cancel)):
         return _not_run(baseline, limit)
     if failure.is_rounding:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from reducer.core import Case, edits, sizes_of
+from reducer.core import Case, can_generate, edits, sizes_of
 from reducer.core.reference import ExpectedOutputs, Interpreter, Reference, Unrunnable
 from reducer.errors import BadInput, first_line
 from reducer.oracle import legality
@@ -14,7 +14,7 @@ from reducer.oracle.opinions import second_opinion
 from reducer.pipeline.job import Job, on_native_tool
 from reducer.pipeline.observing import Baseline, Look
 from reducer.pipeline.references import input_provider, references_of, runner_for
-from reducer.pipeline.samples import Sample
+from reducer.pipeline.samples import Sample, given_inputs
 from reducer.stages import INFERENCE, NATIVE, NUMERICS
 from reducer.system.process import Cancel
 
@@ -56,6 +56,24 @@ def _run_sample(compiled: Baseline, sample: Sample, look: Look) -> Baseline:
         )
         return replace(compiled, not_run=reason, cause="inputs", dims=dims)
     return replace(baseline, dims=dims, generated=bool(given.missing_inputs))
+
+
+def with_fitting_sizes(job: Job, cancel: Cancel) -> Job:
+    """Return the job with a size for each dynamic dim, at which a reference runs the model."""
+    dims, case = job.options.dims, replace(job.case, inputs=given_inputs(job))
+    if not job.toolchain.implied_flags(job.case) or sizes_of(case.graph, {}).keys() <= dims.keys():
+        return job
+    can_run = not case.inputs and all(map(can_generate, case.graph.inputs))
+    guess = _guess(job, case, cancel) if can_run else None
+    sizes = sizes_of(case.graph, guess.case.inputs if guess else case.inputs, dims)
+    assumed = ", ".join(f"{dim}={size}" for dim, size in sizes.items() if dim not in dims)
+    if guess and guess.rejection:
+        job.reporter.note(f"no reference runs the model at {assumed}, so a failure may come from those sizes")
+    elif not case.inputs:
+        job.reporter.note(f"assuming {assumed}; choose other sizes with --dim")
+    options = job.options.but(dims=sizes)
+    toolchain = job.toolchain.open(replace(job.toolchain.setup, options=options))
+    return replace(job, options=options, toolchain=toolchain)
 
 
 def _guess(job: Job, case: Case, cancel: Cancel) -> Guess | None:

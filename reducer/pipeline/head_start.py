@@ -62,7 +62,7 @@ def _is_worthwhile(job: Job) -> bool:
     program, options = job.case.program, job.options
     is_heavy = program.bytes > max(HEAVY_MODEL, _BYTES_PER_NODE * program.nodes)
     is_steered = options.good_toolchain or options.passes or options.skip_passes
-    can_overlap = job.jobs > 1 and job.toolchain.is_steady
+    can_overlap = job.jobs > 1 and job.toolchain.is_steady and not job.toolchain.needs_sizes
     return is_heavy and can_overlap and options.stage not in RUN_STAGES and not is_steered
 
 

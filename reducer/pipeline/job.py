@@ -22,7 +22,7 @@ from reducer.system import posix, text
 from reducer.system.environment import own_environment
 from reducer.system.process import DEFAULT_SECONDS, Limits, total_memory
 from reducer.toolchains import registry
-from reducer.toolchains.opening import find_environment, open_toolchain, tool_for
+from reducer.toolchains.opening import find_environment, notes_of, open_toolchain, tool_for
 from reducer.toolchains.pasted_logs import Log, parse_log
 
 _PROBE_MEMORY = 1 << 30  # for a small probe; a large one takes about eight times its program
@@ -120,7 +120,7 @@ def prepare(path: Path, options: Options, watcher: Watcher = ignore, bundle: Pat
         )
     reporter.show(Progress("loading"))
     original = format.load(model, toolchain.environment)
-    for note in (*notes, *toolchain.notes):
+    for note in (*notes, *notes_of(toolchain)):
         reporter.note(note)
     case = _with_static_dims(Case(original, toolchain.flags), options, format)
     case = _at_opset(case, options.opset, toolchain, reporter)

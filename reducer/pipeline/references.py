@@ -17,7 +17,8 @@ from reducer.toolchains.opening import open_toolchain
 def references_of(job: Job) -> list[Reference]:
     """Return the references that can run any program, most trusted first."""
     options, found = job.options, list[Reference]()
-    if options.good_toolchain and (good := on_release(job, options.good_toolchain).toolchain).runtime:
+    good = on_release(job, options.good_toolchain).toolchain if options.good_toolchain else None
+    if good and good.runtime and not good.runtime.judges_itself:
         found.append(CompiledReference(job.good_name, good, job.limits, keeps_flags=True))
     if not job.interpreters and (options.reference_backend or options.reference_flags):
         found.append(_other_backend(job))

@@ -23,7 +23,6 @@ from reducer.pipeline.reduction import Reduction
 from reducer.report.privacy import scrub
 from reducer.report.result import Flags, Result, Size, Variables
 from reducer.search import statistics
-from reducer.stages import COMPILATION
 from reducer.system import text
 from reducer.system.process import Outcome
 
@@ -152,7 +151,7 @@ def _logged_otherwise(baseline: Baseline) -> str | None:
     if not (log and log.output and failure) or failure.signature.kind in ("match", "numerics"):
         return None
     outcome = Outcome(log.status or 1, log.output)
-    logged = baseline.runner.failure(baseline.case, Command(COMPILATION, ()), outcome)
+    logged = baseline.runner.failure(baseline.case, Command(failure.stage, ()), outcome)
     if logged is None or failure.signature.resembles(logged.signature):
         return None
     if failure.signature.kind != "crash" or not re.search("Assertion|UNREACHABLE", logged.headline):
@@ -212,7 +211,7 @@ def replay_options(job: Job, case: Case) -> dict[str, Any]:
     """Return the options with which a bundle's reproducer is run again."""
     options, toolchain = job.options, job.toolchain
     stored = options.selected(lambda option: option.stored) | {
-        "flags": [*toolchain.target_flags, *words_of(case.flags, "compile")],
+        "flags": [*toolchain.target_flags, *words_of(case.flags, "compile"), *toolchain.implied_flags(case)],
         "import_flags": words_of(case.flags, "import"),
         "run_flags": words_of(case.flags, "run"),
         "env": variables_of(case.flags),

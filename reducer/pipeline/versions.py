@@ -45,9 +45,13 @@ def _bisect_bundle(
     path: Path, options: Options, oldest: str | None, newest: str | None, watcher: Watcher, trusted: bool
 ) -> Releases:
     with bundle.opened(path) as (folder, stored):
-        tool = registry.named(trust.options_of(folder, stored, trusted).get("tool"))
+        given = trust.options_of(folder, stored, trusted)
+        tool, which = (
+            registry.named(given.get("tool")),
+            Options(tool=given.get("tool"), provider=given.get("provider")),
+        )
         start = options.toolchain or _release_of(tool, stored.versions)
-        installed = own_environment().package_versions(*opening.releases_of(tool).packages).values()
+        installed = own_environment().package_versions(*opening.releases_of(which).packages).values()
         spec = None if start in installed else options.toolchain or opening.as_release(start)
         job = rerun.job_from(folder, stored, spec, options.find_links, watcher, trusted)
         failure = rerun.recorded_failure(stored)
@@ -76,7 +80,7 @@ def _release_of(tool: type[Toolchain], versions: Mapping[str, str]) -> str:
 def _bisect(job: Job, failure: Failure, rate: float, oldest: str | None, newest: str | None) -> Releases:
     tool = type(job.toolchain)
     start = _release_of(tool, job.versions)
-    releases = opening.releases_of(tool)
+    releases = opening.releases_of(job.options)
     order = releases.order
     if (oldest and order(oldest) > order(start)) or (newest and order(newest) < order(start)):
         raise BadInput(f"the failing release, {start}, is outside --oldest and --newest; widen them")
@@ -95,7 +99,7 @@ def _bisect(job: Job, failure: Failure, rate: float, oldest: str | None, newest:
         return outcomes[release]
 
     try:
-        listed = opening.available_releases(tool, job.options.find_links)
+        listed = opening.available_releases(job.options)
         newer = [one for one in listed if order(start) < order(one) <= order(newest or listed[-1])]
         older = [one for one in listed if order(oldest or releases.oldest) <= order(one) < order(start)]
         _, fixed_in = find_edge(newer, outcome)

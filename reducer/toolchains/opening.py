@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from reducer.core.format import Format
 from reducer.core.releases import Releases
 from reducer.core.toolchain import Setup, Toolchain
 from reducer.errors import BadInput
-from reducer.options import Options
+from reducer.options import DECLARED, DEFAULTS, Options
+from reducer.stages import COMPILATION, IMPORT, PREPROCESSING
 from reducer.system import packages
 from reducer.system.environment import Environment, environment_at, own_environment
 from reducer.toolchains import flag_sources, registry
@@ -18,6 +18,9 @@ from reducer.toolchains.command.toolchain import CommandOracle, FunctionOracle
 
 _RELEASE = re.compile(r"v?\d+(\.\d+)+\w*")
 _EXACTLY = "=="
+_FOR_RUNS = (
+    "device run_flags run_prefix expected expected_sets rtol atol reduce_rounding reference_backend".split()
+)
 
 
 def as_release(version: str) -> str:
@@ -46,6 +49,22 @@ def open_toolchain(
     return tool.open(Setup(find_environment(options), options, format, tuple(flags), from_other_release))
 
 
+def notes_of(toolchain: Toolchain) -> list[str]:
+    """Return what a toolchain has assumed, and a warning for each given option that has no effect."""
+    options = toolchain.setup.options
+    reasons = dict.fromkeys(
+        toolchain.ignored_options, "with --oracle" if options.oracle else f"on {toolchain.name}"
+    )
+    if options.stage in (IMPORT, PREPROCESSING, COMPILATION):
+        reasons = dict.fromkeys(_FOR_RUNS, f"at --stage {options.stage}") | reasons
+    warnings = (
+        f"{DECLARED[name.removesuffix('_sets')].names[0]} has no effect {reason}"
+        for name, reason in reasons.items()
+        if getattr(options, name) not in (getattr(DEFAULTS, name), "")
+    )
+    return [*dict.fromkeys(warnings), *toolchain.notes]
+
+
 def find_environment(options: Options) -> Environment:
     """Return the environment that --toolchain names. A release is installed if it is not in the cache."""
     spec, tool = options.toolchain, registry.named(options.tool)
@@ -61,24 +80,28 @@ def find_environment(options: Options) -> Environment:
             "number"
         )
     release = spec.removeprefix("v")
-    root = packages.install(tool.name, release, releases_of(tool).requirements(release), options.find_links)
-    return environment_at(root, f"{tool.name} {spec}")
+    releases = releases_of(options)
+    label = tool.name if releases == tool.releases else releases.packages[0]
+    root = packages.install(label, release, releases.requirements(release), options.find_links)
+    return environment_at(root, f"{label} {spec}")
 
 
-def releases_of(tool: type[Toolchain]) -> Releases:
-    if tool.releases is None:
+def releases_of(options: Options) -> Releases:
+    tool = registry.named(options.tool)
+    if (releases := tool.releases_for(options)) is None:
         raise BadInput(
             f"{tool.name} has no releases on a package index; give --toolchain the folder that holds it"
         )
-    return tool.releases
+    return releases
 
 
-def available_releases(tool: type[Toolchain], find_links: Sequence[str]) -> list[str]:
+def available_releases(options: Options) -> list[str]:
     """Return the releases on the package index, oldest first."""
-    releases = releases_of(tool)
+    releases, find_links = releases_of(options), options.find_links
     found = {version for name in releases.packages for version in packages.versions_of(name, find_links)}
     if not found:
         raise packages.Unreachable(
-            f"the package index lists no {tool.name} releases; check the network and pip's index-url"
+            f"the package index lists no {options.tool or registry.DEFAULT} releases; "
+            "check the network and pip's index-url"
         )
     return sorted(found, key=releases.order)

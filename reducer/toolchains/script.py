@@ -45,6 +45,7 @@ class ScriptToolchain(Toolchain):
     import_variables: ClassVar[Mapping[str, str]] = {}  # set for the forked process only
     steps: ClassVar[Mapping[str, str]] = {COMPILATION: "load", INFERENCE: "run", NUMERICS: "compare"}
     formats = ("ONNX",)
+    ignored_options: ClassVar[tuple[str, ...]] = ("torchtolinalg", "lowering")
 
     def __init_subclass__(cls) -> None:
         if cls.releases is None and cls.forms[0].repository:

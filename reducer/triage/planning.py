@@ -10,7 +10,7 @@ from reducer.formats.registry import DEFAULT
 from reducer.options import Options
 from reducer.progress import Progress, Watcher
 from reducer.toolchains import registry
-from reducer.toolchains.opening import open_toolchain, tool_for
+from reducer.toolchains.opening import notes_of, open_toolchain, tool_for
 from reducer.triage import tables
 from reducer.triage.discovery import Config
 from reducer.triage.tasks import Task
@@ -36,7 +36,7 @@ def columns(base: Options, backends: Sequence[str], watcher: Watcher, is_local: 
             toolchain = open_toolchain(options, DEFAULT)
             if tool.backends.default:  # the flags may choose another
                 label = backend or toolchain.backend
-            for note in toolchain.notes:
+            for note in notes_of(toolchain):
                 watcher(Progress(note=note))
         found[label] = options
     return found

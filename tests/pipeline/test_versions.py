@@ -45,9 +45,7 @@ def index(monkeypatch):
         script(root / "bin/iree-import-onnx", 'cp "$1" "$3"; sed -i s/Sin/onnx.Sin/ "$3"')
         (root / f"lib/python3.11/site-packages/iree_base_compiler-{release}.dist-info").mkdir(parents=True)
         (root / "installed").touch()
-    monkeypatch.setattr(
-        opening, "available_releases", lambda tool, links: sorted(BEHAVIOUR, key=RELEASES.order)
-    )
+    monkeypatch.setattr(opening, "available_releases", lambda options: sorted(BEHAVIOUR, key=RELEASES.order))
 
 
 def test_a_bundle_gets_its_table(index):

@@ -1,4 +1,4 @@
-"""A stand-in for migraphx-driver. The formats are from its source; the bugs are made up."""
+"""A stand-in for migraphx-driver on a GPU. rocMLIR's errors are in their real form, for made-up bugs."""
 
 import importlib.util
 import os
@@ -12,7 +12,8 @@ spec = importlib.util.spec_from_file_location(
 pb = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(pb)
 
-KNOWN = ("--fp16", "--exhaustive-tune", "--batch", "--input-dim", "--gpu", "--ref")
+LOADING = ("--batch", "--input-dim")
+KNOWN = (*LOADING, "--fp16", "--exhaustive-tune", "--gpu", "--ref")
 
 
 def throw(message):
@@ -43,15 +44,15 @@ def no_kernel(error, size):
 def main(command, path=None, *flags):
     if command == "--version":
         return print("MIGraphX Version: 2.10.0")
+    if path == "--help":
+        return print(*(f"    {flag}" for flag in (LOADING if command == "read" else KNOWN)), sep="\n")
     if unknown := [flag for flag in flags if flag.startswith("--") and flag not in KNOWN]:
-        return print(f"error: Found argument '{unknown[0]}' which wasn't expected")
+        return print(
+            f"error: Found argument '{unknown[0]}' which wasn't expected, or isn't valid in this context"
+        )
     graph = pb.ModelProto.FromString(Path(path).read_bytes()).graph
-    if stale := {flag[1:] for flag in flags if flag.startswith("@")} - {entry.name for entry in graph.input}:
-        throw(f"onnx/onnx_parser.cpp:1: parse: No input {stale}")
     kinds = [node.op_type for node in graph.node]
     makers = {name: node for node in graph.node for name in node.output}
-    if "Hardmax" in kinds:
-        throw("onnx/onnx_parser.cpp:419: parse_graph: Unknown operator: Hardmax")
     if command == "read":
         return None
     uses = (os.environ.get("MIGRAPHX_MLIR_USE_SPECIFIC_OPS") or "dot,convolution").split(",")
@@ -65,10 +66,7 @@ def main(command, path=None, *flags):
         if pattern[:2] == ["Erf", "MatMul"]:
             no_kernel("failed to legalize operation 'tosa.erf'", len(kinds))
     if command == "verify":
-        if "Floor" in kinds:
-            print(f"FAILED: {path}\nRMS Error: 0.{len(kinds)}\nMax diff: 1\nMismatch at 0: 1 != 2")
-        else:
-            print("MIGraphX verification passed successfully.")
+        print("MIGraphX verification passed successfully.")
     return None
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from reducer.core import Case
 from reducer.core.commands import Command, Mode
 from reducer.core.flags import words_of
-from reducer.core.toolchain import Setup, Toolchain
+from reducer.core.toolchain import FOR_OTHER_COMPILERS, Setup, Toolchain
 from reducer.errors import BadInput
 from reducer.stages import COMPILATION
 from reducer.system import process, text
@@ -20,6 +20,10 @@ from reducer.toolchains.command.diagnostics import AnyToolDiagnostics, Interesti
 
 class _Oracle(Toolchain):
     is_steady = False
+    ignored_options = (
+        *FOR_OTHER_COMPILERS,
+        *"device provider import_flags run_flags run_prefix expected expected_sets rtol atol".split(),
+    )
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from reducer.core.commands import Command, Mode
-from reducer.core.messages import GPU_FAULT
+from reducer.core.messages import GPU_FAULT, line_of
 from reducer.errors import BadInput, first_line
 from reducer.stages import INFERENCE
 from reducer.system import folders, posix
@@ -18,6 +18,13 @@ from reducer.system.process import Outcome, RunContext
 
 _UNUSABLE = re.compile(
     r"\b(?:UNAVAILABLE|NOT_FOUND|INCOMPATIBLE|UNIMPLEMENTED|INVALID_ARGUMENT|FAILED_PRECONDITION); ([^;\n]*)"
+)
+
+
+_LIMIT = re.compile(
+    r"\bINCOMPATIBLE; [^;\n]*|\bUNAVAILABLE; [^;\n]*"
+    r"|\bRESOURCE_EXHAUSTED; [^;\n]*(?i:memory|exceed|alloc)[^;\n]*"
+    r"|VK_ERROR_(OUT_OF_\w+_MEMORY|\w+_NOT_PRESENT)|hipErrorOutOfMemory|CUDA_ERROR_OUT_OF_MEMORY"
 )
 
 
@@ -59,6 +66,16 @@ class Device:
         return (
             f"device {self.name} cannot run a trivial program here ({cause}); "
             "install its driver, or check --device, --target and --run-prefix"
+        )
+
+    def limit_in(self, log: str) -> str | None:
+        """Return the remedy, if a run has asked for a feature or for memory that the device lacks."""
+        found = _LIMIT.search(log) if self._is_gpu else None
+        if found is None or re.search(r"\b\d{13,}\b", line_of(found)):  # so large a size is a wrong one
+            return None
+        return (
+            f"the model meets a limit of device {self.name} ({found[0][:160].strip()}); "
+            "choose a --target that it supports, smaller sizes with --dim, or another --device"
         )
 
     def _turn(self) -> contextlib.AbstractContextManager[object]:

@@ -12,7 +12,7 @@ from reducer.core import Case, Flag
 from reducer.core.commands import Command, Mode, Place
 from reducer.core.flags import words_of
 from reducer.core.issue_form import IssueForm
-from reducer.core.toolchain import Setup, Toolchain
+from reducer.core.toolchain import FOR_OTHER_COMPILERS, Setup, Toolchain
 from reducer.errors import BadInput
 from reducer.options import Options
 from reducer.stages import COMPILATION
@@ -70,6 +70,7 @@ class PassRunner(Toolchain):
     releases = RELEASES
     stages = (COMPILATION,)
     diagnostics = IreeDiagnostics()
+    ignored_options = (*FOR_OTHER_COMPILERS, "device", "provider")
 
     def __init__(self, setup: Setup, program: str = "iree-opt") -> None:
         super().__init__(setup)

@@ -54,6 +54,9 @@ class IreeRuntime(Runtime):
             return f"{environment.label} has no iree-run-module; install iree-base-runtime there"
         return self._device.absence
 
+    def device_limit(self, log: str) -> str | None:
+        return self._device.limit_in(log)
+
     def outputs(self, case: Case, folder: Path, expected: Sequence[Array]) -> list[Array]:
         return tensors.read_outputs(case, folder, expected)
 

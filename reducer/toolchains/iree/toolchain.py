@@ -16,6 +16,7 @@ from reducer.errors import BadInput
 from reducer.formats.mlir.format import MLIR
 from reducer.formats.mlir.printing import with_inline_numbers
 from reducer.formats.mlir.program import MlirProgram
+from reducer.options import Options
 from reducer.stages import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING, STAGES
 from reducer.system import process, stamps
 from reducer.system.environment import Environment
@@ -46,6 +47,7 @@ class Iree(Toolchain):
     suite = E2eSuite()
     releases = RELEASES
     large_model_flags = ("--large-model", "--externalize-params")
+    ignored_options = ("provider",)
     has_lower_forms = True
     intermediates = ("repro.mlir",)
     diagnostics = IreeDiagnostics()

@@ -1,27 +1,32 @@
-"""The driver's subcommands as stages. Written from its source and docs; it has not met a real driver."""
+"""The driver's subcommands as stages."""
 
 from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reducer.core import Case
+from reducer.core import Array, Case
 from reducer.core.backends import Backends
 from reducer.core.commands import Attachment, Command, Mode, Place, SameFailure
-from reducer.core.toolchain import Setup, Toolchain
+from reducer.core.toolchain import FOR_OTHER_COMPILERS, Setup, Toolchain
 from reducer.errors import BadInput
-from reducer.options import Options
+from reducer.options import DEFAULTS, Options
 from reducer.stages import COMPILATION, IMPORT, INFERENCE, NUMERICS
 from reducer.system import locks, process
 from reducer.system.process import Outcome, RunContext
+from reducer.toolchains.migraphx import flags
 from reducer.toolchains.migraphx.diagnostics import VAGUE, DriverDiagnostics
-from reducer.toolchains.migraphx.flags import DRIVER, TARGETS, DriverLogs, words_for
+from reducer.toolchains.migraphx.flags import DRIVER, TARGETS, DriverLogs
 from reducer.toolchains.migraphx.form import FORM
+from reducer.toolchains.migraphx.runtime import LOAD, DriverRuntime, argument_files, as_argument
 
 _SUBCOMMANDS = {IMPORT: "read", COMPILATION: "compile", INFERENCE: "run", NUMERICS: "verify"}
 _TRACE = {"MIGRAPHX_TRACE_BENCHMARKING": "5"}
+_PARSER_TRACE = {"MIGRAPHX_TRACE_ONNX_PARSER": "1"}  # names each node before it is parsed
+_BY_ELEMENT = {"MIGRAPHX_VERIFY_ENABLE_ALLCLOSE": "1"}  # without it, --atol and --rtol do not count
 _DUMPS = "mlir_dump"
 
 
@@ -40,6 +45,8 @@ class MIGraphX(Toolchain):
     log_reader = DriverLogs()
     stages = tuple(_SUBCOMMANDS)
     diagnostics = DriverDiagnostics()
+    needs_sizes = True
+    ignored_options = (*FOR_OTHER_COMPILERS, "device", "provider", "expected", "expected_sets")
 
     def __init__(self, setup: Setup, traces: bool = False) -> None:
         super().__init__(setup)
@@ -49,14 +56,22 @@ class MIGraphX(Toolchain):
         self._driver = self.environment.require(DRIVER)
         self._traces = traces
         self.target_flags = tuple(flag.name for flag in setup.flags if flag.name in TARGETS)
-        self.flags = tuple(flag for flag in setup.flags if flag.name not in TARGETS)
+        unused = flags.of_no_stage(self._driver, setup.flags)
+        self.flags = tuple(flag for flag in setup.flags if flag.name not in TARGETS and flag not in unused)
+        self.notes = tuple(f"{flag.name} has no effect: no stage's subcommand takes it" for flag in unused)
+        sets_sizes = any(flag.name in flags.SIZE_FLAGS for flag in self.flags)  # which ours might not have
+        if LOAD in flags.flags_of(self._driver, "verify") and not sets_sizes:
+            self.runtime = DriverRuntime()
+        elif setup.options.inputs or setup.options.input_sets:
+            reason = "the flags choose the sizes" if sets_sizes else f"this {DRIVER} has no {LOAD}"
+            self.notes += (f"--input has no effect: {reason}",)
 
     def for_failure(self, message: str) -> Toolchain:
         return MIGraphX(self.setup, traces=True) if VAGUE in message else self
 
     def versions(self) -> dict[str, str]:
         found = re.search(r"Version:? *(\S+)", process.ask([self._driver, "--version"]).output, re.I)
-        versions = {"migraphx": found[1] if found else "unknown"}
+        versions = {"migraphx": found[1].rstrip(".") if found else "unknown"}
         with contextlib.suppress(OSError):
             versions["rocm"] = (self._driver.parent.parent / ".info/version").read_text().strip()
         return versions
@@ -68,15 +83,42 @@ class MIGraphX(Toolchain):
     def probe_commands(self, case: Case, stage: str) -> list[Command]:
         return [self._command(case, stage)]
 
+    def write(self, case: Case, folder: Path, expected: Sequence[Array] = ()) -> None:
+        super().write(case, folder)
+        for path, array in argument_files(case).values():
+            (folder / path).write_bytes(as_argument(array))
+
+    def implied_flags(self, case: Case) -> list[str]:
+        return [] if case.needs_execution else flags.size_words(case, self.setup.options.dims)
+
     def _command(self, case: Case, stage: str) -> Command:
-        target = () if stage == IMPORT else self.target_flags
-        prefix = self.prefix if stage in (INFERENCE, NUMERICS) else ()
+        subcommand, runs = _SUBCOMMANDS[stage], stage in (INFERENCE, NUMERICS)
         # List flags swallow the words after them, so the file comes first.
-        argv = (DRIVER, _SUBCOMMANDS[stage], case.program.filename, *target, *words_for(case, stage))
-        return Command(stage, argv, prefix, _TRACE if self._traces else {})
+        argv = [DRIVER, subcommand, case.program.filename, *(() if stage == IMPORT else self.target_flags)]
+        argv += flags.words_for(case, flags.flags_of(self._driver, subcommand))
+        argv += flags.size_words(case, self.setup.options.dims)
+        if loads := [word for name, (path, _) in argument_files(case).items() for word in (f"@{name}", path)]:
+            argv += [LOAD, *loads] if runs else []
+        tolerances = self._tolerances(case) if stage == NUMERICS else []
+        env = (_TRACE if self._traces else {}) | (_BY_ELEMENT if tolerances else {})
+        return Command(stage, (*argv, *tolerances), self.prefix if runs else (), env)
+
+    def _tolerances(self, case: Case) -> list[str]:
+        """Return the flags for --atol and --rtol. The RMS tolerance counts too, so it follows them."""
+        options = self.setup.options
+        given = {
+            f"--{name}": getattr(options, name)
+            for name in ("atol", "rtol")
+            if getattr(options, name) != getattr(DEFAULTS, name)
+        }
+        given |= {"--rms-tol": max(given.values())} if given else {}
+        theirs = {flag.name for flag in case.flags}
+        return [word for name, value in given.items() if name not in theirs for word in (name, f"{value:g}")]
 
     def run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
         on_gpu = command.stage != IMPORT and not {"--cpu", "--ref"} & set(command.argv)
+        if mode.fast and command.stage == IMPORT:
+            command = replace(command, env={**command.env, **_PARSER_TRACE})
         with locks.gpu_turn("hip") if on_gpu else contextlib.nullcontext():
             outcome = super().run(command, context, mode)
             if VAGUE in outcome.output and not self._traces:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar
 
 from packaging.version import Version
@@ -12,7 +13,7 @@ from packaging.version import Version
 from reducer.core import Case
 from reducer.core.commands import Command, Mode
 from reducer.core.releases import Releases
-from reducer.core.toolchain import Setup
+from reducer.core.toolchain import FOR_OTHER_COMPILERS, Setup
 from reducer.errors import BadInput
 from reducer.formats.onnx.reference import RUNTIME_MODULE, RUNTIME_VARIABLES
 from reducer.options import Options
@@ -25,6 +26,9 @@ from reducer.toolchains.script import ScriptToolchain, uses_narrow_dtypes
 
 CPU = "CPU"
 _PACKAGES = ("onnxruntime", "onnxruntime-*")  # most providers have a build of their own
+_BUILDS = {"cuda": "gpu", "tensorrt": "gpu", "dml": "directml"} | {
+    name: name for name in ("migraphx", "rocm", "openvino", "qnn", "webgpu", "cann")
+}
 _SOURCE = """
 import onnxruntime as ort
 
@@ -71,10 +75,13 @@ def run(session, inputs):
 class _Releases(Releases):
     def requirements(self, release: str) -> list[str]:
         is_old = self.order(release)[1] < Version("1.19")
-        return [f"onnxruntime=={release}", "numpy<2" if is_old else "numpy", "ml-dtypes"]
+        return [f"{self.packages[0]}=={release}", "numpy<2" if is_old else "numpy", "ml-dtypes"]
 
     def release_in(self, versions: Mapping[str, str]) -> str | None:
         return next((version for name, version in versions.items() if name.startswith(_PACKAGES[0])), None)
+
+
+_RELEASES = _Releases(("onnxruntime",), "1.17.0", "microsoft/onnxruntime")
 
 
 class OnnxRuntime(ScriptToolchain):
@@ -85,8 +92,15 @@ class OnnxRuntime(ScriptToolchain):
     steps: ClassVar[Mapping[str, str]] = {NATIVE: "plain", **ScriptToolchain.steps}
     variable_prefixes = ("ORT_",)
     forms = (FORM,)
-    releases = _Releases(("onnxruntime",), "1.17.0", "microsoft/onnxruntime")
+    releases = _RELEASES
     diagnostics = OnnxRuntimeDiagnostics()
+    ignored_options = (*FOR_OTHER_COMPILERS, "device")
+
+    @classmethod
+    def releases_for(cls, options: Options) -> Releases:
+        provider = (options.provider or CPU).lower().removesuffix("executionprovider")
+        build = _BUILDS.get(provider)
+        return replace(_RELEASES, packages=(f"onnxruntime-{build}",)) if build else _RELEASES
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
