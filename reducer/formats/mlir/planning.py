@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -54,6 +55,8 @@ class Planner:
         """Nothing infers the readers' types afresh, and an empty tensor has no numbers to read."""
         graph = self.graph
         if graph.changes_type(edit.value, edit.source) or edit.value in self.steering:
+            return False
+        if self._is_in_combiner(graph.values[edit.value]):
             return False
         producer = graph.values[edit.source].producer
         return producer is None or not graph.ops[producer].kind.endswith(".empty")
@@ -118,7 +121,14 @@ class Planner:
     def _can_supply(self, value: Value) -> bool:
         if value.type is None or value.type.dims is None or (value.known and not value.type.is_data):
             return False
-        return self._can_be_argument(value.name) or self._can_be_ones(value)
+        return not self._is_in_combiner(value) and (
+            self._can_be_argument(value.name) or self._can_be_ones(value)
+        )
+
+    def _is_in_combiner(self, value: Value) -> bool:
+        """A reduction calls its body in any order, so one that ignores an argument has no one result."""
+        owner = self.graph.bodies[value.body].owner
+        return owner is not None and bool(re.search(r"reduce|sort|scan|topk", self.graph.ops[owner].kind))
 
     def _can_be_argument(self, name: str) -> bool:
         return view.function_of(self.graph, self.graph.values[name].body) in self.about["free"]

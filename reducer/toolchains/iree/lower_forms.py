@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from reducer.core import Case, edits
-from reducer.core.commands import Attachment, Mode, Place
+from reducer.core.commands import Attachment, Command, Mode, Place
 from reducer.core.flags import group_words, variables_of, words_of
 from reducer.core.toolchain import LowerForm, Toolchain
 from reducer.formats.mlir.format import MLIR
@@ -20,6 +20,9 @@ from reducer.toolchains.iree import locating
 from reducer.toolchains.iree.passes import PIPELINE, PassRunner, pipeline_flag, pipeline_in
 
 _TEST = "pass_test.mlir"
+_FOR_DISPATCHES = (
+    "builtin.module(hal.executable(iree-hal-configure-executables,iree-hal-translate-all-executables))"
+)
 _IN_EXECUTABLE = re.compile(
     r"builtin\.module\(hal\.executable\(hal\.executable\.variant\((builtin\.module\(.*\))\)\)\)"
 )
@@ -29,10 +32,15 @@ def pass_tests(toolchain: Toolchain, case: Case, stage: str, context: RunContext
     """Yield the failing pass with its input, in the plainest form first. MLIR's pass manager saves both."""
     if stage not in (PREPROCESSING, COMPILATION):
         return
-    for command in toolchain.commands(case, stage):
-        saving = replace(command, argv=command.argv + locating.AFTER_CRASH)
-        mode = Mode(fast=True, backtrace=False)
-        if not toolchain.run(saving if command.stage == stage else command, context, mode).ok:
+    commands = toolchain.commands(case, stage)
+    if "--compile-mode=hal-executable" in commands[-1].argv and toolchain.environment.find("iree-opt"):
+        # In that mode the compiler crashes when it is asked to save its IR.
+        argv = ("iree-opt", case.program.filename, f"{PIPELINE}={_FOR_DISPATCHES}", "-o", "after.mlir")
+        commands = [Command(PREPROCESSING, argv)]
+    for command in commands:
+        is_last = command.stage == commands[-1].stage
+        saving = replace(command, argv=command.argv + locating.AFTER_CRASH) if is_last else command
+        if not toolchain.run(saving, context, Mode(fast=True, backtrace=False)).ok:
             break
     saved = context.folder / locating.CRASH_FILE
     program = command.argv[0] if command.argv[0].endswith("-opt") else "iree-opt"

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
+from iree.compiler._mlir_libs import _mlir
 
 from . import control, naming, ops, retyping, structure
 from .description import Description
@@ -20,6 +21,8 @@ from .index import Index, run_passes_keeping_ids
 def main() -> None:
     request = json.loads(Path("request.json").read_text(encoding="utf-8"))
     data = Path(request["source"]).read_bytes()
+    # Or the bindings look for a Python module of each op's dialect, anew for each op.
+    _mlir.globals.dialect_search_modules = []
     with ir.Context() as context, ir.Location.unknown():
         context.enable_multithreading(False)
         try:
