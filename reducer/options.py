@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_type_hints
 
 from reducer.errors import BadInput
-from reducer.stages import STAGES, stage_named
+from reducer.stages import STAGES, TIMED_STAGES, stage_named
 
 # Each command takes some of these groups. "api" options have no spelling of their own on the command line.
 Group = Literal["run", "toolchain", "search", "blockers", "bundle", "api"]
@@ -48,7 +48,11 @@ def _option(default: Any, spelling: str, help: str, **more: Any) -> Any:
 
 @dataclass(frozen=True)
 class Options:
-    stage: str | None = _option(None, "--stage NAME", f"{', '.join(STAGES)}. Default: the first that fails.")
+    stage: str | None = _option(
+        None,
+        "--stage NAME",
+        f"{', '.join(STAGES)}. Default: the first that fails. For a slowdown: {' or '.join(TIMED_STAGES)}.",
+    )
     tool: str | None = _option(
         None, "--tool NAME", "iree, onnxruntime, migraphx or a plugin's. Default: iree.", stored=True
     )
@@ -136,10 +140,16 @@ class Options:
         False, "--reduce-rounding", "Reduce a mismatch even if it is only rounding.", stored=True
     )
     reference_backend: str | None = _option(
-        None, "--reference-backend NAME", "For MLIR: the backend whose results are right.", stored=True
+        None, "--reference-backend NAME", "The backend that is right (for MLIR), or fast.", stored=True
     )
     reference_flags: Sequence[str] = _option(
-        (), "--reference-flag FLAG", "For MLIR: a flag of the reference.", stored=True
+        (), "--reference-flag FLAG", "A flag of that reference.", stored=True
+    )
+    slower_than: str | float | None = _option(
+        None,
+        "--slower-than X",
+        "What counts as a slowdown: a factor, or a time such as 20s. Default: 2x.",
+        stored=True,
     )
 
     match: str | None = _option(
@@ -299,6 +309,24 @@ def parse_size(size: int | str) -> int:
     return count
 
 
+@dataclass(frozen=True)
+class Threshold:
+    """What counts as slow: `factor` times the baseline's time, or else more than `seconds`."""
+
+    factor: float | None = None
+    seconds: float | None = None
+
+
+def parse_threshold(given: str | float | None) -> Threshold:
+    found = re.fullmatch(r"(\d*\.?\d+) ?(x?|us|ms|s|m|min)", str(given or "2x").strip().lower())
+    number, unit = (float(found[1]), found[2] or "x") if found else (0, "x")
+    if given == 0 or number <= (unit == "x"):
+        raise BadInput(f"--slower-than is {given!r}; give a factor above 1 such as 2x, or a time such as 20s")
+    if unit == "x":
+        return Threshold(factor=number)
+    return Threshold(seconds=number * {"us": 1e-6, "ms": 1e-3, "s": 1}.get(unit, 60))
+
+
 def _checked(options: Options) -> Options:
     for name in ("timeout", "budget", "jobs", "opset"):
         value = getattr(options, name)
@@ -314,6 +342,7 @@ def _checked(options: Options) -> Options:
     for name in options.env:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise BadInput(f"{name!r} cannot name an environment variable; write --env NAME=VALUE")
+    parse_threshold(options.slower_than)
     if options.match is not None:
         try:
             re.compile(options.match)

@@ -10,12 +10,16 @@ INFERENCE = "compiled_inference"
 NUMERICS = "numerics"
 STAGES = (IMPORT, PREPROCESSING, COMPILATION, NATIVE, INFERENCE, NUMERICS)
 RUN_STAGES = (NATIVE, INFERENCE, NUMERICS)
+# These are run only when asked for, and are no part of a toolchain's own order.
+BENCHMARK = "benchmark"
+COMPILE_TIME = "compile_time"
+TIMED_STAGES = (BENCHMARK, COMPILE_TIME)
 _ALIASES = {"construct_inputs": NATIVE}
 
 
 def stage_named(name: str) -> str:
     """Return the stage that a user means, in any letter case."""
     stage = _ALIASES.get(name.lower(), name.lower())
-    if stage not in STAGES:
-        raise BadInput(f"unknown stage {name!r}; use one of {', '.join(STAGES)}")
+    if stage not in STAGES + TIMED_STAGES:
+        raise BadInput(f"unknown stage {name!r}; use one of {', '.join(STAGES + TIMED_STAGES)}")
     return stage

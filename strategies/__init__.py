@@ -20,7 +20,7 @@ from .inline import empty_bodies, inline_bodies
 from .keep_suspects import keep_suspects
 from .plainest import plainest_form
 from .remove_weights import lifts, lists_to_tensors, weights_to_inputs, weights_to_splats
-from .resize import lower_ranks, make_dims_static, shrink_dims
+from .resize import lower_ranks, make_dims_static, next_smaller, shrink_dims
 from .retype import retype_to_float32
 from .simplify_values import simplify_values
 from .strip import delete_symbols, drop_optional_parts, strip_names, strippings
@@ -78,6 +78,7 @@ __all__ = [
     "Strategy",
     "ablations_of",
     "lifts",
+    "next_smaller",
     "plainest_form",
     "strippings",
 ]

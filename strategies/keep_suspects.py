@@ -1,5 +1,6 @@
 """Start from the op that the diagnostic names: alone, then with ever more of what surrounds it."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +18,8 @@ def keep_suspects(case: Case, hint: Hint | None) -> Iterator[Plan]:
     graph = case.graph
     suspects = [graph.outermost(op) for op in named(graph, hint)]
     regions = _around(graph, suspects) if suspects else _unusual(graph)
+    if fused := [graph.outermost(op) for part in (hint.fused if hint else ()) for op in named(graph, part)]:
+        regions = itertools.chain(_kernel(graph, suspects[:1], fused), regions)
     # Past half of the program, cutting it in halves does as well.
     worthwhile = (region for region in regions if region and len(region) <= len(graph.top) // 2)
     without_weights = lifts(case)
@@ -62,6 +65,14 @@ def _around(graph: Graph, suspects: list[Op]) -> Iterator[frozenset[str]]:
         data = before[: _GROWTH**power + 1] + after[: 2**power + 1]
         yield frozenset(op.id for op in by_distance(data, arithmetic))
     yield frozenset(op.id for op in by_distance(after[:_GROWTH], graph.producers))
+
+
+def _kernel(graph: Graph, blamed: list[Op], fused: list[Op]) -> Iterator[frozenset[str]]:
+    """Yield the blamed op, the ops that were fused with it, and those with what feeds them."""
+    feeding = [maker for op in fused for maker in graph.producers(op)]
+    for ops in (blamed, fused, fused + feeding):
+        arithmetic = by_distance(ops, lambda op: [m for m in graph.producers(op) if _is_arithmetic(graph, m)])
+        yield frozenset(op.id for op in (ops if ops is blamed else arithmetic))
 
 
 def _is_arithmetic(graph: Graph, op: Op) -> bool:

@@ -147,6 +147,13 @@ def verify(
 @click.option("--benchmark", is_flag=True, help="Time the models that pass.")
 @click.option("--cluster", metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")
 @click.option("--backend", "backends", metavar="NAME", multiple=True, help="Repeat it for a matrix.")
+@click.option(
+    "--flag-set",
+    "flag_sets",
+    metavar="NAME=FLAGS",
+    multiple=True,
+    help="A column with further flags, such as O3=--iree-opt-level=O3. Repeat it; `default=` has none.",
+)
 @o.declared("run", "toolchain", "search", "blockers", without=["backend"])
 @o.JSON
 def triage(as_json: bool, **values: Any) -> int:
@@ -157,7 +164,7 @@ def triage(as_json: bool, **values: Any) -> int:
     """
     own = {
         name: values.pop(name)
-        for name in ("paths", "backends", "only", "config", "compare", "benchmark", "cluster")
+        for name in ("paths", "backends", "only", "config", "compare", "benchmark", "cluster", "flag_sets")
     }
     options = o.to_options(values)
     from reducer.cli import display, summary
@@ -166,7 +173,7 @@ def triage(as_json: bool, **values: Any) -> int:
     with display.watching() as watcher:
         outcome = triage(Request(options=options, **own), watcher)
     display.show(outcome, as_json, summary.triage)
-    return int(bool(outcome.regressions))
+    return int(bool(outcome.regressions or (outcome.slowdowns and options.slower_than)))
 
 
 @cli.command()

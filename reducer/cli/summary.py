@@ -203,6 +203,7 @@ def triage(outcome: Triaged) -> str:
                 (_bug_line(bug) for bug in outcome.bugs),
             ),
             *_section("Regressions", outcome.regressions),
+            *_section("Slower", outcome.slowdowns),
             *_section("Fixes", outcome.fixes),
             f"Reports: {Path(outcome.output, 'report.md')}, report.json and report.html",
         ]

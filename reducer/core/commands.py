@@ -26,6 +26,7 @@ class Mode:
     stage_is_known: bool = False  # so commands that only tell stages apart can go
     stop_at: str | None = None  # the last phase worth running
     find_phase: bool = False
+    find_kernel: bool = False  # so that the hint names the ops that were fused into the one at fault
     backtrace: bool = True
     one_thread: bool = False  # costs less in all, where probes run side by side
 
@@ -37,6 +38,15 @@ class Comparison:
     commands: list[Command]
     patterns: Mapping[str, str]
     files: Mapping[str, bytes] = field(default_factory=dict)  # further ones that the commands read
+
+
+@dataclass(frozen=True)
+class Timer:
+    """A stock command that times a compiled program, and prints the milliseconds of a run after `label`."""
+
+    command: Command
+    label: str
+    is_cpu_time: bool  # on one thread
 
 
 @dataclass(frozen=True)

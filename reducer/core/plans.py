@@ -20,6 +20,7 @@ class Hint:
     names: tuple[str, ...] = ()  # of ops or values
     words: tuple[str, ...] = ()  # parts of an op's kind, in lower case
     sizes: tuple[int, ...] = ()
+    fused: tuple[Hint, ...] = ()  # one for each op that the compiler has put in the kernel at fault
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reducer.core.case import Case
-from reducer.core.commands import Attachment, Comparison
+from reducer.core.commands import Attachment, Comparison, Timer
 from reducer.core.flags import Flag
 from reducer.core.program import Array
 from reducer.system.process import RunContext
@@ -47,6 +47,10 @@ class Runtime(ABC):
 
     def regression_test(self, case: Case, expected: Sequence[Array], folder: Path) -> Attachment | None:
         """Return the case in the layout of the project's own tests. `folder` holds what a replay left."""
+        return None
+
+    def timer(self, case: Case) -> Timer | None:
+        """Return how to time the compiled case so that other work on the machine counts least."""
         return None
 
     def benchmark(self, case: Case, context: RunContext) -> float | None:

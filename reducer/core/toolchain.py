@@ -23,6 +23,7 @@ from reducer.core.flags import Flag, variables_of
 from reducer.core.format import Format
 from reducer.core.issue_form import GENERAL_FORM, IssueForm
 from reducer.core.logs import LogReader, Suite
+from reducer.core.plans import Hint
 from reducer.core.program import Array
 from reducer.core.releases import Releases
 from reducer.core.runtime import Runtime
@@ -164,6 +165,10 @@ class Toolchain(ABC):
     def locate(self, case: Case, stage: str, context: RunContext, is_same: SameFailure) -> Place:
         """Find where in the tool a case fails. `context.folder` holds the case's files."""
         return Place()
+
+    def locate_slowdown(self, case: Case, stage: str, context: RunContext) -> tuple[Place, Hint | None]:
+        """Find the pass or the kernel that takes the most time. `context.folder` holds the compiled case."""
+        return Place(), None
 
     def lower_forms(self, case: Case, stage: str, place: Place, context: RunContext) -> Iterator[LowerForm]:
         """Yield forms of a reproducer that may fail alike. For each name, the first that does counts."""

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from reducer.core import Case
 from reducer.core.commands import Mode
 from reducer.core.reference import Interpreter, Unrunnable
-from reducer.oracle import legality
+from reducer.oracle import legality, timing
 from reducer.oracle.guessing import shapes_in_run
 from reducer.oracle.input_provider import InputProvider
 from reducer.oracle.opinions import second_opinion
 from reducer.oracle.prober import Prober
-from reducer.oracle.records import Failure
+from reducer.oracle.records import Failure, Slowdown
 from reducer.oracle.runner import Runner
 from reducer.system.process import Cancel
 
@@ -45,6 +45,7 @@ class Oracle:
     inputs: InputProvider
     good: Runner | None = None  # every accepted candidate has to pass on it
     has_cause: Callable[[Case, Cancel], bool] | None = None  # and to pass this check; see search/anchoring.py
+    first_slowdown: Slowdown | None = None  # the original's
 
     @property
     def failure(self) -> Failure:
@@ -95,6 +96,9 @@ class Oracle:
 
     def locked_to(self, failure: Failure | None) -> Oracle:
         """Return the oracle for an accepted failure. A mismatch's kind, or a name, may have changed."""
+        if failure and failure.slowdown and self.first_slowdown:
+            held = timing.held_to(failure.slowdown, self.first_slowdown, timing.SCALES[failure.stage])
+            return replace(self, prober=replace(self.prober, failure=replace(failure, slowdown=held)))
         if failure is None or failure.signature == self.failure.signature:
             return self
         locked = self.failure.signature
@@ -112,7 +116,11 @@ class Oracle:
         if self._contradiction(case, cancel) and not self._contradiction(parent, cancel):
             return None
         is_checked = parent.program.nodes <= _DISPUTED_NODES and parent.program.bytes < _DISPUTED_BYTES
-        if is_checked and not self._seconders(parent, cancel) <= self._seconders(case, cancel):
+        if (
+            is_checked
+            and not self.first_slowdown
+            and not self._seconders(parent, cancel) <= self._seconders(case, cancel)
+        ):
             return None
         return case
 

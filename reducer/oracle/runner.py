@@ -50,6 +50,9 @@ class Runner:
         limits = replace(self.limits, seconds=seconds or self.limits.seconds)
         return contextlib.closing(self._trials(case, mode, cancel, limits, folder))
 
+    def replay_commands(self, case: Case) -> list[Command]:
+        return self.toolchain.replay_commands(case, self.stage)
+
     def expected(self, case: Case, cancel: Cancel) -> list[Array]:
         return self.reference.outputs(case, cancel) if self.reference and self.stage in RUN_STAGES else []
 

@@ -13,7 +13,7 @@ from reducer.oracle import frames, masking
 from reducer.system import posix, text
 from reducer.system.process import Outcome
 
-Kind = Literal["message", "crash", "corruption", "hang", "memory", "exit", "numerics", "match"]
+Kind = Literal["message", "crash", "corruption", "hang", "memory", "exit", "numerics", "match", "slow"]
 
 HEAP_DAMAGE = (
     r"(malloc|free|realloc|munmap_chunk|malloc_consolidate)\(\): |double free|corrupted "

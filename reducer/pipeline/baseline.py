@@ -9,13 +9,22 @@ from reducer.core.commands import Mode
 from reducer.core.sizes import unfeedable
 from reducer.errors import BadInput
 from reducer.oracle.cache import Cache
-from reducer.pipeline import causes, execution, large_models
+from reducer.pipeline import causes, execution, large_models, slowdowns
 from reducer.pipeline.job import Job
 from reducer.pipeline.observing import FIRST_LOOK, Baseline, Look
 from reducer.pipeline.references import references_of, runner_for
 from reducer.pipeline.samples import samples_of
 from reducer.progress import Progress
-from reducer.stages import IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING, RUN_STAGES
+from reducer.stages import (
+    COMPILE_TIME,
+    IMPORT,
+    INFERENCE,
+    NATIVE,
+    NUMERICS,
+    PREPROCESSING,
+    RUN_STAGES,
+    TIMED_STAGES,
+)
 from reducer.system import folders
 from reducer.system.process import Cancel
 
@@ -39,7 +48,9 @@ def run_baseline(
         job = execution.with_fitting_sizes(job, cancel)
     try:
         with folders.scratch() as folder:
-            baseline = _all_stages(job, Look(mode, cancel, folder, cache, controls), past_stage)
+            look = Look(mode, cancel, folder, cache, controls)
+            is_timed = job.options.stage in TIMED_STAGES
+            baseline = _timed(job, look) if is_timed else _all_stages(job, look, past_stage)
         baseline = causes.attribute(baseline, cancel) if controls else baseline
     except BadInput:
         if cache:  # what is put right in the environment need not show in the cache's key
@@ -84,6 +95,20 @@ def _all_stages(job: Job, look: Look, past_stage: bool) -> Baseline:
     if obstacle or (obstacle := runtime.cannot_run() if wanted is None else None):
         return replace(baseline, not_run=obstacle)
     return execution.run_samples(baseline, samples, replace(look, cache=None))
+
+
+def _timed(job: Job, look: Look) -> Baseline:
+    """A run is timed once it has been seen to work, on inputs that suit the model."""
+    if job.options.stage == COMPILE_TIME:
+        return slowdowns.timed_baseline(job, job.case, runner_for(job, COMPILE_TIME), look)
+    untimed = replace(job, options=job.options.but(stage=INFERENCE, good_toolchain=None))
+    ran = _all_stages(untimed, replace(look, cache=None), past_stage=False)
+    if ran.not_run:
+        raise BadInput(ran.not_run)
+    if ran.failure:
+        return replace(ran, job=job)
+    timed = slowdowns.timed_baseline(job, ran.case, ran.runner, look)
+    return replace(timed, dims=ran.dims, generated=ran.generated)
 
 
 def _obstacle(job: Job) -> str | None:

@@ -64,7 +64,7 @@ def write_bundle(
             plumbing_frames=job.toolchain.diagnostics.plumbing_frames,
             opinions=verification.opinions,
             generated=reduction.baseline.generated,
-            good=job.good_name if job.options.good_toolchain else None,
+            good=job.good_name if job.options.good_toolchain and not result.slowdown else None,
         )
         bundle.write_summary(new, result, exhibits, quick=not was_run)
         trust.remember(new, result)
@@ -122,6 +122,7 @@ def _result(reduction: Reduction, verification: Verification) -> Result:
         title=results.clean(job, title),
         cause=verification.cause,
         commands=commands,
+        slowdown=result.slowdown and result.slowdown | {"growth": dict(verification.growth) or None},
         remains=remains_of(
             case, [*commands, *variables_of(case.flags).values()], [] if job.options.anonymous else origin
         ),

@@ -31,7 +31,7 @@ _SHOWN = 200  # characters of an error
 def attribute(baseline: Baseline, cancel: Cancel) -> Baseline:
     """Return the baseline with its cause. Raise BadInput if that is the environment, and nothing has run."""
     job, failure = baseline.job, baseline.failure
-    if failure is None or baseline.cause or job.toolchain.runs_in_process:
+    if failure is None or baseline.cause or job.toolchain.runs_in_process or failure.slowdown:
         return replace(baseline, cause=baseline.cause or ("bug" if failure else None))
     runtime = job.toolchain.runtime
     if failure.stage == INFERENCE and runtime and (limit := runtime.device_limit(failure.log)):

@@ -91,7 +91,7 @@ def _confirm_flags(reduction: Reduction, cancel: Cancel) -> Result:
         seen = itertools.islice(trials, flakiness.tries(oracle.prober.rate))
         verified = any(one.failure and oracle.failure.matches(one.failure) for one in seen)
     found = [] if reduction.state.stopped else workarounds.find_workarounds(reduction, cancel)
-    commands = job.toolchain.replay_commands(best, oracle.failure.stage)
+    commands = oracle.runner.replay_commands(best)
     given = len(reduction.baseline.case.flags)
     return replace(
         results.of_reduction(reduction),

@@ -17,7 +17,7 @@ from reducer.errors import BadInput
 from reducer.formats.registry import format_of
 from reducer.options import DEFAULTS, Options
 from reducer.progress import Progress, Reporter, Watcher, ignore
-from reducer.stages import NATIVE
+from reducer.stages import COMPILATION, NATIVE, TIMED_STAGES
 from reducer.system import posix, text
 from reducer.system.environment import own_environment
 from reducer.system.process import DEFAULT_SECONDS, Limits, total_memory
@@ -58,7 +58,7 @@ class Job:
 
     @property
     def jobs(self) -> int:
-        if self.toolchain.runs_in_process:
+        if self.toolchain.runs_in_process or self.options.stage in TIMED_STAGES:
             return 1
         affordable = total_memory() * 3 // 4 // (_PROBE_MEMORY + 8 * self.original.bytes)
         return self.options.jobs or max(min(posix.usable_cores(), affordable, _MOST_JOBS), 1)
@@ -113,7 +113,10 @@ def prepare(path: Path, options: Options, watcher: Watcher = ignore, bundle: Pat
     if options.stage == NATIVE and options.oracle is None and options.tool in (None, registry.DEFAULT):
         options = _for_native_tool(options, format)
     toolchain = open_toolchain(options, format, bundle is not None or path.is_dir(), bundle or Path())
-    if options.stage is not None and options.stage not in toolchain.stages:
+    can_be_timed = options.stage in TIMED_STAGES and COMPILATION in toolchain.stages
+    if options.stage in TIMED_STAGES and options.oracle is not None:
+        raise BadInput("--oracle is not timed; leave out --stage, and let the command fail when it is slow")
+    if options.stage is not None and options.stage not in toolchain.stages and not can_be_timed:
         raise BadInput(
             f"{toolchain.name} has no stage {options.stage} for {format.name}; use one of "
             f"{', '.join(toolchain.stages)}"

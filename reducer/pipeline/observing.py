@@ -17,11 +17,11 @@ from reducer.oracle.records import Failure, Observation
 from reducer.oracle.runner import Runner
 from reducer.oracle.timeouts import second_chance
 from reducer.pipeline.job import Job
-from reducer.stages import NATIVE, RUN_STAGES
+from reducer.stages import COMPILATION, INFERENCE, NATIVE, RUN_STAGES, TIMED_STAGES
 from reducer.system.process import Cancel
 
 Cause = Literal["environment", "inputs", "model", "unsupported", "bug"]
-FIRST_LOOK = Mode(fast=True, find_phase=True)
+FIRST_LOOK = Mode(fast=True, find_phase=True, find_kernel=True)
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,9 @@ class Baseline:
     def stages(self) -> dict[str, str]:
         """Each stage as passes, fails or not run."""
         order = self.job.toolchain.stages
+        if self.runner.stage in TIMED_STAGES:
+            reached = INFERENCE if self.case.needs_execution else COMPILATION
+            order = (*self.job.toolchain.upto(reached), self.runner.stage)
         last = order.index(self.failure.stage if self.failure else self.runner.stage)
         states = {stage: "passes" if index <= last else "not run" for index, stage in enumerate(order)}
         lacks_reference = self.case.needs_execution and self.runner.reference is None
@@ -88,7 +91,8 @@ class Look:
             job.reporter.note(
                 f"the failure is flaky: it showed in {rate:.0%} of the runs, so probes are repeated"
             )
-        if observation.seconds > runner.limits.seconds and not _hangs(observation):
+        is_timed = runner.stage in TIMED_STAGES  # its seconds are those of many commands
+        if observation.seconds > runner.limits.seconds and not _hangs(observation) and not is_timed:
             longer = job.options.but(timeout=second_chance(runner.limits.seconds))
             job = replace(job, options=longer)
             runner = replace(runner, limits=job.limits)

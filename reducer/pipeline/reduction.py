@@ -16,6 +16,7 @@ from reducer.pipeline.job import Job, on_release
 from reducer.pipeline.observing import Baseline
 from reducer.pipeline.references import input_provider
 from reducer.pipeline.samples import given_inputs
+from reducer.pipeline.slowdowns import where_the_time_goes
 from reducer.progress import Progress
 from reducer.search.anchoring import anchored
 from reducer.search.passes import Schedule
@@ -66,6 +67,11 @@ Checkpoint = Callable[[Reduction], None]  # told of the search's state after eac
 def start_reduction(baseline: Baseline, cache: Cache, cancel: Cancel) -> Reduction:
     """Lock the baseline's failure, and return a reduction that has taken no step yet."""
     job, runner, good = baseline.job, baseline.runner, baseline.job.options.good_toolchain
+    failure = baseline.failure
+    if failure and failure.slowdown:  # the good toolchain is the baseline, and so has run already
+        is_hinted = job.case.program.nodes > 1
+        good, hint = None, where_the_time_goes(runner, baseline.case, cancel)[1] if is_hinted else None
+        failure = replace(failure, hint=hint)
     for interpreter in job.interpreters[:1]:
         interpreter.start()
     original = baseline.case if baseline.case.needs_execution else replace(job.case, inputs=given_inputs(job))
@@ -73,11 +79,12 @@ def start_reduction(baseline: Baseline, cache: Cache, cancel: Cancel) -> Reducti
         Prober.for_failure(runner, baseline.observation, baseline.rate, cache),
         input_provider(job, original, runner.reference),
         replace(runner, toolchain=on_release(job, good).toolchain) if good else None,
-    )
+        first_slowdown=failure.slowdown if failure else None,
+    ).locked_to(failure)
     if not oracle.passes_when_good(baseline.case, cancel):
         raise BadInput(f"the model does not pass on --good-toolchain {good}; name one on which it does")
     first = oracle.inputs.with_witness(baseline.case, cancel)
-    return Reduction(baseline, SearchState(oracle, (Verdict(Answer.SAME, first, baseline.failure),)))
+    return Reduction(baseline, SearchState(oracle, (Verdict(Answer.SAME, first, failure),)))
 
 
 def run_search(

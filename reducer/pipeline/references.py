@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from reducer.core import Case
 from reducer.core.reference import Interpreter, Reference
+from reducer.core.toolchain import Toolchain
 from reducer.errors import BadInput
 from reducer.options import Options
 from reducer.oracle.compiled_reference import CompiledReference
@@ -11,6 +12,7 @@ from reducer.oracle.input_provider import InputProvider
 from reducer.oracle.numerics import Numerics
 from reducer.oracle.runner import Runner
 from reducer.pipeline.job import Job, on_release
+from reducer.stages import COMPILE_TIME
 from reducer.toolchains.opening import open_toolchain
 
 
@@ -21,24 +23,29 @@ def references_of(job: Job) -> list[Reference]:
     if good and good.runtime and not good.runtime.judges_itself:
         found.append(CompiledReference(job.good_name, good, job.limits, keeps_flags=True))
     if not job.interpreters and (options.reference_backend or options.reference_flags):
-        found.append(_other_backend(job))
+        found.append(CompiledReference(*other_backend(job), job.limits))
     return [*found, *job.interpreters]
 
 
-def _other_backend(job: Job) -> Reference:
+def other_backend(job: Job) -> tuple[str, Toolchain]:
+    """Return the toolchain of --reference-backend and --reference-flag, with its name."""
     options, toolchain = job.options, job.toolchain
     backend = toolchain.backends.named(options.reference_backend or toolchain.backend)
     other = Options(
-        tool=options.tool, toolchain=options.toolchain, backend=backend, flags=options.reference_flags
+        tool=options.tool,
+        toolchain=options.toolchain,
+        backend=backend or None,
+        provider=options.provider,
+        flags=options.reference_flags,
     )
     if backend == toolchain.backend:
         other = other.but(flags=[*toolchain.target_flags, *other.flags], device=options.device)
     opened = open_toolchain(other, job.format)
-    if reason := opened.runtime and opened.runtime.cannot_run():
+    if options.stage != COMPILE_TIME and (reason := opened.runtime and opened.runtime.cannot_run()):
         raise BadInput(f"for the reference, {reason}")
-    return CompiledReference(
-        " ".join([toolchain.name, "for", backend, *options.reference_flags]), opened, job.limits
-    )
+    return " ".join(
+        [toolchain.name, *(["for", backend] if backend else []), *options.reference_flags]
+    ), opened
 
 
 def runner_for(job: Job, stage: str, reference: Reference | None = None) -> Runner:

@@ -12,6 +12,7 @@ from reducer.core import Array
 from reducer.core.commands import Mode
 from reducer.core.flags import variables_of
 from reducer.oracle import flakiness
+from reducer.oracle.timed_runner import Side, TimedRunner
 from reducer.pipeline.reduction import Reduction
 from reducer.report import archive, script
 from reducer.system import folders, process
@@ -26,7 +27,7 @@ def write_reproducer(
     job, case, failure = reduction.job, reduction.case, reduction.failure
     toolchain, options = job.toolchain, job.options
     toolchain.write(case, folder, expected)
-    commands, signature = toolchain.replay_commands(case, failure.stage), failure.signature
+    commands, signature = reduction.oracle.runner.replay_commands(case), failure.signature
     if failure.mismatch and expected and toolchain.runtime:
         scale = failure.mismatch.scale
         comparison = toolchain.runtime.comparison(case, expected, options.rtol, options.atol, scale)
@@ -36,6 +37,8 @@ def write_reproducer(
         signature = replace(signature, pattern=comparison.patterns[failure.mismatch.kind])
     kept = variables_of(case.flags)
     fails_with_zero = toolchain.diagnostics.failed(commands[-1], Outcome(0, failure.log))
+    if (side := _baseline_side(reduction)) and side.toolchain.name != toolchain.name:
+        side.toolchain.write(side.case(case), folder)
     recipe = script.Recipe(
         files=sorted(entry.name for entry in folder.iterdir()),
         commands=commands,
@@ -46,6 +49,7 @@ def write_reproducer(
         fails_with_zero=signature.kind == "match" or fails_with_zero,
         inverted=options.interesting and signature.kind == "message",
         alarm=toolchain.diagnostics.alarm,
+        timing=_timing(reduction),
     )
     if not toolchain.runs_in_process:
         (folder / script.NAME).write_text(script.render(recipe), encoding="utf-8", newline="\n")
@@ -53,6 +57,28 @@ def write_reproducer(
     if recipe.local_paths:
         folders.write_whole(folder / script.LOCAL_PATHS, "".join(f"{path}\n" for path in recipe.local_paths))
     return recipe
+
+
+def _baseline_side(reduction: Reduction) -> Side | None:
+    runner = reduction.oracle.runner
+    return runner.baseline if isinstance(runner, TimedRunner) else None
+
+
+def _timing(reduction: Reduction) -> script.Timing | None:
+    runner, case, found = reduction.oracle.runner, reduction.case, reduction.failure.slowdown
+    if found is None or not isinstance(runner, TimedRunner):
+        return None
+    timer, side = runner.own.commands(case, runner.timed)[1], runner.baseline
+    commands, theirs = side.commands(case, runner.timed) if side else ([], None)
+    return script.Timing(
+        found,
+        runner.threshold.factor,
+        timer.label if timer else None,
+        commands,
+        theirs.label if theirs else None,
+        needs_tools=bool(side and side.is_elsewhere),
+        rounds=5 if timer else 2,
+    )
 
 
 def _has_twin(reduction: Reduction) -> bool:
@@ -76,6 +102,8 @@ def replay(
         env = toolchain.variables(replace(reduction.case, flags=()))
         env |= {"PATH": toolchain.environment.search_path(), script.WORK_VARIABLE: str(work)}
         env[script.PATHS_VARIABLE] = str(folder / script.LOCAL_PATHS)
+        if side := _baseline_side(reduction):
+            env[script.BASELINE_VARIABLE] = side.toolchain.environment.search_path()
         # The script meets its own limits; ours are only there in case it cannot.
         seconds = reduction.oracle.prober.patience * (len(recipe.commands) + recipe.tries) + 30
         outer = Limits(seconds, recipe.limits.memory * (2 if runaway else 1))

@@ -18,7 +18,7 @@ from reducer.options import Options
 from reducer.oracle import flakiness
 from reducer.oracle.records import Failure, Mismatch
 from reducer.oracle.signature import Signature
-from reducer.pipeline import results, trust
+from reducer.pipeline import results, slowdowns, trust
 from reducer.pipeline.baseline import run_baseline
 from reducer.pipeline.job import Job, prepare
 from reducer.pipeline.observing import Baseline
@@ -26,6 +26,7 @@ from reducer.progress import Watcher
 from reducer.report import bundle
 from reducer.report.result import Result
 from reducer.system.process import Cancel
+from reducer.toolchains import opening
 
 
 def recorded_failure(result: Result) -> Failure:
@@ -50,6 +51,8 @@ def job_from(
     stored, shapes = trust.options_of(folder, result, trusted), result.replay.get("shapes", {})
     options = Options().but(**stored).but(stage=result.stage, toolchain=toolchain, find_links=find_links)
     options = options.but(inputs=_tensors(folder, "inputs/input", shapes))
+    if release := slowdowns.stored_baseline(result.slowdown):
+        options = options.but(good_toolchain=opening.as_release(release))
     if result.reference:  # it may be one that only the reporter has
         options = options.but(expected=_tensors(folder, "expected/output", shapes))
     job = prepare(folder / format.filename, options, watcher, bundle=folder)

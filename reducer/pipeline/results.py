@@ -17,6 +17,7 @@ from reducer.core.commands import Command
 from reducer.core.flags import variables_of, words_of
 from reducer.oracle import frames
 from reducer.oracle.records import Failure
+from reducer.pipeline import slowdowns
 from reducer.pipeline.job import Job
 from reducer.pipeline.observing import Baseline
 from reducer.pipeline.reduction import Reduction
@@ -63,8 +64,17 @@ def of_reduction(reduction: Reduction) -> Result:
         cause=reduction.baseline.cause,
         reference=_reference_name(reduction.baseline),
         timings={name: round(seconds, 2) for name, seconds in timings.items()},
+        slowdown=_slowdown(reduction),
         statistics=statistics.by_pass(reduction.state.probes),
     )
+
+
+def _slowdown(reduction: Reduction) -> dict[str, Any] | None:
+    runner, first = reduction.oracle.runner, reduction.oracle.first_slowdown
+    found = slowdowns.described(runner, reduction.case, reduction.failure.slowdown)
+    if found is None or first is None:
+        return None
+    return found | {"original_ratio": round(first.ratio, 2), "original_seconds": first.seconds}
 
 
 def of_baseline(baseline: Baseline) -> Result:
@@ -82,6 +92,9 @@ def of_baseline(baseline: Baseline) -> Result:
         cause=baseline.cause,
         reference=_reference_name(baseline),
         probes=1,
+        slowdown=slowdowns.described(
+            baseline.runner, baseline.case, failure.slowdown if failure else baseline.observation.times
+        ),
     )
 
 
@@ -92,6 +105,8 @@ def _reference_name(baseline: Baseline) -> str | None:
 
 def _passing(baseline: Baseline) -> str:
     message = f"the model passes {baseline.runner.stage}"
+    if times := baseline.observation.times:
+        return f"{message}, with no clear slowdown: it {times}"
     if later := [stage for stage, state in baseline.stages.items() if state == "not run"]:
         message += f"; not run: {', '.join(later)} ({baseline.not_run or 'leave out --stage to run them'})"
     for sentence in baseline.disagreements:
@@ -148,7 +163,7 @@ def _lacks_match(baseline: Baseline) -> bool:
 def _logged_otherwise(baseline: Baseline) -> str | None:
     """Return the failure in the pasted log, if the model does not fail in that way."""
     log, failure = baseline.job.log, baseline.failure
-    if not (log and log.output and failure) or failure.signature.kind in ("match", "numerics"):
+    if not (log and log.output and failure) or failure.signature.kind in ("match", "numerics", "slow"):
         return None
     outcome = Outcome(log.status or 1, log.output)
     logged = baseline.runner.failure(baseline.case, Command(failure.stage, ()), outcome)

@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from reducer.core import files
 from reducer.core.commands import Attachment, Command, Place
 from reducer.core.reference import Unrunnable
 from reducer.oracle.opinions import second_opinion
 from reducer.oracle.oracle import Verdict
-from reducer.pipeline import causes
+from reducer.pipeline import causes, slowdowns
 from reducer.pipeline.observing import Cause
 from reducer.pipeline.reduction import Reduction
 from reducer.pipeline.replay import replay, write_reproducer
@@ -46,6 +46,7 @@ class Verification:
     opinions: Sequence[str] = ()  # of the other references
     others: Sequence[Verdict] = ()  # the legal programs among those that fail in other ways
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # of the tensor files without a header
+    growth: Mapping[str, Any] = field(default_factory=dict)  # of a slow compile's time with a size
 
 
 def without_replay(reduction: Reduction, folder: Path) -> Verification:
@@ -89,7 +90,10 @@ def verify(reduction: Reduction, folder: Path, cancel: Cancel) -> Verification:
                 lambda: explain(reduction.oracle, case, job.jobs, side), []
             )
             locating = beside(lambda: _locate(reduction, side), Place())
+            growing: Future[dict[str, Any]] = beside(lambda: _growth(reduction, side), {})
             judging = pool.submit(_ask_references, reduction, side)
+            if job.jobs == 1:
+                wait([judging])
             verified, log = replay(reduction, recipe, folder, work, cancel)
             objection, opinions, others = judging.result()
             facts, place = explaining.result(), locating.result()
@@ -117,6 +121,7 @@ def verify(reduction: Reduction, folder: Path, cancel: Cancel) -> Verification:
         opinions,
         others,
         {path: array.shape for path, array in tensors if not path.endswith(".npy")},
+        growing.result(),
     )
 
 
@@ -136,8 +141,15 @@ def _ask_references(reduction: Reduction, cancel: Cancel) -> tuple[str | None, l
     return objection, opinions, others
 
 
+def _growth(reduction: Reduction, cancel: Cancel) -> dict[str, Any]:
+    found = reduction.failure.slowdown
+    return slowdowns.growth(reduction.oracle.runner, reduction.case, found, cancel) if found else {}
+
+
 def _locate(reduction: Reduction, cancel: Cancel) -> Place:
     failure, runner, case = reduction.failure, reduction.oracle.runner, reduction.case
+    if failure.slowdown:
+        return slowdowns.where_the_time_goes(runner, case, cancel)[0]
     if failure.signature.kind in ("hang", "memory"):  # every look would cost a whole time-out
         return Place(phase=reduction.oracle.prober.mode.stop_at)
 

@@ -14,8 +14,17 @@ from reducer.oracle import frames
 from reducer.oracle.records import Failure
 from reducer.report import markdown as md
 from reducer.report.result import Result
-from reducer.stages import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING
-from reducer.system.text import counted
+from reducer.stages import (
+    BENCHMARK,
+    COMPILATION,
+    COMPILE_TIME,
+    IMPORT,
+    INFERENCE,
+    NATIVE,
+    NUMERICS,
+    PREPROCESSING,
+)
+from reducer.system.text import counted, human_time
 
 BODY_LIMIT = 65_536  # GitHub's
 _TITLE_LIMIT, _TITLE_END = 240, 80
@@ -29,6 +38,8 @@ _FAILS = {
     NATIVE: "fails without any optimisation",
     INFERENCE: "fails when it is run",
     NUMERICS: "gives wrong results",
+    BENCHMARK: "runs slowly",
+    COMPILE_TIME: "compiles slowly",
 }
 
 
@@ -111,6 +122,11 @@ def _symptom(failure: Failure) -> str:
     signature = failure.signature
     if signature.kind == "numerics":
         return f" gives {signature.parts[0]}"
+    if found := failure.slowdown:
+        verb = "run" if failure.stage == BENCHMARK else "compile"
+        if not found.baseline_times:
+            return f" takes {human_time(found.seconds)} to {verb}"
+        return f" takes {found.ratio:.1f} times as long to {verb} as on {found.baseline}"
     if signature.kind == "hang":
         return f" hangs in {failure.stage}"
     return ": " + re.sub(r"^[^ ]+:[0-9]+: |: %.*|; while .*", "", failure.headline)

@@ -84,6 +84,7 @@ class Result:
     places: list[str] = field(default_factory=list)
     remains: dict[str, str] = field(default_factory=dict)
     pass_test: str | None = None
+    slowdown: dict[str, Any] | None = None
 
     def to_json(self) -> str:
         return to_json(self)

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from reducer.core.commands import Command
+from reducer.oracle.records import Slowdown
 from reducer.oracle.signature import HEAP_DAMAGE, NO_MEMORY, Signature
 from reducer.system import posix, templates, text
 from reducer.system.process import Limits
@@ -18,6 +19,20 @@ NAME = "repro.sh"
 WORK_VARIABLE = "REPRO_DIR"
 LOCAL_PATHS = "local-paths.txt"  # where the user's own programs are. It is not in the zip
 PATHS_VARIABLE = "REPRO_PATHS"
+BASELINE_VARIABLE = "BASELINE"
+
+
+@dataclass(frozen=True)
+class Timing:
+    """How the script times each side's last command. One without a label is a compile."""
+
+    measured: Slowdown
+    factor: float | None  # None where the threshold is a time
+    label: str | None
+    baseline_commands: Sequence[Command]
+    baseline_label: str | None
+    needs_tools: bool  # the baseline's are not on PATH
+    rounds: int
 
 
 @dataclass(frozen=True)
@@ -33,6 +48,7 @@ class Recipe:
     fails_with_zero: bool = False  # exit status 0 does not rule the failure out
     inverted: bool = False  # exit status 0 is the failure
     alarm: str | None = None
+    timing: Timing | None = None
 
     @property
     def meets_a_limit(self) -> bool:
@@ -80,7 +96,8 @@ def render(recipe: Recipe) -> str:
     failing = recipe.commands[-1].stage
     lines = [(command.stage, recipe.script_line(command)) for command in recipe.commands]
     return templates.render(
-        "report/templates/repro.sh.j2",
+        f"report/templates/{'slowdown' if recipe.timing else 'repro'}.sh.j2",
+        baseline=BASELINE_VARIABLE,
         recipe=recipe,
         quote=shlex.quote,
         work=WORK_VARIABLE,

@@ -29,7 +29,10 @@ def explain(oracle: Oracle, case: Case, jobs: int, cancel: Cancel) -> list[Fact]
     """Return the small changes that make a reproducer pass, one for each topic."""
     facts: dict[str, Fact] = {}
     oracle = replace(oracle, has_cause=None)
-    every = neighbours(oracle, case, strategies.ablations_of(case), cancel)
+    ablations = strategies.ablations_of(case)
+    if oracle.first_slowdown:  # any program is quick once it is small enough
+        ablations = (one for one in ablations if not any(isinstance(edit, edits.Resize) for edit in one.step))
+    every = neighbours(oracle, case, ablations, cancel)
 
     def passes(neighbour: tuple[Ablation, Case], cancel: Cancel) -> bool:
         ablation, changed = neighbour

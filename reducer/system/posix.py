@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 CAN_FORK = hasattr(os, "fork")
@@ -40,6 +41,15 @@ def kill_group(pid: int) -> None:
     if HAS_SESSIONS:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
+
+
+def wait(process: subprocess.Popen[bytes]) -> tuple[int, float | None]:
+    """Return a process's exit status, and the CPU time that it and its children took."""
+    if not hasattr(os, "wait4"):
+        return process.wait(), None
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    return process.returncode, usage.ru_utime + usage.ru_stime
 
 
 def signal_of(status: int) -> str | None:

@@ -97,6 +97,7 @@ class Outcome:
     timed_out: bool = False
     out_of_memory: bool = False
     growing: bool = False
+    cpu_seconds: float | None = None  # where the system tells
 
     @property
     def ok(self) -> bool:
@@ -109,10 +110,11 @@ class Child:
     def __init__(self, pid: int = 0) -> None:
         self.pid = pid
         self.status = 0
+        self.cpu_seconds: float | None = None
         self.ended = threading.Event()
 
-    def end(self, status: int) -> None:
-        self.status = status
+    def end(self, status: int, cpu_seconds: float | None = None) -> None:
+        self.status, self.cpu_seconds = status, cpu_seconds
         self.ended.set()
 
 
@@ -135,7 +137,7 @@ def run(argv: Sequence[str | Path], context: RunContext) -> Outcome:
             cause = getattr(error, "strerror", error)
             raise BadInput(f"cannot start {argv[0]} ({cause}); check its path and permissions") from None
     child = Child(process.pid)
-    threading.Thread(target=lambda: child.end(process.wait()), daemon=True).start()
+    threading.Thread(target=lambda: child.end(*posix.wait(process)), daemon=True).start()
     return supervise(child, context, earlier)
 
 
@@ -175,7 +177,9 @@ def supervise(
     if child.status and not timed_out:
         _refuse_full_disk(output, context.folder)
     growing = timed_out and bool(weights) and max(weights) - weights[len(weights) // 2] > _GROWTH
-    return Outcome(child.status, output, time.monotonic() - start, timed_out, out_of_memory, growing)
+    return Outcome(
+        child.status, output, time.monotonic() - start, timed_out, out_of_memory, growing, child.cpu_seconds
+    )
 
 
 def _refuse_full_disk(output: str, folder: Path) -> None:

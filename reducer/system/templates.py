@@ -20,7 +20,12 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"repr": repr, "counted": text.counted, "human_bytes": text.human_bytes}
+    environment.filters |= {
+        "repr": repr,
+        "counted": text.counted,
+        "human_bytes": text.human_bytes,
+        "human_time": text.human_time,
+    }
     return environment
 
 

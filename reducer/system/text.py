@@ -102,5 +102,9 @@ def human_bytes(count: float) -> str:
     return f"{count:.1f} GB"
 
 
+def human_time(seconds: float) -> str:
+    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

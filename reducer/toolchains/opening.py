@@ -19,8 +19,9 @@ from reducer.toolchains.command.toolchain import CommandOracle, FunctionOracle
 _RELEASE = re.compile(r"v?\d+(\.\d+)+\w*")
 _EXACTLY = "=="
 _FOR_RUNS = (
-    "device run_flags run_prefix expected expected_sets rtol atol reduce_rounding reference_backend".split()
-)
+    "device run_flags run_prefix expected expected_sets rtol atol reduce_rounding reference_backend "
+    "slower_than"
+).split()
 
 
 def as_release(version: str) -> str:

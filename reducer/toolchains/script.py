@@ -10,13 +10,13 @@ from typing import ClassVar
 import numpy as np
 
 from reducer.core import Array, Case, files
-from reducer.core.commands import Command, Comparison, Mode
+from reducer.core.commands import Command, Comparison, Mode, Timer
 from reducer.core.releases import Releases
 from reducer.core.runtime import Runtime
 from reducer.core.toolchain import Setup, Toolchain
 from reducer.errors import BadInput
 from reducer.options import Options
-from reducer.stages import COMPILATION, INFERENCE, NUMERICS
+from reducer.stages import BENCHMARK, COMPILATION, INFERENCE, NUMERICS
 from reducer.system import folders, templates
 from reducer.system.process import Outcome, RunContext
 from reducer.system.warm import WarmPython, warm
@@ -44,6 +44,7 @@ class ScriptToolchain(Toolchain):
     oldest_release: ClassVar[str] = "0"
     import_variables: ClassVar[Mapping[str, str]] = {}  # set for the forked process only
     steps: ClassVar[Mapping[str, str]] = {COMPILATION: "load", INFERENCE: "run", NUMERICS: "compare"}
+    times_one_thread = False  # its `load` keeps to one thread when `step` is "time", so CPU time serves
     formats = ("ONNX",)
     ignored_options: ClassVar[tuple[str, ...]] = ("torchtolinalg", "lowering")
 
@@ -98,8 +99,13 @@ class ScriptToolchain(Toolchain):
             case=case,
             inputs=[(name, path, array) for name, (path, array) in inputs],
             options=self.setup.options,
+            clock=("process_time" if self.times_one_thread else "perf_counter") if self.is_timed else None,
         )
         return {SCRIPT: script}
+
+    @property
+    def is_timed(self) -> bool:
+        return self.setup.options.stage == BENCHMARK
 
     def command(self, stage: str) -> Command:
         runs = stage in (INFERENCE, NUMERICS)
@@ -130,6 +136,10 @@ class _ScriptRuntime(Runtime):
             array.view(type_.dtype) if type_ and array.dtype.kind == "V" else array
             for array, type_ in zip(saved, types, strict=True)
         ]
+
+    def timer(self, case: Case) -> Timer:
+        command = Command(INFERENCE, ("python", SCRIPT, "time"), self._toolchain.prefix)
+        return Timer(command, "milliseconds:", self._toolchain.times_one_thread)
 
     def comparison(
         self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from reducer.report import bundle, page
+from reducer.stages import TIMED_STAGES
 from reducer.system import text
 from reducer.triage.rows import NOT_RUN, PASS, STATUSES, Bug, Row
 from reducer.triage.tables import funnel, is_url, shared_reasons
 
-_SORTED = (*STATUSES[:-1], NOT_RUN, PASS)
+_SORTED = (*STATUSES[:-1], *TIMED_STAGES, NOT_RUN, PASS)
 
 
 def render(

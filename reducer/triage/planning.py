@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from reducer.errors import BadInput
 from reducer.formats.registry import DEFAULT
 from reducer.options import Options
 from reducer.progress import Progress, Watcher
+from reducer.system import text
 from reducer.toolchains import registry
 from reducer.toolchains.opening import notes_of, open_toolchain, tool_for
 from reducer.triage import tables
@@ -42,16 +45,32 @@ def columns(base: Options, backends: Sequence[str], watcher: Watcher, is_local: 
     return found
 
 
+def with_flag_sets(by_backend: dict[str, Options], sets: Sequence[str], is_local: bool) -> dict[str, Options]:
+    """Return a column for each backend and each set of flags, labelled BACKEND+NAME."""
+    found = {}
+    for backend, options in by_backend.items():
+        for entry in sets:
+            name, has_flags, flags = entry.partition("=")
+            if not has_flags or not re.fullmatch(r"\w[\w.-]*", name) or f"{backend}+{name}" in found:
+                raise BadInput(f"--flag-set {entry} needs a plain name of its own; write NAME=FLAGS")
+            words = text.split_command(flags, "--flag-set") if flags.strip() else []
+            column = found[f"{backend}+{name}"] = options.but(flags=[*options.flags, *words])
+            if is_local:  # a wrong flag is refused here
+                open_toolchain(column, DEFAULT)
+    return found or by_backend
+
+
 def tasks_for(models: Mapping[str, Path], by_backend: Mapping[str, Options], config: Config) -> list[Task]:
     """In a matrix, a model that is given a backend of its own is run on that one only."""
-    found = []
+    found, backends = [], {label.partition("+")[0] for label in by_backend}
     for name, path in models.items():
         for label, column in by_backend.items():
-            options = column.but(**config.changes(name))
-            if (
-                len(by_backend) == 1
-                or registry.named(column.tool).backends.named(options.backend or label) == label
-            ):
+            changes = config.changes(name)
+            if "flags" in changes and "+" in label:  # or they would take the place of the column's
+                changes["flags"] = [*changes["flags"], *column.flags]
+            options = column.but(**changes)
+            backend, known = label.partition("+")[0], registry.named(column.tool).backends
+            if len(backends) == 1 or known.named(options.backend or backend) == backend:
                 found.append(Task(name, label, path, options))
     return found
 

@@ -95,7 +95,7 @@ class Bug:
             and survey.failed == result.stage
             and survey.signature is not None
             and msgspec.convert(result.replay["signature"], Signature).matches(survey.signature)
-            and (self.is_portable or row.task.backend == self.backend)
+            and (self.is_portable or row.task.target == self.backend)
             and (
                 (needed.issubset(survey.flags) and occurs(result.replay["pattern"], survey.traits))
                 or self.is_from(row)

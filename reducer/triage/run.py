@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from reducer.errors import BadInput
-from reducer.options import Options
+from reducer.options import Options, Threshold, parse_threshold
 from reducer.pipeline import keys, trust
 from reducer.pipeline.blockers import MOST_BLOCKERS
 from reducer.progress import Progress, Watcher, ignore
 from reducer.report import bundle, bundle_files, script, sections
 from reducer.search import passes
+from reducer.stages import TIMED_STAGES
 from reducer.system import folders, locks, posix
 from reducer.system.process import total_memory
 from reducer.system.text import counted
@@ -42,6 +43,7 @@ class Request:
     compare: Path | None = None
     benchmark: bool = False
     cluster: str | None = None
+    flag_sets: Sequence[str] = ()  # each NAME=FLAGS
 
 
 @dataclass
@@ -54,6 +56,7 @@ class Triaged:
     jobs_reused: int
     regressions: list[str] = field(default_factory=list)
     fixes: list[str] = field(default_factory=list)
+    slowdowns: list[str] = field(default_factory=list)
 
 
 def triage(request: Request, watcher: Watcher = ignore) -> Triaged:
@@ -69,6 +72,7 @@ def _triage_into(folder: Path, request: Request, watcher: Watcher) -> Triaged:
     for pattern in config.unused:
         watcher(Progress(note=f"[{pattern}] in {request.config} names no model"))
     columns = planning.columns(request.options, request.backends, watcher, is_local=not request.cluster)
+    columns = planning.with_flag_sets(columns, request.flag_sets, is_local=not request.cluster)
     earlier = planning.earlier_reports(request.compare, list(columns))
     work = planning.tasks_for(models, columns, config)
     journal = state.Journal(folder)
@@ -76,9 +80,9 @@ def _triage_into(folder: Path, request: Request, watcher: Watcher) -> Triaged:
     with contextlib.closing(_pool(request)) as pool:
         run = _Run(folder, journal, pool, watcher, list(columns))
         rows = run.everything(work)
-        if request.benchmark:
+        if request.benchmark or (request.compare and request.options.slower_than):
             run.benchmark([row for row in rows if row.status == PASS])
-    return run.report(earlier)
+    return run.report(earlier, parse_threshold(request.options.slower_than))
 
 
 def _pool(request: Request) -> Pool:
@@ -86,6 +90,8 @@ def _pool(request: Request) -> Pool:
         return ClusterPool(request.cluster)
     if callable(request.options.oracle):
         return InlinePool()
+    if request.options.stage in TIMED_STAGES:  # nothing else of ours may run meanwhile
+        return LocalPool(1)
     return LocalPool(
         request.options.jobs or max(min(posix.usable_cores(), total_memory() // _WORKER_MEMORY), 1)
     )
@@ -226,12 +232,12 @@ class _Run:
             return False
         if result is not None:
             self.jobs["reused"] += 1
-            self.assign(row, Bug(result, row.task.backend, row.survey.before_backend))
+            self.assign(row, Bug(result, row.task.target, row.survey.before_backend))
         return result is not None
 
     def store(self, row: Row, reduced: Reduced) -> None:
         assert reduced.result is not None
-        bug = Bug(reduced.result, row.task.backend, row.survey.before_backend)
+        bug = Bug(reduced.result, row.task.target, row.survey.before_backend)
         if bug.id not in self.bugs:
             with bundle_files.staging(self.folder / bug.folder) as new:
                 for name, content in reduced.files.items():
@@ -283,7 +289,7 @@ class _Run:
         )
         return bugs
 
-    def report(self, earlier: dict[str, tables.Report]) -> Triaged:
+    def report(self, earlier: dict[str, tables.Report], threshold: Threshold) -> Triaged:
         bugs, by_backend = self.write_reports(finished=True), self.by_backend()
         outcome = Triaged(
             str(self.folder),
@@ -306,4 +312,7 @@ class _Run:
             regressions, fixes = tables.compare(earlier.get(backend, {}), tables.json_report(rows), backend)
             outcome.regressions += regressions
             outcome.fixes += fixes
+            outcome.slowdowns += tables.slower(
+                earlier.get(backend, {}), tables.json_report(rows), backend, threshold
+            )
         return outcome

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reducer.errors import BadInput, first_line
+from reducer.options import Threshold
+from reducer.oracle.timing import SCALES
 from reducer.report import markdown as md
-from reducer.stages import COMPILATION
+from reducer.stages import BENCHMARK, COMPILATION, TIMED_STAGES
 from reducer.system import text
 from reducer.toolchains import registry
 from reducer.triage.rows import NOT_RUN, PASS, STATUSES, Bug, Row
@@ -49,7 +51,7 @@ def funnel(rows: Sequence[Row]) -> list[Step]:
 
 def _rank(status: str) -> int:
     word = status.strip().lower()
-    word = {"results-summary": "postprocessing", "benchmark": PASS.lower()}.get(word, word)
+    word = {"results-summary": "postprocessing", **dict.fromkeys(TIMED_STAGES, PASS.lower())}.get(word, word)
     known = [one.lower() for one in STATUSES]
     if word not in known:
         raise ValueError(f"there is no status {status!r}")
@@ -130,3 +132,20 @@ def compare(old: Report, new: Report, backend: str) -> tuple[list[str], list[str
         elif failed and now > was:
             fixes.append(line)
     return regressions, fixes
+
+
+def slower(old: Report, new: Report, backend: str, threshold: Threshold) -> list[str]:
+    """Return the models whose time has crossed the threshold since the earlier report."""
+    found = []
+    for name in (name for name in new if name in old):
+        before, now = old[name].get("time_ms"), new[name]["time_ms"]
+        if (
+            not isinstance(before, int | float)
+            or now is None
+            or now - before < 1000 * SCALES[BENCHMARK].noise
+        ):
+            continue
+        limit = 1000 * threshold.seconds if threshold.seconds else before * (threshold.factor or 1)
+        if 0 < before <= limit < now:
+            found.append(f"{name} ({backend}): {before:.3g} ms -> {now:.3g} ms, {now / before:.1f} times")
+    return found

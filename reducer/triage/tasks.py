@@ -39,10 +39,15 @@ class Cut:
 @dataclass(frozen=True)
 class Task:
     name: str
-    backend: str
+    backend: str  # the label of its column
     path: Path
     options: Options
     cuts: Sequence[Cut] = ()  # bugs that were found in this model already
+
+    @property
+    def target(self) -> str:
+        """The backend without the name of a set of flags. A bug that needs none of those is one bug."""
+        return self.backend.partition("+")[0]
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ SPELT = {
     "reduce_rounding": ("--reduce-rounding", True),
     "reference_backend": ("--reference-backend vmvx", "vmvx"),
     "reference_flags": ("--reference-flag --a --reference-flag=--b=1", ("--a", "--b=1")),
+    "slower_than": ("--slower-than 20s", "20s"),
     "match": ("--match -x", "-x"),
     "oracle": ("--oracle cc", "cc"),
     "interesting": ("--oracle cc --interesting", True),

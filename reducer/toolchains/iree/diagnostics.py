@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from reducer.core import Case, Hint, messages
@@ -40,7 +41,9 @@ _DISPATCH_WORDS = {
 }
 
 
-PHASES_FOLDER = "phases"
+PHASES_FOLDER, SOURCES = "phases", "dispatches"
+# Each op of a dumped dispatch then has the lines of the program that it came from.
+DUMP_SOURCES = (f"--iree-hal-dump-executable-sources-to={SOURCES}", "--mlir-print-debuginfo")
 # A size that went below zero is noticed wherever it is first used, which depends on the rest of the program.
 _WRAPPED_SIZE = (
     r"(OUT_OF_RANGE|RESOURCE_EXHAUSTED);[^;]*"
@@ -87,7 +90,10 @@ class IreeDiagnostics(Diagnostics):
         return any("failed to legalize" in line for line in key_lines)
 
     def hint(self, case: Case, outcome: Outcome, folder: Path) -> Hint | None:
-        return _hint(outcome.output, folder, case.program.filename) or super().hint(case, outcome, folder)
+        found = _hint(outcome.output, folder, case.program.filename) or super().hint(case, outcome, folder)
+        source = next(iter(named_sources(outcome.output, folder)), None)
+        fused = fused_ops(source, folder, case.program.filename) if source else ()
+        return replace(found or Hint(), fused=fused) if fused else found
 
     def phase(self, folder: Path) -> str | None:
         if not (folder / PHASES_FOLDER).is_dir():
@@ -117,8 +123,8 @@ def _hint(output: str, folder: Path, program: str) -> Hint | None:
     found = re.search(r"^(.+?):(\d+):(\d+): error: ", output, re.M)
     if found and program == "repro.mlir":  # the bindings read from memory, and call that file "-"
         return Hint(location=f"{'-' if found[1] == 'repro.mlir' else found[1]}:{found[2]}:{found[3]}")
-    if found and found[1] == "repro.mlir" and (op := _imported_op(folder / found[1], int(found[2]))):
-        return op
+    if found and found[1] == "repro.mlir" and (ops := _imported_ops(folder / found[1], [int(found[2])])):
+        return ops[0]
     if named := re.search(r'error: .*(?:\n.*)?"onnx\.(\w+)"', output):
         return Hint(kind=named[1])
     description = next((match[1] for match in _DISPATCH.finditer(output) if match[1]), "")
@@ -133,10 +139,28 @@ def dispatch_name(output: str) -> str | None:
     return max((name for name in names if f"{name}_".startswith(f"{names[0]}_")), key=len) if names else None
 
 
-def _imported_op(mlir: Path, line: int) -> Hint | None:
+def named_sources(output: str, folder: Path) -> list[Path]:
+    """Return the dumped dispatch that the output names, if there is one."""
+    number = re.search(r"dispatch_\d+", dispatch_name(output) or "")
+    return sorted((folder / SOURCES).glob(f"*{number[0]}.mlir")) if number else []
+
+
+def fused_ops(source: Path, folder: Path, program: str) -> tuple[Hint, ...]:
+    """Return the ops of the program that a dumped dispatch was made from."""
+    found = set(re.findall(r'"repro\.mlir":(\d+):(\d+)', source.read_text(errors="replace")))
+    places = sorted((int(line), column) for line, column in found)
+    if program == "repro.mlir":
+        return tuple(Hint(location=f"-:{line}:{column}") for line, column in places)
+    return _imported_ops(folder / "repro.mlir", sorted({line for line, _ in places}))
+
+
+def _imported_ops(mlir: Path, lines: Sequence[int]) -> tuple[Hint, ...]:
     """The importer writes one line for each node, in order, so a line is the n-th node of its kind."""
     with mlir.open("rb") as file:
-        kinds = [found and found[1].decode() for found in map(_ONNX_OP.search, itertools.islice(file, line))]
-    if not kinds or not kinds[-1] or kinds[-1] == "Constant":
-        return None
-    return Hint(kind=kinds[-1], ordinal=kinds.count(kinds[-1]) - 1)
+        start = itertools.islice(file, max(lines, default=0))
+        kinds = [found and found[1].decode() for found in map(_ONNX_OP.search, start)]
+    return tuple(
+        Hint(kind=kind, ordinal=kinds[:line].count(kind) - 1)
+        for line in lines
+        if 0 < line <= len(kinds) and (kind := kinds[line - 1]) and kind != "Constant"
+    )

@@ -14,7 +14,6 @@ from reducer.system import text
 from reducer.system.process import RunContext
 from reducer.toolchains.iree import diagnostics
 
-_SOURCES = "dispatches"
 _MOST_DISPATCHES = 4  # tried when the output names none
 _AFTER_FAILURE = ("--mlir-print-ir-after-failure",)
 CRASH_FILE, DISPATCH_FILE = "crash.mlir", "dispatch.mlir"
@@ -31,7 +30,11 @@ def locate(toolchain: Toolchain, case: Case, stage: str, context: RunContext, is
     quick = Mode(fast=True, backtrace=False)
     for command in toolchain.commands(case, stage):
         probing = command.stage == stage
-        dump = (f"--iree-hal-dump-executable-sources-to={_SOURCES}",) if command.stage == COMPILATION else ()
+        dump = (
+            (f"--iree-hal-dump-executable-sources-to={diagnostics.SOURCES}",)
+            if command.stage == COMPILATION
+            else ()
+        )
         extended = replace(command, argv=command.argv + _AFTER_FAILURE + dump) if probing else command
         outcome = toolchain.run(extended, context, replace(quick, find_phase=True))
         if toolchain.diagnostics.failed(command, outcome):
@@ -52,7 +55,7 @@ def _with_dispatch(
     place: Place, toolchain: Toolchain, case: Case, context: RunContext, is_same: SameFailure
 ) -> Place:
     """A dumped dispatch is shipped only if it fails in the same way on its own."""
-    sources = sorted((context.folder / _SOURCES).glob("*.mlir"))
+    sources = sorted((context.folder / diagnostics.SOURCES).glob("*.mlir"))
     number = re.search(r"dispatch_\d+", place.dispatch or "")
     named = [source for source in sources if number and source.stem.endswith(number[0])]
     replay = dispatch_command(toolchain, case)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reducer.core import Array, Case, Flag, files
-from reducer.core.commands import Attachment, Command, Comparison, Mode
+from reducer.core.commands import Attachment, Command, Comparison, Mode, Timer
 from reducer.core.flags import words_of
 from reducer.core.runtime import Runtime
 from reducer.core.toolchain import Toolchain
@@ -17,6 +17,7 @@ from reducer.system.process import RunContext
 from reducer.toolchains.iree import installation, targets, tensors
 from reducer.toolchains.iree.device import Device
 
+_TIMED_SECONDS = 0.05
 _DEMOTE = "--iree-input-demote-f64-to-f32"
 
 
@@ -100,6 +101,16 @@ class IreeRuntime(Runtime):
             tensors.onnx_ops_case(case, expected, mlir.read_bytes()),
             "`onnx_ops/` has the case in the layout of iree-test-suites, ready to be a regression test.",
         )
+
+    def timer(self, case: Case) -> Timer:
+        """Threads that wait take CPU time too, so a CPU's run is on one, unless --device says otherwise."""
+        flags = ["--benchmark_format=json", "--time_unit=ms", f"--benchmark_min_time={_TIMED_SECONDS}s"]
+        command = self.command(case, flags, "iree-benchmark-module")
+        if self._toolchain.setup.options.device is None and self._device.name == "local-task":
+            argv = (word.replace("--device=local-task", "--device=local-sync") for word in command.argv)
+            command = replace(command, argv=tuple(argv))
+        is_alone = "--device=local-sync" in command.argv
+        return Timer(command, '"cpu_time":' if is_alone else '"real_time":', is_alone)
 
     def benchmark(self, case: Case, context: RunContext) -> float | None:
         command = self.command(case, ["--benchmark_format=json", "--time_unit=ms"], "iree-benchmark-module")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from reducer.core import Case, Flag
+from reducer.core import Case, Flag, Hint
 from reducer.core.commands import Command, Mode, Place, SameFailure
 from reducer.core.flags import words_of
 from reducer.core.issue_form import IssueForm
@@ -21,9 +21,18 @@ from reducer.stages import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PRE
 from reducer.system import process, stamps
 from reducer.system.environment import Environment
 from reducer.system.process import Outcome, RunContext
-from reducer.toolchains.iree import forms, installation, locating, lower_forms, passes, targets, tensors
+from reducer.toolchains.iree import (
+    forms,
+    installation,
+    locating,
+    lower_forms,
+    passes,
+    profiling,
+    targets,
+    tensors,
+)
 from reducer.toolchains.iree.device import Device
-from reducer.toolchains.iree.diagnostics import PHASES_FOLDER, IreeDiagnostics
+from reducer.toolchains.iree.diagnostics import DUMP_SOURCES, PHASES_FOLDER, IreeDiagnostics
 from reducer.toolchains.iree.logs import IreeLogs
 from reducer.toolchains.iree.releases import RELEASES
 from reducer.toolchains.iree.runtime import IreeRuntime
@@ -172,6 +181,8 @@ class Iree(Toolchain):
             elif mode.find_phase and is_small:
                 (folder / PHASES_FOLDER).mkdir(exist_ok=True)
                 flags.append(f"--dump-compilation-phases-to={PHASES_FOLDER}")
+        if mode.find_kernel and not any(word.startswith("--compile-") for word in command.argv):
+            flags += DUMP_SOURCES
         if mode.one_thread and is_small:
             flags.append("--mlir-disable-threading")
         return flags
@@ -183,6 +194,9 @@ class Iree(Toolchain):
 
     def locate(self, case: Case, stage: str, context: RunContext, is_same: SameFailure) -> Place:
         return locating.locate(self, case, stage, context, is_same)
+
+    def locate_slowdown(self, case: Case, stage: str, context: RunContext) -> tuple[Place, Hint | None]:
+        return profiling.slowest_place(self, case, stage, context)
 
     def lower_forms(self, case: Case, stage: str, place: Place, context: RunContext) -> Iterator[LowerForm]:
         yield from lower_forms.pass_tests(self, case, stage, context)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from reducer.core import Array, Case, files
-from reducer.core.commands import Comparison
+from reducer.core.commands import Command, Comparison, Timer
 from reducer.core.runtime import Runtime
 
 LOAD = "--load-arg"
@@ -47,6 +48,14 @@ def as_argument(array: Array) -> bytes:
 
 class DriverRuntime(Runtime):
     judges_itself = True
+
+    def __init__(self, run_command: Callable[[Case], Command]) -> None:
+        self._run_command = run_command
+
+    def timer(self, case: Case) -> Timer:
+        command = self._run_command(case)
+        argv = (command.argv[0], "perf", *command.argv[2:], "--iterations", "10")
+        return Timer(replace(command, argv=argv), "Total time:", is_cpu_time=False)
 
     def outputs(self, case: Case, folder: Path, expected: Sequence[Array]) -> list[Array]:
         raise ValueError("the driver writes no outputs")

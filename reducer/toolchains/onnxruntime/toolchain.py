@@ -38,7 +38,7 @@ def load(path):
     if step == "plain":
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         provider = "CPUExecutionProvider"
-    session = ort.InferenceSession(path, options, [provider], enable_fallback=0)
+{threads}    session = ort.InferenceSession(path, options, [provider], enable_fallback=0)
 {check}    return session
 """
 # Releases that ignore enable_fallback, and a provider whose library is missing, still fall back to the CPU.
@@ -104,6 +104,7 @@ class OnnxRuntime(ScriptToolchain):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        self.times_one_thread = self.backend == CPU
         if not setup.options.provider:
             self.notes = (f"assuming {CPU}ExecutionProvider; choose another with --provider",)
 
@@ -128,7 +129,10 @@ class OnnxRuntime(ScriptToolchain):
         return self._loading() + _RUN_NARROW.format(codes={dtype: dtype_code(dtype) for dtype in dtypes})
 
     def _loading(self) -> str:
-        return _SOURCE.format(provider=self.backend, check="" if self.backend == CPU else _PROVIDER_CHECK)
+        threads = "    options.intra_op_num_threads = 1\n" if self.is_timed and self.times_one_thread else ""
+        return _SOURCE.format(
+            provider=self.backend, threads=threads, check="" if self.backend == CPU else _PROVIDER_CHECK
+        )
 
     def run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
         on_gpu = self.backend != CPU and command.stage != NATIVE

@@ -1,0 +1,150 @@
+"""Take one case through the stages of two sides, and compare their times."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from reducer.core import Case
+from reducer.core.commands import Command, Mode, Timer
+from reducer.core.toolchain import Toolchain
+from reducer.errors import first_line
+from reducer.options import Threshold
+from reducer.oracle import timing
+from reducer.oracle.records import Failure, Observation
+from reducer.oracle.runner import Runner
+from reducer.oracle.signature import Signature
+from reducer.stages import BENCHMARK, COMPILATION
+from reducer.system import folders
+from reducer.system.process import Cancel, Limits, Outcome, RunContext
+
+SLOW = Signature("slow", ("slower than it should be",))
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    toolchain: Toolchain
+    keeps_flags: bool = True  # the case's own, in place of the toolchain's
+    is_elsewhere: bool = False  # its tools are not those of the side under test
+
+    def case(self, case: Case) -> Case:
+        return replace(
+            case, flags=self.toolchain.translate(case.flags) if self.keeps_flags else self.toolchain.flags
+        )
+
+    def commands(self, case: Case, stage: str) -> tuple[list[Command], Timer | None]:
+        """Return the stock commands, of which the last is the timed one, and how it reports a run's time."""
+        toolchain, case = self.toolchain, self.case(case)
+        timer = toolchain.runtime.timer(case) if toolchain.runtime and stage == BENCHMARK else None
+        compiling = toolchain.probe_commands(case, COMPILATION)
+        return [*compiling, timer.command] if timer else compiling, timer
+
+
+class _Failed(Exception):
+    def __init__(self, side: Side, command: Command, outcome: Outcome) -> None:
+        self.side, self.command, self.outcome = side, command, outcome
+
+
+@dataclass(frozen=True)
+class TimedRunner(Runner):
+    timed: str = BENCHMARK  # `stage` becomes an earlier one if that fails
+    baseline: Side | None = None
+    threshold: Threshold = field(default_factory=Threshold)
+
+    @property
+    def own(self) -> Side:
+        return Side("", self.toolchain)
+
+    @property
+    def scale(self) -> timing.Scale:
+        return timing.SCALES[self.timed]
+
+    def replay_commands(self, case: Case) -> list[Command]:
+        return self.own.commands(case, self.timed)[0]
+
+    def _trials(
+        self, case: Case, mode: Mode, cancel: Cancel, limits: Limits, used: Path | None
+    ) -> Generator[Observation, None, None]:
+        while True:
+            start = time.monotonic()
+            try:
+                observation = self._compare(case, mode, cancel, limits)
+            except _Failed as failed:
+                observation = self._of_failed(case, failed)
+            yield replace(observation, seconds=time.monotonic() - start)
+
+    def _of_failed(self, case: Case, failed: _Failed) -> Observation:
+        diagnostics, outcome = failed.side.toolchain.diagnostics, failed.outcome
+        failure = replace(self, toolchain=failed.side.toolchain).failure(case, failed.command, outcome)
+        reason = diagnostics.usage_error(outcome) or (failure.headline if failure else "it printed no time")
+        if failed.side is self.baseline:
+            return Observation(unresolved=f"the baseline, {failed.side.name}, fails: {first_line(reason)}")
+        if failure is None or diagnostics.usage_error(outcome):
+            return Observation(unresolved=reason)
+        return Observation(failure)
+
+    def _compare(self, case: Case, mode: Mode, cancel: Cancel, limits: Limits) -> Observation:
+        # A probe may settle on one round. The original's verdict needs two.
+        scale = replace(
+            self.scale, least_rounds=max(self.scale.least_rounds, 1 if mode.stage_is_known else 2)
+        )
+        with folders.scratch() as ours, folders.scratch() as theirs:
+            sides = [(self.own, ours), *([(self.baseline, theirs)] if self.baseline else [])]
+            clocks = [_Clock(side, case, self, RunContext(folder, limits, cancel)) for side, folder in sides]
+            with ThreadPoolExecutor(2) as pool:  # nothing is timed yet
+                list(pool.map(_Clock.prepare, clocks))
+            other = clocks[1].sample if self.baseline else None
+            found, is_slow = timing.measure(clocks[0].sample, other, self.threshold, scale)
+            found = replace(
+                found, baseline=self.baseline.name if self.baseline else "", is_cpu_time=clocks[0].is_cpu_time
+            )
+        if not is_slow:
+            return Observation(times=found)
+        return Observation(Failure(self.timed, SLOW, str(found), f"{found}\n", slowdown=found))
+
+    def own_time(self, case: Case, cancel: Cancel) -> float | None:
+        """Return one time of the side under test, or None if it fails."""
+        with folders.scratch() as folder:
+            clock = _Clock(self.own, case, self, RunContext(folder, self.limits, cancel))
+            try:
+                clock.prepare()
+                return clock.sample()
+            except _Failed:
+                return None
+
+
+class _Clock:
+    """Times one side's last command, in a folder where those before it have run."""
+
+    def __init__(self, side: Side, case: Case, runner: TimedRunner, context: RunContext) -> None:
+        self._side, self._case = side, side.case(case)
+        self._commands, self._timer = side.commands(case, runner.timed)
+        self._context = replace(context, env=side.toolchain.variables(self._case))
+        self.is_cpu_time = self._timer.is_cpu_time if self._timer else runner.threshold.seconds is None
+
+    def prepare(self) -> None:
+        self._side.toolchain.write(self._case, self._context.folder)
+        for command in self._commands[:-1]:
+            self._run(command)
+
+    def sample(self) -> float:
+        command = self._commands[-1]
+        outcome = self._run(command)
+        if self._timer is None:
+            self.is_cpu_time = self.is_cpu_time and outcome.cpu_seconds is not None
+            return outcome.cpu_seconds or 0 if self.is_cpu_time else outcome.seconds
+        found = re.search(rf"{re.escape(self._timer.label)} *(\d[-+.\de]*)", outcome.output)
+        if found is None:
+            raise _Failed(self._side, command, outcome)
+        return float(found[1]) / 1000
+
+    def _run(self, command: Command) -> Outcome:
+        outcome = self._side.toolchain.run(command, self._context, Mode(fast=True, backtrace=False))
+        if not outcome.ok:
+            raise _Failed(self._side, command, outcome)
+        return outcome

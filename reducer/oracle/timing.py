@@ -1,0 +1,58 @@
+"""Decide from noisy times whether one side is slower, and how slow a smaller program has to stay."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from reducer.options import Threshold
+from reducer.oracle.records import Slowdown
+from reducer.stages import BENCHMARK, COMPILE_TIME
+
+_CLEAR = 1.25  # a ratio this far from the threshold needs no more rounds
+_MARGIN = 1.3  # a reproducer stays this far above the threshold, if the original is, so that it replays
+_SHARE_OF_PARENT = 0.4  # of the lost time, so that a step does not move on to a lesser cause
+_SHARE_OF_ORIGINAL = 1 / 16  # a model may have the cause once in each of its layers
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What suits the times of one stage."""
+
+    least_rounds: int
+    most_rounds: int
+    noise: float  # a smaller loss is no slowdown, whatever the ratio
+    start_up: float  # the search keeps the lost time above this, if the original's is
+
+
+SCALES = {BENCHMARK: Scale(3, 11, 5e-5, 3e-4), COMPILE_TIME: Scale(1, 5, 0.3, 1.5)}
+
+
+def measure(
+    ours: Callable[[], float], theirs: Callable[[], float] | None, threshold: Threshold, scale: Scale
+) -> tuple[Slowdown, bool]:
+    """Time the sides in turn until the answer is clear. Return the times, and whether ours is slow."""
+    times: list[float] = []
+    baseline: list[float] = []
+    for round_ in range(1, scale.most_rounds + 1):
+        times.append(ours())
+        if theirs:
+            baseline.append(theirs())
+        lowest, usual = (
+            threshold.seconds or (threshold.factor or 1) * pick(baseline) for pick in (min, statistics.median)
+        )
+        if round_ >= scale.least_rounds and not lowest / _CLEAR < min(times) < usual * _CLEAR:
+            break
+    found = Slowdown(tuple(times), tuple(baseline), threshold=lowest)
+    return found, found.seconds > usual and (threshold.seconds is not None or found.lost > scale.noise)
+
+
+def held_to(found: Slowdown, original: Slowdown, scale: Scale) -> Slowdown:
+    """Return an accepted program's slowdown, with what the next candidate has to keep of it."""
+    floor = max(_SHARE_OF_ORIGINAL * original.lost, min(scale.start_up, original.lost / 2))
+    return replace(
+        found,
+        least_lost=max(_SHARE_OF_PARENT * found.lost, floor),
+        least_excess=min(_MARGIN, original.excess**0.5),
+    )

@@ -1,0 +1,72 @@
+"""Find the dispatch, and for a slow compile the pass, that takes the most time."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from reducer.core import Case, Hint
+from reducer.core.commands import Command, Mode, Place
+from reducer.core.toolchain import Toolchain
+from reducer.stages import BENCHMARK, COMPILATION, INFERENCE
+from reducer.system.process import Outcome, RunContext
+from reducer.toolchains.iree import diagnostics, locating
+
+_BENCHMARKS = "benchmarks"
+_MOST_TIMED = 8  # dispatches; the largest are taken, since each costs a compile
+_TIMING = ("--mlir-timing", "--mlir-timing-display=list", "--mlir-disable-threading")
+# Rows that only sum up others.
+_CONTAINER = re.compile(
+    r"Pipeline|^root|^Total|^Rest|Translate\w*Executable|LowerExecutableTarget|AllExecutables"
+)
+
+
+def slowest_place(
+    toolchain: Toolchain, case: Case, stage: str, context: RunContext
+) -> tuple[Place, Hint | None]:
+    def run(command: Command, *flags: str) -> Outcome:
+        return toolchain.run(
+            replace(command, argv=(*command.argv, *flags)), context, Mode(fast=True, backtrace=False)
+        )
+
+    def compile_time(source: Path) -> float:
+        (context.folder / locating.DISPATCH_FILE).write_bytes(source.read_bytes())
+        outcome = run(locating.dispatch_command(toolchain, case))
+        return outcome.cpu_seconds or outcome.seconds
+
+    def run_time(source: Path) -> float:
+        timer = toolchain.runtime.timer(case) if toolchain.runtime else None
+        file = next((context.folder / _BENCHMARKS).glob(f"{source.stem}_*benchmark.mlir"), None)
+        if timer is None or file is None:
+            return 0
+        run(Command(COMPILATION, ("iree-compile", str(file), *toolchain.target_flags, "-o", "repro.vmfb")))
+        argv = tuple(word for word in timer.command.argv if not word.startswith(("--function", "--input")))
+        output = run(Command(INFERENCE, argv, timer.command.prefix)).output
+        return sum(map(float, re.findall(rf"{timer.label} *(\d[-+.\de]*)", output)))
+
+    compiling, is_run = toolchain.commands(case, COMPILATION)[-1], stage == BENCHMARK
+    if is_run:
+        more = [f"--iree-hal-dump-executable-benchmarks-to={_BENCHMARKS}", "--compile-to=executable-targets"]
+    else:
+        more = list(_TIMING)
+    output = run(compiling, *diagnostics.DUMP_SOURCES, *more).output
+    rows = re.findall(r"^ +[\d.]+ \( *[\d.]+%\) +(?:[\d.]+ \( *[\d.]+%\) +)?(?:\S*::)?(\S.*)", output, re.M)
+    slowest = next((name for name in rows if not _CONTAINER.search(name)), None)
+    sources = sorted((context.folder / diagnostics.SOURCES).glob("*.mlir"), key=_work, reverse=True)
+    if not sources:
+        return Place(compiler_pass=slowest), None
+    source = (
+        max(sources[:_MOST_TIMED], key=run_time if is_run else compile_time) if sources[1:] else sources[0]
+    )
+    name = diagnostics.dispatch_name(source.read_text(errors="replace"))
+    fused = diagnostics.fused_ops(source, context.folder, case.program.filename)
+    return Place(compiler_pass=slowest, dispatch=name), replace(fused[-1], fused=fused) if fused else None
+
+
+def _work(source: Path) -> int:
+    """A dispatch's name has the sizes of its loops."""
+    name = diagnostics.dispatch_name(source.read_text(errors="replace")) or ""
+    sizes = re.search(r"dispatch_\d+_\D\w*?_((?:\d+|D)(?:x(?:\d+|D))*)", name)
+    return math.prod(map(int, re.findall(r"\d+", sizes[1]))) if sizes else 0
