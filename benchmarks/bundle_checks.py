@@ -141,7 +141,8 @@ def false_accusation(bundle: Path, result: dict) -> str | None:
     if result["stage"] == "native_inference":
         return "it blames the reference"
     if result["stage"] == "numerics" and not result["mismatch"]:  # the tool has compared with itself
-        return None if result["flags"]["kept"] else "it compares the tool's reference with itself"
+        is_false = "wrong results" in result["error"] and not result["flags"]["kept"]
+        return "it compares the tool's reference with itself" if is_false else None
     if result["stage"] != "numerics" or "expected outputs" in result["reference"]:
         return None
     model = onnx.load(bundle / "repro.onnx")

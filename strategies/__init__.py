@@ -20,7 +20,7 @@ from .inline import empty_bodies, inline_bodies
 from .keep_suspects import keep_suspects
 from .plainest import plainest_form
 from .remove_weights import lifts, lists_to_tensors, weights_to_inputs, weights_to_splats
-from .resize import lower_ranks, make_dims_static, next_smaller, shrink_dims
+from .resize import halve_dims, lower_ranks, make_dims_static, next_smaller, shrink_dims
 from .retype import retype_to_float32
 from .simplify_values import simplify_values
 from .strip import delete_symbols, drop_optional_parts, strip_names, strippings
@@ -66,6 +66,8 @@ _DETAILS: tuple[Strategy, ...] = (
 EVERYTHING: Schedule = (_STRUCTURE, _DETAILS + _STRUCTURE, (lower_ranks,), (strip_names,))
 # For IR from inside a compiler, under a time limit: its sizes are the reproducer's, and so are small already.
 LOWER_FORMS: Schedule = ((drop_flags, *_STRUCTURE, empty_bodies, drop_optional_parts), (strip_names,))
+# Each probe of a slowdown takes seconds, so one round of the details has to do.
+SLOWDOWNS: Schedule = (_STRUCTURE, (halve_dims,), (weights_to_splats, simplify_values), (strip_names,))
 STRIP_ONLY: Schedule = ((strip_names,),)
 FLAGS_ONLY: Schedule = ((drop_flags,),)
 
@@ -73,6 +75,7 @@ __all__ = [
     "EVERYTHING",
     "FLAGS_ONLY",
     "LOWER_FORMS",
+    "SLOWDOWNS",
     "STRIP_ONLY",
     "Schedule",
     "Strategy",

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from reducer.core import Case, Choices, Chunks, Graph, Hint, Ladder, Plan, Value, edits, sizes_of
 
 _EXACT_UP_TO = 128  # the exact threshold of a larger size costs many probes and tells little
+_LARGE = 32
 _MOST_INPUTS = 12  # for trying each axis of each on its own
 
 
@@ -35,6 +36,14 @@ def shrink_dims(case: Case, hint: Hint | None) -> Iterator[Plan]:
             )
     if len({name for name, _ in axes}) <= _MOST_INPUTS:
         yield Chunks("axes", list(_single_axes(axes)))
+
+
+def halve_dims(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Divide large sizes by 2, 4 or 8. For slowdowns only, which have no exact threshold."""
+    sizes = set(_axes(case).values()) if case.program.supports(edits.Resize) else set()
+    for size in sorted((size for size in sizes if size >= _LARGE), reverse=True):
+        parts = [size // divisor for divisor in (8, 4, 2) if size % divisor == 0]
+        yield Ladder(f"{size}", [(edits.Resize(((size, part),)),) for part in parts])
 
 
 def lower_ranks(case: Case, hint: Hint | None) -> Iterator[Plan]:

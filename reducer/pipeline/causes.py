@@ -155,6 +155,10 @@ def of_reproducer(
         return "model"
     if facts is None or not _may_be_unsupported(baseline):
         return "unsupported" if baseline.cause == "unsupported" else "bug"
+    if baseline.failure and re.search(
+        "(?i)unknown op", baseline.failure.headline
+    ):  # whatever its bodies hold
+        return "unsupported"
     is_dynamic = case.program.supports(edits.MakeStatic) and sizes_of(case.graph, {})
     is_plainest = case.program.nodes <= 1 and not case.flags and not is_dynamic
     return "unsupported" if is_plainest and all(fact.is_about_support for fact in facts) else "bug"

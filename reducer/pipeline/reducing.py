@@ -18,6 +18,7 @@ from reducer.report import bundle, bundle_files
 from reducer.report.result import Result
 from reducer.search import passes
 from reducer.search.search import step_back
+from reducer.stages import TIMED_STAGES
 from reducer.system import folders
 from reducer.system.process import Cancel
 
@@ -51,7 +52,8 @@ def reduce_job(job: Job, folder: Path) -> tuple[Result, Reduction | None]:
 def _steps(
     job: Job, folder: Path, cache: Cache, cancel: Cancel, best_so_far: _BestSoFar
 ) -> tuple[Result, Reduction | None]:
-    schedule = passes.select(passes.strategies.EVERYTHING, job.options.passes, job.options.skip_passes)
+    whole = passes.strategies.SLOWDOWNS if job.options.stage in TIMED_STAGES else passes.strategies.EVERYTHING
+    schedule = passes.select(whole, job.options.passes, job.options.skip_passes)
 
     def search(reduction: Reduction, cancel: Cancel) -> Reduction:
         found = run_search(reduction, schedule, cancel, best_so_far)

@@ -139,10 +139,12 @@ def render(result: Result, exhibits: Exhibits) -> str:
         template = f"report/templates/{name}.md.j2"
         return md.render(template, result=result, shown=exhibits, program=exhibits.case.program, **values)
 
+    is_a_crash = stage == NUMERICS and not result.mismatch and "wrong results" not in (result.error or "")
+    fails = exhibits.fails or ("fails when its results are compared" if is_a_crash else _FAILS[stage])
     error = error_excerpt(exhibits.log, result.error or "", exhibits.plumbing_frames)
     ops = ", ".join(dict.fromkeys(op.kind for op in exhibits.case.graph.top[:5])) or "this program"
     answers = {
-        "what": part("what", fails=exhibits.fails or _FAILS[stage], error=error, ops=ops),
+        "what": part("what", fails=fails, error=error, ops=ops),
         "steps": part("steps", inputs=_input_values(exhibits.case)),
         "context": part("context"),
         "versions": part("versions", system=_system()),

@@ -41,7 +41,7 @@ def name_of(strategy: Strategy) -> str:
 
 def descriptions() -> dict[str, str]:
     """Return what each pass does, by name, in the order in which they first run."""
-    everything = (strategy for group in strategies.EVERYTHING for strategy in group)
+    everything = (strategy for group in strategies.EVERYTHING + strategies.SLOWDOWNS for strategy in group)
     return {name_of(strategy): (strategy.__doc__ or "").partition("\n")[0] for strategy in everything}
 
 

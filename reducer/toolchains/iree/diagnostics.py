@@ -127,6 +127,11 @@ def _hint(output: str, folder: Path, program: str) -> Hint | None:
         return ops[0]
     if named := re.search(r'error: .*(?:\n.*)?"onnx\.(\w+)"', output):
         return Hint(kind=named[1])
+    return hint_in_name(output)
+
+
+def hint_in_name(output: str) -> Hint | None:
+    """Return what the name of a dispatch says about its main op."""
     description = next((match[1] for match in _DISPATCH.finditer(output) if match[1]), "")
     words = next((words for part, words in _DISPATCH_WORDS.items() if part in description), None)
     sizes = tuple(map(int, re.findall(r"(?<=[_x])\d+(?=[_x])", description)))

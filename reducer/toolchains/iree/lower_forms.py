@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from reducer.core import Case, edits
 from reducer.core.commands import Attachment, Command, Mode, Place
@@ -15,14 +16,14 @@ from reducer.core.toolchain import LowerForm, Toolchain
 from reducer.formats.mlir.format import MLIR
 from reducer.formats.mlir.planning import UNNEST
 from reducer.stages import COMPILATION, PREPROCESSING
+from reducer.system import text
 from reducer.system.process import RunContext
 from reducer.toolchains.iree import locating
 from reducer.toolchains.iree.passes import PIPELINE, PassRunner, pipeline_flag, pipeline_in
 
 _TEST = "pass_test.mlir"
-_FOR_DISPATCHES = (
-    "builtin.module(hal.executable(iree-hal-configure-executables,iree-hal-translate-all-executables))"
-)
+_QUICK = Mode(fast=True, backtrace=False)
+_SCOPES = ("builtin.module", "hal.executable", "hal.executable.variant", "builtin.module", "func.func")
 _IN_EXECUTABLE = re.compile(
     r"builtin\.module\(hal\.executable\(hal\.executable\.variant\((builtin\.module\(.*\))\)\)\)"
 )
@@ -32,19 +33,16 @@ def pass_tests(toolchain: Toolchain, case: Case, stage: str, context: RunContext
     """Yield the failing pass with its input, in the plainest form first. MLIR's pass manager saves both."""
     if stage not in (PREPROCESSING, COMPILATION):
         return
-    commands = toolchain.commands(case, stage)
-    if "--compile-mode=hal-executable" in commands[-1].argv and toolchain.environment.find("iree-opt"):
-        # In that mode the compiler crashes when it is asked to save its IR.
-        argv = ("iree-opt", case.program.filename, f"{PIPELINE}={_FOR_DISPATCHES}", "-o", "after.mlir")
-        commands = [Command(PREPROCESSING, argv)]
-    for command in commands:
-        is_last = command.stage == commands[-1].stage
-        saving = replace(command, argv=command.argv + locating.AFTER_CRASH) if is_last else command
-        if not toolchain.run(saving, context, Mode(fast=True, backtrace=False)).ok:
+    for command in toolchain.commands(case, stage):
+        saving = _with(command, *locating.AFTER_CRASH) if command.stage == stage else command
+        if not toolchain.run(saving, context, _QUICK).ok:
             break
     saved = context.folder / locating.CRASH_FILE
     program = command.argv[0] if command.argv[0].endswith("-opt") else "iree-opt"
-    pipeline = pipeline_in(saved) if saved.is_file() and toolchain.environment.find(program) else None
+    if toolchain.environment.find(program) is None:
+        return
+    # Asked to save its IR, the compiler sometimes crashes first.
+    pipeline = (saved.is_file() and pipeline_in(saved)) or _from_dumps(toolchain, command, context, saved)
     if pipeline is None:
         return
     runner = PassRunner(replace(toolchain.setup, format=MLIR, environment=toolchain.environment), program)
@@ -60,6 +58,28 @@ def pass_tests(toolchain: Toolchain, case: Case, stage: str, context: RunContext
         for passes in dict.fromkeys([re.sub(r"\{[^()]*\}(?=\)*$)", "", whole), whole]):  # options last
             start = Case(ir, (pipeline_flag(passes), *flags))
             yield LowerForm(_TEST, start, runner, partial(_as_test, program), is_test=True)
+
+
+def _with(command: Command, *flags: str) -> Command:
+    return replace(command, argv=(*command.argv, *flags))
+
+
+def _from_dumps(toolchain: Toolchain, command: Command, context: RunContext, saved: Path) -> str | None:
+    """Save the failing pass's input from its IR dumps, and return its pipeline."""
+    failed = toolchain.run(_with(command, "--mlir-print-ir-after-failure"), context, _QUICK).output
+    name = re.search(r"IR Dump After \S+ Failed[ :(]+([\w-]+)", failed)
+    if name is None:
+        return None
+    flags = (f"--mlir-print-ir-before={name[1]}", "--mlir-print-ir-module-scope", "--mlir-disable-threading")
+    toolchain.run(_with(command, *flags), context, _QUICK)
+    last = text.decode(context.log.read_bytes()).rpartition("IR Dump Before")[2]
+    dump = re.match(r".*?\('([\w.]+)' operation.*\n((?:.*\n)*?\}\n)", last)
+    if dump is None:
+        return None
+    saved.write_text(dump[2], encoding="utf-8")
+    scopes = _SCOPES if "hal.executable.variant" in dump[2] else _SCOPES[:1]
+    scopes = scopes[: scopes.index(dump[1]) + 1] if dump[1] in scopes else (*scopes, dump[1])
+    return "(".join([*scopes, name[1]]) + ")" * len(scopes)
 
 
 def _as_test(program: str, case: Case) -> Attachment:

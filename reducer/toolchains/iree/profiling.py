@@ -62,7 +62,9 @@ def slowest_place(
     )
     name = diagnostics.dispatch_name(source.read_text(errors="replace"))
     fused = diagnostics.fused_ops(source, context.folder, case.program.filename)
-    return Place(compiler_pass=slowest, dispatch=name), replace(fused[-1], fused=fused) if fused else None
+    return Place(compiler_pass=slowest, dispatch=name), replace(
+        diagnostics.hint_in_name(name or "") or Hint(), fused=fused
+    )
 
 
 def _work(source: Path) -> int:

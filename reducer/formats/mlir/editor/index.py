@@ -30,7 +30,9 @@ class Index:
             places = {f"{name}#{number}": value for number, value in enumerate(op.results)}
             for number, block in enumerate(ops.blocks(op)):
                 places |= {f"{name}/{number}%{at}": value for at, value in enumerate(block.arguments)}
-            self.values |= {self.renamed.get(place, place): value for place, value in places.items()}
+            for place, value in places.items():
+                wanted = self.renamed.get(place, place)
+                self.values[f"{place}'" if wanted in self.values else wanted] = value
         self._value_names = {hash(value): name for name, value in self.values.items()}
         self.called = ops.referenced_symbols(module)
 
