@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-tools lint
 
 demo: .venv/installed
 	$(BIN)/reduce examples/cases/shared_memory.onnx --stage compilation --backend rocm \
 		--flagfile examples/cases/noise.flags -- --iree-opt-level=O3
 
 test: .venv/installed
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --ignore tests/tools
+
+# These need Debian, and downloads of about 1 GB. A test whose tool could not be fetched is skipped.
+test-tools: .venv/installed
+	@tests/tools/get-migraphx.sh .tools/migraphx || echo "*** MIGRAPHX COULD NOT BE FETCHED: ITS TESTS ARE SKIPPED ***" >&2
+	@tests/tools/get-mesa.sh || echo "*** MESA COULD NOT BE INSTALLED: THE VULKAN TESTS ARE SKIPPED ***" >&2
+	$(BIN)/pytest -q -n 2 -rs tests/tools
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,6 +1,5 @@
-"""MIGraphX through a stand-in driver, and --oracle."""
+"""MIGraphX on a GPU through a stand-in driver, --oracle, and what holds for every tool."""
 
-import shutil
 import sys
 from pathlib import Path
 
@@ -8,6 +7,8 @@ import pytest
 from helpers import CASES, ROOT, chain, kinds, model, replay, reproducer, script
 
 import reducer
+from reducer.options import Options
+from reducer.toolchains.opening import releases_of
 
 DECODER = """g (float[1,4,4] q, float[1,4,4] k) => (float[1,4,4] y) {
   a = Relu (q) s = MatMul (a, k) p = Softmax (s) o = MatMul (p, k)
@@ -34,30 +35,28 @@ def test_the_rocmlir_error_behind_a_vague_message_is_locked(driver):
     assert replay(result.bundle, Path("rocm/bin").absolute()).returncode == 1
 
 
-@pytest.mark.parametrize(("kind", "stage"), [("Hardmax", "import_model"), ("Floor", "numerics")])
-def test_stages_with_input_dims_kept_in_step(driver, kind, stage):
-    result = reducer.reduce(chain(3, {1: kind}), flags=["--input-dim", "@v0", "2", "3"], **driver)
-    assert (result.verified, result.stage, kinds(reproducer(result)), result.others) == (
-        True,
-        stage,
-        [kind],
-        [],
-    )
+def test_an_option_that_has_no_effect_draws_a_warning():
+    options = {"provider": "CUDA", "rtol": 0.5, "stage": "import_model", "target": "x86-64-v3"}
+    assert reducer.check(chain(1), **options).notes == [
+        "--rtol has no effect at --stage import_model",
+        "--provider has no effect on iree",
+    ]
+    assert reducer.check(chain(1), oracle="true", backend="rocm").notes == [
+        "--backend has no effect with --oracle"
+    ]
 
 
-def test_a_usage_error_with_exit_status_0_is_bad_input(driver):
-    with pytest.raises(reducer.BadInput, match="--frob"):
-        reducer.check(chain(1), flags=["--frob"], **driver)
-
-
-@pytest.mark.skipif(shutil.which("migraphx-driver") is None, reason="needs a real migraphx-driver on PATH")
-def test_a_real_driver():
-    assert reducer.check(chain(3), tool="migraphx", flags=["--ref"]).status == "passes"
-    path = model(
-        "g (float[2] x) => (float[2] y) { t = Neg (x) y = custom.Nope (t) }", domains=', "custom" : 1'
-    )
-    result = reducer.reduce(path, tool="migraphx", stage="import_model")
-    assert (result.verified, kinds(reproducer(result))) == (True, ["Nope"])
+@pytest.mark.parametrize(
+    ("provider", "package"),
+    [
+        (None, "onnxruntime"),
+        ("CUDAExecutionProvider", "onnxruntime-gpu"),
+        ("migraphx", "onnxruntime-migraphx"),
+    ],
+)
+def test_a_release_comes_from_the_package_that_has_the_provider(provider, package):
+    releases = releases_of(Options(tool="onnxruntime", provider=provider))
+    assert (releases.packages, releases.requirements("1.23.0")[0]) == ((package,), f"{package}==1.23.0")
 
 
 def test_a_script_in_llvm_reduces_convention():

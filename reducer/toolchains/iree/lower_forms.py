@@ -77,7 +77,7 @@ def _from_dumps(toolchain: Toolchain, command: Command, context: RunContext, sav
     if dump is None:
         return None
     saved.write_text(dump[2], encoding="utf-8")
-    scopes = _SCOPES if "hal.executable.variant" in dump[2] else _SCOPES[:1]
+    scopes: tuple[str, ...] = _SCOPES if "hal.executable.variant" in dump[2] else _SCOPES[:1]
     scopes = scopes[: scopes.index(dump[1]) + 1] if dump[1] in scopes else (*scopes, dump[1])
     return "(".join([*scopes, name[1]]) + ")" * len(scopes)
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import SCRIPTS, model, script
 
@@ -42,7 +43,7 @@ def test_a_real_bug_in_torch_onnx_bytecode():
     )
     subprocess.run([SCRIPTS / "iree-import-onnx", path, "-o", "m.mlir"], check=True)
     subprocess.run([SCRIPTS / "iree-opt", "m.mlir", "--emit-bytecode", "-o", "m.mlirbc"], check=True)
-    result = reducer.reduce("m.mlirbc", stage="compilation")
+    result = reducer.reduce("m.mlirbc", stage="compilation", no_pass_test=True)
     text = Path(result.bundle, "repro.mlir").read_text()
     assert (result.verified, result.after.nodes, len(text.splitlines())) == (True, 1, 6)
     assert "torch.onnx.axes = [1" in text and "opset_version = 11" in text
@@ -103,3 +104,21 @@ def test_numerics_against_another_backend():
     result = reducer.reduce("m.mlir", stage="numerics", toolchain="bin", reference_backend="vmvx")
     assert (result.verified, result.after.nodes) == (True, 1)
     assert "math.floor" in Path(result.bundle, "repro.mlir").read_text()
+
+
+def test_a_cut_value_is_recorded_so_a_bug_that_depends_on_values_survives():
+    plant = (
+        'case "$*" in *llvm-cpu*) sed "s/math.absf/arith.negf/" "$1" >p.mlir; '
+        'shift; set -- p.mlir "$@" ;; esac'
+    )
+    script("bin/iree-compile", f'{plant}\nexec {SCRIPTS}/iree-compile "$@"')
+    body = "\n".join(
+        f"%{op} : tensor<4xf32>" for op in ("0 = math.exp %x", "1 = math.exp %0", "2 = math.absf %1")
+    )
+    Path("m.mlir").write_text(CHAIN.format(body))
+    options = {"toolchain": "bin", "reference_backend": "vmvx", "passes": ["delete-nodes"]}
+    result = reducer.reduce("m.mlir", stage="numerics", inputs={"arg0": [0, 0, 1, 1]}, **options)
+    assert (result.verified, result.after.nodes) == (True, 1)
+    assert np.load(Path(result.bundle, "inputs/input_0.npy")) == pytest.approx(
+        np.exp(np.exp([0, 0, 1, 1])), 1e-4
+    )

@@ -1,0 +1,79 @@
+"""Slowdowns from end to end. The tool that times is a stand-in, so no test depends on the clock."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from helpers import SCRIPTS, chain, cli, kinds, reproducer, script
+
+import reducer
+from reducer.options import Threshold
+from reducer.triage.tables import slower
+
+
+def toolchain(name, **milliseconds):
+    """Nothing is compiled. A run takes 1 ms, and more for each op of some kinds."""
+    script(
+        f"{name}/iree-compile",
+        f'[ "$1" != repro.mlir ] || exec cp repro.mlir repro.vmfb\nexec {SCRIPTS}/iree-compile "$@"',
+    )
+    script(f"{name}/iree-run-module", "exit 0")
+    costs = "".join(f" + {cost} * $(grep -c onnx.{kind} repro.vmfb)" for kind, cost in milliseconds.items())
+    script(f"{name}/iree-benchmark-module", f"""echo '"cpu_time":' $((1{costs})),""")
+    return ["--stage", "benchmark", "--backend", "vmvx", "--toolchain", name]
+
+
+def test_the_cause_is_kept_and_not_a_lesser_slow_op():
+    toolchain("good")
+    options = [*toolchain("bad", Sin=40, Cos=5), "--good-toolchain", "good"]
+    done = cli(chain(4, {0: "Cos", 2: "Sin"}), *options, "-o", "out", "--json")
+    result = reducer.Result(**json.loads(done.stdout))
+    assert (result.verified, kinds(reproducer(result)), result.probes <= 14) == (True, ["Sin"], True)
+    assert (result.slowdown["ratio"], result.slowdown["original_ratio"]) == (41, 46)
+    assert "| this one | 41 ms | 41 ms | 3 |" in Path("out/issue.md").read_text()
+
+    def status(tools, **variables):
+        path = os.pathsep.join([str(Path(tools).absolute()), str(SCRIPTS), os.defpath])
+        return subprocess.run(["sh", "out/repro.sh"], env={"PATH": path, **variables}, check=False).returncode
+
+    assert [status("bad", BASELINE=str(Path("bad").absolute())), status("bad", BASELINE_MS="20")] == [0, 1]
+
+
+def test_no_clear_slowdown_gives_the_figures_and_exit_1():
+    done = cli(chain(2, {0: "Sin"}), *toolchain("bad", Sin=40), "--slower-than", "50ms")
+    assert (done.returncode, "takes 41 ms of CPU time, against a limit of 50 ms" in done.stdout) == (1, True)
+
+
+def test_the_real_runtimes_are_timed_and_onnx_runtime_is_the_default_baseline():
+    result = reducer.check(chain(1), stage="benchmark", slower_than="1000x")
+    assert (result.status, result.slowdown["baseline"].split()[0]) == ("passes", "onnxruntime")
+    assert min(result.slowdown["times"] + result.slowdown["baseline_times"]) > 0
+
+
+def test_a_slow_compile_needs_a_baseline_or_a_time():
+    with pytest.raises(reducer.BadInput, match="nothing to compare the time with"):
+        reducer.check(chain(1), stage="compile_time", backend="vmvx")
+    result = reducer.check(chain(1), stage="compile_time", backend="vmvx", slower_than="1us")
+    assert (result.status, result.stage, result.cause) == ("fails", "compile_time", "bug")
+
+
+def test_triage_lists_the_models_that_got_slower():
+    old = {"a": {"time_ms": 0.87}, "b": {"time_ms": 2.0}, "c": {"time_ms": None}, "d": {"time_ms": 0.001}}
+    new = {"a": {"time_ms": 3.12}, "b": {"time_ms": 3.0}, "c": {"time_ms": 9.0}, "d": {"time_ms": 0.01}}
+    assert slower(old, new, "cpu", Threshold(2)) == ["a (cpu): 0.87 ms -> 3.12 ms, 3.6 times"]
+
+
+def test_sets_of_flags_are_columns_and_a_slowdown_is_exit_1_only_when_asked():
+    chain(1, name="zoo/one.onnx")
+    Path("old.json").write_text('{"one": {"exit_status": "PASS", "time_ms": 0.1}}')
+    script("tools/iree-benchmark-module", """echo '"real_time": 5,'""")
+    for tool in ("iree-compile", "iree-run-module"):
+        Path("tools", tool).symlink_to(SCRIPTS / tool)
+    options = ["--toolchain", "tools", "--backend", "vmvx", "--compare", "old.json", "--benchmark", "--json"]
+    options += ["--flag-set", "default=", "--flag-set", "O3=--iree-opt-level=O3"]
+    runs = [cli("triage", "zoo", *options, *more) for more in ([], ["--slower-than", "3x"])]
+    outcome = json.loads(runs[0].stdout)
+    assert outcome["statuses"] == {"vmvx+default": {"PASS": 1}, "vmvx+O3": {"PASS": 1}}
+    assert (len(outcome["slowdowns"]), [run.returncode for run in runs]) == (1, [0, 1])
