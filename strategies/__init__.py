@@ -24,13 +24,14 @@ from .resize import halve_dims, lower_ranks, make_dims_static, next_smaller, shr
 from .retype import retype_to_float32
 from .simplify_values import simplify_values
 from .strip import delete_symbols, drop_optional_parts, strip_names, strippings
-from .trim import drop_outputs, keep_culprit_cone, keep_prefix_or_suffix
+from .trim import drop_outputs, drop_right_outputs, keep_culprit_cone, keep_prefix_or_suffix
 
 Strategy = Callable[[Case, Hint | None], Iterable[Plan]]
 Schedule = tuple[tuple[Strategy, ...], ...]  # each group runs to its joint fixpoint, then the next
 
 # First what makes later probes cheaper; last what tries one op at a time.
 _STRUCTURE: tuple[Strategy, ...] = (
+    drop_right_outputs,
     keep_suspects,
     weights_to_inputs,
     delete_symbols,
@@ -68,6 +69,7 @@ EVERYTHING: Schedule = (_STRUCTURE, _DETAILS + _STRUCTURE, (lower_ranks,), (stri
 LOWER_FORMS: Schedule = ((drop_flags, *_STRUCTURE, empty_bodies, drop_optional_parts), (strip_names,))
 # Each probe of a slowdown takes seconds, so one round of the details has to do.
 SLOWDOWNS: Schedule = (_STRUCTURE, (halve_dims,), (weights_to_splats, simplify_values), (strip_names,))
+OPENING: Schedule = ((drop_right_outputs, keep_suspects),)  # cheap, and often all that is needed
 STRIP_ONLY: Schedule = ((strip_names,),)
 FLAGS_ONLY: Schedule = ((drop_flags,),)
 
@@ -75,6 +77,7 @@ __all__ = [
     "EVERYTHING",
     "FLAGS_ONLY",
     "LOWER_FORMS",
+    "OPENING",
     "SLOWDOWNS",
     "STRIP_ONLY",
     "Schedule",

@@ -11,6 +11,15 @@ _SHORT = 24  # so few ops go as quickly in chunks
 _LONG = 100  # with a culprit to walk away from, so many do
 
 
+def drop_right_outputs(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Drop all outputs at once, but the one that is most wrong."""
+    outputs = case.graph.outputs
+    if hint and hint.wrong_output in outputs and len(outputs) > 1:
+        yield Choices(
+            "right", [tuple(edits.DropOutput(name) for name in outputs if name != hint.wrong_output)]
+        )
+
+
 def drop_outputs(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Drop outputs, with the ops that feed only them."""
     names = case.graph.outputs

@@ -63,6 +63,13 @@ class DropOutput(Structural):
 
 
 @dataclass(frozen=True)
+class Expose(Structural):
+    """Make a value an output too. This only shows where numbers go wrong; it is not a reduction."""
+
+    value: str
+
+
+@dataclass(frozen=True)
 class Lift(Structural):
     """Turn a weight into an input."""
 

@@ -20,6 +20,7 @@ class Hint:
     names: tuple[str, ...] = ()  # of ops or values
     words: tuple[str, ...] = ()  # parts of an op's kind, in lower case
     sizes: tuple[int, ...] = ()
+    wrong_output: str = ""
     fused: tuple[Hint, ...] = ()  # one for each op that the compiler has put in the kernel at fault
 
 
@@ -52,11 +53,13 @@ class Ladder:
     """Alternatives from boldest to mildest, where a step that works implies that milder ones do: bisected.
 
     `ends_first` is for ladders on which mostly the boldest step works, or none: two probes then settle it.
+    `mildest_first` is for those on which mostly none does: one probe settles that.
     """
 
     key: str
     steps: Sequence[Step]
     ends_first: bool = False
+    mildest_first: bool = False
 
 
 Plan = Chunks | Choices | Ladder

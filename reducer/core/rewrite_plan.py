@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from reducer.core.edits import Delete, DropOutput, Edit, Freeze, Keep, Lift, Rewire
+from reducer.core.edits import Delete, DropOutput, Edit, Expose, Freeze, Keep, Lift, Rewire
 from reducer.core.graph import Body, Graph, Op, Value
 
 
@@ -63,6 +63,7 @@ class _Planner:
                 self.deleted.update(op.id for op in graph.top if op.id not in edit.ops)
         self.pruned = {edit.op for edit in edits if isinstance(edit, Delete) and edit.prune}
         self.dropped = {edit.value for edit in edits if isinstance(edit, DropOutput)}
+        self.exposed = [graph.values[edit.value] for edit in edits if isinstance(edit, Expose)]
         self.lifted = [edit.value for edit in edits if isinstance(edit, Lift)]
         self.returned = {name for body in graph.bodies.values() for name in body.results}
         # Values that lost a reader become outputs, or dead-code removal would hide the bug.
@@ -82,6 +83,9 @@ class _Planner:
     def visit(self, body: Body) -> None:
         results = [self.plan.resolve(name) for name in body.results if name not in self.dropped]
         if body.open:
+            results += (
+                value.name for value in self.exposed if value.body == body.id and self.can_expose(value)
+            )
             results = [name for name in dict.fromkeys(results) if self.still_computed(name)]
         self.plan.needed.update(results)
         exposed: list[str] = []

@@ -61,16 +61,27 @@ class Oracle:
             return Verdict(Answer.INVALID, case)
         if case.needs_execution and case.missing_inputs:
             case = self.inputs.provide(case, parent, cancel)
+        legal = None
+        if not case.needs_execution and _is_resized(
+            case, parent
+        ):  # most such are illegal, and a run is quick
+            legal = self.legal(case, parent, cancel)
+            if legal is None:
+                return Verdict(Answer.INVALID, case)
         observation = self.prober.observe(case, cancel, to_the_end)
         failure, seconds = observation.failure, observation.seconds
         if observation.unresolved or (failure and failure.is_rounding and not self.failure.is_rounding):
             return Verdict(Answer.INVALID, case, seconds=seconds)
         if failure is None:
             return Verdict(Answer.PASSES, case, seconds=seconds)
-        if not (self.failure.matches(failure) or self._is_cause(failure, parent)):
+        if not (
+            self.failure.matches(failure)
+            or self._is_cause(failure, parent)
+            or _is_noise(failure, case, parent)
+        ):
             return Verdict(Answer.DIFFERENT, case, failure, seconds)
         cancel.check()
-        legal = self.legal(case, parent, cancel)
+        legal = legal or self.legal(case, parent, cancel)
         if legal is None or not self.passes_when_good(case, cancel):
             return Verdict(Answer.INVALID, case, seconds=seconds)
         if self.has_cause and not self.has_cause(legal, cancel):
@@ -160,3 +171,14 @@ class Oracle:
         if verdict.answer is Answer.SAME and verdict.failure is not None:
             return replace(self, prober=self.prober.stopping_at(verdict.failure)).locked_to(verdict.failure)
         return self
+
+
+def _is_noise(failure: Failure, case: Case, parent: Case) -> bool:
+    """Return whether a slow candidate does its parent's work, so that a smaller loss is only chance."""
+    ours, theirs = (one.program.measure._replace(clutter=0) for one in (case, parent))
+    return failure.slowdown is not None and ours == theirs and case.flags == parent.flags
+
+
+def _is_resized(case: Case, parent: Case) -> bool:
+    ours, theirs = case.program.measure, parent.program.measure
+    return ours.bulk == theirs.bulk and ours.elements != theirs.elements

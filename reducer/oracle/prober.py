@@ -14,6 +14,8 @@ from reducer.oracle.timeouts import AdaptiveTimeout
 from reducer.stages import COMPILATION
 from reducer.system.process import Cancel
 
+_FEW_NODES = 6  # so few make a kernel or two, and one compile of the whole is the quickest
+
 
 @dataclass(frozen=True)
 class Prober:
@@ -50,7 +52,14 @@ class Prober:
     def observe(self, case: Case, cancel: Cancel, to_the_end: bool = False) -> Observation:
         """A probe may stop early, so it passes only as far as the failure's phase, unless `to_the_end`."""
         mode = replace(self.mode, stop_at=None, find_phase=False) if to_the_end else self.mode
-        key = f"{case.digest} {mode.stop_at} {self.retries} {self.failure.stage} {self.rate < 1}"
+        if (
+            mode.fast
+            and self.failure.stage == COMPILATION
+            and not to_the_end
+            and case.program.nodes > _FEW_NODES
+        ):
+            mode = replace(mode, find_kernel=True, by_kernel=True)
+        key = f"{case.digest} {mode.by_kernel or mode.stop_at} {self.retries} {self.failure.stage} {self.rate < 1}"
         if (known := self.cache.get(key)) is not None:
             return known
         kind, seconds = self.failure.signature.kind, self._limit(case)

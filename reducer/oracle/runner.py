@@ -9,7 +9,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reducer.core import Array, Case, messages
+from reducer.core import Array, Case, Hint, messages
 from reducer.core.commands import Command, Mode
 from reducer.core.reference import Reference, Unrunnable
 from reducer.core.toolchain import Toolchain
@@ -124,7 +124,9 @@ class Runner:
             return Observation(note=note), last
         signature = Signature("numerics", (_SUMMARIES[mismatch.kind],))
         headline = f"output {mismatch.output!r} {mismatch.summary}"
-        return Observation(Failure(NUMERICS, signature, headline, mismatch=mismatch)), last
+        return Observation(
+            Failure(NUMERICS, signature, headline, hint=Hint(wrong_output=mismatch.output), mismatch=mismatch)
+        ), last
 
     def _excuse(self, case: Case, expected: Sequence[Array], context: RunContext) -> str | None:
         """Return why a mismatch that the tool itself reports is no bug, if the flags narrow its floats."""

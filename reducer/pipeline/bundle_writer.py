@@ -62,6 +62,7 @@ def write_bundle(
             fails="makes the command below fail" if _hides_stage(job) else None,
             before_backend=job.toolchain.is_before_backend(reduction.failure.stage, verification.place.phase),
             plumbing_frames=job.toolchain.diagnostics.plumbing_frames,
+            has_budget=job.options.budget is not None,
             opinions=verification.opinions,
             generated=reduction.baseline.generated,
             good=job.good_name if job.options.good_toolchain and not result.slowdown else None,

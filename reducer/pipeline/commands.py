@@ -44,7 +44,7 @@ def reduce(path: Path, options: Options, watcher: Watcher) -> Result:
 
 def _reduce_into(folder: Path, job: Job) -> Result:
     options = job.options
-    result, reduction = reduce_job(job, folder)
+    result, reduction = reduce_job(job, folder, early=not bundle.is_verified(folder))
     has_more = (options.workarounds or options.keep_going) and not result.interrupted
     if reduction is None or not result.verified or not has_more:
         return result

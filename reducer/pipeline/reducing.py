@@ -14,7 +14,9 @@ from reducer.pipeline.job import Job
 from reducer.pipeline.reduction import Reduction, run_search, start_reduction
 from reducer.pipeline.stripping import stripped, stripped_unchecked
 from reducer.pipeline.verification import Verification, verify, without_replay
+from reducer.progress import Progress
 from reducer.report import bundle, bundle_files
+from reducer.report.remains import WEIGHTS
 from reducer.report.result import Result
 from reducer.search import passes
 from reducer.search.search import step_back
@@ -23,14 +25,19 @@ from reducer.system import folders
 from reducer.system.process import Cancel
 
 _ATTEMPTS = 3
+_EARLY_NODES = 16
+_EARLY_SECONDS = 20  # a first bundle costs a few seconds, which a shorter job would feel
 _SAVED_BYTES = 256 << 20  # a larger best case is little more than the original, which is on disk already
 _SAVED_NODES = 10_000
 _SAVE_SHARE = 20  # saving takes at most one part in this many of the time
 
 
-def reduce_job(job: Job, folder: Path) -> tuple[Result, Reduction | None]:
-    """Reduce a job into `folder`. Ctrl-C gives a result too, once there is a failing case to keep."""
-    cache, cancel, best_so_far = keys.open_cache(job), Cancel(), _BestSoFar(folder)
+def reduce_job(job: Job, folder: Path, early: bool = False) -> tuple[Result, Reduction | None]:
+    """Reduce a job into `folder`. Ctrl-C gives a result too, once there is a failing case to keep.
+
+    With `early`, a long search writes a first verified bundle as soon as few nodes are left.
+    """
+    cache, cancel, best_so_far = keys.open_cache(job), Cancel(), _BestSoFar(folder, early)
     if cache.resumed:
         job.reporter.note(f"resuming: {cache.resumed} probes of an earlier run are cached")
     try:
@@ -96,10 +103,26 @@ def _finish(
         return replace(result, interrupted=True), reduction
 
 
+def _write_early(reduction: Reduction, folder: Path) -> None:
+    cancel = Cancel()
+    try:
+        plain = stripped(reduction, cancel)
+        with folders.scratch() as scratch:
+            verification = verify(plain, scratch, cancel)
+            result = write_bundle(plain, verification, folder) if verification.verified else None
+    finally:
+        cancel.set()
+    if result is not None:
+        warning = ", and holds weights of the model" if WEIGHTS in result.remains else ""
+        note = f"a first verified bundle is in {folder} ({result.message}{warning}); the search goes on"
+        reduction.job.reporter.show(Progress(note=note))
+
+
 class _BestSoFar:
     """Keeps the latest state of the search, and now and then saves it as an unverified bundle."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, early: bool) -> None:
+        self._owes_early = early
         self.latest: Reduction | None = None
         self._folder = folder
         self._saved: object = None
@@ -107,6 +130,11 @@ class _BestSoFar:
 
     def __call__(self, reduction: Reduction) -> None:
         self.latest, program, now = reduction, reduction.case.program, time.monotonic()
+        # Without a cause, the baseline is a head start's, which may yet turn out to be in vain.
+        is_long = now - reduction.job.started > _EARLY_SECONDS and reduction.baseline.cause is not None
+        if self._owes_early and is_long and 1 < program.nodes <= _EARLY_NODES:
+            self._owes_early = False
+            _write_early(reduction, self._folder)
         limit = HEAVY_MODEL if program is reduction.job.case.program else _SAVED_BYTES
         is_cheap = program.bytes < limit and program.nodes < _SAVED_NODES
         if reduction.case is not self._saved and now >= self._next_save and is_cheap:

@@ -18,8 +18,9 @@ from reducer.pipeline.references import input_provider
 from reducer.pipeline.samples import given_inputs
 from reducer.pipeline.slowdowns import where_the_time_goes
 from reducer.progress import Progress
+from reducer.search import divergence
 from reducer.search.anchoring import anchored
-from reducer.search.passes import Schedule
+from reducer.search.passes import Schedule, strategies
 from reducer.search.search import SearchState, search
 from reducer.search.statistics import Probe
 from reducer.system.process import Cancel
@@ -106,6 +107,11 @@ def run_search(
 
     ending = _SECONDS_PER_NODE * reduction.case.program.nodes
     state, in_budget = reduction.state, Cancel(cancel, job.deadline - ending)
+    if schedule == strategies.EVERYTHING and state.oracle.failure.mismatch:
+        state = search(state, strategies.OPENING, job.jobs, in_budget, listen)
+        with contextlib.suppress(Cancelled):
+            if state.best.program.nodes > divergence.FEW_NODES:
+                state = divergence.with_first_difference(state, in_budget)
     if len(schedule) > 1 and job.toolchain.diagnostics.is_vague(state.oracle.failure.signature.parts):
         state, schedule = search(state, schedule[:1], job.jobs, in_budget, listen), schedule[1:]
         with contextlib.suppress(Cancelled):

@@ -138,8 +138,12 @@ def opened(path: Path) -> Iterator[tuple[Path, Result]]:
 
 def unfinished_home(folder: Path) -> Path:
     """A result that is not verified never replaces one that is."""
+    return folder / UNFINISHED if is_verified(folder) else folder
+
+
+def is_verified(folder: Path) -> bool:
     old = _read(folder)
-    return folder / UNFINISHED if old and old.verified else folder
+    return old is not None and old.verified
 
 
 def write_summary(folder: Path, result: Result, exhibits: issue.Exhibits, quick: bool = False) -> None:

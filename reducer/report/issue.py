@@ -82,6 +82,7 @@ class Exhibits:
     fails: str | None = None  # how it fails, where the stage does not say
     local_files: Sequence[str] = ()
     before_backend: bool = False
+    has_budget: bool = False
     plumbing_frames: Sequence[str] = ()
 
 

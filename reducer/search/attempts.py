@@ -84,6 +84,9 @@ def _unroll(plan: Plan, strategy: Strategy, best: Best) -> Iterator[Attempt]:
 def _climb(plan: Ladder, base: Case) -> Iterator[Attempt]:
     """The boldest step first, since it often works; then bisection."""
     steps = plan.steps
+    if steps and plan.mildest_first:
+        yield Attempt(base, steps[-1], lambda best: _climb(Ladder(plan.key, steps[:-1]), base))
+        return
     if steps:
         yield Attempt(base, steps[0])
     if not plan.ends_first:
