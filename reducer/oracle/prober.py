@@ -59,7 +59,8 @@ class Prober:
             and case.program.nodes > _FEW_NODES
         ):
             mode = replace(mode, find_kernel=True, by_kernel=True)
-        key = f"{case.digest} {mode.by_kernel or mode.stop_at} {self.retries} {self.failure.stage} {self.rate < 1}"
+        extent = mode.by_kernel or mode.stop_at
+        key = f"{case.digest} {extent} {self.retries} {self.failure.stage} {self.rate < 1}"
         if (known := self.cache.get(key)) is not None:
             return known
         kind, seconds = self.failure.signature.kind, self._limit(case)

@@ -89,7 +89,7 @@ class TimedRunner(Runner):
         return Observation(failure)
 
     def _compare(self, case: Case, mode: Mode, cancel: Cancel, limits: Limits) -> Observation:
-        # A probe may settle on one round. The original's verdict needs two.
+        # One round may clear a probe. It never clears the original, and never convicts.
         scale = replace(
             self.scale, least_rounds=max(self.scale.least_rounds, 1 if mode.stage_is_known else 2)
         )

@@ -42,7 +42,8 @@ def measure(
         lowest, usual = (
             threshold.seconds or (threshold.factor or 1) * pick(baseline) for pick in (min, statistics.median)
         )
-        if round_ >= scale.least_rounds and not lowest / _CLEAR < min(times) < usual * _CLEAR:
+        is_fast, is_slow = min(times) <= lowest / _CLEAR, min(times) >= usual * _CLEAR and round_ > 1
+        if round_ >= scale.least_rounds and (is_fast or is_slow):
             break
     found = Slowdown(tuple(times), tuple(baseline), threshold=lowest)
     return found, found.seconds > usual and (threshold.seconds is not None or found.lost > scale.noise)

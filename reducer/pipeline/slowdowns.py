@@ -66,10 +66,9 @@ def where_the_time_goes(runner: Runner, case: Case, cancel: Cancel) -> tuple[Pla
 
 
 def growth(runner: Runner, case: Case, found: Slowdown, cancel: Cancel) -> dict[str, Any]:
-    """Return the compile times at smaller values of the size that matters most."""
+    """Return the compile times at smaller values of the largest size that matters."""
     if not isinstance(runner, TimedRunner) or runner.timed == BENCHMARK:
         return {}
-    best: dict[str, Any] = {}
     for size, _, (name, axis) in sorted(strategies.next_smaller(case), reverse=True)[:2]:
         smaller = {
             size // step: case.apply([edits.Resize(((size, size // step),))])
@@ -78,9 +77,9 @@ def growth(runner: Runner, case: Case, found: Slowdown, cancel: Cancel) -> dict[
         }
         legal = {new: one for new, one in smaller.items() if one and not one.program.problem}
         times = [[new, seconds] for new, one in legal.items() if (seconds := runner.own_time(one, cancel))]
-        if times and (not best or times[0][1] < best["times"][0][1]):
-            best = {"size": f"axis {axis} of {name}", "times": [*times, [size, found.seconds]]}
-    return best
+        if times and times[0][1] < found.seconds / 2:
+            return {"size": f"axis {axis} of {name}", "times": [*times, [size, found.seconds]]}
+    return {}
 
 
 def described(runner: Runner, case: Case, found: Slowdown | None) -> dict[str, Any] | None:

@@ -39,7 +39,7 @@ CONCAT = function(
 )
 TOSA = function(
     "%a: tensor<12x5xf32>",
-    """%s = tosa.const_shape {values = dense<[5, 12]> : tensor<2xindex>} : () -> !tosa.shape<2>
+    """%s = "tosa.const_shape"() {values = dense<[5, 12]> : tensor<2xindex>} : () -> !tosa.shape<2>
     %r = tosa.reshape %a, %s : (tensor<12x5xf32>, !tosa.shape<2>) -> tensor<5x12xf32>""",
     "tensor<5x12xf32>",
 )

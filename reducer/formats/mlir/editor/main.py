@@ -67,12 +67,11 @@ def _edit(index: Index, plan: dict[str, Any], with_neighbours: bool) -> None:
         retyping.make_static(index, plan["static"])
     elif plan["retype"]:
         retyping.retype(index, **plan["retype"])
-    elif plan["hoist"] or plan["carried"]:
+    elif plan["hoist"]:
+        control.hoist(index, *plan["hoist"])
+    elif plan["carried"]:
         was_unused = {hash(value) for value in index.values.values() if ops.is_unused(value)}
-        if plan["hoist"]:
-            control.hoist(index, *plan["hoist"])
-        else:
-            control.drop_carried(index.values[plan["carried"]])
+        control.drop_carried(index.values[plan["carried"]])
         control.erase_dead_ops(module, was_unused)
     elif plan["passes"]:
         run_passes_keeping_ids(module, ",".join(plan["passes"]))
