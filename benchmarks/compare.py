@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import re
 import shlex
@@ -16,9 +17,9 @@ from cases import Case, load_cases
 from table import chart, markdown
 
 from reducer.formats.onnx import protos
-from reducer.formats.registry import DEFAULT
+from reducer.formats.registry import DEFAULT, format_of
 from reducer.options import Options
-from reducer.toolchains.opening import open_toolchain
+from reducer.toolchains.opening import find_environment, open_toolchain
 
 CAP = 600
 
@@ -72,21 +73,35 @@ def size_of(path: Path) -> dict[str, int]:
     }
 
 
-def ours(case: Case, folder: Path) -> dict:
+def earlier(case: Case, folder: Path, program: str) -> dict:
+    argv = [*shlex.split(program), str(case.model), "--json", "-o", "bundle", *case.arguments()]
+    seconds, status, output = timed(argv, folder)
+    return {"seconds": seconds} | (json.loads(output)["after"] if status == 0 else {})
+
+
+def ours(case: Case, folder: Path, driver: str | None) -> dict:
     command = [sys.executable, "-m", "reducer"]
+    toolchain = [f"--toolchain={driver}"] if case.settings.get("tool") == "migraphx" else []
     seconds, status, output = timed(
-        [*command, str(case.model), "--json", "-o", "bundle", *case.arguments()], folder
+        [*command, str(case.model), "--json", "-o", "bundle", *toolchain, *case.arguments()], folder
     )
     if status != 0:
         return {"seconds": seconds, "problem": f"exit status {status}"}
     result, bundle = json.loads(output), folder / "bundle"
-    kinds = {node.op_type for node in protos.nodes(onnx.load(bundle / "repro.onnx"))}
+    reproducer = bundle / f"repro{case.model.suffix}"
+    environment = find_environment(Options(toolchain=case.release, tool=case.settings.get("tool")))
+    graph = format_of(reproducer).load(reproducer, environment).graph
+    kinds = {op.kind for op in graph.ops.values()}
+    shapes = [value.type.dims or () for value in graph.values.values() if value.type]
+    elements = max(math.prod(dim for dim in dims if isinstance(dim, int)) for dims in shapes)
     checks = {
         "shows": re.search(case.settings.get("shows", ""), (bundle / "error.log").read_text()),
         "says": re.search(case.settings.get("says", ""), "\n".join([result["title"], *result["needs"]])),
         "ops": kinds.issuperset(case.settings.get("ops", ())),
         "flags": result["flags"]["kept"] == case.settings.get("needs_flags", result["flags"]["kept"]),
         "nodes": result["after"]["nodes"] <= case.settings["nodes"],
+        "elements": elements <= case.settings.get("elements", elements),
+        "line": "line" not in case.settings or f"line {case.settings['line']}" in result["origin"],
     }
     if fixed := case.settings.get("fixed_in") or case.settings.get("good"):
         checks["fixed_in"] = (
@@ -94,11 +109,12 @@ def ours(case: Case, folder: Path) -> dict:
         )
     problem = ", ".join(name for name, holds in checks.items() if not holds)
     return {
-        "seconds": seconds,
+        "seconds": seconds - result["timings"].get("pass_test", 0),
+        "pass_test": result["pass_test"],
         "probes": result["probes"],
         "timings": result["timings"],
         "problem": problem,
-    } | size_of(bundle / "repro.onnx")
+    } | result["after"]
 
 
 def polygraphy(case: Case, folder: Path, program: str) -> dict:
@@ -141,14 +157,22 @@ def main() -> None:
     )
     parser.add_argument("cases", nargs="*", help="default: all")
     parser.add_argument("--polygraphy", help="the polygraphy program; without it only `reduce` is run")
+    parser.add_argument(
+        "--earlier", help="the command of an earlier `reduce`, to run on the cases that it knows"
+    )
+    parser.add_argument("--migraphx", metavar="DIR", help="the real driver; without it its case is left out")
     arguments = parser.parse_args()
     output, rows = arguments.output.resolve(), {}
     output.mkdir(parents=True)
     for case in load_cases(arguments.models, arguments.cases):
-        row = {"full_size": case.full_size, "target": case.settings["nodes"]}
+        if case.settings.get("tool") == "migraphx" and not arguments.migraphx:
+            continue
+        row = {"stage": case.settings["stage"], "full_size": case.full_size, "target": case.settings["nodes"]}
         if case.release:  # installing a release is not what is measured
             open_toolchain(Options(toolchain=case.release, tool=case.settings.get("tool")), DEFAULT)
-        row["reduce"] = ours(case, output / case.name / "reduce")
+        row["reduce"] = ours(case, output / case.name / "reduce", arguments.migraphx)
+        if arguments.earlier and "format" not in case.settings and "ratio" not in case.settings:
+            row["earlier"] = earlier(case, output / case.name / "earlier", arguments.earlier)
         if case.compile_only and arguments.polygraphy:
             row["stock"] = stock(case, output / case.name / "stock")
             row["polygraphy"] = polygraphy(case, output / case.name / "polygraphy", arguments.polygraphy)

@@ -5,7 +5,7 @@ import statistics
 
 from reducer.system.text import human_bytes
 
-_PARTS = ("loading", "original", "search", "verification")
+_PARTS = ("loading", "original", "search", "verification", "pass_test")
 
 
 def table(headings, rows) -> str:
@@ -61,7 +61,31 @@ def markdown(rows: dict[str, dict]) -> str:
             "Polygraphy "
             f"(geometric mean; from {min(ratios):.1f} to {max(ratios):.1f})."
         )
+    parts += _against_earlier({name: row for name, row in rows.items() if "nodes" in row.get("earlier", ())})
     return "\n\n".join(parts[not both :]) + "\n"
+
+
+def _against_earlier(rows: dict[str, dict]) -> list[str]:
+    cells = [
+        [
+            f"`{name}`",
+            *(f"{row[side].get('nodes')} in {row[side]['seconds']:.1f} s" for side in ("earlier", "reduce")),
+        ]
+        for name, row in rows.items()
+    ]
+    groups = {
+        "compile cases of several nodes": lambda row: (
+            row["stage"] == "compilation" and row["earlier"]["nodes"] > 1
+        ),
+        "numerics cases": lambda row: row["stage"] == "numerics",
+    }
+    lines = [table(("Case", "Earlier: nodes", "Now: nodes"), cells)] if rows else []
+    for name, is_in in groups.items():
+        if shares := [
+            row["reduce"]["seconds"] / row["earlier"]["seconds"] for row in filter(is_in, rows.values())
+        ]:
+            lines.append(f"The {name} take {statistics.geometric_mean(shares):.2f} of the earlier time.")
+    return lines
 
 
 def chart(rows: dict[str, dict]) -> str:
