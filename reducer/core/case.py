@@ -70,9 +70,18 @@ class Case:
         flags = edit_flags(self.flags, edits)
         if not changes:
             return replace(self, flags=flags)
+        if any(len(flag.words) > 1 for flag in flags):
+            names = self.input_names_in(program, renamed=Rename() in edits)
+            flags = tuple(flag.with_inputs(names) for flag in flags)
         inputs = self._carried(program, changes) if self.needs_execution or self.ran else {}
         expected, weights = self._still_expected(changes), self._still_weights(changes).intersection(inputs)
         return Case(program, flags, inputs, self.needs_execution, "", expected, weights)
+
+    def input_names_in(self, program: Program, renamed: bool = False) -> dict[str, str]:
+        """Return what each input is called in a program that was made from this one."""
+        names = self.program.canonical_names() if renamed else {}
+        now = {value.name: names.get(value.name, value.name) for value in self.graph.inputs}
+        return {old: new if new in program.graph.values else "removed" for old, new in now.items()}
 
     def _still_weights(self, edits: Sequence[Edit]) -> frozenset[str]:
         weights = self.weights.union(edit.value for edit in edits if isinstance(edit, Lift))

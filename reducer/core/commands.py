@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -48,6 +49,10 @@ class Timer:
     command: Command
     label: str
     is_cpu_time: bool  # on one thread
+
+    def milliseconds(self, output: str) -> float | None:
+        found = re.search(rf"{re.escape(self.label)} *(\d[-+.\de]*)", output)
+        return float(found[1]) if found else None
 
 
 @dataclass(frozen=True)

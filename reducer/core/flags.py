@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
@@ -35,6 +35,12 @@ class Flag:
 
     def with_name(self, name: str) -> Flag:
         return replace(self, words=(name + self.words[0].removeprefix(self.name), *self.words[1:]))
+
+    def with_inputs(self, names: Mapping[str, str]) -> Flag:
+        """Return a flag that names inputs, as `@name` or `name`, with their new names."""
+        spelt = {f"@{old}": f"@{new}" for old, new in names.items()}
+        spelt |= {old: new for old, new in names.items() if not old.isdecimal()}
+        return replace(self, words=(self.words[0], *(spelt.get(word, word) for word in self.words[1:])))
 
     def lower_levels(self) -> list[tuple[SetValue, str]]:
         """If this flag sets an optimisation level: each lower one, highest first, and how to speak of it.

@@ -77,6 +77,7 @@ class Toolchain(ABC):
     is_steady: ClassVar[bool] = True  # the same input gives the same result, until something is run
     runs_in_process: ClassVar[bool] = False  # so it has no script, and takes one call at a time
     needs_sizes: ClassVar[bool] = False  # it fixes dynamic dims when it reads a model, at those of --dim
+    size_flags: ClassVar[tuple[str, ...]] = ()  # those that choose sizes, which a baseline has to share
     ignored_options: ClassVar[tuple[str, ...]] = ()  # these have no effect on it
     has_lower_forms: ClassVar[bool] = False  # see `lower_forms`
     opaque: ClassVar[bool] = False  # we know nothing of the tool, not even that it looks at its input

@@ -68,8 +68,13 @@ def _steering_inputs(case: Case) -> list[str]:
     ]
 
 
-def guess_inputs(case: Case, interpreter: Interpreter, dims: Sizes, seed: int, cancel: Cancel) -> Guess:
-    """Return inputs that the interpreter accepts. Raise Unrunnable if the program is beyond it."""
+def guess_inputs(
+    case: Case, interpreter: Interpreter, dims: Sizes, seed: int, cancel: Cancel, grow: bool = True
+) -> Guess:
+    """Return inputs that the interpreter accepts. Raise Unrunnable if the program is beyond it.
+
+    Without `grow`, no large sizes are tried: those runs take most of the time.
+    """
     chosen = {**case.program.required_sizes(), **dims}
     usual = sizes_of(case.graph, case.inputs, chosen)
     first, names = with_generated(case, seed, chosen), legality.shapes_to_check(case.program)
@@ -86,7 +91,7 @@ def guess_inputs(case: Case, interpreter: Interpreter, dims: Sizes, seed: int, c
     # Some models rightly find nothing in random data, so an empty result is taken if there is no other.
     fallback, tried = None if rejection else first, [usual]
     deadline = time.monotonic() + _SECONDS
-    for guesses in _rounds(case, chosen, dims, seed):
+    for guesses in _rounds(case, chosen, dims, seed, grow):
         if not guesses or time.monotonic() > deadline:
             continue
         tried += (sizes_of(case.graph, guess.inputs) for guess in guesses)
@@ -124,7 +129,7 @@ def _free_dims(case: Case, dims: Sizes) -> list[str]:
     return [dim for dim in sizes_of(case.graph, {}) if dim not in settled and not is_formula(dim)]
 
 
-def _rounds(case: Case, chosen: Sizes, dims: Sizes, seed: int) -> Iterator[list[Case]]:
+def _rounds(case: Case, chosen: Sizes, dims: Sizes, seed: int, grow: bool) -> Iterator[list[Case]]:
     """Yield batches of guesses, the cheap and likely ones first. The model is loaded once for each batch."""
     usual, free = sizes_of(case.graph, case.inputs, chosen), _free_dims(case, dims)
     seen = [usual]
@@ -143,6 +148,8 @@ def _rounds(case: Case, chosen: Sizes, dims: Sizes, seed: int) -> Iterator[list[
 
     yield batch(_related(free, usual))
     yield list(itertools.islice(_other_numbers(case, with_generated(case, seed, chosen)), _MOST_GUESSES))
+    if not grow:
+        return
     yield batch(_like_static(case, free))
     long = [dim for dim in free if dim not in chosen and usual[dim] > 4] or free
     for sizes in _GROWN_SIZES:

@@ -41,7 +41,7 @@ class InputProvider:
         self._seed = seed
         self._dims = dims
         self._shapes: dict[tuple[str, str], Array | None] = {}  # by case and value
-        self._guesses: dict[tuple[str, str], Case | None] = {}  # by program and interpreter
+        self._guesses: dict[tuple[str, str, bool], Case | None] = {}  # by program, interpreter and effort
         self._failed_runs: set[tuple[frozenset[str], bool]] = set()  # of the original, by what was asked
 
     def provide(self, case: Case, parent: Case, cancel: Cancel) -> Case:
@@ -108,7 +108,9 @@ class InputProvider:
             carried := self._accepted(self.provide(case, parent, cancel), interpreter, cancel)
         ):
             return carried
-        if guessed := self._guessed(case, interpreter, cancel):
+        # The parent's inputs were large enough, so larger ones will not mend broken wiring.
+        grow = not parent.ran or not set(case.graph.inputs) <= set(parent.graph.inputs)
+        if guessed := self._guessed(case, interpreter, cancel, grow):
             return guessed
         if parent.ran or not has_choices(replace(case, inputs={}), {}):
             return None
@@ -123,12 +125,15 @@ class InputProvider:
             return self._guessed(case, interpreter, cancel) is not None
         return interpreter is self._interpreters[0] and self._fed_original(cancel) is not None
 
-    def _guessed(self, case: Case, interpreter: Interpreter, cancel: Cancel) -> Case | None:
-        key = case.program.digest, interpreter.name
+    def _guessed(
+        self, case: Case, interpreter: Interpreter, cancel: Cancel, grow: bool = True
+    ) -> Case | None:
+        key = case.program.digest, interpreter.name, grow
         if key not in self._guesses:
             found = None
             with contextlib.suppress(Unrunnable):
-                guess = guess_inputs(replace(case, inputs={}), interpreter, self._dims, self._seed, cancel)
+                bare = replace(case, inputs={})
+                guess = guess_inputs(bare, interpreter, self._dims, self._seed, cancel, grow)
                 found = None if guess.rejection else guess.case
             if found is None or case.program is self._original.program:  # others would only hold memory
                 self._guesses[key] = found

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -33,9 +32,10 @@ class Side:
     is_elsewhere: bool = False  # its tools are not those of the side under test
 
     def case(self, case: Case) -> Case:
-        return replace(
-            case, flags=self.toolchain.translate(case.flags) if self.keeps_flags else self.toolchain.flags
-        )
+        if self.keeps_flags:
+            return replace(case, flags=self.toolchain.translate(case.flags))
+        sizes = (flag for flag in case.flags if flag.name in self.toolchain.size_flags)
+        return replace(case, flags=(*self.toolchain.flags, *sizes))
 
     def commands(self, case: Case, stage: str) -> tuple[list[Command], Timer | None]:
         """Return the stock commands, of which the last is the timed one, and how it reports a run's time."""
@@ -138,10 +138,10 @@ class _Clock:
         if self._timer is None:
             self.is_cpu_time = self.is_cpu_time and outcome.cpu_seconds is not None
             return outcome.cpu_seconds or 0 if self.is_cpu_time else outcome.seconds
-        found = re.search(rf"{re.escape(self._timer.label)} *(\d[-+.\de]*)", outcome.output)
-        if found is None:
+        milliseconds = self._timer.milliseconds(outcome.output)
+        if milliseconds is None:
             raise _Failed(self._side, command, outcome)
-        return float(found[1]) / 1000
+        return milliseconds / 1000
 
     def _run(self, command: Command) -> Outcome:
         outcome = self._side.toolchain.run(command, self._context, Mode(fast=True, backtrace=False))

@@ -113,6 +113,8 @@ def _reduce(
     reduction = start_reduction(Baseline.of(job, form.case, runner, first), Cache(), cancel)
     reduction = run_search(reduction, strategies.LOWER_FORMS, cancel)
     best = (stripped(reduction, cancel) if reduction.state.stopped else reduction).case
+    if best.program.bytes >= _MOST_BYTES:  # too long to be a test, or to be shown whole
+        return None
     if not form.is_test:  # the issue has its command already
         best = replace(best, flags=form.case.flags)
     attachment = form.finish(best)

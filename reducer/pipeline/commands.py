@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reducer.core.commands import Mode
+from reducer.errors import BadInput
 from reducer.options import Options
 from reducer.oracle import flakiness
 from reducer.pipeline import below, blockers, causes, keys, results, workarounds
@@ -26,6 +27,10 @@ from reducer.toolchains import registry
 def _prepare(path: Path, options: Options, watcher: Watcher) -> Job:
     """For a suite's folder, the stage to reduce is the one that failed there."""
     passes.select((), options.passes, options.skip_passes)  # a wrong name should not wait for the model
+    if (path / "result.json").is_file() and (path / "repro.sh").is_file():
+        raise BadInput(
+            f"{path} is a bundle; name the model in it and give its options, or use `reduce verify`"
+        )
     if path.is_dir() and options.stage is None:
         options = options.but(stage=registry.suite().failed_stage(path))
     return prepare(path, options, watcher)

@@ -36,6 +36,7 @@ def other_backend(job: Job) -> tuple[str, Toolchain]:
         toolchain=options.toolchain,
         backend=backend or None,
         provider=options.provider,
+        dims=options.dims,
         flags=options.reference_flags,
     )
     if backend == toolchain.backend:

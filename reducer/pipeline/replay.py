@@ -78,6 +78,7 @@ def _timing(reduction: Reduction) -> script.Timing | None:
         theirs.label if theirs else None,
         needs_tools=bool(side and side.is_elsewhere),
         rounds=5 if timer else 2,
+        baseline_variables=variables_of(side.case(case).flags) if side else {},
     )
 
 

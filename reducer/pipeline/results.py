@@ -198,6 +198,9 @@ def _described(job: Job, status: str, failure: Failure | None, kept: Case) -> Re
     """Return what every result says. `kept` is the case that the job ended with."""
     ids = {flag.id for flag in kept.flags}
     removed = [flag for flag in job.case.flags if flag.id not in ids]
+    if any(len(flag.words) > 1 for flag in removed):
+        names = job.case.input_names_in(kept.program)
+        removed = [flag.with_inputs(names) for flag in removed]
     return Result(
         status,
         stage=failure.stage if failure else None,

@@ -30,7 +30,10 @@ def timed_baseline(job: Job, case: Case, plain: Runner, look: Look) -> Baseline:
     side = _baseline_side(job) if threshold.factor else None
     for toolchain in (job.toolchain, *([side.toolchain] if side else [])) if stage == BENCHMARK else ():
         if not (toolchain.runtime and toolchain.runtime.timer(case)):
-            raise BadInput(f"{toolchain.name} cannot time a run here; use --stage compile_time")
+            raise BadInput(
+                f"{toolchain.name} cannot be given inputs here, so a run cannot be timed; "
+                "choose sizes with --dim and not with its flags, or use --stage compile_time"
+            )
     runner = TimedRunner(
         job.toolchain, stage, plain.limits, plain.numerics, plain.reference, None, stage, side, threshold
     )

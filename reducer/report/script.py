@@ -33,6 +33,7 @@ class Timing:
     baseline_label: str | None
     needs_tools: bool  # the baseline's are not on PATH
     rounds: int
+    baseline_variables: Mapping[str, str]
 
 
 @dataclass(frozen=True)

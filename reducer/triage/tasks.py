@@ -171,7 +171,10 @@ def benchmark(task: Task) -> float | None:
         context = RunContext(folder, job.limits, env=toolchain.variables(case))
         for command in toolchain.commands(case, toolchain.last_static_stage):
             toolchain.run(command, context, Mode(fast=True))
-        return toolchain.runtime.benchmark(case, context)
+        mean, timer = toolchain.runtime.benchmark(case, context), toolchain.runtime.timer(case)
+        if mean is None and timer:
+            return timer.milliseconds(toolchain.run(timer.command, context, Mode(fast=True)).output)
+        return mean
 
 
 @dataclass(frozen=True)

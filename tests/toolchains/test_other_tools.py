@@ -4,10 +4,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import CASES, ROOT, chain, kinds, model, replay, reproducer, script
+from helpers import CASES, ROOT, chain, kinds, model, program, replay, reproducer, script
 
 import reducer
+from reducer.core import Case, Flag, edits
 from reducer.options import Options
+from reducer.toolchains.migraphx.diagnostics import DriverDiagnostics
 from reducer.toolchains.opening import releases_of
 
 DECODER = """g (float[1,4,4] q, float[1,4,4] k) => (float[1,4,4] y) {
@@ -83,3 +85,28 @@ def test_each_probe_has_a_folder_of_its_own():
     )
     result = reducer.reduce(chain(30, {4: "Sin"}), oracle=str(oracle), jobs=4)
     assert (result.after.nodes, result.others, Path("mark").exists()) == (1, [], False)
+
+
+@pytest.mark.parametrize(
+    ("gaps", "is_wrong"),
+    [
+        ("Max diff: nan", False),
+        ("Max diff: inf", True),
+        ("Max diff: nan\nMismatch at 0: 0.575833 != 0.762207", True),
+        ("Max diff: 1e-07\nMismatch at 3: -nan != nan", False),
+    ],
+)
+def test_a_nan_on_both_sides_hides_no_other_difference(gaps, is_wrong):
+    both = "".join(f"Non finite number found in {side} at 3: nan\n" for side in ("ref", "target"))
+    output = f"FAILED: m.onnx\nRMS Error: nan\n{gaps}\n{both}"
+    assert (DriverDiagnostics().headline(output) is not None) == is_wrong
+
+
+def test_a_flag_follows_the_inputs_that_it_names():
+    both = program(
+        "g (float[2] secret, float[2] other) => (float[2] y, float[2] z) { y = Neg (secret) z = Abs (other) }"
+    )
+    case = Case(both, (Flag("compile", ("--input-dim", "@secret", "2", "@other", "2")),))
+    renamed = case.apply([edits.DropOutput("z")]).apply([edits.Rename()])
+    assert renamed.flags[0].words == ("--input-dim", f"@{renamed.graph.inputs[0].name}", "2", "@removed", "2")
+    assert "secret" not in str(renamed.flags)

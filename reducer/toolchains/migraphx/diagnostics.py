@@ -15,6 +15,7 @@ from reducer.toolchains.migraphx.flags import DRIVER
 # This message fits any kernel that fails to build. Only a trace shows why it did.
 VAGUE = "No valid tuned compilation"
 _MISUSE = re.compile(r"Failed to parse '.*' as .*|(?<=failed with )\S+: cannot open shared object file")
+_NUMBER = r"-?(?:inf|\d[\d.]*(?:e[-+]\d+)?)"
 _USUAL_GAP = 4e-2  # the driver's widest atol
 _MISMATCHES = ("Shape mismatch", "Non finite number found in target", "RMS Error")
 
@@ -74,10 +75,12 @@ def _mismatches(output: str) -> list[str]:
 
 
 def _is_same_non_finite(block: str) -> bool:
-    """Return whether both sides have their first NaN or Inf in one place, and no finite gap is reported."""
+    """Return whether both sides have their first NaN or Inf in one place, and no other gap is reported."""
     firsts = re.findall(r"Non finite number found in \w+ at (\d+): -?(\w+)", block)
-    gap = re.search(r"Max diff: ([\d.]+(?:e[-+]\d+)?)", block)
-    return len(firsts) > 1 and firsts[0] == firsts[1] and not (gap and float(gap[1]) > _USUAL_GAP)
+    gaps = [float(gap) for gap in re.findall(rf"Max diff: ({_NUMBER})", block)]
+    pairs = re.findall(rf"Mismatch at \d+: ({_NUMBER}) != ({_NUMBER})", block)
+    gaps += [abs(float(ours) - float(theirs)) for ours, theirs in pairs]
+    return len(firsts) > 1 and firsts[0] == firsts[1] and not any(gap > _USUAL_GAP for gap in gaps)
 
 
 def _kernel_error(trace: str) -> list[str]:

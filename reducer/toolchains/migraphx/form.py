@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 
 from reducer.core.issue_form import IssueForm
+from reducer.stages import IMPORT
 
 
 class _Form(IssueForm):
     def answers(self, stage: str, backend: str, log: str) -> dict[str, str]:
         chip = re.search(r"\bgfx\w+", log)
+        if not chip and stage == IMPORT:
+            return {"gpu": "None is needed."}
         return {"gpu": chip[0] if chip else "_Fill in: the output names none._"}
 
 

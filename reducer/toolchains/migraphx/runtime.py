@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ import msgspec
 from reducer.core import Array, Case, files
 from reducer.core.commands import Command, Comparison, Timer
 from reducer.core.runtime import Runtime
+from reducer.stages import INFERENCE, NUMERICS
 
 LOAD = "--load-arg"
 _TYPES = {
@@ -49,11 +51,11 @@ def as_argument(array: Array) -> bytes:
 class DriverRuntime(Runtime):
     judges_itself = True
 
-    def __init__(self, run_command: Callable[[Case], Command]) -> None:
-        self._run_command = run_command
+    def __init__(self, command: Callable[[Case, str], Command]) -> None:
+        self._command = command
 
     def timer(self, case: Case) -> Timer:
-        command = self._run_command(case)
+        command = self._command(case, INFERENCE)
         argv = (command.argv[0], "perf", *command.argv[2:], "--iterations", "10")
         return Timer(replace(command, argv=argv), "Total time:", is_cpu_time=False)
 
@@ -66,6 +68,7 @@ class DriverRuntime(Runtime):
         raise ValueError("the driver compares with its own reference")
 
     def narrowing(self, case: Case) -> tuple[str, float] | None:
-        given = {flag.name: flag.value for flag in case.flags}
-        dtype = next((dtype for name, dtype in _NARROWED.items() if name in given), None)
-        return (dtype, float(given.get("--rms-tol", _NARROW_RMS))) if dtype else None
+        dtype = next((_NARROWED[flag.name] for flag in case.flags if flag.name in _NARROWED), None)
+        words = " ".join(self._command(case, NUMERICS).argv)
+        given = re.findall(r" --(?:rms-tol|atol|rtol)[ =](\d*\.?\d+(?:e[-+]?\d+)?)", words)
+        return (dtype, min(map(float, given), default=_NARROW_RMS)) if dtype else None

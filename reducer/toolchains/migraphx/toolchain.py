@@ -46,6 +46,7 @@ class MIGraphX(Toolchain):
     stages = tuple(_SUBCOMMANDS)
     diagnostics = DriverDiagnostics()
     needs_sizes = True
+    size_flags = flags.SIZE_FLAGS
     ignored_options = (*FOR_OTHER_COMPILERS, "device", "provider", "expected", "expected_sets")
 
     def __init__(self, setup: Setup, traces: bool = False) -> None:
@@ -61,7 +62,7 @@ class MIGraphX(Toolchain):
         self.notes = tuple(f"{flag.name} has no effect: no stage's subcommand takes it" for flag in unused)
         sets_sizes = any(flag.name in flags.SIZE_FLAGS for flag in self.flags)  # which ours might not have
         if LOAD in flags.flags_of(self._driver, "verify") and not sets_sizes:
-            self.runtime = DriverRuntime(lambda case: self._command(case, INFERENCE))
+            self.runtime = DriverRuntime(self._command)
         elif setup.options.inputs or setup.options.input_sets:
             reason = "the flags choose the sizes" if sets_sizes else f"this {DRIVER} has no {LOAD}"
             self.notes += (f"--input has no effect: {reason}",)

@@ -26,9 +26,9 @@ from reducer.toolchains.script import ScriptToolchain, uses_narrow_dtypes
 
 CPU = "CPU"
 _PACKAGES = ("onnxruntime", "onnxruntime-*")  # most providers have a build of their own
-_BUILDS = {"cuda": "gpu", "tensorrt": "gpu", "dml": "directml"} | {
-    name: name for name in ("migraphx", "rocm", "openvino", "qnn", "webgpu", "cann")
-}
+# The build of another provider is named after it.
+_BUILDS = {"cuda": "gpu", "tensorrt": "gpu", "dml": "directml"}
+_IN_THE_PLAIN_BUILD = ("", "cpu", "azure", "coreml", "xnnpack")
 _SOURCE = """
 import onnxruntime as ort
 
@@ -99,8 +99,9 @@ class OnnxRuntime(ScriptToolchain):
     @classmethod
     def releases_for(cls, options: Options) -> Releases:
         provider = (options.provider or CPU).lower().removesuffix("executionprovider")
-        build = _BUILDS.get(provider)
-        return replace(_RELEASES, packages=(f"onnxruntime-{build}",)) if build else _RELEASES
+        if provider in _IN_THE_PLAIN_BUILD or not provider.isalnum():
+            return _RELEASES
+        return replace(_RELEASES, packages=(f"onnxruntime-{_BUILDS.get(provider, provider)}",))
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

@@ -230,3 +230,108 @@ def test_an_input_keeps_its_value_when_those_before_it_go():
     case = Case(program, (), {"arg0": np.float32([1, 2]), "arg1": np.float32([3, 4])}, needs_execution=True)
     cut = case.apply([edits.Delete(program.graph.top[0].id, prune=True)])
     assert (cut.inputs["arg1"].tolist(), cut.missing_inputs) == ([3, 4], list(program.graph.top[0].outputs))
+
+
+def listed(values, kind="int"):
+    types = ", ".join(type_ for _, type_ in values)
+    return (
+        f"torch.prim.ListConstruct {', '.join(name for name, _ in values)} : ({types}) -> !torch.list<{kind}>"
+    )
+
+
+def depthwise(dims):
+    return function(
+        f"%a: {vt('1,4,16,16')}, %w: {vt('4,1,3,3')}",
+        '%r = torch.operator "onnx.Conv"(%a, %w) {torch.onnx.group = 4 : si64} : '
+        f"({vt('1,4,16,16')}, {vt('4,1,3,3')}) -> {vt(dims)}",
+        vt(dims),
+    )
+
+
+CAT = function(
+    f"%a: {vt('12,5')}, %b: {vt('7,5')}",
+    f"""%z = torch.constant.int 0
+    %l = {listed([("%a", vt("12,5")), ("%b", vt("7,5"))], "vtensor")}
+    %r = torch.aten.cat %l, %z : !torch.list<vtensor>, !torch.int -> {vt("19,5")}""",
+    vt("19,5"),
+)
+GROUPED = function(
+    f"%a: {vt('1,4,16')}, %w: {vt('4,1,3')}",
+    f"""%n = torch.constant.none
+    %no = torch.constant.bool false
+    %0 = torch.constant.int 0
+    %1 = torch.constant.int 1
+    %4 = torch.constant.int 4
+    %s = {listed([("%1", "!torch.int")])}
+    %p = {listed([("%0", "!torch.int")])}
+    %r = torch.aten.convolution %a, %w, %n, %s, %p, %s, %no, %p, %4
+      : {vt("1,4,16")}, {vt("4,1,3")}, !torch.none,
+      {"!torch.list<int>, " * 3} !torch.bool, !torch.list<int>, !torch.int -> {vt("1,4,14")}""",
+    vt("1,4,14"),
+)
+INSERT = function(
+    "%a: tensor<12xf32>, %x: f32",
+    "%i = arith.constant 3 : index\n%r = tensor.insert %x into %a[%i] : tensor<12xf32>",
+    "tensor<12xf32>",
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "result"),
+    [
+        (CAT, 12, 1, "float32[8,5]"),
+        (GROUPED, 4, 1, None),
+        (GROUPED, 16, 8, "float32[1,4,6]"),
+        (depthwise("1,4,14,14"), 4, 1, "float32[1,1,14,14]"),
+        (INSERT, 12, 2, None),
+    ],
+    ids=["list", "groups", "width", "group attribute", "index"],
+)
+def test_what_no_verifier_checks_stays_legal(text, old, new, result):
+    edited = load(text).apply([edits.Resize(((old, new),))])
+    assert (edited and result_type(edited)) == result
+
+
+def test_a_new_dtype_changes_no_number():
+    half = vt("3", "f16")
+    power = (
+        f"%n = torch.constant.int 5\n%r = torch.aten.pow.Tensor_Scalar %a, %n : {half}, !torch.int -> {half}"
+    )
+    wider = edits.Retype("float16", "float32")
+    assert "int 6" not in load(function(f"%a: {half}", power, half)).apply([wider]).text()
+    least = "%c = stablehlo.constant dense<0xFC00> : tensor<f16>\n%r = stablehlo.maximum %a, %c : tensor<f16>"
+    assert "0xFF800000" in load(function("%a: tensor<f16>", least, "tensor<f16>")).apply([wider]).text()
+
+
+@pytest.mark.parametrize("name", ["acme.weight", '"acme_größe"'])
+def test_a_global_leaves_no_name_behind(name):
+    body = f"%w = util.global.load @{name} : tensor<2xf32>\n%r = arith.addf %a, %w : tensor<2xf32>"
+    head = f"util.global private @{name} = dense<[1.0, 2.0]> : tensor<2xf32>\n"
+    text = (
+        load(head + function("%a: tensor<2xf32>", body, "tensor<2xf32>")).apply([edits.Tidy("names")]).text()
+    )
+    assert "util.global.load" in text
+    assert "acme" not in text
+
+
+def test_a_loop_keeps_its_counter():
+    program = load(
+        function(
+            "%a: tensor<f32>",
+            """%0 = stablehlo.constant dense<0> : tensor<i32>
+            %1 = stablehlo.constant dense<1> : tensor<i32>
+            %n, %r = stablehlo.while(%i = %0, %x = %a) : tensor<i32>, tensor<f32>
+            cond {
+              %c = stablehlo.compare LT, %i, %1 : (tensor<i32>, tensor<i32>) -> tensor<i1>
+              stablehlo.return %c : tensor<i1>
+            } do {
+              %j = stablehlo.add %i, %1 : tensor<i32>
+              %y = stablehlo.tanh %x : tensor<f32>
+              stablehlo.return %j, %y : tensor<i32>, tensor<f32>
+            }""",
+            "tensor<f32>",
+        )
+    )
+    counter, carried = program.simplifications(edits.DropResult)
+    assert program.apply([counter]) is None
+    assert "tanh" not in program.apply([carried]).text()

@@ -152,7 +152,18 @@ def drop_carried(value: Any) -> None:
             block.erase_argument(position)
     if is_result:
         detach(value)
+    if op.name.endswith(".while") and not _may_end(ops.blocks(op)[0]):
+        raise ops.Refused("the loop would never start, or never end")
     _rebuild(op, without(op.operands), without(op.results) if is_result else list(op.results), {})
+
+
+def _may_end(test: Any) -> bool:
+    """Return whether a loop's condition depends on a value that the loop carries."""
+    carried, end = {hash(value) for value in test.arguments}, ops.terminator(test)
+    for op in ops.operations(test)[:-1]:
+        if any(hash(value) in carried for one in (op, *ops.walk(op)) for value in one.operands):
+            carried.update(map(hash, op.results))
+    return end is None or hash(end.operands[0]) in carried
 
 
 def _drop_generic_input(op: Any, position: int) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from . import ops, spelling
+from . import ops, ranges, spelling
 from .index import Index
 
 Types = dict[str, tuple[list[str], list[str]]]  # of each op's operands and results
@@ -31,11 +31,15 @@ def types_now(index: Index) -> Types:
 def refresh(index: Index, before: Types, touched: set[str], sharpen: bool = False) -> None:
     """Set the result types of all ops that have changed. `sharpen` makes dims static that could stay open."""
     from_torch: dict[int, spelling.Dims] | None = None
+    new_lists: set[int] = set()
     for name, op in index.ops.items():
         is_changed = (ops.types_of(op.operands), ops.types_of(op.results)) != before[name]
-        lists = (index.op_ids.get(ops.producer(one)) for one in op.operands if "list" in str(one.type))
-        if not (is_changed or name in touched or not touched.isdisjoint(lists)) or ops.is_constant(op):
+        reads_new_list = not new_lists.isdisjoint(map(hash, op.operands))
+        if not (is_changed or name in touched or reads_new_list) or ops.is_constant(op):
             continue
+        if op.name == "torch.prim.ListConstruct":  # its own type stays, but what reads it has changed
+            new_lists.add(hash(op.results[0]))
+        ranges.check(op, before[name][0])
         if op.name == "torch.operator":
             from . import onnx_ops
 
@@ -108,6 +112,8 @@ def _like_operand(op: Any, result: str, operands: list[str], declared: spelling.
 
 def _still_follows(op: Any, value: Any, axes: list[int], operands: list[str], result: str) -> bool:
     """Return whether these sizes were copies of operands' sizes and still are, or keep their proportion."""
+    if axes and any(text.startswith("!torch.list<vtensor") for text in operands):
+        return False
     old, new = spelling.dims_of(result) or (), spelling.dims_of(str(value.type)) or ()
     shapes = [
         (was, spelling.dims_of(now) or ())

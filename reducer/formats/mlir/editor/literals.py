@@ -106,11 +106,13 @@ def cropped(literal: str, dims: spelling.Dims) -> str:
 
 
 def as_float32(literal: str, old: str) -> str:
-    """Return a literal of element type `old` in float32. Numbers that only their bits tell become ones."""
+    """Return a literal of element type `old` in float32. Numbers that numpy cannot read become ones."""
 
     def converted(token: re.Match[str]) -> str:
         word = {"true": "1", "false": "0"}.get(token[0], token[0])
-        return "1.0" if word.startswith("0x") else word if "." in word else f"{word}.0"
+        if word.startswith("0x"):  # an infinity or a NaN
+            return _float32_bits(int(word, 16), old)
+        return word if "." in word else f"{word}.0"
 
     start, _, type_ = literal.rpartition(" : ")
     if start.startswith('dense<"0x') and old in _NUMPY:
@@ -121,3 +123,12 @@ def as_float32(literal: str, old: str) -> str:
     else:
         start = "dense<1.0>" if spelling.is_tensor(type_) else _TOKEN.sub(converted, start)
     return f"{start} : {spelling.with_element(type_, old, 'f32')}"
+
+
+def _float32_bits(bits: int, element: str) -> str:
+    if element == "bf16":
+        return f"0x{bits << 16:08X}"
+    if element not in _NUMPY:
+        return "1.0"
+    number = np.frombuffer(bits.to_bytes(8, "little"), _NUMPY[element])[0]
+    return f"0x{int(number.astype(np.float32).view(np.uint32)):08X}"

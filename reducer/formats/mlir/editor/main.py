@@ -52,7 +52,9 @@ def _answer(request: dict[str, Any], data: bytes, with_neighbours: bool) -> tupl
     locations = b" loc(" in data and "locations" not in plan["tidy"]
     data = module.operation.get_asm(binary=True, enable_debug_info=locations, assume_verified=True)
     if "names" in plan["tidy"]:
-        data = naming.with_plain_names(data, module.operation)
+        # Printed once more, since a loaded value is named after its global.
+        renamed = ir.Module.parse(naming.with_plain_names(data, module.operation))
+        data = renamed.operation.get_asm(binary=True, enable_debug_info=locations, assume_verified=True)
     Path("edited.mlir").write_bytes(data.rstrip() + b"\n")
     edited = ir.Module.parse(data)  # for the lines that the compiler's messages will name
     return edited, Index(edited.operation, ids, names)

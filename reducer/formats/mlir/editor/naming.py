@@ -7,6 +7,8 @@ from typing import Any
 
 from . import ops
 
+_NESTED = (*ops.FUNCTIONS, "util.global", ".executable.export")
+
 
 def with_plain_names(data: bytes, module: Any) -> bytes:
     """Return a printed module whose functions, globals and resources have short names that say nothing."""
@@ -14,17 +16,24 @@ def with_plain_names(data: bytes, module: Any) -> bytes:
     own = [op for op in top if (op.name in ops.FUNCTIONS and ops.blocks(op)) or op.name == "util.global"]
     entry = next((op for op in own if op.name in ops.FUNCTIONS and ops.is_public(op)), None)
     symbols = {ops.string(op, "sym_name"): "main" if op is entry else f"f{n}" for n, op in enumerate(own)}
+    for op in (
+        op
+        for op in ops.walk(module)
+        if (op.name.endswith(_NESTED) and op.parent != module) or op.name.endswith(".executable")
+    ):
+        if op.name not in ops.FUNCTIONS or ops.blocks(op):
+            symbols.setdefault(ops.string(op, "sym_name"), f"f{len(symbols)}")
     if "sym_name" in module.attributes:
         symbols.setdefault(ops.string(module, "sym_name"), "module")
     resources: dict[bytes, bytes] = {}
 
     def symbol(found: re.Match[bytes]) -> bytes:
-        new = symbols.get(found[1].strip(b'"').decode(errors="replace"))
+        new = symbols.get(ops.symbol_name(found[1].decode(errors="replace")))
         return b"@" + new.encode() if new else found[0]
 
     def resource(found: re.Match[bytes]) -> bytes:
         return found[1] + resources.setdefault(found[2], b"c%d" % len(resources))
 
-    data = re.sub(rb'@("[^"]*"|[\w$.-]+)', symbol, data)
+    data = re.sub(ops.SYMBOL.encode(), symbol, data)
     data = re.sub(rb'(dense_resource<)(?!__elided__)("[^"]*"|[^>]*)', resource, data)
     return re.sub(rb'(?m)^( +)("[^"]*"|[\w$.-]+)(?=: "0x)', resource, data)

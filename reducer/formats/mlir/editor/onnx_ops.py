@@ -33,6 +33,7 @@ def inferred_dims(op: Any) -> list[spelling.Dims | None]:
     if len(op.regions):
         return unknown
     inputs = [f"x{at}" if f"x{at}" in operands else "" for at in range(len(op.operands))]
+    attributes = {name: value for name, value in attributes.items() if value != []}  # as if it were left out
     node = helper.make_node(schema.name, inputs, [f"y{at}" for at in range(len(op.results))], **attributes)
     data = {name: tensor for name, value in operands.items() if (tensor := _constant(value)) is not None}
     try:

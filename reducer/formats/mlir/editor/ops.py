@@ -11,6 +11,7 @@ from iree.compiler import ir, passmanager
 FUNCTIONS = ("func.func", "util.func")
 CALLS = ("func.call", "util.call")
 RETURNS = ("func.return", "util.return")
+SYMBOL = r'@("(?:[^"\\\n]|\\[0-9A-F]{2}|\\\\)*"|[\w$.-]+)'
 _TERMINATOR = re.compile(r"(return|yield|terminator|condition|_end|\.br|\.cond_br|cf\.switch|in_parallel)$")
 _CONSTANT = re.compile(r"(\.constant(\.\w+)?|\.const|\.const_shape|\.literal)$")
 
@@ -83,7 +84,12 @@ def is_public(function: Any) -> bool:
 
 
 def callee(op: Any) -> str | None:
-    return str(op.attributes["callee"]).lstrip("@").strip('"') if op.name in CALLS else None
+    return symbol_name(str(op.attributes["callee"]).removeprefix("@")) if op.name in CALLS else None
+
+
+def symbol_name(printed: str) -> str:
+    """Return the name in a reference as it is printed, less its @."""
+    return str(ir.StringAttr(ir.Attribute.parse(printed)).value) if printed.startswith('"') else printed
 
 
 def referenced_symbols(module: Any) -> set[str]:
@@ -91,9 +97,8 @@ def referenced_symbols(module: Any) -> set[str]:
     for op in walk(module):
         for name in attribute_names(op) if not is_constant(op) or op.name == "util.global.load" else ():
             if name not in ("initial_value", "value"):
-                names.update(
-                    found.strip('"') for found in re.findall(r'@("[^"]*"|[\w$.-]+)', str(op.attributes[name]))
-                )
+                printed = "" if isinstance(op.attributes[name], ir.StringAttr) else str(op.attributes[name])
+                names.update(map(symbol_name, re.findall(SYMBOL, printed)))
     return names
 
 

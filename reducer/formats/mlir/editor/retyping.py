@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,9 +17,20 @@ _SIZE_ATTRIBUTE = re.compile(
     r".*(size|shape|window_dimensions|limit|pad|kernel|multiples|split|group|heads|static_(low|high)|\.k$)"
 )
 _NUMBER = re.compile(r"(?<![\w.-])\d+(?![\w.])")
+_MOST_AXES = 8
 _NEAR = 6  # a window's result, or a padding, differs from its input's size by about this at most
 _REINTERPRETS = re.compile(r"bitcast|view\.dtype|view_as_(real|complex)")
 _CONVERTS = re.compile(r"arith\.(extf|truncf|[su]itofp|fpto[su]i)")
+# The ops that take a dtype, and its position: counted from the end if it is negative.
+_DTYPE_OPERANDS = (
+    (re.compile(r"\.to\.dtype|convert_element_type"), 1),
+    (re.compile(r"\.to\.device"), 2),
+    (re.compile(r"_to_copy|(zeros|ones|empty|randn?)_like"), 1),
+    (re.compile(r"full_like"), 2),
+    (re.compile(r"empty\.memory_format"), -5),
+    (re.compile(r"\.(new_)?(zeros|ones|full|empty|empty_strided)$|arange|linspace|scalar_tensor|\.eye"), -4),
+    (re.compile(r"softmax\.int|\.(sum|mean|prod|cumsum|cumprod)\b|linalg_(vector_)?norm"), -1),
+)
 _TORCH_CODES = {"f16": 5, "f32": 6, "f64": 7, "bf16": 15}
 _ONNX_CODES = {
     "f32": 1,
@@ -67,11 +79,23 @@ def resize(index: Index, plan: dict[str, Any], with_neighbours: bool) -> None:
             if _renumber_attribute(op, attribute, {**near, **sizes} if "pad" in attribute else sizes):
                 touched.add(name)
     for name, position in plan["size_operands"] if not only else ():
-        if _renumber_operand(index.ops[name], position, lambda number: sizes.get(number, number)):
+        if _renumber_operand(index.ops[name], position, functools.partial(_replaced, sizes)):
             touched.add(name)
     for name, position in plan["index_operands"]:
         _keep_in_range(index.ops[name], position, sizes, before[name][0])
+    for name, op in index.ops.items():
+        if ops.types_of(op.operands) != before[name][0] and any(map(_is_unread_shape, op.operands)):
+            raise ops.Refused(f"{ops.kind(op)} takes sizes whose numbers are kept elsewhere")
     inference.refresh(index, before, touched)
+
+
+def _is_unread_shape(value: Any) -> bool:
+    constant, text = ops.producer(value), str(value.type)
+    is_few = len(spelling.dims_of(text) or ()) <= 1 and (spelling.static_elements(text) or 0) <= _MOST_AXES
+    is_shape = is_few and re.fullmatch(r"s?i64|index", spelling.element_in(text)) is not None
+    return (
+        is_shape and constant is not None and ops.is_constant(constant) and literals.tokens(constant) is None
+    )
 
 
 def _is_unchecked(op: Any) -> bool:
@@ -81,8 +105,8 @@ def _is_unchecked(op: Any) -> bool:
 def _keep_in_range(op: Any, position: int, sizes: Mapping[int, int], types: list[str]) -> None:
     shrunk = [sizes[dim] for dim in spelling.dims_of(types[0]) or () if dim in sizes and dim]
     constant = ops.producer(op.operands[position])
-    if shrunk and constant is not None and literals.is_heavy(constant):
-        literals.set_numbers(constant, "0")
+    if shrunk and constant is not None and ops.is_constant(constant) and literals.tokens(constant) is None:
+        op.operands[position] = literals.new_constant(op.operands[position].type, "0", op)
     elif shrunk:
         _renumber_operand(op, position, lambda number: max(min(number, min(shrunk) - 1), -min(shrunk)))
 
@@ -178,7 +202,11 @@ def _retype_codes(op: Any, elements: list[str]) -> None:
                 op.attributes[name] = ir.Attribute.parse("f32")
             elif name == "torch.onnx.value":
                 op.attributes[name] = ir.Attribute.parse(literals.as_float32(str(attribute), old))
-        for position, type_ in enumerate(ops.types_of(op.operands)):
-            is_code = literals.integers(ops.producer(op.operands[position])) == [_TORCH_CODES.get(old)]
-            if type_ == "!torch.int" and is_code:
-                _renumber_operand(op, position, lambda _: _TORCH_CODES["f32"])
+        position = next((at for names, at in _DTYPE_OPERANDS if names.search(op.name)), None)
+        if position is not None and op.name.startswith("torch.") and old in _TORCH_CODES:
+            codes = {_TORCH_CODES[old]: _TORCH_CODES["f32"]}
+            _renumber_operand(op, position % len(op.operands), functools.partial(_replaced, codes))
+
+
+def _replaced(numbers: Mapping[int, int], number: int) -> int:
+    return numbers.get(number, number)
