@@ -8,7 +8,7 @@ demo: .venv/installed
 		--flagfile examples/cases/noise.flags -- --iree-opt-level=O3
 
 test: .venv/installed
-	$(BIN)/pytest -q -n 2 --ignore tests/tools
+	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/tools
 
 # These need Debian, and downloads of about 1 GB. A test whose tool could not be fetched is skipped.
 test-tools: .venv/installed

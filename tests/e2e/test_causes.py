@@ -19,7 +19,7 @@ def issue(result):
     [("gru_bidirectional", "bidirectional", 1), ("untyped_contrib", "has no type", 2)],
 )
 def test_the_title_and_needs_name_the_cause(name, says, nodes):
-    result = reducer.reduce(CASES / f"{name}.onnx", stage="compilation", backend="rocm")
+    result = reducer.reduce(CASES / f"{name}.onnx", stage="compilation", backend="rocm", no_pass_test=True)
     assert (result.verified, result.after.nodes, result.repository) == (True, nodes, "llvm/torch-mlir")
     assert says in result.title and says in result.needs[0] and "rocm" not in result.title
     assert "dense_resource" not in issue(result) and "passes without the" not in issue(result)

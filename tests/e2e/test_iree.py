@@ -46,7 +46,7 @@ def test_a_legalization_failure_and_its_issue():
 
 
 def test_a_crash_inside_a_branch():
-    result = reducer.reduce(CASES / "unique_in_if.onnx", stage="compilation")
+    result = reducer.reduce(CASES / "unique_in_if.onnx", stage="compilation", no_pass_test=True)
     assert (result.verified, kinds(reproducer(result))) == (True, ["Unique"])
     assert result.signature.startswith("SIGSEGV")
 
@@ -61,6 +61,7 @@ def test_a_codegen_failure_with_its_flag_pass_and_dispatch():
         stage="compilation",
         backend="rocm",
         flags=["--iree-opt-level=O3", "--iree-opt-strip-assertions"],
+        no_pass_test=True,
     )
     assert (result.verified, kinds(reproducer(result))) == (True, ["Gather", "ReduceMean"])
     assert (result.flags.kept, result.flags.removed) == (
@@ -77,14 +78,16 @@ def test_a_codegen_failure_with_its_flag_pass_and_dispatch():
 
 def test_a_hang():
     path = model("g (float[2,30000] x) => (float[2,30000] y) { t = Neg (x) y = Softmax (t) }")
-    result = reducer.reduce(path, stage="compilation", backend="rocm", timeout=5, memory_limit="4G")
+    result = reducer.reduce(
+        path, stage="compilation", backend="rocm", timeout=5, memory_limit="4G", passes=["delete-nodes"]
+    )
     assert (result.verified, kinds(reproducer(result))) == (True, ["Softmax"])
     assert shapes(reproducer(result).graph.input)[0][1] == 30000
     assert "timed out" in Path(result.bundle, "error.log").read_text()
 
 
 def test_a_preprocessing_failure():
-    result = reducer.reduce(model(UNSQUEEZE, opset=11), torchtolinalg=True)
+    result = reducer.reduce(model(UNSQUEEZE, opset=11), torchtolinalg=True, no_pass_test=True)
     assert (result.verified, result.stage, kinds(reproducer(result))) == (
         True,
         "preprocessing",
@@ -94,7 +97,9 @@ def test_a_preprocessing_failure():
 
 
 def test_workarounds_are_confirmed_on_the_original():
-    result = reducer.reduce(model(UNSQUEEZE, opset=11), stage="compilation", workarounds=True)
+    result = reducer.reduce(
+        model(UNSQUEEZE, opset=11), stage="compilation", workarounds=True, no_pass_test=True
+    )
     assert result.workarounds == ["upgrade the model to opset 17 (--opset 17)"]
     assert result.targets["cuda sm_80"] == "same"
     assert (
@@ -126,7 +131,9 @@ def test_a_build_folder_borrows_our_importer_and_its_wrapper_is_respected():
         "build/tools/iree-compile",
         f'grep -qs onnx.Sin "$1" && echo "error: planted" && exit 1\nexec {SCRIPTS}/iree-compile "$@"',
     )
-    result = reducer.reduce(chain(4, {1: "Sin"}), stage="compilation", toolchain="build", backend="vmvx")
+    result = reducer.reduce(
+        chain(4, {1: "Sin"}), stage="compilation", toolchain="build", backend="vmvx", no_pass_test=True
+    )
     assert (result.verified, result.signature, kinds(reproducer(result))) == (True, "planted", ["Sin"])
     assert "has no iree-import-onnx" in result.notes[0]
     assert reducer.verify(result.bundle).status == "passes"

@@ -12,11 +12,12 @@ from helpers import CASES, SCRIPTS, cli
 import reducer
 
 STORED = '\n{{-# external_resources: {{ mlir_reproducer: {{ pipeline: "{}", verify_each: true }} }} #-}}\n'
-UNKNOWN_OP = """func.func @f(%a: !torch.vtensor<[3],f32>) -> !torch.vtensor<[3],f32>
+OLD_UNSQUEEZE = """func.func @f(%a: !torch.vtensor<[3],f32>) -> !torch.vtensor<[1,3],f32>
     attributes {torch.onnx_meta.opset_version = 11 : si64} {
   %0 = torch.operator "onnx.Neg"(%a) : (!torch.vtensor<[3],f32>) -> !torch.vtensor<[3],f32>
-  %1 = torch.operator "onnx.Nope"(%0) : (!torch.vtensor<[3],f32>) -> !torch.vtensor<[3],f32>
-  return %1 : !torch.vtensor<[3],f32>
+  %1 = torch.operator "onnx.Unsqueeze"(%0) {torch.onnx.axes = [0 : si64]}
+    : (!torch.vtensor<[3],f32>) -> !torch.vtensor<[1,3],f32>
+  return %1 : !torch.vtensor<[1,3],f32>
 }"""
 
 
@@ -38,7 +39,7 @@ def test_complex_constants_and_a_run_line_that_fails_alike():
 
 def test_a_crash_reproducer_loses_the_passes_that_it_does_not_need():
     pipeline = "builtin.module(cse,func.func(canonicalize{ max-iterations= },convert-torch-onnx-to-torch))"
-    Path("crash.mlir").write_text(UNKNOWN_OP + STORED.format(pipeline))
+    Path("crash.mlir").write_text(OLD_UNSQUEEZE + STORED.format(pipeline))
     done = cli("crash.mlir", "--no-pass-test", "--json")
     result = json.loads(done.stdout)
     assert (result["verified"], result["after"]["nodes"], result["pass_test"]) == (True, 1, None)
@@ -50,7 +51,7 @@ def test_a_crash_reproducer_loses_the_passes_that_it_does_not_need():
 
 def test_a_stored_pipeline_that_writes_files_is_not_run_unasked():
     Path("crash.mlir").write_text(
-        UNKNOWN_OP + STORED.format("builtin.module(snapshot-op-locations{filename=x})")
+        OLD_UNSQUEEZE + STORED.format("builtin.module(snapshot-op-locations{filename=x})")
     )
     with pytest.raises(reducer.BadInput, match="is not run unasked"):
         reducer.check("crash.mlir")

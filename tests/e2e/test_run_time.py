@@ -155,6 +155,7 @@ def test_a_gpu_fault_behind_a_run_prefix():
         backend="rocm",
         run_prefix=str(gpu_standin()),
         jobs=3,
+        passes=["delete-nodes"],
     )
     assert (result.verified, kinds(reproducer(result))) == (True, ["Sin"])
     assert result.signature == "GPU fault: Memory access fault by GPU"

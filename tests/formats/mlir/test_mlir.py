@@ -101,7 +101,9 @@ def test_numerics_against_another_backend():
     Path("m.mlir").write_text(CHAIN.format(body))
     with pytest.raises(reducer.BadInput, match="--reference-backend"):
         reducer.check("m.mlir", stage="numerics")
-    result = reducer.reduce("m.mlir", stage="numerics", toolchain="bin", reference_backend="vmvx")
+    result = reducer.reduce(
+        "m.mlir", stage="numerics", toolchain="bin", reference_backend="vmvx", passes=["delete-nodes"]
+    )
     assert (result.verified, result.after.nodes) == (True, 1)
     assert "math.floor" in Path(result.bundle, "repro.mlir").read_text()
 
