@@ -15,6 +15,7 @@ import numpy as np
 from reducer.core import Case, Tag, Value, can_generate, sizes_of
 from reducer.core.reference import Interpreter, Unrunnable, Values
 from reducer.core.sizes import is_formula, shape_of
+from reducer.errors import Cancelled
 from reducer.oracle import legality
 from reducer.system.process import Cancel
 
@@ -22,7 +23,7 @@ from reducer.system.process import Cancel
 _GROWN_SIZES = ((64, 128), (224, 256, 512), (1024, 4096, 16000))
 _MOST_ELEMENTS = 20_000_000  # in the inputs of one round
 _MOST_GUESSES = 64  # in one round
-_SECONDS = 60  # after which no further round starts
+_SECONDS = 60  # for all rounds
 _RELATIONS: tuple[Callable[[int, int], int], ...] = (operator.add, max, min, operator.mul)
 _SMALL_INPUT = 100_000
 _FILLS = (0, 1, 2)
@@ -86,7 +87,7 @@ def guess_inputs(
         values, rejection = {}, str(error)
     else:
         rejection = legality.contradiction(first, values) or ""
-    if not rejection and not _is_empty(values):
+    if not rejection and not _is_empty(case, values):
         return Guess(first, None, [usual])
     # Some models rightly find nothing in random data, so an empty result is taken if there is no other.
     fallback, tried = None if rejection else first, [usual]
@@ -96,13 +97,19 @@ def guess_inputs(
             continue
         tried += (sizes_of(case.graph, guess.inputs) for guess in guesses)
         try:
-            answers = interpreter.try_feeds(case.program, names, [guess.inputs for guess in guesses], cancel)
-        except Unrunnable:
+            feeds = [guess.inputs for guess in guesses]
+            answers = interpreter.try_feeds(case.program, names, feeds, Cancel(cancel, deadline))
+        except (Unrunnable, Cancelled):
+            cancel.check()
             continue
         for guess, answer in zip(guesses, answers, strict=True):
-            if answer is None or (fallback and _is_empty(answer)) or legality.contradiction(guess, answer):
+            if (
+                answer is None
+                or (fallback and _is_empty(case, answer))
+                or legality.contradiction(guess, answer)
+            ):
                 continue
-            if not _is_empty(answer):
+            if not _is_empty(case, answer):
                 return Guess(guess, None, tried)
             fallback = guess
     return Guess(fallback, None, tried) if fallback else Guess(first, rejection, tried)
@@ -115,8 +122,10 @@ def shapes_in_run(case: Case, names: Sequence[str], interpreter: Interpreter, ca
     return interpreter.values(case.program, names, [case.inputs], cancel, brief=True)[0]
 
 
-def _is_empty(values: Values) -> bool:
-    return any(array.size == 0 for array in values.values())
+def _is_empty(case: Case, values: Values) -> bool:
+    """Return whether some value is empty that other inputs might fill."""
+    types = (case.graph.type_of(name) for name, array in values.items() if array.size == 0)
+    return any(type_ is None or 0 not in (type_.dims or ()) for type_ in types)
 
 
 def _open_inputs(case: Case) -> list[Value]:

@@ -7,6 +7,7 @@ import contextlib
 import errno
 import math
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -71,6 +72,7 @@ class RunContext:
     limits: Limits = field(default_factory=Limits)
     cancel: Cancel = field(default_factory=Cancel)
     env: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
+    noise: re.Pattern[bytes] | None = None  # lines of output that are not kept
 
     def environment(self) -> dict[str, str]:
         """A killed tool cannot remove its temporary files, so they go where ours do.
@@ -173,7 +175,7 @@ def supervise(
             _kill(child, family)
             _kill_strays(earlier, context.folder)
             folders.forget(child.pid)
-    output = _read(context.log)
+    output = _read(context.log, context.noise)
     if child.status and not timed_out:
         _refuse_full_disk(output, context.folder)
     growing = timed_out and bool(weights) and max(weights) - weights[len(weights) // 2] > _GROWTH
@@ -235,12 +237,12 @@ def _lines(file: BinaryIO) -> Iterator[bytes]:
             yield line.rstrip(b"\r\n")
 
 
-def _read(log: Path) -> str:
+def _read(log: Path, noise: re.Pattern[bytes] | None) -> str:
     """Both ends of the output, and any error between them."""
     head: list[bytes] = []
     tail: collections.deque[bytes] = collections.deque()
     with contextlib.suppress(FileNotFoundError), log.open("rb") as file:
-        for line in _lines(file):
+        for line in (line for line in _lines(file) if not (noise and noise.match(line))):
             tail.append(line)
             if len(tail) > _KEPT_LINES:
                 old = tail.popleft()

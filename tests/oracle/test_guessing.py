@@ -101,3 +101,9 @@ def test_an_output_keeps_its_rank_when_an_attribute_that_sets_it_is_dropped():
     proto = reproducer(reducer.reduce(path, oracle=lambda proto: len(proto.graph.input) == 2))
     ranks = [len(entry.type.tensor_type.shape.dim) for entry in (proto.graph.input[0], proto.graph.output[0])]
     assert ranks[0] - ranks[1] == len(proto.graph.node[0].attribute)
+
+
+def test_a_value_that_is_always_empty_starts_no_search_for_sizes():
+    graph = """g (float[n] x) => (float[n] y, float[0] none) <int64[1] zero = {0}> {
+      y = Neg (x) none = Slice (x, zero, zero) }"""
+    assert len(guess(graph).tried) == 1

@@ -26,6 +26,7 @@ from reducer.toolchains.migraphx.runtime import LOAD, DriverRuntime, argument_fi
 _SUBCOMMANDS = {IMPORT: "read", COMPILATION: "compile", INFERENCE: "run", NUMERICS: "verify"}
 _TRACE = {"MIGRAPHX_TRACE_BENCHMARKING": "5"}
 _PARSER_TRACE = {"MIGRAPHX_TRACE_ONNX_PARSER": "1"}  # names each node before it is parsed
+_INSTRUCTION = re.compile(rb"(?:\S+:)?@\d+ = |\S+ = @param")  # the trace ends with thousands of these
 _BY_ELEMENT = {"MIGRAPHX_VERIFY_ENABLE_ALLCLOSE": "1"}  # without it, --atol and --rtol do not count
 _DUMPS = "mlir_dump"
 
@@ -120,6 +121,7 @@ class MIGraphX(Toolchain):
         on_gpu = command.stage != IMPORT and not {"--cpu", "--ref"} & set(command.argv)
         if mode.fast and command.stage == IMPORT:
             command = replace(command, env={**command.env, **_PARSER_TRACE})
+            context = replace(context, noise=_INSTRUCTION)
         with locks.gpu_turn("hip") if on_gpu else contextlib.nullcontext():
             outcome = super().run(command, context, mode)
             if VAGUE in outcome.output and not self._traces:
