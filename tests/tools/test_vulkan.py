@@ -50,10 +50,8 @@ def test_the_search_goes_on_after_a_hang_once_the_device_has_run_a_trivial_progr
 
 
 def test_a_limit_of_the_device_is_not_a_bug():
-    path = model(
-        """g (float[1] x) => (float[40000,40000] y) <int64[2] s = {40000, 40000}> { y = Expand (x, s) }"""
-    )
-    result = reducer.check(path, memory_limit="3G", **VULKAN)
+    path = model("g (float16[64,64] x, float16[64,64] w) => (float16[64,64] y) { y = MatMul (x, w) }")
+    result = reducer.check(path, target="rdna3", **VULKAN)  # its subgroups are larger than Mesa's
     assert (result.status, result.cause, "a limit of device vulkan" in result.message) == (
         "passes",
         "environment",
