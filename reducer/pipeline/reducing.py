@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -123,6 +124,7 @@ class _BestSoFar:
 
     def __init__(self, folder: Path, early: bool) -> None:
         self._owes_early = early
+        self._early_at = math.inf
         self.latest: Reduction | None = None
         self._folder = folder
         self._saved: object = None
@@ -131,10 +133,13 @@ class _BestSoFar:
     def __call__(self, reduction: Reduction) -> None:
         self.latest, program, now = reduction, reduction.case.program, time.monotonic()
         # Without a cause, the baseline is a head start's, which may yet turn out to be in vain.
-        is_long = now - reduction.job.started > _EARLY_SECONDS and reduction.baseline.cause is not None
-        if self._owes_early and is_long and 1 < program.nodes <= _EARLY_NODES:
-            self._owes_early = False
-            _write_early(reduction, self._folder)
+        if self._owes_early and 1 < program.nodes <= _EARLY_NODES and reduction.baseline.cause is not None:
+            if now > self._early_at:
+                self._owes_early = False
+                _write_early(reduction, self._folder)
+            self._early_at = reduction.job.started + 3 * _EARLY_SECONDS  # so quick a job may end at any time
+        elif self._early_at == math.inf:
+            self._early_at = reduction.job.started + _EARLY_SECONDS
         limit = HEAVY_MODEL if program is reduction.job.case.program else _SAVED_BYTES
         is_cheap = program.bytes < limit and program.nodes < _SAVED_NODES
         if reduction.case is not self._saved and now >= self._next_save and is_cheap:
