@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from helpers import SCRIPTS, chain, fake_compiler, kinds, model, reproducer, script
+from helpers import SCRIPTS, chain, kinds, model, reproducer, script
 
 import reducer
 from reducer.pipeline import reducing
@@ -17,11 +17,13 @@ def test_a_first_verified_bundle_comes_while_the_search_goes_on(monkeypatch):
         if "a first verified bundle" in (progress.note or ""):
             early.append(json.loads(Path("out/result.json").read_text()))
 
-    oracle = fake_compiler(Sin="no sine")
-    result = reducer.reduce(chain(64, {33: "Sin"}), oracle=oracle, output="out", progress=watch)
+    def oracle(proto):
+        return {"Sin", "Cos"} <= set(kinds(proto))
+
+    result = reducer.reduce(chain(64, {20: "Sin", 44: "Cos"}), oracle=oracle, output="out", progress=watch)
     assert [(one["verified"], 1 < one["after"]["nodes"] <= 16) for one in early] == [(True, True)]
-    assert (result.verified, kinds(reproducer(result))) == (True, ["Sin"])
-    assert json.loads(Path("out/result.json").read_text())["after"]["nodes"] == 1
+    assert (result.verified, kinds(reproducer(result))) == (True, ["Sin", "Cos"])
+    assert json.loads(Path("out/result.json").read_text())["probes"] > early[0]["probes"]
 
 
 def test_the_first_wrong_value_is_tried_first():
