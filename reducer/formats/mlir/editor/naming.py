@@ -16,12 +16,10 @@ def with_plain_names(data: bytes, module: Any) -> bytes:
     own = [op for op in top if (op.name in ops.FUNCTIONS and ops.blocks(op)) or op.name == "util.global"]
     entry = next((op for op in own if op.name in ops.FUNCTIONS and ops.is_public(op)), None)
     symbols = {ops.string(op, "sym_name"): "main" if op is entry else f"f{n}" for n, op in enumerate(own)}
-    for op in (
-        op
-        for op in ops.walk(module)
-        if (op.name.endswith(_NESTED) and op.parent != module) or op.name.endswith(".executable")
-    ):
-        if op.name not in ops.FUNCTIONS or ops.blocks(op):
+    for op in ops.walk(module):
+        is_nested = op.name.endswith(_NESTED) and op.parent != module
+        is_declaration = op.name in ops.FUNCTIONS and not ops.blocks(op)
+        if (is_nested or op.name.endswith(".executable")) and not is_declaration:
             symbols.setdefault(ops.string(op, "sym_name"), f"f{len(symbols)}")
     if "sym_name" in module.attributes:
         symbols.setdefault(ops.string(module, "sym_name"), "module")
