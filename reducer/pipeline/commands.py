@@ -27,11 +27,9 @@ from reducer.toolchains import registry
 def _prepare(path: Path, options: Options, watcher: Watcher) -> Job:
     """For a suite's folder, the stage to reduce is the one that failed there."""
     passes.select((), options.passes, options.skip_passes)  # a wrong name should not wait for the model
-    if (path / "result.json").is_file() and (path / "repro.sh").is_file():
-        raise BadInput(
-            f"{path} is a bundle; name the model in it and give its options, or use `reduce verify`"
-        )
     if path.is_dir() and options.stage is None:
+        if (path / "result.json").is_file() and (path / "repro.sh").is_file():
+            raise BadInput(f"{path} is a bundle; give its --stage and other options, or use `reduce verify`")
         options = options.but(stage=registry.suite().failed_stage(path))
     return prepare(path, options, watcher)
 
