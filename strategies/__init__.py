@@ -33,13 +33,14 @@ Schedule = tuple[tuple[Strategy, ...], ...]  # each group runs to its joint fixp
 _STRUCTURE: tuple[Strategy, ...] = (
     drop_right_outputs,
     keep_suspects,
+    keep_culprit_cone,
     weights_to_inputs,
     delete_symbols,
-    keep_culprit_cone,
     cut_upstream,
     keep_prefix_or_suffix,
     drop_outputs,
     inline_bodies,
+    make_dims_static,
     fold_constants,
     canonicalise,
     merge_duplicates,
@@ -49,18 +50,17 @@ _STRUCTURE: tuple[Strategy, ...] = (
     bypass_nodes,
     weights_to_inputs,
     drop_flags,
-    make_dims_static,
     rewire_operands,
     nodes_to_constants,
 )
 # These cost a probe for each size, operand or constant, so they wait until few are left.
 _DETAILS: tuple[Strategy, ...] = (
     lists_to_tensors,
+    drop_optional_parts,
     shrink_dims,
     empty_bodies,
     weights_to_splats,
     retype_to_float32,
-    drop_optional_parts,
     simplify_values,
 )
 # A lower rank and renaming nearly always work and open up nothing, so they stay out of the joint fixpoint.

@@ -19,7 +19,7 @@ def cut_upstream(case: Case, hint: Hint | None) -> Iterator[Plan]:
     producers = {op.id: [maker.id for maker in graph.producers(op)] for op in ops}
     left = {op.id: _left(producers, ops[0].id, op.id) for op in ops[1:]}
     for op in sorted(left, key=left.__getitem__):
-        if len(ops) - left[op] >= max(len(ops) / _LEAST_SHARE, 2):
+        if len(ops) - left[op] >= max(len(graph.top) / _LEAST_SHARE, 2):
             yield Choices(f"cut {op}", [(edits.Delete(op, prune=True),)])
 
 

@@ -13,7 +13,7 @@ FEW = 12  # ops; by then most are needed
 def delete_chunks(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Delete ops in a few large chunks."""
     graph = case.graph
-    if len(graph.ops) > (WALKABLE if culprit(graph, hint) else FEW):
+    if len(graph.ops) > (WALKABLE if culprit(graph, hint) else 2 * FEW):
         yield Chunks("chunks", _deletions(case), finest=COARSE)
 
 

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from reducer.core import Case, Choices, Graph, Hint, Op, Plan, Tag, edits
+from reducer.core.plans import Step
 
 from .remove_weights import lifts
-from .suspects import WALKABLE, by_distance, named
+from .suspects import WALKABLE, by_distance, named, shared_values
 
 _GROWTH = 3  # probes that pass cost in proportion to their size, so all before the last cost half of it
 _RARE = 2
@@ -24,12 +25,14 @@ def keep_suspects(case: Case, hint: Hint | None) -> Iterator[Plan]:
     worthwhile = (region for region in regions if region and len(region) <= len(graph.top) // 2)
     without_weights = lifts(case)
     yield Choices(
-        "focus", ((keep, *without_weights) for region in worthwhile for keep in _keeps(graph, region))
+        "focus", ((*keep, *without_weights) for region in worthwhile for keep in _keeps(graph, region))
     )
 
 
-def _keeps(graph: Graph, region: frozenset[str]) -> Iterator[edits.Keep]:
-    yield edits.Keep(region)
+def _keeps(graph: Graph, region: frozenset[str]) -> Iterator[Step]:
+    yield (edits.Keep(region),)
+    if shared := shared_values(graph, region):
+        yield (edits.Keep(region), *shared)
     op = graph.ops[next(iter(region))]
     # This declares a shape that the output does not have, so it is only for programs that are dear to walk.
     if (
@@ -38,7 +41,7 @@ def _keeps(graph: Graph, region: frozenset[str]) -> Iterator[edits.Keep]:
         and _lacks_rank(graph, op.outputs)
         and not _lacks_rank(graph, op.inputs)
     ):
-        yield edits.Keep(region, as_inferred=True)
+        yield (edits.Keep(region, as_inferred=True),)
 
 
 def _lacks_rank(graph: Graph, names: Sequence[str]) -> bool:

@@ -6,12 +6,17 @@ from reducer.core import Case, Choices, Chunks, Graph, Hint, Ladder, Plan, Value
 
 _EXACT_UP_TO = 128  # the exact threshold of a larger size costs many probes and tells little
 _LARGE = 32
+_MOST_OPS = 64
 _MOST_INPUTS = 12  # for trying each axis of each on its own
 
 
 def make_dims_static(case: Case, hint: Hint | None) -> Iterator[Plan]:
-    """Give dynamic dims a fixed size."""
-    if case.program.supports(edits.MakeStatic):
+    """Give dynamic dims a fixed size.
+
+    Shape arithmetic then folds away. A large program waits until a run has shown which sizes suit it.
+    """
+    has_sizes = case.needs_execution or case.ran or len(case.graph.ops) <= _MOST_OPS
+    if has_sizes and case.program.supports(edits.MakeStatic):
         yield Chunks("static", [edits.MakeStatic(*dim) for dim in sizes_of(case.graph, case.inputs).items()])
 
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-from reducer.core import Graph, Hint, Op
+from reducer.core import Graph, Hint, Op, edits
 
 _SUSPECTS = 3  # a vague hint fits many ops; past the best few, bisection is quicker
 WALKABLE = 300  # ops upstream of a culprit that are worth cutting one at a time
@@ -46,6 +46,26 @@ def named(graph: Graph, hint: Hint | None) -> list[Op]:
         sizes = {dim for type_ in types for dim in type_.dims or () if dim != 1}
         by_types.setdefault((op.kind, *(t.outline for t in types)), (len(sizes ^ set(hint.sizes)), op))
     return [op for _, op in sorted(by_types.values(), key=lambda pair: pair[0])][:_SUSPECTS]
+
+
+def shared_values(graph: Graph, region: frozenset[str]) -> list[edits.Expose]:
+    """Return edits that make outputs of the data which ops inside and outside the region both read.
+
+    A compiler fuses an op with its reader only if it has no other, so these keep the kernels as they were.
+    """
+    shared = []
+    for name in (name for op in graph.top if op.id in region for name in op.outputs if name):
+        inside = {graph.outermost(user).id in region for user in graph.users.get(name, ())}
+        type_ = graph.type_of(name)
+        if (
+            inside == {True, False}
+            and type_
+            and type_.dims
+            and type_.is_float
+            and not graph.values[name].known
+        ):
+            shared.append(edits.Expose(name))
+    return shared
 
 
 def by_distance(start: list[Op], neighbours: Callable[[Op], list[Op]]) -> list[Op]:

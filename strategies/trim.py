@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from reducer.core import Case, Choices, Chunks, Hint, Ladder, Plan, edits
 
+from .remove_weights import lifts
 from .suspects import cone_of, culprit
 
 _RUNGS = 8  # finer cuts gain little for probes of nearly full size; the next round cuts again
@@ -36,7 +37,9 @@ def _finest(case: Case) -> int | None:
 def keep_culprit_cone(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Keep only the op that the diagnostic names, and what feeds it."""
     if ops := cone_of(case.graph, hint):
-        yield Choices("cone", [(edits.Keep(frozenset(op.id for op in ops)),)])
+        keep = edits.Keep(frozenset(op.id for op in ops))
+        is_dear = len(ops) > _LONG and not case.needs_execution
+        yield Choices("cone", dict.fromkeys([(keep, *(lifts(case) if is_dear else ())), (keep,)]))
 
 
 def keep_prefix_or_suffix(case: Case, hint: Hint | None) -> Iterator[Plan]:

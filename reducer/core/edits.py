@@ -64,7 +64,7 @@ class DropOutput(Structural):
 
 @dataclass(frozen=True)
 class Expose(Structural):
-    """Make a value an output too. This only shows where numbers go wrong; it is not a reduction."""
+    """Make a value an output too."""
 
     value: str
 

@@ -42,10 +42,14 @@ class Chunks:
 
 @dataclass(frozen=True)
 class Choices:
-    """Alternatives, best first. The first that keeps the failure is taken."""
+    """Alternatives, best first. The first that keeps the failure is taken.
+
+    A `minor` plan is one of many that each gain little, so other passes go first once several fail.
+    """
 
     key: str
     steps: Iterable[Step]
+    minor: bool = False
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from reducer.system.process import Cancel
 # and taking out weights, which leaves a program runnable.
 _VALIDATED_NODES = 300
 _VALIDATED_INPUTS = 1000
+_FEW_NODES = 12  # past this, a search for other inputs costs several probes
 _VALIDATED_ELEMENTS = 20_000_000
 
 
@@ -110,6 +111,8 @@ class InputProvider:
             return carried
         # The parent's inputs were large enough, so larger ones will not mend broken wiring.
         grow = not parent.ran or not set(case.graph.inputs) <= set(parent.graph.inputs)
+        if not grow and _FEW_NODES < case.program.nodes < parent.program.nodes:
+            return None
         if guessed := self._guessed(case, interpreter, cancel, grow):
             return guessed
         if parent.ran or not has_choices(replace(case, inputs={}), {}):

@@ -62,9 +62,8 @@ class Oracle:
         if case.needs_execution and case.missing_inputs:
             case = self.inputs.provide(case, parent, cancel)
         legal = None
-        if not case.needs_execution and _is_resized(
-            case, parent
-        ):  # most such are illegal, and a run is quick
+        # Many such are illegal, and a reference's run is quicker than a compile.
+        if not case.needs_execution and (_is_resized(case, parent) or _is_rewired(case, parent)):
             legal = self.legal(case, parent, cancel)
             if legal is None:
                 return Verdict(Answer.INVALID, case)
@@ -169,7 +168,8 @@ class Oracle:
         if verdict.answer is Answer.PASSES:
             return replace(self, prober=self.prober.after_pass(verdict.case, verdict.seconds))
         if verdict.answer is Answer.SAME and verdict.failure is not None:
-            return replace(self, prober=self.prober.stopping_at(verdict.failure)).locked_to(verdict.failure)
+            prober = self.prober.after_failure(verdict.seconds).stopping_at(verdict.failure)
+            return replace(self, prober=prober).locked_to(verdict.failure)
         return self
 
 
@@ -182,3 +182,9 @@ def _is_noise(failure: Failure, case: Case, parent: Case) -> bool:
 def _is_resized(case: Case, parent: Case) -> bool:
     ours, theirs = case.program.measure, parent.program.measure
     return ours.bulk == theirs.bulk and ours.elements != theirs.elements
+
+
+def _is_rewired(case: Case, parent: Case) -> bool:
+    """Return whether ops have gone from a program that is known to run, with no new input in their place."""
+    is_smaller = case.program.nodes < parent.program.nodes
+    return bool(parent.ran) and is_smaller and not case.missing_inputs

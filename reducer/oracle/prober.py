@@ -11,7 +11,7 @@ from reducer.oracle.cache import Cache
 from reducer.oracle.records import Failure, Observation
 from reducer.oracle.runner import Runner
 from reducer.oracle.timeouts import AdaptiveTimeout
-from reducer.stages import COMPILATION
+from reducer.stages import COMPILATION, RUN_STAGES
 from reducer.system.process import Cancel
 
 _FEW_NODES = 6  # so few make a kernel or two, and one compile of the whole is the quickest
@@ -84,6 +84,12 @@ class Prober:
 
     def after_pass(self, case: Case, seconds: float) -> Prober:
         return replace(self, timeout=self.timeout.after_pass(case.program.nodes, seconds))
+
+    def after_failure(self, seconds: float) -> Prober:
+        """A runtime hangs now and then, and a small case should not wait as long as the original would."""
+        if self.failure.stage not in RUN_STAGES or self.failure.signature.kind == "hang":
+            return self
+        return replace(self, timeout=replace(self.timeout, original=min(self.timeout.original, seconds)))
 
     def stopping_at(self, failure: Failure) -> Prober:
         """Return a prober that compiles no further than this failure's phase, once that is known."""

@@ -17,6 +17,8 @@ from reducer.core.edits import Edit
 from reducer.core.plans import Step
 from reducer.search.passes import Strategy, name_of
 
+_MANY_CHUNKS = 8
+
 
 @dataclass(frozen=True)
 class Best:
@@ -34,6 +36,7 @@ class Attempt:
     then: Callable[[Best], Iterator[Attempt]] = lambda best: iter(())
     strategy: str = ""
     waits: bool = False  # for all before it to be refused
+    minor: bool = False  # one of many that each gain little
 
 
 def attempts(strategies: Sequence[Strategy], best: Best) -> Iterator[Attempt]:
@@ -75,7 +78,7 @@ def _turns(
 
 def _unroll(plan: Plan, strategy: Strategy, best: Best) -> Iterator[Attempt]:
     if isinstance(plan, Choices):
-        return (Attempt(best.case, step) for step in plan.steps)
+        return (Attempt(best.case, step, minor=plan.minor) for step in plan.steps)
     if isinstance(plan, Ladder):
         return _climb(plan, best.case)
     return _Sweep(plan, strategy, size=len(plan.edits)).attempts(best.case, plan.edits)
@@ -113,21 +116,28 @@ class _Sweep:
     parts: int = 1
 
     def attempts(
-        self, base: Case, edits: Sequence[Edit], start: int = 0, gained: bool = False
+        self, base: Case, edits: Sequence[Edit], start: int = 0, streak: int = 0
     ) -> Iterator[Attempt]:
+        """`streak` counts the chunks in a row that were accepted just before `start`."""
         if not edits:
             return
+        if streak > 1 and start + self.size < len(edits):  # the next ones will probably go too
+            end = start + streak * self.size
+            yield Attempt(base, tuple(edits[start:end]), partial(self._go_on, edits, end, 2 * streak))
+        minor = len(edits) > _MANY_CHUNKS * self.size
         for at in range(start, len(edits), self.size):
             end, waits = at + self.size, self.plan.frugal and at == start
-            yield Attempt(base, tuple(edits[at:end]), partial(self._go_on, edits, end), waits=waits)
-        if self.size > 1 and (gained or 2 * self.parts <= (self.plan.finest or math.inf)):
+            then = partial(self._go_on, edits, end, streak + 1 if at == start else 1)
+            yield Attempt(base, tuple(edits[at:end]), then, waits=waits, minor=minor)
+        is_coarse = 2 * self.parts <= (self.plan.finest or math.inf)
+        if self.size > 1 and (is_coarse or streak):
             size = 1 if len(edits) <= self.plan.singly else math.ceil(min(self.size, len(edits)) / 2)
             yield from replace(self, size=size, parts=2 * self.parts).attempts(base, edits)
 
-    def _go_on(self, before: Sequence[Edit], end: int, best: Best) -> Iterator[Attempt]:
+    def _go_on(self, before: Sequence[Edit], end: int, streak: int, best: Best) -> Iterator[Attempt]:
         """With the edits after the accepted chunk that still mean something. This merges successes."""
         plans = (plan for plan in best.plans(self.strategy) if plan.key == self.plan.key)
         edits = next((plan.edits for plan in plans if isinstance(plan, Chunks)), ())
         later = set(before[end:])
         start = next((index for index, edit in enumerate(edits) if edit in later), len(edits))
-        return self.attempts(best.case, edits, start, gained=True)
+        return self.attempts(best.case, edits, start, streak)

@@ -18,9 +18,11 @@ from reducer.search.candidates import EditFailed, edited
 from reducer.search.numbers import NumberWatch
 from reducer.search.passes import Schedule, Strategy
 from reducer.search.probing import in_order
+from reducer.search.refusals import Refusals
 from reducer.search.statistics import Probe
 from reducer.system.process import Cancel
 
+_FEW_NODES = 24
 _MOST_OTHERS = 10
 _OTHER_BYTES = 20 << 20
 
@@ -87,26 +89,28 @@ class _Run:
         self._jobs = jobs
         self._cancel = cancel
         self._listener = listener
-        self._refused: dict[Step, Case] = {}  # each with the case that it was last tried on
+        self._refusals = Refusals()
 
     def to_fixpoint(self, schedule: Schedule) -> None:
         self._listener(self.state, None)
         for strategies, following in itertools.pairwise((*schedule, ())):
             self._settle(strategies)
-            while not set(strategies) <= set(following) and self._retry_refused():
+            while not set(strategies) <= set(following) and self._refusals.reopen(self.state.best):
                 self._settle(strategies)
 
     def _settle(self, strategies: Sequence[Strategy]) -> None:
-        """Accept steps until none is left. A refused step is seldom accepted later, so it is skipped."""
+        """Accept steps until none is left, but for those that were refused before."""
         coming = attempts(strategies, self._best())
-        while accepted := next(filter(None, map(self._accept_first, batches(coming))), None):
-            coming = accepted.then(self._best())
-
-    def _retry_refused(self) -> bool:
-        """Allow the steps again that were refused on an earlier best case. Return whether there are any."""
-        before = len(self._refused)
-        self._refused = {step: base for step, base in self._refused.items() if base is self.state.best}
-        return len(self._refused) < before
+        while True:
+            # An idle core is the lesser waste only where a pass runs alone, or on a large program.
+            is_frugal = len(strategies) == 1 or self.state.best.program.nodes > _FEW_NODES
+            runs = batches(coming) if is_frugal else [coming]
+            if accepted := next(filter(None, map(self._accept_first, runs)), None):
+                coming = accepted.then(self._best())
+            elif self._refusals.be_more_patient():
+                coming = attempts(strategies, self._best())
+            else:
+                return
 
     def _best(self) -> Best:
         failure = self.state.history[-1].failure
@@ -131,8 +135,7 @@ class _Run:
             verdict = result.verdict if result else None
             return verdict is not None and verdict.answer is Answer.SAME and verdict.case.size < bound
 
-        skipped = self._refused.copy()  # how far the probes run ahead may not decide which are made
-        wanted = (attempt for attempt in coming if attempt.step not in skipped)
+        wanted = self._refusals.wanted(coming)
         with contextlib.closing(in_order(probe, wanted, self._jobs, self._cancel, is_better)) as results:
             for attempt, result in results:
                 if result is None:
@@ -141,9 +144,11 @@ class _Run:
                     result = self._with_numbers_checked(result, attempt.step)
                 if is_better(result):
                     results.close()
+                    self._refusals.accept(attempt.step)
                     self._record(attempt, result, accepted=True)
                     return attempt
-                self._refused[attempt.step] = attempt.base
+                was_run = result.verdict is not None and result.verdict.answer is not Answer.INVALID
+                self._refusals.refuse(attempt, result.verdict.case if result.verdict and was_run else None)
                 self._record(attempt, result, accepted=False)
         return None
 

@@ -121,6 +121,8 @@ def usage_error(output: str) -> str | None:
 
 def _hint(output: str, folder: Path, program: str) -> Hint | None:
     found = re.search(r"^(.+?):(\d+):(\d+): error: ", output, re.M)
+    if found and found[1].startswith(SOURCES):
+        found = _before_dumping(folder / found[1], int(found[2]))
     if found and program == "repro.mlir":  # the bindings read from memory, and call that file "-"
         return Hint(location=f"{'-' if found[1] == 'repro.mlir' else found[1]}:{found[2]}:{found[3]}")
     if found and found[1] == "repro.mlir" and (ops := _imported_ops(folder / found[1], [int(found[2])])):
@@ -128,6 +130,17 @@ def _hint(output: str, folder: Path, program: str) -> Hint | None:
     if named := re.search(r'error: .*(?:\n.*)?"onnx\.(\w+)"', output):
         return Hint(kind=named[1])
     return hint_in_name(output)
+
+
+def _before_dumping(source: Path, line: int) -> re.Match[str] | None:
+    """Return the file, line and column that the op at a line of a dumped dispatch came from.
+
+    A compiler that dumps its dispatches reports errors at their lines. An op ends in its location.
+    """
+    lines = source.read_text(errors="replace").splitlines()[line - 1 :] if source.is_file() else []
+    indent = lines[0].removesuffix(lines[0].lstrip()) if lines else ""
+    end = next((one for one in lines if re.match(rf"{indent}[^ ^].*\)$", one)), "")
+    return re.search(r'"([^"]+)":(\d+):(\d+)', end.rpartition(" loc(")[2])
 
 
 def hint_in_name(output: str) -> Hint | None:
