@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from reducer.core import Case, Choices, Graph, Hint, Op, Plan, Tag, edits
-from reducer.core.plans import Step
 
 from .remove_weights import lifts
 from .suspects import WALKABLE, by_distance, named, shared_values
@@ -29,7 +28,7 @@ def keep_suspects(case: Case, hint: Hint | None) -> Iterator[Plan]:
     )
 
 
-def _keeps(graph: Graph, region: frozenset[str]) -> Iterator[Step]:
+def _keeps(graph: Graph, region: frozenset[str]) -> Iterator[tuple[edits.Edit, ...]]:
     yield (edits.Keep(region),)
     if shared := shared_values(graph, region):
         yield (edits.Keep(region), *shared)
