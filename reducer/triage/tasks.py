@@ -22,9 +22,11 @@ from reducer.pipeline.observing import Baseline
 from reducer.pipeline.reducing import reduce_job
 from reducer.progress import Progress
 from reducer.report.result import Result
+from reducer.stages import BENCHMARK
 from reducer.system import folders, stamps, text
 from reducer.system.process import Cancel, RunContext
 from reducer.toolchains import registry
+from reducer.toolchains.opening import open_toolchain
 
 SETUP = "setup"  # the suite's stage for obtaining a model
 _BYTES_PER_NODE = 100_000  # a node costs a compiler about what this much of weights does
@@ -162,8 +164,10 @@ def reduce(task: Task) -> Reduced:
 
 
 def benchmark(task: Task) -> float | None:
+    """Return the milliseconds of a run. Some tools can time one only if they are opened for that stage."""
     job = prepare(task.path, task.options)
-    toolchain, case = job.toolchain, run_baseline(job, Cancel()).case
+    case = run_baseline(job, Cancel()).case
+    toolchain = open_toolchain(job.options.but(stage=BENCHMARK), job.format, task.path.is_dir())
     if toolchain.runtime is None or not case.needs_execution:
         return None
     with folders.scratch() as folder:

@@ -123,3 +123,9 @@ def test_models_past_the_limits_are_refused(monkeypatch):
     monkeypatch.setattr(load, "MAX_NODES", 10)
     with pytest.raises(reducer.BadInput, match="more than 10 nodes"):
         load.load_onnx(chain(11))
+
+
+def test_a_bundle_in_place_of_a_model():
+    bundle = reducer.reduce(chain(1, {0: "Sin"}), oracle=fake_compiler(Sin="no sine")).bundle
+    with pytest.raises(reducer.BadInput, match="is a bundle; give its --stage"):
+        reducer.reduce(bundle)

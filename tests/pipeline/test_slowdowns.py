@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import SCRIPTS, chain, cli, kinds, reproducer, script
+from helpers import SCRIPTS, chain, cli, kinds, replay, reproducer, script
 
 import reducer
 from reducer.options import Threshold
@@ -39,6 +39,15 @@ def test_the_cause_is_kept_and_not_a_lesser_slow_op():
         return subprocess.run(["sh", "out/repro.sh"], env={"PATH": path, **variables}, check=False).returncode
 
     assert [status("bad", BASELINE=str(Path("bad").absolute())), status("bad", BASELINE_MS="20")] == [0, 1]
+
+
+def test_the_script_gives_a_variable_only_to_the_side_that_had_it():
+    options = toolchain("bad")
+    script("bad/iree-benchmark-module", """echo '"cpu_time":' ${IREE_COST:-1},""")
+    more = ["--env", "IREE_COST=30", "--reference-backend", "vmvx", "-o", "out", "--json"]
+    result = json.loads(cli(chain(1), *options, *more).stdout)
+    assert (result["verified"], result["env"]["kept"]) == (True, {"IREE_COST": "30"})
+    assert "30 ms, against 1 ms" in replay("out", Path("bad").absolute()).stdout
 
 
 def test_no_clear_slowdown_gives_the_figures_and_exit_1():
@@ -77,3 +86,10 @@ def test_sets_of_flags_are_columns_and_a_slowdown_is_exit_1_only_when_asked():
     outcome = json.loads(runs[0].stdout)
     assert outcome["statuses"] == {"vmvx+default": {"PASS": 1}, "vmvx+O3": {"PASS": 1}}
     assert (len(outcome["slowdowns"]), [run.returncode for run in runs]) == (1, [0, 1])
+
+
+def test_triage_times_other_tools_too():
+    chain(1, name="zoo/one.onnx")
+    cli("triage", "zoo", "--tool", "onnxruntime", "--benchmark", "-o", "out")
+    [status] = Path("out").glob("*.json")
+    assert json.loads(status.read_text())["one"]["time_ms"] > 0

@@ -29,10 +29,10 @@ class Fake:
         return self
 
 
-def run(strategy, fails, flags=64, jobs=1, cancel=None):
+def run(strategy, fails, flags=64, jobs=1, cancel=None, others=()):
     case = Case(load_onnx(chain(1)), tuple(Flag("compile", (f"--f{n}",), n) for n in range(flags)))
     start = SearchState(Fake(fails, case), (Verdict(Answer.SAME, case),))
-    return search(start, ((strategy,),), jobs, cancel or Cancel())
+    return search(start, ((strategy, *others),), jobs, cancel or Cancel())
 
 
 def left(case):
@@ -101,3 +101,27 @@ def test_a_module_of_the_users_named_strategies_does_no_harm():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert done.stdout == "1 True\n"
+
+
+def test_chunks_grow_while_they_keep_being_accepted():
+    def singly(case, hint):
+        yield Chunks("drop", [edits.DropFlag(flag.id) for flag in case.flags], singly=64)
+
+    state = run(singly, lambda case: 0 in left(case))
+    assert (left(state.best), len(state.probes) <= 12) == ({0}, True)
+
+
+@pytest.mark.parametrize("jobs", [1, 4])
+def test_a_fruitless_pass_lets_the_next_go_first_and_is_still_finished(jobs):
+    def one_by_one(case, hint):
+        for flag in case.flags:
+            yield Choices(f"flag {flag.id}", [(edits.DropFlag(flag.id),)], minor=True)
+
+    def upper_half(case, hint):
+        yield Choices("half", [tuple(map(edits.DropFlag, range(32, 64)))] if 63 in left(case) else [])
+
+    needed = set(range(31))
+    state = run(one_by_one, lambda case: needed <= left(case), jobs=jobs, others=[upper_half])
+    assert left(state.best) == needed
+    assert [probe.strategy for probe in state.probes[:9]] == ["one-by-one"] * 8 + ["upper-half"]
+    assert len(state.probes) <= 64

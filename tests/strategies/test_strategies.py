@@ -24,6 +24,12 @@ def test_suspects_start_with_the_named_op_alone_and_grow():
     assert regions[0] < regions[1] < regions[2]
 
 
+def test_a_region_is_also_tried_with_the_values_that_others_read_as_outputs():
+    graph = Case(program(RESIDUAL)).graph
+    assert s.suspects.shared_values(graph, frozenset({"a", "b"})) == [edits.Expose("a")]
+    assert s.suspects.shared_values(graph, frozenset({"a", "b", "c"})) == []
+
+
 def test_the_cone_leaves_out_what_does_not_feed_the_culprit():
     [(keep,)] = plans(s.keep_culprit_cone, Case(program(RESIDUAL)), Hint(kind="Add"))["cone"]
     assert keep.ops == {"a", "b", "c"}

@@ -8,9 +8,11 @@ from helpers import CASES, ROOT, chain, kinds, model, program, replay, reproduce
 
 import reducer
 from reducer.core import Case, Flag, edits
+from reducer.formats.registry import DEFAULT
 from reducer.options import Options
+from reducer.oracle.timed_runner import Side
 from reducer.toolchains.migraphx.diagnostics import DriverDiagnostics
-from reducer.toolchains.opening import releases_of
+from reducer.toolchains.opening import open_toolchain, releases_of
 
 DECODER = """g (float[1,4,4] q, float[1,4,4] k) => (float[1,4,4] y) {
   a = Relu (q) s = MatMul (a, k) p = Softmax (s) o = MatMul (p, k)
@@ -35,6 +37,12 @@ def test_the_rocmlir_error_behind_a_vague_message_is_locked(driver):
     text = Path(result.bundle, "issue.md").read_text()
     assert text.startswith("# [Issue]: ") and "### Problem Description" in text and "gfx90a" in text
     assert replay(result.bundle, Path("rocm/bin").absolute()).returncode == 1
+
+
+def test_a_baseline_with_flags_of_its_own_still_runs_at_the_same_sizes(driver):
+    batch, fp16 = Flag("compile", ("--batch", "8"), 0), Flag("compile", ("--fp16",), 1)
+    side = Side("plain", open_toolchain(Options(**driver), DEFAULT), keeps_flags=False)
+    assert side.case(Case(program(DECODER), (batch, fp16))).flags == (batch,)
 
 
 def test_an_option_that_has_no_effect_draws_a_warning():
