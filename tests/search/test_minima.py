@@ -143,6 +143,24 @@ def test_two_models_with_one_bug_give_one_reproducer():
     assert reproducer(first) == reproducer(reducer.reduce(other, oracle=has("Sin")))
 
 
+@pytest.mark.parametrize(
+    "needs",
+    [
+        lambda graph: [one.name for one in graph.input] == graph.node[0].input[::-1],
+        lambda graph: graph.output[0].type.tensor_type.shape.dim[0].dim_param,
+    ],
+    ids=["order of the inputs", "name of a dim"],
+)
+def test_names_go_even_if_the_failure_needs_what_is_tidied_with_them(needs):
+    path = model(
+        """secret (int64[1] secret_a, float[2] secret_b) => (float[secret_n] secret_y) {
+          secret_y = Expand (secret_b, secret_a) }"""
+    )
+    result = reducer.reduce(path, oracle=lambda proto: bool(needs(proto.graph)), passes=["strip-names"])
+    assert b"secret" not in Path(result.bundle, "repro.onnx").read_bytes()
+    assert "names" not in result.remains
+
+
 def test_the_reproducer_is_the_same_at_any_number_of_jobs():
     path, oracle = (
         chain(90, dict.fromkeys((5, 40, 41, 77), "Sin") | {3: "Cos", 60: "Cos", 61: "Cos"}),

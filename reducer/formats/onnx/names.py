@@ -70,7 +70,10 @@ def canonical(model: ModelProto) -> dict[str, str]:
 
 
 def make_canonical(model: ModelProto) -> dict[str, str]:
-    """Rename everything, and return what each value's name has become."""
+    """Rename everything, and return what each value's name has become.
+
+    Nothing but names may change here: a failure that needs any other change undone would keep all names.
+    """
     names = canonical(model)
     for scope in (model.graph, *model.functions):
         protos.rename_values(scope, names)
@@ -91,12 +94,23 @@ def make_canonical(model: ModelProto) -> dict[str, str]:
         defined = set(protos.defined(scope))
         protos.refill(scope.value_info, (entry for entry in scope.value_info if entry.name in defined))
     _name_functions(model)
-    for entries in (model.graph.input, model.graph.initializer):
-        protos.refill(
-            entries, sorted(entries, key=lambda entry: (entry.name[0] != "x", len(entry.name), entry.name))
-        )
     _name_dims(model)
     return names
+
+
+def put_in_order(model: ModelProto) -> None:
+    """Sort the inputs and the constants by their canonical names."""
+    place = {old: (new[0] != "x", len(new), new) for old, new in canonical(model).items()}
+    for entries in (model.graph.input, model.graph.initializer):
+        protos.refill(entries, sorted(entries, key=lambda entry: place[entry.name]))
+
+
+def forget_inner_dims(model: ModelProto) -> None:
+    """Make each dynamic dim anonymous that no input has. Its name seldom says anything."""
+    fed = {dim.dim_param for entry in model.graph.input for dim in entry.type.tensor_type.shape.dim}
+    for dim in declared_dims(model):
+        if dim.HasField("dim_param") and not (dim.dim_param and dim.dim_param in fed):
+            dim.ClearField("dim_param")
 
 
 def _name_functions(model: ModelProto) -> None:
@@ -128,7 +142,7 @@ def _name_attributes(function: FunctionProto, calls: list[NodeProto]) -> None:
 
 
 def _name_dims(model: ModelProto) -> None:
-    """The inputs' dynamic dims become N, M, K...; any other says nothing, and becomes anonymous."""
+    """The inputs' dynamic dims become N, M, K..., and then those that have a name elsewhere."""
     symbols = itertools.chain("NMKLPQRS", (f"D{number}" for number in itertools.count()))
     names: dict[str, str] = {}
     for entry in model.graph.input:
@@ -138,10 +152,8 @@ def _name_dims(model: ModelProto) -> None:
                 if dim.dim_param not in names:
                     names[dim.dim_param] = next(symbols)
     for dim in declared_dims(model):
-        if dim.dim_param in names:
-            dim.dim_param = names[dim.dim_param]
-        elif dim.HasField("dim_param"):
-            dim.ClearField("dim_param")
+        if dim.dim_param:
+            dim.dim_param = names.get(dim.dim_param) or names.setdefault(dim.dim_param, next(symbols))
 
 
 def declared_dims(model: ModelProto) -> Iterator[TensorShapeProto.Dimension]:

@@ -214,6 +214,8 @@ CLUTTER: dict[str, Callable[[ModelProto], None]] = {
     "opsets": _drop_opsets,
     "value_info": _drop_value_info,
     "constants": _use_initializers,
+    "dims": names.forget_inner_dims,
+    "order": names.put_in_order,
 }
 
 
