@@ -80,6 +80,8 @@ def _all_stages(job: Job, look: Look, past_stage: bool) -> Baseline:
         )
     if runtime and wanted in (INFERENCE, NUMERICS) and (obstacle := obstacle or runtime.cannot_run()):
         raise BadInput(obstacle)
+    for interpreter in job.interpreters if wanted == NUMERICS else ():  # they load during the compile
+        interpreter.start()
     stops_early = wanted in (IMPORT, PREPROCESSING) and not past_stage
     baseline = look.at(
         job, job.case, runner_for(job, wanted if wanted and stops_early else static_stage(job))
