@@ -35,6 +35,7 @@ class Verdict:
     case: Case  # with values for its inputs, where it needs them
     failure: Failure | None = None
     seconds: float = 0.0  # that the tools took
+    times: Slowdown | None = None  # where they were measured, and show no slowdown
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Oracle:
         if observation.unresolved or (failure and failure.is_rounding and not self.failure.is_rounding):
             return Verdict(Answer.INVALID, case, seconds=seconds)
         if failure is None:
-            return Verdict(Answer.PASSES, case, seconds=seconds)
+            return Verdict(Answer.PASSES, case, seconds=seconds, times=observation.times)
         if not (
             self.failure.matches(failure)
             or self._is_cause(failure, parent)

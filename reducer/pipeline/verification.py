@@ -20,7 +20,7 @@ from reducer.pipeline.observing import Cause
 from reducer.pipeline.reduction import Reduction
 from reducer.pipeline.replay import replay, write_reproducer
 from reducer.progress import Progress
-from reducer.report.script import Recipe
+from reducer.report.script import SUBJECT, Recipe
 from reducer.search.ablation import Fact, explain
 from reducer.system import folders
 from reducer.system.process import Cancel, Outcome, RunContext
@@ -99,7 +99,8 @@ def verify(reduction: Reduction, folder: Path, cancel: Cancel) -> Verification:
             facts, place = explaining.result(), locating.result()
         finally:
             side.set()
-        for made in (work / name for name in job.toolchain.intermediates):
+        where = work / SUBJECT if recipe.timing else work
+        for made in (where / name for name in job.toolchain.intermediates):
             if made.is_file() and made.stat().st_size:
                 shutil.copyfile(made, folder / made.name)
         runtime = job.toolchain.runtime

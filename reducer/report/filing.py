@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import quote, urlencode
 
 from reducer.report import archive, bundle, issue
+from reducer.report.result import Result
 from reducer.system import text
 from reducer.toolchains import registry
 
@@ -37,10 +38,7 @@ def filing(path: Path) -> Filing:
         title, body, str(path if is_zip else home / archive.ZIP), repository, remains=result.remains
     )
     if repository is not None and re.fullmatch(r"[\w.-]+/[\w.-]+", repository):
-        words = re.findall(r"[\w.]{3,}", result.signature or "")
-        terms = dict.fromkeys(
-            [*words[-1:], *words[: _SEARCH_WORDS - 1]] if result.mismatch is None else title.split()[1:4]
-        )
+        terms = dict.fromkeys(_search_words(result))
         found.links = {
             "new": _form_link(repository, title, body),
             "duplicates": f"{_SITE}/{repository}/issues?{urlencode({'q': ' '.join(['is:issue', *terms])})}",
@@ -50,6 +48,16 @@ def filing(path: Path) -> Filing:
             ["gh", "issue", "create", "--repo", repository, "--title", title, "--body-file", source]
         )
     return found
+
+
+def _search_words(result: Result) -> list[str]:
+    """Only an error has words of its own. Any other failure is known by the ops in its title."""
+    title = result.title or ""
+    if result.slowdown:
+        ops = re.split(r" (?:with|takes|and \d+ more) ", title)[0]
+        return [*ops.split()[-1:], "slow"]
+    words = re.findall(r"[\w.]{3,}", result.signature or "")
+    return [*words[-1:], *words[: _SEARCH_WORDS - 1]] if result.mismatch is None else title.split()[1:4]
 
 
 def _form_link(repository: str, title: str, body: str) -> str:

@@ -20,6 +20,7 @@ WORK_VARIABLE = "REPRO_DIR"
 LOCAL_PATHS = "local-paths.txt"  # where the user's own programs are. It is not in the zip
 PATHS_VARIABLE = "REPRO_PATHS"
 BASELINE_VARIABLE = "BASELINE"
+SUBJECT = "subject"  # the folder in which the script of a slowdown runs the side under test
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ def render(recipe: Recipe) -> str:
     return templates.render(
         f"report/templates/{'slowdown' if recipe.timing else 'repro'}.sh.j2",
         baseline=BASELINE_VARIABLE,
+        subject=SUBJECT,
         recipe=recipe,
         quote=shlex.quote,
         work=WORK_VARIABLE,

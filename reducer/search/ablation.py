@@ -38,7 +38,10 @@ def explain(oracle: Oracle, case: Case, jobs: int, cancel: Cancel) -> list[Fact]
         ablation, changed = neighbour
         if ablation.topic in facts or len(facts) >= (_MOST_FACTS if ablation.sentence else 1):
             return False
-        return oracle.judge(changed, case, cancel, to_the_end=True).answer is Answer.PASSES
+        verdict = oracle.judge(changed, case, cancel, to_the_end=True)
+        if verdict.times and (slow := oracle.failure.slowdown):  # a slower baseline is no cure
+            return verdict.times.seconds <= slow.seconds - (slow.lost / 2 if slow.baseline_times else 0)
+        return verdict.answer is Answer.PASSES
 
     for (ablation, changed), passed in in_order(passes, islice(every, _MOST_PROBES), jobs, cancel):
         if passed and len(facts) < _MOST_FACTS:

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import SCRIPTS, chain, cli, kinds, replay, reproducer, script
+from helpers import SCRIPTS, chain, cli, kinds, model, replay, reproducer, script
 
 import reducer
 from reducer.options import Threshold
@@ -33,12 +33,35 @@ def test_the_cause_is_kept_and_not_a_lesser_slow_op():
     assert (result.verified, kinds(reproducer(result)), result.probes <= 14) == (True, ["Sin"], True)
     assert (result.slowdown["ratio"], result.slowdown["original_ratio"]) == (41, 46)
     assert "| this one | 41 ms | 41 ms | 3 |" in Path("out/issue.md").read_text()
+    assert "onnx.Sin" in Path("out/repro.mlir").read_text()
+    assert "issues?q=is%3Aissue+Sin+slow\n" in cli("issue", "out").stdout
 
     def status(tools, **variables):
         path = os.pathsep.join([str(Path(tools).absolute()), str(SCRIPTS), os.defpath])
         return subprocess.run(["sh", "out/repro.sh"], env={"PATH": path, **variables}, check=False).returncode
 
     assert [status("bad", BASELINE=str(Path("bad").absolute())), status("bad", BASELINE_MS="20")] == [0, 1]
+
+
+@pytest.mark.parametrize(("own", "other", "needs"), [(1, 1, 1), (40, 40, 0)], ids=["quicker", "as slow"])
+def test_a_neighbour_passes_only_if_it_is_itself_quicker(own, other, needs):
+    options = toolchain("bad")
+    toolchain("good")
+    for name, dynamic, static in (("bad", 40, own), ("good", 1, other)):
+        cost = f"$(grep -q '?' repro.vmfb && echo {dynamic} || echo {static})"
+        script(f"{name}/iree-benchmark-module", f"""echo '"cpu_time":' {cost},""")
+    path = model("g (float[n] x) => (float[n] y) { y = Sin (x) }")
+    result = json.loads(cli(path, *options, "--good-toolchain", "good", "--json").stdout)
+    assert (result["verified"], len(result["needs"])) == (True, needs)
+
+
+def test_the_dispatch_that_is_named_is_the_one_that_does_the_work():
+    path = model(
+        """g (float[1,32,32,32] x, float[32,1,7,7] w) => (float[1,32,32,32] y) {
+          y = Conv <group = 32, pads = [3, 3, 3, 3]> (x, w) }"""
+    )
+    result = reducer.reduce(path, stage="benchmark", slower_than="1us", passes=["strip-names"])
+    assert "conv" in result.place["dispatch"]  # and not the copy that pads
 
 
 def test_the_script_gives_a_variable_only_to_the_side_that_had_it():

@@ -16,6 +16,8 @@ from reducer.toolchains.iree import diagnostics, locating
 
 _BENCHMARKS = "benchmarks"
 _MOST_TIMED = 8  # dispatches; the largest are taken, since each costs a compile
+# A benchmark is dumped with its tile sizes chosen, and choosing them again can fail.
+_CONFIGURED = "--compile-from=executable-configurations"
 _TIMING = ("--mlir-timing", "--mlir-timing-display=list", "--mlir-disable-threading")
 # Rows that only sum up others.
 _CONTAINER = re.compile(
@@ -31,20 +33,20 @@ def slowest_place(
             replace(command, argv=(*command.argv, *flags)), context, Mode(fast=True, backtrace=False)
         )
 
-    def compile_time(source: Path) -> float:
+    def compile_time(source: Path) -> float | None:
         (context.folder / locating.DISPATCH_FILE).write_bytes(source.read_bytes())
         outcome = run(locating.dispatch_command(toolchain, case))
-        return outcome.cpu_seconds or outcome.seconds
+        return outcome.cpu_seconds or outcome.seconds if outcome.ok or outcome.timed_out else None
 
-    def run_time(source: Path) -> float:
+    def run_time(source: Path) -> float | None:
         timer = toolchain.runtime.timer(case) if toolchain.runtime else None
         file = next((context.folder / _BENCHMARKS).glob(f"{source.stem}_*benchmark.mlir"), None)
-        if timer is None or file is None:
-            return 0
-        run(Command(COMPILATION, ("iree-compile", str(file), *toolchain.target_flags, "-o", "repro.vmfb")))
+        building = ("iree-compile", str(file), _CONFIGURED, *toolchain.target_flags, "-o", "repro.vmfb")
+        if timer is None or file is None or not run(Command(COMPILATION, building)).ok:
+            return None
         argv = tuple(word for word in timer.command.argv if not word.startswith(("--function", "--input")))
         output = run(Command(INFERENCE, argv, timer.command.prefix)).output
-        return sum(map(float, re.findall(rf"{timer.label} *(\d[-+.\de]*)", output)))
+        return sum(map(float, re.findall(rf"{timer.label} *(\d[-+.\de]*)", output))) or None
 
     compiling, is_run = toolchain.commands(case, COMPILATION)[-1], stage == BENCHMARK
     if is_run:
@@ -57,14 +59,14 @@ def slowest_place(
     sources = sorted((context.folder / diagnostics.SOURCES).glob("*.mlir"), key=_work, reverse=True)
     if not sources:
         return Place(compiler_pass=slowest), None
-    source = (
-        max(sources[:_MOST_TIMED], key=run_time if is_run else compile_time) if sources[1:] else sources[0]
-    )
+    timed = sources[:_MOST_TIMED] if sources[1:] else []
+    times = {source: (run_time if is_run else compile_time)(source) for source in timed}
+    # One that could not be timed may be the slowest. It will do as a hint, but then none is named.
+    source = max(times, key=lambda one: times[one] or math.inf, default=sources[0])
     name = diagnostics.dispatch_name(source.read_text(errors="replace"))
     fused = diagnostics.fused_ops(source, context.folder, case.program.filename)
-    return Place(compiler_pass=slowest, dispatch=name), replace(
-        diagnostics.hint_in_name(name or "") or Hint(), fused=fused
-    )
+    place = Place(compiler_pass=slowest, dispatch=name if all(times.values()) else None)
+    return place, replace(diagnostics.hint_in_name(name or "") or Hint(), fused=fused)
 
 
 def _work(source: Path) -> int:
