@@ -21,7 +21,8 @@ from reducer.system.process import Cancel
 _VALIDATED_NODES = 300
 _VALIDATED_INPUTS = 1000
 _FEW_NODES = 12  # past this, a search for other inputs costs several probes
-_VALIDATED_ELEMENTS = 20_000_000
+_VALIDATED_BYTES = 20_000_000
+_VALIDATED_ELEMENTS = 200_000_000  # of the inputs, among which may be a language model's embedding table
 
 
 class InputProvider:
@@ -186,7 +187,7 @@ class InputProvider:
             return False
         sizes = sizes_of(case.graph, {}, self._dims)
         elements = sum(math.prod(shape_of(value, sizes)) for value in case.graph.inputs)
-        return elements + case.program.bytes < _VALIDATED_ELEMENTS
+        return elements < _VALIDATED_ELEMENTS and case.program.bytes < _VALIDATED_BYTES
 
     def _record_generated(
         self, case: Case, names: Sequence[str], cancel: Cancel, brief: bool = False

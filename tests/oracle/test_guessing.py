@@ -10,6 +10,7 @@ from reducer.core import Case, sizes_of
 from reducer.formats.onnx.load import load_onnx
 from reducer.formats.onnx.reference import PlainRuntime
 from reducer.oracle.guessing import guess_inputs
+from reducer.oracle.input_provider import InputProvider
 from reducer.system.process import Cancel, Limits
 
 
@@ -107,3 +108,10 @@ def test_a_value_that_is_always_empty_starts_no_search_for_sizes():
     graph = """g (float[n] x) => (float[n] y, float[0] none) <int64[1] zero = {0}> {
       y = Neg (x) none = Slice (x, zero, zero) }"""
     assert len(guess(graph).tried) == 1
+
+
+def test_a_candidate_is_checked_even_with_an_embedding_table_among_its_inputs():
+    text = "g (float[50000,512] table) => (float[1,512] y) <int64[1] i = {%d}> { y = Gather (table, i) }"
+    legal, illegal = (Case(program(text % row, name=f"{row}.onnx")) for row in (1, 60000))
+    inputs = InputProvider([PlainRuntime(Limits())], legal, 0, {})
+    assert inputs.validate(illegal, legal, Cancel()) is None
