@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from google.protobuf.message import Message
@@ -151,9 +151,10 @@ def _name_dims(model: ModelProto) -> None:
                 dim.dim_param = dim.dim_param or f"{entry.name}:{len(names)}"
                 if dim.dim_param not in names:
                     names[dim.dim_param] = next(symbols)
+    every = defaultdict(lambda: next(symbols), names)
     for dim in declared_dims(model):
         if dim.dim_param:
-            dim.dim_param = names.get(dim.dim_param) or names.setdefault(dim.dim_param, next(symbols))
+            dim.dim_param = every[dim.dim_param]
 
 
 def declared_dims(model: ModelProto) -> Iterator[TensorShapeProto.Dimension]:

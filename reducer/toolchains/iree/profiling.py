@@ -36,13 +36,17 @@ def slowest_place(
     def compile_time(source: Path) -> float | None:
         (context.folder / locating.DISPATCH_FILE).write_bytes(source.read_bytes())
         outcome = run(locating.dispatch_command(toolchain, case))
-        return outcome.cpu_seconds or outcome.seconds if outcome.ok or outcome.timed_out else None
+        if not (outcome.ok or outcome.timed_out):
+            return None
+        return outcome.cpu_seconds or outcome.seconds
 
     def run_time(source: Path) -> float | None:
         timer = toolchain.runtime.timer(case) if toolchain.runtime else None
         file = next((context.folder / _BENCHMARKS).glob(f"{source.stem}_*benchmark.mlir"), None)
+        if timer is None or file is None:
+            return None
         building = ("iree-compile", str(file), _CONFIGURED, *toolchain.target_flags, "-o", "repro.vmfb")
-        if timer is None or file is None or not run(Command(COMPILATION, building)).ok:
+        if not run(Command(COMPILATION, building)).ok:
             return None
         argv = tuple(word for word in timer.command.argv if not word.startswith(("--function", "--input")))
         output = run(Command(INFERENCE, argv, timer.command.prefix)).output
