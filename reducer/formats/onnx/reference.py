@@ -130,7 +130,7 @@ class PlainRuntime(_InWorker):
 class Evaluator(_InWorker):
     name = "onnx's reference evaluator"
     rounds_each_op = True
-    _module = "onnx.reference"
+    _module = "onnx.reference.ops"  # or each run would import the ops anew, which is most of a small one
 
     def __init__(self, limits: Limits) -> None:
         super().__init__(replace(limits, seconds=min(limits.seconds, _EVALUATOR_SECONDS)))
