@@ -43,7 +43,7 @@ def test_wrong_values_with_their_origin_and_a_regression_test():
         """g (float[1,18,1,2] x) => (float[1,2,3,6] y) {
           t = Tanh (x) ["shuffle"] u = DepthToSpace <blocksize = 3, mode = "CRD"> (t) y = Neg (u) }"""
     )
-    result = reducer.reduce(path, stage="numerics")
+    result = reducer.reduce(path, stage="numerics", backend="vmvx")
     assert (result.verified, result.signature, result.origin) == (True, "wrong values", ["shuffle"])
     assert "| Index | Expected | Actual |" in Path(result.bundle, "issue.md").read_text()
     case = Path(result.bundle, "onnx_ops/test_repro")
@@ -150,7 +150,7 @@ def gpu_standin(after_fault=""):
 
 def test_a_gpu_fault_behind_a_run_prefix():
     result = reducer.reduce(
-        chain(6, {3: "Sin"}),
+        chain(3, {1: "Sin"}),
         stage="compiled_inference",
         backend="rocm",
         run_prefix=str(gpu_standin()),

@@ -42,7 +42,7 @@ def test_each_sample_beside_the_model_is_run_and_one_that_fails_is_reduced():
     data_set(0, [0, 0], [0, 0])
     data_set(1, [1, 2], [-1, -2])
     data_set(2, [0, 0], [0, 0])
-    result = reducer.reduce(model(NEG), toolchain=miscompiler())
+    result = reducer.reduce(model(NEG), toolchain=miscompiler(), backend="vmvx", passes="delete-nodes")
     assert (result.verified, result.cause, kinds(reproducer(result))) == (True, "bug", ["Neg"])
     assert "sample test_data_set_1 fails at numerics" in result.notes
     assert "The reference is ONNX Runtime" in issue(result) and "were generated" not in issue(result)
@@ -160,7 +160,7 @@ def test_an_op_that_fails_in_its_plainest_form_is_a_request_for_support():
         "g (float[8] x) => (float[8] y) { t = Neg (x) y = custom.Twist (t) }", domains=', "custom" : 1'
     )
     assert reducer.check(path).cause == "unsupported"
-    result = reducer.reduce(path)
+    result = reducer.reduce(path, no_pass_test=True)
     assert (result.cause, result.after.nodes) == ("unsupported", 1)
     assert "request to support `Twist`" in issue(result)
 

@@ -24,9 +24,8 @@ def reduce_heavy(with_weights):
         grep -qs onnx.Sin "$1" && echo "error: planted" && exit 1
         exec {SCRIPTS}/iree-compile "$@" """,
     )
-    return reducer.reduce(
-        "heavy.onnx", stage="compilation", toolchain="bin", backend="vmvx", jobs=2, timeout=60
-    )
+    options = {"toolchain": "bin", "backend": "vmvx", "jobs": 2, "timeout": 60, "no_pass_test": True}
+    return reducer.reduce("heavy.onnx", stage="compilation", **options)
 
 
 def test_the_result_is_verified_before_the_original_ends():

@@ -60,7 +60,7 @@ def test_the_dispatch_that_is_named_is_the_one_that_does_the_work():
         """g (float[1,32,32,32] x, float[32,1,7,7] w) => (float[1,32,32,32] y) {
           y = Conv <group = 32, pads = [3, 3, 3, 3]> (x, w) }"""
     )
-    result = reducer.reduce(path, stage="benchmark", slower_than="1us", passes=["strip-names"])
+    result = reducer.reduce(path, stage="benchmark", slower_than="1us", passes=["drop-flags"])
     assert "conv" in result.place["dispatch"]  # and not the copy that pads
 
 

@@ -13,6 +13,8 @@ from reducer.system.process import Limits, Outcome, RunContext
 from reducer.system.warm import WarmPython, warm
 
 IMPORTER = "iree.compiler.tools.import_onnx"
+# The importer loads the second only once it has a model, which would be once for each probe.
+_IMPORTER_MODULES = (f"{IMPORTER}.__main__", "iree.compiler.dialects.builtin")
 _PACKAGES = ("iree-base-compiler", "iree-base-runtime", "iree-compiler", "iree-runtime", "onnx")
 _BINARY_FOLDERS = ("iree/compiler/_mlir_libs", "iree/_runtime_libs")
 _TRIVIAL = """func.func @main(%a: tensor<4xf32>) -> tensor<4xf32> {
@@ -36,7 +38,7 @@ def warm_importer(environment: Environment) -> WarmPython | None:
     python = Environment((script.resolve().parent,), None, "").find(
         "python.exe" if script.suffix else "python3"
     )
-    return warm(python, f"{IMPORTER}.__main__") if python and _packages_behind(script) else None
+    return warm(python, *_IMPORTER_MODULES) if python and _packages_behind(script) else None
 
 
 def versions(environment: Environment, tool: str = "iree-compile") -> dict[str, str]:
