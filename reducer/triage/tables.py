@@ -101,7 +101,9 @@ def read_report(path: Path) -> Report:
             name: entry if isinstance(entry, dict) else {"exit_status": entry}
             for name, entry in content.items()
         }
-        for entry in report.values():
+        for name, entry in report.items():
+            if not isinstance(entry.get("exit_status"), str):
+                raise ValueError(f"{name!r} has no exit_status")
             _reached(entry)
     except (ValueError, AttributeError, KeyError, TypeError) as error:
         raise BadInput(
@@ -138,14 +140,18 @@ def slower(old: Report, new: Report, backend: str, threshold: Threshold) -> list
     """Return the models whose time has crossed the threshold since the earlier report."""
     found = []
     for name in (name for name in new if name in old):
-        before, now = old[name].get("time_ms"), new[name]["time_ms"]
-        if (
-            not isinstance(before, int | float)
-            or now is None
-            or now - before < 1000 * SCALES[BENCHMARK].noise
-        ):
+        before, now = _milliseconds(old[name]), _milliseconds(new[name])
+        if before is None or now is None or now - before < 1000 * SCALES[BENCHMARK].noise:
             continue
         limit = 1000 * threshold.seconds if threshold.seconds else before * (threshold.factor or 1)
         if 0 < before <= limit < now:
             found.append(f"{name} ({backend}): {before:.3g} ms -> {now:.3g} ms, {now / before:.1f} times")
     return found
+
+
+def _milliseconds(entry: Mapping[str, Any]) -> float | None:
+    """A report that another program wrote may have the time in quotes, or a word in its place."""
+    try:
+        return float(entry["time_ms"])
+    except (KeyError, TypeError, ValueError):
+        return None

@@ -97,6 +97,12 @@ def test_triage_lists_the_models_that_got_slower():
     assert slower(old, new, "cpu", Threshold(2)) == ["a (cpu): 0.87 ms -> 3.12 ms, 3.6 times"]
 
 
+def test_an_earlier_time_in_quotes_counts_and_a_word_does_not():
+    old = {"a": {"time_ms": "1.25"}, "b": {"time_ms": "N/A"}, "c": {}}
+    new = {name: {"time_ms": 9.0} for name in old}
+    assert slower(old, new, "cpu", Threshold(2)) == ["a (cpu): 1.25 ms -> 9 ms, 7.2 times"]
+
+
 def test_sets_of_flags_are_columns_and_a_slowdown_is_exit_1_only_when_asked():
     chain(1, name="zoo/one.onnx")
     Path("old.json").write_text('{"one": {"exit_status": "PASS", "time_ms": 0.1}}')

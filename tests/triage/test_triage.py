@@ -114,6 +114,10 @@ def test_an_earlier_report_may_spell_a_status_in_any_case_but_not_invent_one():
     Path("old.json").write_text('{"a": "fine"}')
     with pytest.raises(reducer.BadInput, match="there is no status 'fine'"):
         read_report(Path("old.json"))
+    for entry in ({}, {"exit_status": None}):
+        Path("old.json").write_text(json.dumps({"a": entry}))
+        with pytest.raises(reducer.BadInput, match="'a' has no exit_status"):
+            read_report(Path("old.json"))
 
 
 def test_compare_exits_1_on_a_regression():
