@@ -18,7 +18,9 @@ def keep_suspects(case: Case, hint: Hint | None) -> Iterator[Plan]:
     graph = case.graph
     suspects = [graph.outermost(op) for op in named(graph, hint)]
     regions = _around(graph, suspects) if suspects else _unusual(graph)
-    if fused := [graph.outermost(op) for part in (hint.fused if hint else ()) for op in named(graph, part)]:
+    if busy := _all_named(graph, hint.busy if hint else ()):  # no one kernel may lose enough of the time
+        regions = itertools.chain([_with_arithmetic(graph, _with_feeders(graph, busy))], regions)
+    if fused := _all_named(graph, hint.fused if hint else ()):
         regions = itertools.chain(_kernel(graph, suspects[:1], fused), regions)
     # Past half of the program, cutting it in halves does as well.
     worthwhile = (region for region in regions if region and len(region) <= len(graph.top) // 2)
@@ -71,10 +73,22 @@ def _around(graph: Graph, suspects: list[Op]) -> Iterator[frozenset[str]]:
 
 def _kernel(graph: Graph, blamed: list[Op], fused: list[Op]) -> Iterator[frozenset[str]]:
     """Yield the blamed op, the ops that were fused with it, and those with what feeds them."""
-    feeding = [maker for op in fused for maker in graph.producers(op)]
-    for ops in (blamed, fused, fused + feeding):
-        arithmetic = by_distance(ops, lambda op: [m for m in graph.producers(op) if _is_arithmetic(graph, m)])
-        yield frozenset(op.id for op in (ops if ops is blamed else arithmetic))
+    yield frozenset(op.id for op in blamed)
+    yield _with_arithmetic(graph, fused)
+    yield _with_arithmetic(graph, _with_feeders(graph, fused))
+
+
+def _all_named(graph: Graph, hints: Sequence[Hint]) -> list[Op]:
+    return [graph.outermost(op) for hint in hints for op in named(graph, hint)]
+
+
+def _with_feeders(graph: Graph, ops: list[Op]) -> list[Op]:
+    return ops + [maker for op in ops for maker in graph.producers(op)]
+
+
+def _with_arithmetic(graph: Graph, ops: list[Op]) -> frozenset[str]:
+    reached = by_distance(ops, lambda op: [m for m in graph.producers(op) if _is_arithmetic(graph, m)])
+    return frozenset(op.id for op in reached)
 
 
 def _is_arithmetic(graph: Graph, op: Op) -> bool:

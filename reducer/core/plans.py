@@ -22,6 +22,7 @@ class Hint:
     sizes: tuple[int, ...] = ()
     wrong_output: str = ""
     fused: tuple[Hint, ...] = ()  # one for each op that the compiler has put in the kernel at fault
+    busy: tuple[Hint, ...] = ()  # for a slowdown, the ops of all kernels that take much of the time
 
 
 @dataclass(frozen=True)

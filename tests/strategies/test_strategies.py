@@ -24,6 +24,13 @@ def test_suspects_start_with_the_named_op_alone_and_grow():
     assert regions[0] < regions[1] < regions[2]
 
 
+def test_all_busy_kernels_are_tried_together_after_the_slowest_alone():
+    case = Case(load_onnx(chain(60, {10: "Cos", 30: "Sin"})))
+    sin, cos = Hint(kind="Sin"), Hint(kind="Cos")
+    steps = plans(s.keep_suspects, case, Hint(fused=(sin,), busy=(cos, sin)))["focus"]
+    assert [step[0].ops for step in steps[:3]] == [{"v31"}, {"v30", "v31"}, {"v10", "v11", "v30", "v31"}]
+
+
 def test_a_region_is_also_tried_with_the_values_that_others_read_as_outputs():
     graph = Case(program(RESIDUAL)).graph
     assert s.suspects.shared_values(graph, frozenset({"a", "b"})) == [edits.Expose("a")]

@@ -16,6 +16,7 @@ from reducer.toolchains.iree import diagnostics, locating
 
 _BENCHMARKS = "benchmarks"
 _MOST_TIMED = 8  # dispatches; the largest are taken, since each costs a compile
+_BUSY = 0.1  # of the slowest dispatch's time
 # A benchmark is dumped with its tile sizes chosen, and choosing them again can fail.
 _CONFIGURED = "--compile-from=executable-configurations"
 _TIMING = ("--mlir-timing", "--mlir-timing-display=list", "--mlir-disable-threading")
@@ -68,9 +69,12 @@ def slowest_place(
     # One that could not be timed may be the slowest. It will do as a hint, but then none is named.
     source = max(times, key=lambda one: times[one] or math.inf, default=sources[0])
     name = diagnostics.dispatch_name(source.read_text(errors="replace"))
-    fused = diagnostics.fused_ops(source, context.folder, case.program.filename)
+    least = _BUSY * max(filter(None, times.values()), default=0)
+    busiest = {source, *(one for one, time in times.items() if time and time >= least)}
+    ops = {one: diagnostics.fused_ops(one, context.folder, case.program.filename) for one in sorted(busiest)}
+    busy = tuple(op for some in ops.values() for op in some) if len(ops) > 1 else ()
     place = Place(compiler_pass=slowest, dispatch=name if all(times.values()) else None)
-    return place, replace(diagnostics.hint_in_name(name or "") or Hint(), fused=fused)
+    return place, replace(diagnostics.hint_in_name(name or "") or Hint(), fused=ops[source], busy=busy)
 
 
 def _work(source: Path) -> int:
