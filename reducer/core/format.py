@@ -21,6 +21,7 @@ class Format(ABC):
     name: str  # as people write it
     suffixes: tuple[str, ...]  # the first is the usual one
     native_tool: str | None = None  # the toolchain that runs the format as it is, for native_inference
+    has_plainest_forms: bool = False  # its edits can take away all that is unusual about an op
 
     @property
     def filename(self) -> str:

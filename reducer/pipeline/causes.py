@@ -128,8 +128,11 @@ def _may_be_unsupported(baseline: Baseline) -> bool:
     failure = baseline.failure
     if failure is None or baseline.case.needs_execution or failure.signature.kind not in ("message", "match"):
         return False
+    is_refusal = bool(_REFUSAL.search(failure.headline))
     if baseline.job.options.oracle is not None:  # it may run and compare too, so only its words can tell
-        return bool(_REFUSAL.search(failure.headline))
+        return is_refusal
+    if not (is_refusal or baseline.job.format.has_plainest_forms):  # no control shows that the op is lacking
+        return False
     return not re.search(r"Stack dump|Assertion|UNREACHABLE", failure.log)
 
 

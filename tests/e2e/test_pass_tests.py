@@ -27,6 +27,7 @@ def test_complex_constants_and_a_run_line_that_fails_alike():
     )
     result = json.loads(done.stdout)
     assert (result["verified"], result["after"]["nodes"], result["pass_test"]) == (True, 1, "pass_test.mlir")
+    assert result["cause"] == "bug"  # the compiler made invalid IR, and refused nothing
     assert done.stderr.index("the bundle is in out") < done.stderr.index("reducing under one pass")
     test = zipfile.ZipFile("out/repro.zip").read("pass_test.mlir").decode()
     program, *words = shlex.split(

@@ -165,6 +165,18 @@ def test_an_op_that_fails_in_its_plainest_form_is_a_request_for_support():
     assert "request to support `Twist`" in issue(result)
 
 
+def test_an_mlir_op_that_the_compiler_refuses_is_a_request_for_support():
+    tensor = "!torch.vtensor<[1],f32>"
+    opset = "{torch.onnx_meta.opset_version = 17 : si64}"
+    Path("twist.mlir").write_text(
+        f"func.func @main(%x: {tensor}) -> {tensor} attributes {opset} {{\n"
+        f'  %y = torch.operator "onnx.Twist"(%x) : ({tensor}) -> {tensor}\n'
+        f"  return %y : {tensor}\n}}\n"
+    )
+    result = reducer.reduce("twist.mlir", stage="compilation", no_pass_test=True)
+    assert (result.cause, result.verified) == ("unsupported", True)
+
+
 def test_a_toolchain_that_fails_on_any_model_is_the_environment_and_is_not_cached():
     script("bin/iree-compile", f'exec {SCRIPTS}/iree-compile "$@"')
     script("bin/iree-import-onnx", "echo 'error: licence server is down'; exit 1")

@@ -20,6 +20,7 @@ def shared_releases(isolated, monkeypatch):
 def test_a_scatter_in_a_callee_ends_public_and_small_and_passes_once_fixed():
     result = reducer.reduce(CASES / "scatter_batched.mlir", stage="compilation", **OLD)
     assert (result.verified, result.origin, result.pass_test) == (True, ["line 87"], "pass_test.mlir")
+    assert result.cause == "bug"  # this release compiles a scatter without batching dims
     assert "tensor<1x1x1xi32>" in Path(result.bundle, "repro.mlir").read_text()
     assert replay(result.bundle).returncode == 0
 

@@ -22,6 +22,7 @@ class Onnx(Format):
     name = "ONNX"
     suffixes = (".onnx", ".onnxtxt", ".textproto")
     native_tool = "onnxruntime"
+    has_plainest_forms = True
 
     def load(self, path: Path, environment: Environment) -> Program:
         from reducer.formats.onnx.load import load_onnx
