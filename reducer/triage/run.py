@@ -138,13 +138,14 @@ class _Run:
         self.toolchains = state.ToolchainStamps()
         self.jobs: Counter[str] = Counter()
         self.rows: list[Row] = []
+        self.failing = 0
         self.former = links.former_bugs(folder, journal)
         self.planned = 0
         self.next_report = 0.0
 
     def everything(self, work: Sequence[Task]) -> list[Row]:
         self.planned = len(work)
-        rows = level = self.survey(work, self.rows.append)
+        rows = level = self.survey(work, self.add_row)
         for _ in range(MOST_BLOCKERS):
             self.group([row for row in level if row.survey.reducible])
             blocked = [
@@ -158,14 +159,17 @@ class _Run:
         self.rows = rows
         return rows
 
+    def add_row(self, row: Row) -> None:
+        self.rows.append(row)
+        self.failing += row.survey.failed is not None
+
     def results(self, activity: str, work: Work, some: Sequence[Task]) -> Iterator[tuple[Task, Any]]:
         for done, (task, result) in enumerate(self.pool.run(work, some), 1):
             if isinstance(result, OSError):
                 raise result
             self.jobs["run"] += 1
             yield task, result
-            failing = sum(row.survey.failed is not None for row in self.rows)
-            tally = f"{failing} failing, {counted(len(self.bugs), 'bug')}"
+            tally = f"{self.failing} failing, {counted(len(self.bugs), 'bug')}"
             self.watcher(
                 Progress(f"{activity} {done} of {len(some)} ({tally}): {task.name}{_outcome(result)}")
             )
@@ -175,7 +179,7 @@ class _Run:
 
     def survey(self, work: Sequence[Task], add: Callable[[Row], object] = lambda row: None) -> list[Row]:
         """Return a row for each task. `add` is told of each as soon as it is known."""
-        keyed = {id(task): state.key_of(task, self.toolchains) for task in work}
+        keyed = dict(zip(map(id, work), state.keys_of(work, self.toolchains), strict=True))
         rows: dict[int, Row] = {}
 
         def settle(task: Task, found: Survey) -> None:

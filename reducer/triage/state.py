@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -81,9 +82,14 @@ class ToolchainStamps:
         return self._known[which]
 
 
-def key_of(task: Task, toolchains: ToolchainStamps) -> str:
-    """Return a key that changes with the model, the options, the files that they name and the tools."""
+def keys_of(work: Sequence[Task], toolchains: ToolchainStamps) -> list[str]:
+    """Return keys that change with the model, the options, the files that they name and the tools."""
+    one_in_each = {task.path.parent: task.path for task in work}  # a folder may hold thousands of models
+    samples = {folder: sample_files(model) for folder, model in one_in_each.items()}
+    return [_key_of(task, samples[task.path.parent], toolchains) for task in work]
+
+
+def _key_of(task: Task, samples: Sequence[Path], toolchains: ToolchainStamps) -> str:
     files = [task.path / name for name in folders.files_in(task.path)] if task.path.is_dir() else [task.path]
-    files += sample_files(task.path)
-    model = str(task.path), stamps.of_files(files), task.cuts
+    model = str(task.path), stamps.of_files([*files, *samples]), task.cuts
     return keys.digest(model, keys.of_options(task.options), toolchains.of(task.options))

@@ -21,9 +21,9 @@ from reducer.options import Options
 from reducer.system import stamps
 from reducer.triage.links import issue_links
 from reducer.triage.run import Request, triage
-from reducer.triage.state import Journal
+from reducer.triage.state import Journal, ToolchainStamps, keys_of
 from reducer.triage.tables import compare, read_report
-from reducer.triage.tasks import Survey
+from reducer.triage.tasks import Survey, Task
 
 HOSTILE = "<img src=x onerror=document.title='owned'>|*"
 
@@ -62,9 +62,10 @@ EXPECTED = {
 
 
 def test_one_bundle_for_each_bug_although_two_share_a_message():
-    request = Request([Path("zoo")], zoo())
-    first = triage(request)
+    request, progress = Request([Path("zoo")], zoo()), []
+    first = triage(request, progress.append)
     assert table() == EXPECTED
+    assert "(5 failing, 2 bugs)" in str(progress[-1])
     assert [bug["models"] for bug in first.bugs] == [["both", "sin_a", "sin_b"], ["cos"]]
     assert first.jobs_run == 6 + 2 + 2  # surveys, reductions and confirmations
     assert "- `both`\n- `sin_a`" in Path(first.bugs[0]["bundle"], "issue.md").read_text()
@@ -347,3 +348,18 @@ def test_a_model_joins_a_bug_only_if_cutting_its_pattern_moves_the_failure():
     rows = json.loads(Path("out/report.json").read_text())
     assert any(line.startswith("reduced") and "both" in line for line, _ in seen) and rows["both"]["bundle"]
     assert "1 failing" in seen[0][0] and seen[1][1]
+
+
+def test_keys_list_a_folder_once_and_change_with_its_samples_alone(monkeypatch):
+    paths = [Path(f"{folder}/{number}.onnx") for folder in "ab" for number in range(20)]
+    for path in paths:
+        chain(2, {}, str(path))
+    work = [Task(path.stem, "llvm-cpu", path, Options()) for path in paths]
+    before = keys_of(work, ToolchainStamps())
+    Path("a/test_data_set_0").mkdir()
+    np.save("a/test_data_set_0/input_0.npy", np.ones(2))
+    listed, glob = [], Path.glob
+    monkeypatch.setattr(Path, "glob", lambda folder, pattern: listed.append(folder) or glob(folder, pattern))
+    after = keys_of(work, ToolchainStamps())
+    assert [old != new for old, new in zip(before, after, strict=True)] == [True] * 20 + [False] * 20
+    assert (listed.count(Path("a")), listed.count(Path("b"))) == (1, 1)
