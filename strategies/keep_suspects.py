@@ -60,14 +60,11 @@ def _around(graph: Graph, suspects: list[Op]) -> Iterator[frozenset[str]]:
         readers = (graph.outermost(user) for name in op.outputs for user in graph.users.get(name, ()))
         return [reader for reader in readers if not _is_arithmetic(graph, reader)]
 
-    def arithmetic(op: Op) -> list[Op]:
-        return [maker for maker in graph.producers(op) if _is_arithmetic(graph, maker)]
-
     before, after = by_distance(suspects[:1], upstream), by_distance(suspects[:1], downstream)
     for power in range(1, max(len(before), len(after)).bit_length()):
         # A compiler fuses an op with the few that follow it, so those count too, but less far.
         data = before[: _GROWTH**power + 1] + after[: 2**power + 1]
-        yield frozenset(op.id for op in by_distance(data, arithmetic))
+        yield _with_arithmetic(graph, data)
     yield frozenset(op.id for op in by_distance(after[:_GROWTH], graph.producers))
 
 
@@ -106,6 +103,4 @@ def _unusual(graph: Graph) -> Iterator[frozenset[str]]:
     readers = (
         graph.outermost(user) for op in rare for name in op.outputs for user in graph.users.get(name, ())
     )
-    yield frozenset(
-        op.id for op in (*rare, *readers, *(maker for op in rare for maker in graph.producers(op)))
-    )
+    yield frozenset(op.id for op in (*_with_feeders(graph, rare), *readers))
