@@ -40,7 +40,7 @@ def open_cache(job: Job) -> Cache:
     # An --oracle's program may be on PATH, and a flag file may name further files.
     programs = [command.argv[0] for command in toolchain.commands(job.case, toolchain.last_static_stage)]
     named = [Path(source) for flag in job.case.flags for _, source in flag.files]
-    named += sample_files(job.model or job.path)
+    named += sample_files((job.model or job.path).parent)
     tools = toolchain.stamp(toolchain.environment), toolchain.environment.stamp(*programs)
     key = digest(
         job.case.digest, of_options(job.options), toolchain.target_flags, tools, stamps.of_files(named)

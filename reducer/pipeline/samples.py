@@ -26,20 +26,20 @@ class Sample:
     expected: Mapping[str, Array] = field(default_factory=dict)
 
 
-def sets_beside(model: Path) -> list[Path]:
-    folders = (path for path in model.parent.glob("test_data_set_*") if re.search(r"_\d+$", path.name))
-    return sorted(filter(Path.is_dir, folders), key=lambda path: int(path.name.rpartition("_")[2]))
+def _sets_in(folder: Path) -> list[Path]:
+    sets = (path for path in folder.glob("test_data_set_*") if re.search(r"_\d+$", path.name))
+    return sorted(filter(Path.is_dir, sets), key=lambda path: int(path.name.rpartition("_")[2]))
 
 
-def sample_files(model: Path) -> list[Path]:
-    """Return the files of the sets beside a model, for cache keys."""
-    return [file for folder in sets_beside(model) for file in sorted(folder.iterdir())]
+def sample_files(folder: Path) -> list[Path]:
+    """Return the files of the sets in a model's folder, for cache keys."""
+    return [file for one_set in _sets_in(folder) for file in sorted(one_set.iterdir())]
 
 
 def samples_of(job: Job) -> list[Sample]:
     """Return the samples to run: at least one, which may be empty."""
     options = job.options
-    beside = [] if options.inputs or options.input_sets or job.model is None else sets_beside(job.model)
+    beside = [] if options.inputs or options.input_sets or job.model is None else _sets_in(job.model.parent)
     with_outputs = job.model is not None and _owns_outputs(job.model)
     if beside and (options.expected or options.expected_sets):
         return _read(job, beside, with_outputs)
@@ -57,7 +57,7 @@ def samples_of(job: Job) -> list[Sample]:
 
 def given_inputs(job: Job) -> Mapping[str, Array]:
     """Return the first sample's inputs, where they only help to show that candidates are legal."""
-    has_any = job.options.inputs or job.options.input_sets or (job.model and sets_beside(job.model))
+    has_any = job.options.inputs or job.options.input_sets or (job.model and _sets_in(job.model.parent))
     if has_any and all(map(can_generate, job.case.graph.inputs)):
         with contextlib.suppress(BadInput):
             return samples_of(replace(job, reporter=Reporter()))[0].inputs

@@ -84,8 +84,8 @@ class ToolchainStamps:
 
 def keys_of(work: Sequence[Task], toolchains: ToolchainStamps) -> list[str]:
     """Return keys that change with the model, the options, the files that they name and the tools."""
-    one_in_each = {task.path.parent: task.path for task in work}  # a folder may hold thousands of models
-    samples = {folder: sample_files(model) for folder, model in one_in_each.items()}
+    parents = {task.path.parent for task in work}  # each is listed once: it may hold thousands of models
+    samples = {folder: sample_files(folder) for folder in parents}
     return [_key_of(task, samples[task.path.parent], toolchains) for task in work]
 
 
