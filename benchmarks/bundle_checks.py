@@ -17,7 +17,7 @@ from reducer.core import Case
 from reducer.core.reference import Unrunnable
 from reducer.formats.onnx.format import ONNX
 from reducer.formats.onnx.load import load_onnx
-from reducer.oracle.guessing import guess_inputs, with_generated
+from reducer.inputs.guessing import guess_inputs, with_generated
 from reducer.system.environment import own_environment
 from reducer.system.process import Cancel, Limits
 

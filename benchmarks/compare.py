@@ -17,7 +17,7 @@ from cases import Case, load_cases
 from table import chart, markdown
 
 from reducer.formats.onnx import protos
-from reducer.formats.registry import DEFAULT, format_of
+from reducer.formats.registry import default_format, format_of
 from reducer.options import Options
 from reducer.toolchains.opening import find_environment, open_toolchain
 
@@ -47,7 +47,7 @@ def check_script(case: Case, folder: Path) -> tuple[Path, dict[str, str]]:
     options = Options(toolchain=case.release).but(
         backend=settings.get("backend"), target=settings.get("target"), flags=case.flags
     )
-    toolchain = open_toolchain(options, DEFAULT)
+    toolchain = open_toolchain(options, default_format())
     words = [*toolchain.target_flags, *(word for flag in toolchain.flags for word in flag.words)]
     opset = f" --opset-version={settings['opset']}" if "opset" in settings else ""
     limit = f"timeout {settings['timeout']} " if "timeout" in settings else ""
@@ -169,7 +169,7 @@ def main() -> None:
             continue
         row = {"stage": case.settings["stage"], "full_size": case.full_size, "target": case.settings["nodes"]}
         if case.release:  # installing a release is not what is measured
-            open_toolchain(Options(toolchain=case.release, tool=case.settings.get("tool")), DEFAULT)
+            open_toolchain(Options(toolchain=case.release, tool=case.settings.get("tool")), default_format())
         row["reduce"] = ours(case, output / case.name / "reduce", arguments.migraphx)
         if arguments.earlier and "format" not in case.settings and "ratio" not in case.settings:
             row["earlier"] = earlier(case, output / case.name / "earlier", arguments.earlier)

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 
 import reducer
 from reducer.options import Options
-from reducer.triage.run import Request, triage
+from reducer.workflows.triage.run import Request, triage
 
 WIDTH = 8192  # a float32 matrix of this width is 268 MB
 

@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from reducer.bundle.result import Result
 from reducer.core.issue_form import IssueForm
 from reducer.errors import BadInput
 from reducer.options import Options
-from reducer.pipeline import commands, rerun
 from reducer.progress import Progress, ignore
-from reducer.report.result import Result
 from reducer.toolchains.script import ScriptToolchain
+from reducer.workflows.check import check as run_check
+from reducer.workflows.reduce import reduce as run_reduce
+from reducer.workflows.verify import verify as run_verify
 
 __all__ = ["BadInput", "IssueForm", "Progress", "Result", "ScriptToolchain", "check", "reduce", "verify"]
 
@@ -22,12 +24,12 @@ PathLike = str | os.PathLike[str]
 
 def reduce(model: PathLike, *, progress: Callable[[Progress], None] | None = None, **options: Any) -> Result:
     """Reduce a failing model, verify the reproducer, and write its bundle."""
-    return commands.reduce(Path(model), Options().but(**options), progress or ignore)
+    return run_reduce(Path(model), Options().but(**options), progress or ignore)
 
 
 def check(model: PathLike, *, progress: Callable[[Progress], None] | None = None, **options: Any) -> Result:
     """Run the stages once. The status is passes, fails or rounding."""
-    return commands.check(Path(model), Options().but(**options), progress or ignore)
+    return run_check(Path(model), Options().but(**options), progress or ignore)
 
 
 def verify(
@@ -39,7 +41,7 @@ def verify(
     trust: bool = False,
 ) -> Result:
     """Run a bundle's reproducer again. The status is fails (in the same way), different or passes."""
-    return rerun.verify(
+    return run_verify(
         Path(bundle),
         None if toolchain is None else os.fspath(toolchain),
         find_links,

@@ -12,11 +12,12 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal, TypeVar, get_type_hints
 
 from reducer.errors import BadInput
 from reducer.stages import STAGES, TIMED_STAGES, stage_named
 
+Part = TypeVar("Part")
 # Each command takes some of these groups. "api" options have no spelling of their own on the command line.
 Group = Literal["run", "toolchain", "search", "blockers", "bundle", "api"]
 
@@ -252,6 +253,10 @@ class Options:
     def selected(self, wanted: Callable[[Declaration], bool]) -> dict[str, Any]:
         """Return the values of the options whose declarations are wanted."""
         return {name: getattr(self, name) for name, declaration in DECLARED.items() if wanted(declaration)}
+
+    def part(self, record: type[Part]) -> Part:
+        """Return the options that a step reads, in its own record. The fields have the options' names."""
+        return record(**{name: getattr(self, name) for name in record.__annotations__})
 
     def with_paths(self, change: Callable[[str], str]) -> Options:
         """Return a copy with `change` applied to each value that may be a path."""

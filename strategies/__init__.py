@@ -7,6 +7,7 @@ This package is installed inside `reducer`, so its modules import each other by 
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from reducer.core import Case, Hint, Plan
 
@@ -27,7 +28,19 @@ from .strip import delete_symbols, drop_optional_parts, strip_names, strippings
 from .trim import drop_outputs, drop_right_outputs, keep_culprit_cone, keep_prefix_or_suffix
 
 Strategy = Callable[[Case, Hint | None], Iterable[Plan]]
-Schedule = tuple[tuple[Strategy, ...], ...]  # each group runs to its joint fixpoint, then the next
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Passes that take turns until none of them gains anything."""
+
+    name: str
+    passes: tuple[Strategy, ...]
+    takes_hint: bool = False  # the failure is first asked for a hint that needs runs of its own
+    holds_cause: bool = False  # from here on, what cures the case has to cure each candidate too
+
+
+Schedule = tuple[Phase, ...]
 
 # First what makes later probes cheaper; last what tries one op at a time.
 _STRUCTURE: tuple[Strategy, ...] = (
@@ -63,23 +76,39 @@ _DETAILS: tuple[Strategy, ...] = (
     retype_to_float32,
     simplify_values,
 )
-# A lower rank and renaming nearly always work and open up nothing, so they stay out of the joint fixpoint.
-EVERYTHING: Schedule = (_STRUCTURE, _DETAILS + _STRUCTURE, (lower_ranks,), (strip_names,))
-# For IR from inside a compiler, under a time limit: its sizes are the reproducer's, and so are small already.
-LOWER_FORMS: Schedule = ((drop_flags, *_STRUCTURE, empty_bodies, drop_optional_parts), (strip_names,))
+_NAMES = Phase("names", (strip_names,))  # last, because cut values are recorded from the original by name
+
+EVERYTHING: Schedule = (
+    Phase("structure", _STRUCTURE, takes_hint=True),
+    Phase("details", _DETAILS + _STRUCTURE, holds_cause=True),
+    Phase("ranks", (lower_ranks,)),  # this nearly always works, and opens up nothing for the others
+    _NAMES,
+)
+# The opening is cheap, and often leaves too few ops to need a hint.
+WRONG_NUMBERS: Schedule = (Phase("opening", (drop_right_outputs, keep_suspects)), *EVERYTHING)
 # Each probe of a slowdown takes seconds, so one round of the details has to do.
-SLOWDOWNS: Schedule = (_STRUCTURE, (halve_dims,), (weights_to_splats, simplify_values), (strip_names,))
-OPENING: Schedule = ((drop_right_outputs, keep_suspects),)  # cheap, and often all that is needed
-STRIP_ONLY: Schedule = ((strip_names,),)
-FLAGS_ONLY: Schedule = ((drop_flags,),)
+SLOWDOWNS: Schedule = (
+    Phase("structure", _STRUCTURE, takes_hint=True),
+    Phase("sizes", (halve_dims,)),
+    Phase("values", (weights_to_splats, simplify_values)),
+    _NAMES,
+)
+# For IR from inside a compiler, under a time limit: its sizes are the reproducer's, and so are small already.
+LOWER_FORMS: Schedule = (
+    Phase("structure", (drop_flags, *_STRUCTURE, empty_bodies, drop_optional_parts)),
+    _NAMES,
+)
+STRIP_ONLY: Schedule = (_NAMES,)
+FLAGS_ONLY: Schedule = (Phase("flags", (drop_flags,)),)
 
 __all__ = [
     "EVERYTHING",
     "FLAGS_ONLY",
     "LOWER_FORMS",
-    "OPENING",
     "SLOWDOWNS",
     "STRIP_ONLY",
+    "WRONG_NUMBERS",
+    "Phase",
     "Schedule",
     "Strategy",
     "ablations_of",

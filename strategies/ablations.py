@@ -72,7 +72,9 @@ def _dtypes(case: Case) -> Iterator[Ablation]:
 
 def _opsets(case: Case) -> Iterator[Ablation]:
     upgrades = case.program.simplifications(edits.Upgrade)
-    for edit in upgrades if len(upgrades) > 1 else ():  # a model between the tested opsets is recent enough
+    if len(upgrades) <= 1:  # a model between the tested opsets is recent enough
+        return
+    for edit in upgrades:
         if isinstance(edit, edits.Upgrade):
             yield Ablation("opset", (edit,), f"passes at opset {edit.opset}, fails at {case.program.opset}")
 
@@ -87,17 +89,18 @@ def _outputs(case: Case) -> Iterator[Ablation]:
 def _operands(case: Case) -> Iterator[Ablation]:
     """An op's first operand is its data, and a constant there would only let the op be folded away."""
     graph, program = case.graph, case.program
+    if not program.supports(edits.ToInput):
+        return
     operands = {name: op for op in reversed(graph.top) for name in op.inputs[1:] if name in graph.values}
     firsts = {op.inputs[0] for op in graph.top if op.inputs}
-    for name, op in list(operands.items())[:_MOST_OF_A_KIND] if program.supports(edits.ToInput) else ():
+    for name, op in list(operands.items())[:_MOST_OF_A_KIND]:
         value, array = graph.values[name], case.inputs.get(name)
         if value.role == "constant" and program.constant(name) is not None:
             sentence = f"passes when {name} of {op.kind} is given at run time, fails when it is a constant"
             yield Ablation("constant", (edits.ToInput(name),), sentence, "a constant operand")
         elif array is not None and name not in firsts and value.type and not value.type.is_data:
-            if (
-                value.type.is_float and not case.needs_execution
-            ):  # the neighbour may be published; these are not
+            # The neighbour may be published, and inputs that the failure does not need are not.
+            if value.type.is_float and not case.needs_execution:
                 array = arrays.filled(array, "ones")
             sentence = f"passes when {name} of {op.kind} is a constant, fails when it is given at run time"
             step = (edits.ToConstant(name, array.shape, array.tobytes()),)

@@ -15,7 +15,6 @@ def drop_flags(case: Case, hint: Hint | None) -> Iterator[Plan]:
     yield Chunks(
         "tuning", [edits.DropFlag(flag.id) for flag in case.flags if "exhaustive" in flag.name.lower()]
     )
-    # `reduce flags` pays for each of these with a run of the whole model.
-    yield Chunks("drop", [edits.DropFlag(flag.id) for flag in case.flags], frugal=True)
+    yield Chunks("drop", [edits.DropFlag(flag.id) for flag in case.flags])
     for flag in case.flags:
         yield Chunks(f"items {flag.id}", [edits.DropItem(flag.id, item) for item in flag.items()])

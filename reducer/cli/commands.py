@@ -19,7 +19,7 @@ _TRUST = click.option(
 
 def _list_passes(context: click.Context, parameter: click.Parameter, wanted: bool) -> None:
     if wanted:
-        from reducer.search.passes import descriptions
+        from reducer.passes import descriptions
 
         for name, description in descriptions().items():
             click.echo(f"{name:<24}{description}")
@@ -57,10 +57,10 @@ def reduce(model: Path, as_json: bool, **values: Any) -> int:
     """
     options = o.to_options(values)
     from reducer.cli import display, summary
-    from reducer.pipeline import commands
+    from reducer.workflows.reduce import reduce as run_reduce
 
     with display.watching() as watcher:
-        result = commands.reduce(model, options, watcher)
+        result = run_reduce(model, options, watcher)
     display.show(result, as_json, summary.reduction)
     return summary.search_status(result)
 
@@ -73,10 +73,10 @@ def check(model: Path, as_json: bool, **values: Any) -> int:
     """Run the stages once: which one fails, and how. Exits 0 if the model passes, 1 if it fails."""
     options = o.to_options(values)
     from reducer.cli import display, summary
-    from reducer.pipeline import commands
+    from reducer.workflows.check import check as run_check
 
     with display.watching() as watcher:
-        result = commands.check(model, options, watcher)
+        result = run_check(model, options, watcher)
     display.show(result, as_json, summary.check)
     return int(result.status != "passes")
 
@@ -89,10 +89,10 @@ def flags(model: Path, as_json: bool, **values: Any) -> int:
     """Find the flags and variables that a failure needs, and what makes the model pass."""
     options = o.to_options(values)
     from reducer.cli import display, summary
-    from reducer.pipeline import commands
+    from reducer.workflows.flags import flags as run_flags
 
     with display.watching() as watcher:
-        result = commands.flags(model, options, watcher)
+        result = run_flags(model, options, watcher)
     display.show(result, as_json, summary.flags)
     return summary.search_status(result)
 
@@ -110,7 +110,7 @@ def versions(
     """Find the first bad release, and the one that fixes it, starting from one that fails."""
     options = o.to_options(values)
     from reducer.cli import display, summary
-    from reducer.pipeline.versions import bisect
+    from reducer.workflows.versions import bisect
 
     with display.watching() as watcher:
         found = bisect(path, options, oldest, newest, watcher, trust)
@@ -128,10 +128,10 @@ def verify(
 ) -> int:
     """Run a bundle's reproducer again. Exits 1 on the same failure, 0 on a pass, 125 on anything else."""
     from reducer.cli import display
-    from reducer.pipeline import rerun
+    from reducer.workflows.verify import verify as run_verify
 
     with display.watching() as watcher:
-        result = rerun.verify(bundle, toolchain, find_links, watcher, trust)
+        result = run_verify(bundle, toolchain, find_links, watcher, trust)
     display.show(result, as_json, lambda result: result.message)
     return {"passes": 0, "fails": 1}.get(result.status, 125)
 
@@ -168,7 +168,7 @@ def triage(as_json: bool, **values: Any) -> int:
     }
     options = o.to_options(values)
     from reducer.cli import display, summary
-    from reducer.triage.run import Request, triage
+    from reducer.workflows.triage.run import Request, triage
 
     with display.watching() as watcher:
         outcome = triage(Request(options=options, **own), watcher)
@@ -181,8 +181,8 @@ def triage(as_json: bool, **values: Any) -> int:
 @o.JSON
 def issue(bundle: Path, as_json: bool) -> int:
     """Print a bundle's issue, with links and a command to file it. Nothing is sent."""
+    from reducer.bundle.filing import filing
     from reducer.cli import display, summary
-    from reducer.report.filing import filing
 
     display.show(filing(bundle), as_json, summary.filing)
     return 0
@@ -192,7 +192,7 @@ def issue(bundle: Path, as_json: bool) -> int:
 @click.argument("action", type=click.Choice(["list", "clear"]), default="list")
 def cache(action: str) -> int:
     """List the installed releases and unfinished jobs in the cache, or clear it."""
-    from reducer.pipeline import cache
+    from reducer.workflows import cache
 
     click.echo(cache.clear() if action == "clear" else cache.listing())
     return 0

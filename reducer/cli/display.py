@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import click
 
+from reducer.bundle.result import to_json
 from reducer.progress import Progress, Watcher
-from reducer.report.result import to_json
 from reducer.system.text import counted, human_bytes, printable
 
 T = TypeVar("T")

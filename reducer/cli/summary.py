@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reducer.report import markdown
-from reducer.report.remains import WEIGHTS
-from reducer.report.result import Releases, Result, Size
+from reducer.bundle import markdown
+from reducer.bundle.remains import WEIGHTS
+from reducer.bundle.result import Releases, Result, Size
 from reducer.system.text import counted, human_bytes, pasteable
 
 if TYPE_CHECKING:
-    from reducer.report.filing import Filing
-    from reducer.triage.run import Triaged
+    from reducer.bundle.filing import Filing
+    from reducer.workflows.triage.run import Triaged
 
 _SHOWN_LINES = 40
 _SHOWN_OTHERS = 3

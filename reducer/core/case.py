@@ -41,9 +41,9 @@ class Case:
         content = hashlib.sha256(
             repr((self.program.digest, [(f.kind, f.words) for f in self.flags])).encode()
         )
-        values = [*sorted(self.inputs.items()), *sorted(self.expected.items())]
-        for name, array in values if self.needs_execution else ():
-            content.update(repr((name, array.dtype.name, array.shape)).encode() + array.tobytes())
+        if self.needs_execution:
+            for name, array in [*sorted(self.inputs.items()), *sorted(self.expected.items())]:
+                content.update(repr((name, array.dtype.name, array.shape)).encode() + array.tobytes())
         return content.hexdigest()
 
     @cached_property

@@ -28,7 +28,6 @@ class Mode:
     stop_at: str | None = None  # the last phase worth running
     find_phase: bool = False
     find_kernel: bool = False  # so that the hint names the ops that were fused into the one at fault
-    by_kernel: bool = False  # only the kernels like that one need be compiled
     backtrace: bool = True
     one_thread: bool = False  # costs less in all, where probes run side by side
 

@@ -177,7 +177,9 @@ class Graph:
     def downstream(self, names: Iterable[str]) -> set[str]:
         """These values, and all that are computed from them."""
         reached = set(names)
-        for op in self.top if reached else ():
+        if not reached:
+            return reached
+        for op in self.top:
             if not reached.isdisjoint(self.reads(op)):
                 reached.update(op.outputs)
         return reached

@@ -22,6 +22,7 @@ _WARNING = re.compile(
     r"^\W*(?:[WI]\d*\b|(?i:warn(?:ing)?|info|note|debug)\b)|(?i:\bwarning:)|\[(?:[WI]\b|WARN|INFO)"
 )
 _MOST_CAUSES = 4
+_SEARCH_WORDS = 7
 _DIAGNOSTIC = re.compile(r"(?:^|: |\] )error: (?:loc\(.*?\): )?(.+)\n?(.*)", re.M)
 
 
@@ -33,6 +34,17 @@ def key_lines(output: str) -> list[str]:
 def without_places(line: str) -> str:
     """Return a message without the C++ place and function that it starts with."""
     return _CPP_PLACE.sub("", CPP_FUNCTION.sub("\\1\ue006", line)).replace("\ue006", " ")
+
+
+def without_detail(headline: str) -> str:
+    """Return a headline without its place and the op that it prints, for a title."""
+    return re.sub(r"^[^ ]+:[0-9]+: |: %.*|; while .*", "", headline)
+
+
+def telling_words(message: str) -> list[str]:
+    """Return a message's last word and its first few, to search for."""
+    words = re.findall(r"[\w.]{3,}", message)
+    return [*words[-1:], *words[:_SEARCH_WORDS]]
 
 
 def with_causes(line: str, output: str) -> list[str]:

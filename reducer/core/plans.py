@@ -31,14 +31,12 @@ class Chunks:
 
     Past `finest` parts, halving goes on only while it gains something, which leaves the dearer small steps
     to a later plan. From `singly` edits down it goes straight to single ones, as most will be refused.
-    A `frugal` plan starts on smaller chunks only once the larger are refused, even if cores are idle.
     """
 
     key: str
     edits: Sequence[Edit]
     finest: int | None = None
     singly: int = 0
-    frugal: bool = False
 
 
 @dataclass(frozen=True)

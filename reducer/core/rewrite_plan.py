@@ -140,7 +140,9 @@ def _aliases(graph: Graph, edits: list[Edit]) -> dict[str, str]:
         if isinstance(edit, Rewire) and edit.value in graph.values and edit.source in graph.values
     }
     aliases: dict[str, str] = {}
-    for name in graph.values if sources else ():
+    if not sources:
+        return aliases
+    for name in graph.values:
         if name in sources:
             aliases[name] = aliases.get(sources[name], sources[name])
     return aliases

@@ -1,1 +1,1 @@
-"""Run a case under limits, and say whether it shows the same failure."""
+"""Judge candidates against one locked failure."""

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import threading
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from reducer.oracle.records import Observation
+from reducer.failures import kinds
+from reducer.failures.failure import Observation
 
 
 class Cache:
@@ -18,10 +20,13 @@ class Cache:
         self._path = path
         self._lock = threading.Lock()
         self._known: dict[str, Observation] = {}
-        for line in path.read_bytes().splitlines() if path and path.is_file() else ():
-            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-                key, observation = msgspec.json.decode(line, type=tuple[str, Observation])
-                self._known[key] = observation
+        stored = path.read_bytes() if path and path.is_file() else b""
+        for line in stored.splitlines():
+            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, KeyError, TypeError):
+                key, fields = msgspec.json.decode(line, type=tuple[str, dict[str, Any]])
+                for name in ("failure", "near_miss"):
+                    fields[name] = kinds.decoded(fields[name])
+                self._known[key] = Observation(**fields)
         self.resumed = len(self._known)
         self.probes = 0  # the distinct cases that this run has probed
 

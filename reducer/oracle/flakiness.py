@@ -8,13 +8,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from reducer.oracle.records import Failure, Observation
-from reducer.oracle.runner import Runner
-from reducer.oracle.signature import CORRUPTION, without_noise
+from reducer.failures.failure import Failure, Observation
+from reducer.failures.runner import Runner
 from reducer.stages import INFERENCE, RUN_STAGES
 
 _REPLAYS = 5  # a failure that shows half the time gets past these once in 32; verification then catches it
 _REPLAY_SECONDS = 2.0
+_QUICK_RUN_SECONDS = 10  # a longer run that passes is not repeated
 _RATE_RUNS = 20
 # A compiler that walks a hash table reports one bug in other words now and then, too seldom for replays.
 SECOND_LOOKS = 3
@@ -26,22 +26,20 @@ _MOST_RUNS = 100
 
 def past_stray_hang(first: Observation, trials: Iterator[Observation]) -> Observation:
     """A run that hangs once and then gives an error at once has that error, and was unlucky."""
-    if first.failure is None or first.failure.signature.kind != "hang" or first.failure.stage != INFERENCE:
+    if first.failure is None or not first.failure.timed_out or first.failure.stage != INFERENCE:
         return first
     second = next(trials)
-    return second if second.failure and second.failure.signature.kind not in ("hang", "memory") else first
+    return second if second.failure and not second.failure.meets_limit else first
 
 
 def needs_replays(runner: Runner, observation: Observation) -> bool:
     """A compiler's diagnostic is the same each time. A run, a crash or an unknown tool may not be."""
-    failure, is_steady = observation.failure, runner.toolchain.is_steady
-    if observation.unresolved or (failure and failure.signature.kind in ("hang", "memory")):
+    is_steady = runner.toolchain.is_steady
+    if observation.unresolved:
         return False
-    if failure is None:
-        return not is_steady or (runner.stage in RUN_STAGES and observation.seconds < 10)
-    if failure.is_rounding:
-        return False
-    return not is_steady or failure.stage in RUN_STAGES or failure.signature.kind in ("crash", "corruption")
+    if observation.failure:
+        return observation.failure.may_vary(is_steady)
+    return not is_steady or (runner.stage in RUN_STAGES and observation.seconds < _QUICK_RUN_SECONDS)
 
 
 def replay(first: Observation, trials: Iterator[Observation]) -> tuple[Observation, float]:
@@ -69,11 +67,7 @@ def _summarise(seen: list[Observation], locked: Failure | None = None) -> tuple[
     if not failed:
         return seen[0], float(locked is None)
     observation, failure = failed[0]
-    crashes = {f.signature for _, f in failed if f.signature.kind in ("crash", "corruption")}
-    if len(crashes) > 1 and failure.signature in crashes:  # a crash that moves about is memory corruption
-        failure = replace(failure, signature=CORRUPTION)
-    elif steady := without_noise([f.signature for _, f in failed]):
-        failure = replace(failure, signature=steady)
+    failure = failure.over_runs([other for _, other in failed])
     hits = sum((locked or failure).matches(other) for _, other in failed)
     return replace(observation, failure=failure), hits / len(seen)
 
@@ -83,7 +77,7 @@ def sample(trials: Iterator[Observation], locked: Failure, rate: float) -> Obser
     runs = min(math.ceil(_EXPECTED / rate), _MOST_RUNS)
     hits, miss = 0, Observation()
     for run, observation in enumerate(itertools.islice(trials, runs), 1):
-        if observation.failure and locked.matches(observation.failure):
+        if locked.matches(observation.failure):
             hits += 1
             if hits == _NEEDED:
                 return observation

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from reducer.core import Case
 from reducer.core.commands import Mode
 from reducer.core.reference import Interpreter, Unrunnable
-from reducer.oracle import legality, timing
-from reducer.oracle.guessing import shapes_in_run
-from reducer.oracle.input_provider import InputProvider
-from reducer.oracle.opinions import second_opinion
+from reducer.failures.failure import Failure
+from reducer.failures.runner import Runner
+from reducer.inputs import legality
+from reducer.inputs.guessing import shapes_in_run
+from reducer.inputs.provider import InputProvider
+from reducer.numerics.opinions import second_opinion
 from reducer.oracle.prober import Prober
-from reducer.oracle.records import Failure, Slowdown
-from reducer.oracle.runner import Runner
 from reducer.system.process import Cancel
 
 # Up to this size a second reference costs less than a probe.
@@ -35,7 +35,6 @@ class Verdict:
     case: Case  # with values for its inputs, where it needs them
     failure: Failure | None = None
     seconds: float = 0.0  # that the tools took
-    times: Slowdown | None = None  # where they were measured, and show no slowdown
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,6 @@ class Oracle:
     inputs: InputProvider
     good: Runner | None = None  # every accepted candidate has to pass on it
     has_cause: Callable[[Case, Cancel], bool] | None = None  # and to pass this check; see search/anchoring.py
-    first_slowdown: Slowdown | None = None  # the original's
 
     @property
     def failure(self) -> Failure:
@@ -56,8 +54,8 @@ class Oracle:
     def runner(self) -> Runner:
         return self.prober.runner
 
-    def judge(self, case: Case, parent: Case, cancel: Cancel, to_the_end: bool = False) -> Verdict:
-        """Run a candidate that was made from `parent`. For `to_the_end`, see `Prober.observe`."""
+    def judge(self, case: Case, parent: Case, cancel: Cancel) -> Verdict:
+        """Run a candidate that was made from `parent`."""
         if not legality.is_well_formed(case, parent):
             return Verdict(Answer.INVALID, case)
         if case.needs_execution and case.missing_inputs:
@@ -68,17 +66,13 @@ class Oracle:
             legal = self.legal(case, parent, cancel)
             if legal is None:
                 return Verdict(Answer.INVALID, case)
-        observation = self.prober.observe(case, cancel, to_the_end)
+        observation = self.prober.observe(case, cancel)
         failure, seconds = observation.failure, observation.seconds
-        if observation.unresolved or (failure and failure.is_rounding and not self.failure.is_rounding):
+        if observation.unresolved or (failure and failure.excuse and not self.failure.excuse):
             return Verdict(Answer.INVALID, case, seconds=seconds)
         if failure is None:
-            return Verdict(Answer.PASSES, case, seconds=seconds, times=observation.times)
-        if not (
-            self.failure.matches(failure)
-            or self._is_cause(failure, parent)
-            or _is_noise(failure, case, parent)
-        ):
+            return Verdict(Answer.PASSES, case, seconds=seconds)
+        if not self.failure.accepts(failure, case, parent):
             return Verdict(Answer.DIFFERENT, case, failure, seconds)
         cancel.check()
         legal = legal or self.legal(case, parent, cancel)
@@ -96,27 +90,15 @@ class Oracle:
             case = self.inputs.provide(case, parent, cancel)
         return self.legal(case, parent, cancel)
 
-    def _is_cause(self, failure: Failure, parent: Case) -> bool:
-        """Return whether a value inside the parent has a wrong shape, which explains its wrong numbers."""
-        locked, found = self.failure.mismatch, failure.mismatch
-        if locked is None or found is None or found.kind != "shape" or locked.kind == "dtype":
-            return False
-        graph = parent.graph
-        feeds_all = graph.downstream([found.output]).issuperset(graph.outputs)
-        return feeds_all and found.output not in graph.outputs
+    def is_cure(self, neighbour: Case, cancel: Cancel, to_the_end: bool = False) -> bool:
+        """Return whether a prepared case is rid of the failure. For `to_the_end`, see `Prober.observe`."""
+        return self.failure.is_cured(self.prober.observe(neighbour, cancel, to_the_end))
 
-    def locked_to(self, failure: Failure | None) -> Oracle:
-        """Return the oracle for an accepted failure. A mismatch's kind, or a name, may have changed."""
-        if failure and failure.slowdown and self.first_slowdown:
-            held = timing.held_to(failure.slowdown, self.first_slowdown, timing.SCALES[failure.stage])
-            return replace(self, prober=replace(self.prober, failure=replace(failure, slowdown=held)))
-        if failure is None or failure.signature == self.failure.signature:
+    def locked_to(self, accepted: Failure | None) -> Oracle:
+        """Return the oracle for the candidates that follow one with this failure."""
+        if accepted is None:
             return self
-        locked = self.failure.signature
-        is_renamed = locked.kind == "message" and locked.marks and not locked.finds(failure.signature)
-        if failure.mismatch is None and not is_renamed:
-            return self
-        return replace(self, prober=replace(self.prober, failure=failure))
+        return replace(self, prober=replace(self.prober, failure=self.failure.after(accepted)))
 
     def legal(self, case: Case, parent: Case, cancel: Cancel) -> Case | None:
         """Return a well-formed candidate with inputs that show it to be as legal as its parent, or None."""
@@ -127,12 +109,8 @@ class Oracle:
         if self._contradiction(case, cancel) and not self._contradiction(parent, cancel):
             return None
         is_checked = parent.program.nodes <= _DISPUTED_NODES and parent.program.bytes < _DISPUTED_BYTES
-        if (
-            is_checked
-            and not self.first_slowdown
-            and not self._seconders(parent, cancel) <= self._seconders(case, cancel)
-        ):
-            return None
+        if is_checked and not self.failure.is_measured:
+            return case if self._seconders(parent, cancel) <= self._seconders(case, cancel) else None
         return case
 
     def _contradiction(self, case: Case, cancel: Cancel) -> str | None:
@@ -172,12 +150,6 @@ class Oracle:
             prober = self.prober.after_failure(verdict.seconds).stopping_at(verdict.failure)
             return replace(self, prober=prober).locked_to(verdict.failure)
         return self
-
-
-def _is_noise(failure: Failure, case: Case, parent: Case) -> bool:
-    """Return whether a slow candidate does its parent's work, so that a smaller loss is only chance."""
-    ours, theirs = (one.program.measure._replace(clutter=0) for one in (case, parent))
-    return failure.slowdown is not None and ours == theirs and case.flags == parent.flags
 
 
 def _is_resized(case: Case, parent: Case) -> bool:

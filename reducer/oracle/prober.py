@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 from reducer.core import Case
 from reducer.core.commands import Mode
+from reducer.failures.failure import Failure, Observation
+from reducer.failures.runner import Runner
+from reducer.failures.timeouts import AdaptiveTimeout
 from reducer.oracle import flakiness
 from reducer.oracle.cache import Cache
-from reducer.oracle.records import Failure, Observation
-from reducer.oracle.runner import Runner
-from reducer.oracle.timeouts import AdaptiveTimeout
 from reducer.stages import COMPILATION, RUN_STAGES
 from reducer.system.process import Cancel
 
-_FEW_NODES = 6  # so few make a kernel or two, and one compile of the whole is the quickest
+_FEW_NODES = 6  # so few make a kernel or two, and a hint at the ops in one tells nothing
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Prober:
             fast=True,
             stage_is_known=True,
             find_phase=True,
-            backtrace=failure.signature.kind in ("crash", "match"),
-            one_thread=failure.signature.kind in ("message", "numerics") and rate == 1,
+            backtrace=failure.needs_backtrace,
+            one_thread=failure.shows_on_one_thread and rate == 1,
         )
         timeout = AdaptiveTimeout(runner.limits.seconds, original.seconds)
         return cls(runner, failure, rate, cache, mode, timeout).stopping_at(failure)
@@ -44,50 +44,34 @@ class Prober:
     @property
     def patience(self) -> float:
         """The seconds within which one command shows the failure, if it does."""
-        may_be_slow = (
-            self.failure.signature.kind in ("hang", "memory", "match") or self.runner.toolchain.prefix
-        )
-        return self.runner.limits.seconds if may_be_slow else self.timeout.for_other()
+        is_queued = self.runner.toolchain.prefix  # and so may take any time
+        return self.timeout.full if is_queued else self.failure.patience(self.timeout)
 
     def observe(self, case: Case, cancel: Cancel, to_the_end: bool = False) -> Observation:
         """A probe may stop early, so it passes only as far as the failure's phase, unless `to_the_end`."""
         mode = replace(self.mode, stop_at=None, find_phase=False) if to_the_end else self.mode
-        if (
-            mode.fast
-            and self.failure.stage == COMPILATION
-            and not to_the_end
-            and case.program.nodes > _FEW_NODES
-        ):
-            mode = replace(mode, find_kernel=True, by_kernel=True)
-        extent = mode.by_kernel or mode.stop_at
-        key = f"{case.digest} {extent} {self.retries} {self.failure.stage} {self.rate < 1}"
+        if mode.fast and self.failure.stage == COMPILATION and not to_the_end:
+            mode = replace(mode, find_kernel=case.program.nodes > _FEW_NODES)
+        key = f"{case.digest} {mode.stop_at} {self.retries} {self.failure.stage} {self.rate < 1}"
         if (known := self.cache.get(key)) is not None:
             return known
-        kind, seconds = self.failure.signature.kind, self._limit(case)
+        seconds = self.failure.probe_limit(self.timeout, case.program.nodes)
         with self.runner.trials(case, mode, cancel, seconds) as trials:
             observation = (
                 next(trials) if self.rate == 1 else flakiness.sample(trials, self.failure, self.rate)
             )
-        timed_out = observation.failure is not None and observation.failure.signature.kind == "hang"
-        if timed_out and kind != "hang" and seconds < self.runner.limits.seconds:
+        timed_out = observation.failure is not None and observation.failure.timed_out
+        if timed_out and not self.failure.timed_out and seconds < self.runner.limits.seconds:
             observation = Observation(unresolved="it takes far longer than the original")
         self.cache.put(key, observation, is_probe=True)
         return observation
-
-    def _limit(self, case: Case) -> float:
-        kind = self.failure.signature.kind
-        if kind == "hang":
-            return self.timeout.for_hang(case.program.nodes)
-        if kind in ("memory", "match"):  # these may be meeting the limit itself
-            return self.runner.limits.seconds
-        return self.timeout.for_other()
 
     def after_pass(self, case: Case, seconds: float) -> Prober:
         return replace(self, timeout=self.timeout.after_pass(case.program.nodes, seconds))
 
     def after_failure(self, seconds: float) -> Prober:
         """A runtime hangs now and then, and a small case should not wait as long as the original would."""
-        if self.failure.stage not in RUN_STAGES or self.failure.signature.kind == "hang":
+        if self.failure.stage not in RUN_STAGES or self.failure.timed_out:
             return self
         return replace(self, timeout=replace(self.timeout, original=min(self.timeout.original, seconds)))
 
@@ -101,7 +85,7 @@ class Prober:
     def more_careful(self, best: Case, cancel: Cancel) -> Prober:
         """Return a prober for after `best` did not replay: with longer limits, repeats, or no fast paths."""
         careful = replace(self, retries=self.retries + 1, timeout=self.timeout.relaxed())
-        if self.failure.signature.kind == "hang":
+        if self.failure.timed_out:
             return careful
         rate = self.measure_rate(best, cancel)
         return replace(careful, rate=min(self.rate, rate)) if 0 < rate < 1 else replace(careful, mode=Mode())

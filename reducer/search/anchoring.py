@@ -12,31 +12,28 @@ from functools import partial
 from itertools import islice
 
 from reducer.core import Ablation, Case, edits
-from reducer.oracle.oracle import Answer, Oracle
-from reducer.search.ablation import neighbours
-from reducer.search.passes import strategies
+from reducer.oracle.oracle import Oracle
+from reducer.passes import strategies
+from reducer.search.candidates import neighbours
 from reducer.search.probing import in_order
-from reducer.search.search import SearchState
 from reducer.system.process import Cancel
 
 _MOST_NODES = 12
 _MOST_PROBES = 8
 
 
-def anchored(state: SearchState, jobs: int, cancel: Cancel) -> SearchState:
-    """Return the state with an oracle that insists on the best case's cure, if one is found."""
-    oracle, case = replace(state.oracle, has_cause=None), state.best
-    if case.program.nodes > _MOST_NODES:
-        return state
+def anchored(oracle: Oracle, case: Case, jobs: int, cancel: Cancel) -> Oracle:
+    """Return an oracle that insists on the case's cure, if its message is vague and a cure is found."""
+    is_vague = oracle.runner.toolchain.diagnostics.is_vague(oracle.failure.signature.parts)
+    if not is_vague or case.program.nodes > _MOST_NODES:
+        return oracle
     tried = islice(neighbours(oracle, case, _cures(case), cancel), _MOST_PROBES)
-    results = in_order(lambda pair, stop: _passes(oracle, pair[1], case, stop), tried, jobs, cancel, bool)
-    for (ablation, _), passes in results:
-        if passes:
+    results = in_order(lambda pair, stop: oracle.is_cure(pair[1], stop), tried, jobs, cancel, bool)
+    for (ablation, _), is_cure in results:
+        if is_cure:
             results.close()
-            return replace(
-                state, oracle=replace(oracle, has_cause=partial(_is_cured_by, oracle, ablation.topic))
-            )
-    return state
+            return replace(oracle, has_cause=partial(_is_cured_by, oracle, ablation.topic))
+    return oracle
 
 
 def _cures(case: Case) -> Iterator[Ablation]:
@@ -47,10 +44,4 @@ def _cures(case: Case) -> Iterator[Ablation]:
 
 def _is_cured_by(oracle: Oracle, topic: str, case: Case, cancel: Cancel) -> bool:
     alike = (ablation for ablation in _cures(case) if ablation.topic == topic)
-    return any(
-        _passes(oracle, changed, case, cancel) for _, changed in neighbours(oracle, case, alike, cancel)
-    )
-
-
-def _passes(oracle: Oracle, changed: Case, case: Case, cancel: Cancel) -> bool:
-    return oracle.judge(changed, case, cancel).answer is Answer.PASSES
+    return any(oracle.is_cure(changed, cancel) for _, changed in neighbours(oracle, case, alike, cancel))

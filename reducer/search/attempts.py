@@ -6,7 +6,6 @@ plan or a strategy, and still take the same path as if it had probed one by one.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from functools import partial
 from reducer.core import Case, Choices, Chunks, Hint, Ladder, Plan
 from reducer.core.edits import Edit
 from reducer.core.plans import Step
-from reducer.search.passes import Strategy, name_of
+from reducer.passes import Strategy, name_of
 
 _MANY_CHUNKS = 8
 
@@ -35,25 +34,12 @@ class Attempt:
     step: Step
     then: Callable[[Best], Iterator[Attempt]] = lambda best: iter(())
     strategy: str = ""
-    waits: bool = False  # for all before it to be refused
     minor: bool = False  # one of many that each gain little
 
 
 def attempts(strategies: Sequence[Strategy], best: Best) -> Iterator[Attempt]:
     """These run out only after every strategy has had a whole turn on the same case."""
     return _turns(strategies, 0, frozenset(), None, best)
-
-
-def batches(coming: Iterator[Attempt]) -> Iterator[Iterator[Attempt]]:
-    """The runs of attempts that may be probed at the same time."""
-    number = 0
-
-    def batch(attempt: Attempt) -> int:
-        nonlocal number
-        number += attempt.waits
-        return number
-
-    return (run for _, run in itertools.groupby(coming, batch))
 
 
 def _turns(
@@ -126,9 +112,9 @@ class _Sweep:
             yield Attempt(base, tuple(edits[start:end]), partial(self._go_on, edits, end, 2 * streak))
         minor = len(edits) > _MANY_CHUNKS * self.size
         for at in range(start, len(edits), self.size):
-            end, waits = at + self.size, self.plan.frugal and at == start
+            end = at + self.size
             then = partial(self._go_on, edits, end, streak + 1 if at == start else 1)
-            yield Attempt(base, tuple(edits[at:end]), then, waits=waits, minor=minor)
+            yield Attempt(base, tuple(edits[at:end]), then, minor=minor)
         is_coarse = 2 * self.parts <= (self.plan.finest or math.inf)
         if self.size > 1 and (is_coarse or streak):
             size = 1 if len(edits) <= self.plan.singly else math.ceil(min(self.size, len(edits)) / 2)

@@ -1,33 +1,14 @@
-"""Make a candidate from an edit, without letting one bad edit end the job."""
+"""Make candidates from edits."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from reducer.core import Case
+from reducer.core import Ablation, Case
+from reducer.core.editing import EditFailed, editing
 from reducer.core.plans import Step
-from reducer.errors import STRICT_VARIABLE, BadInput, Cancelled, first_line
 from reducer.oracle.oracle import Oracle
 from reducer.system.process import Cancel
-
-
-class EditFailed(Exception):
-    """Applying an edit raised. That is our fault, but it costs only this candidate."""
-
-
-@contextlib.contextmanager
-def editing() -> Iterator[None]:
-    """Turn an exception of ours into EditFailed."""
-    try:
-        yield
-    except (BadInput, Cancelled, OSError):
-        raise
-    except Exception as error:
-        if os.environ.get(STRICT_VARIABLE):
-            raise
-        raise EditFailed(f"{type(error).__name__}: {first_line(error)}") from error
 
 
 def edited(base: Case, step: Step, oracle: Oracle, cancel: Cancel) -> Case | None:
@@ -38,3 +19,20 @@ def edited(base: Case, step: Step, oracle: Oracle, cancel: Cancel) -> Case | Non
         if candidate is not None:
             _ = candidate.size  # it is derived lazily, and may be where a bad edit shows
     return candidate
+
+
+def neighbours(
+    oracle: Oracle, case: Case, ablations: Iterable[Ablation], cancel: Cancel
+) -> Iterator[tuple[Ablation, Case]]:
+    """Yield the ablations that give a legal program, each with that program."""
+    told: set[str] = set()
+    for ablation in ablations:
+        if ablation.sentence in told:
+            continue
+        try:
+            changed = edited(case, ablation.step, oracle, cancel)
+        except EditFailed:
+            continue
+        if changed and changed.digest != case.digest and (legal := oracle.prepared(changed, case, cancel)):
+            told.add(ablation.sentence)
+            yield ablation, legal

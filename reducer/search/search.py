@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from reducer.core import Case
+from reducer.core.editing import EditFailed
 from reducer.core.plans import Step
 from reducer.errors import Cancelled
 from reducer.oracle.oracle import Answer, Oracle, Verdict
+from reducer.passes import Phase, Schedule, Strategy
 from reducer.search import statistics
-from reducer.search.attempts import Attempt, Best, attempts, batches
-from reducer.search.candidates import EditFailed, edited
+from reducer.search.anchoring import anchored
+from reducer.search.attempts import Attempt, Best, attempts
+from reducer.search.candidates import edited
 from reducer.search.numbers import NumberWatch
-from reducer.search.passes import Schedule, Strategy
 from reducer.search.probing import in_order
 from reducer.search.refusals import Refusals
 from reducer.search.statistics import Probe
 from reducer.system.process import Cancel
 
-_FEW_NODES = 24
 _MOST_OTHERS = 10
 _OTHER_BYTES = 20 << 20
 
@@ -42,20 +42,22 @@ class SearchState:
         return self.history[-1].case
 
 
-Listener = Callable[[SearchState, Probe | None], None]  # told of the start, and of each probe in order
-
-
 def search(
-    start: SearchState, schedule: Schedule, jobs: int, cancel: Cancel, listener: Listener | None = None
-) -> SearchState:
-    """Return the state at the fixpoint, or as far as it got before `cancel`."""
-    run, started = _Run(start, jobs, cancel, listener or (lambda state, probe: None)), time.monotonic()
-    stopped = False
+    start: SearchState, schedule: Schedule, jobs: int, cancel: Cancel
+) -> Generator[SearchState, None, None]:
+    """Yield the state at the start and after each probe. The last one is at the fixpoint, or is `stopped`."""
+    run, started = _Run(replace(start, stopped=False), jobs, cancel), time.monotonic()
     try:
-        run.to_fixpoint(schedule)
+        yield run.state
+        yield from run.through(schedule)
     except Cancelled:
-        stopped = True
-    return replace(run.state, seconds=start.seconds + time.monotonic() - started, stopped=stopped)
+        run.state = replace(run.state, stopped=True)
+    yield replace(run.state, seconds=start.seconds + time.monotonic() - started)
+
+
+def searched(start: SearchState, schedule: Schedule, jobs: int, cancel: Cancel) -> SearchState:
+    *_, last = search(start, schedule, jobs, cancel)
+    return last
 
 
 def step_back(state: SearchState, cancel: Cancel) -> SearchState:
@@ -84,28 +86,39 @@ class _Result:
 class _Run:
     """The loop of one search. Only its own thread changes `state`, and only with results that are due."""
 
-    def __init__(self, state: SearchState, jobs: int, cancel: Cancel, listener: Listener) -> None:
+    def __init__(self, state: SearchState, jobs: int, cancel: Cancel) -> None:
         self.state = state
         self._jobs = jobs
         self._cancel = cancel
-        self._listener = listener
         self._refusals = Refusals()
 
-    def to_fixpoint(self, schedule: Schedule) -> None:
-        self._listener(self.state, None)
-        for strategies, following in itertools.pairwise((*schedule, ())):
-            self._settle(strategies)
-            while not set(strategies) <= set(following) and self._refusals.reopen(self.state.best):
-                self._settle(strategies)
+    def through(self, schedule: Schedule) -> Iterator[SearchState]:
+        for position, phase in enumerate(schedule):
+            later = [other.passes for other in schedule[position + 1 :] if other.passes]
+            if phase.passes or later:
+                self._prepare(phase)
+            yield from self._settle(phase.passes)
+            if later and set(phase.passes) <= set(later[0]):
+                continue  # the next phase gives the refused steps their second try
+            while self._refusals.reopen(self.state.best):
+                yield from self._settle(phase.passes)
 
-    def _settle(self, strategies: Sequence[Strategy]) -> None:
+    def _prepare(self, phase: Phase) -> None:
+        state, last = self.state, self.state.history[-1]
+        if phase.takes_hint and last.failure:
+            hinted = last.failure.with_hint(state.oracle.runner, last.case, self._cancel)
+            self.state = replace(state, history=(*state.history[:-1], replace(last, failure=hinted)))
+        if phase.holds_cause and state.oracle.has_cause is None:
+            self.state = replace(
+                self.state, oracle=anchored(state.oracle, last.case, self._jobs, self._cancel)
+            )
+
+    def _settle(self, strategies: Sequence[Strategy]) -> Iterator[SearchState]:
         """Accept steps until none is left, but for those that were refused before."""
         coming = attempts(strategies, self._best())
         while True:
-            # An idle core is the lesser waste only where a pass runs alone, or on a large program.
-            is_frugal = len(strategies) == 1 or self.state.best.program.nodes > _FEW_NODES
-            runs = batches(coming) if is_frugal else [coming]
-            if accepted := next(filter(None, map(self._accept_first, runs)), None):
+            accepted = yield from self._accept_first(coming)
+            if accepted:
                 coming = accepted.then(self._best())
             elif self._refusals.be_more_patient():
                 coming = attempts(strategies, self._best())
@@ -116,7 +129,7 @@ class _Run:
         failure = self.state.history[-1].failure
         return Best(self.state.best, failure.hint if failure else None)
 
-    def _accept_first(self, coming: Iterator[Attempt]) -> Attempt | None:
+    def _accept_first(self, coming: Iterator[Attempt]) -> Generator[SearchState, None, Attempt | None]:
         """Accept the first attempt that keeps the failure, and return it."""
         bound = self.state.best.size
 
@@ -146,10 +159,12 @@ class _Run:
                     results.close()
                     self._refusals.accept(attempt.step)
                     self._record(attempt, result, accepted=True)
+                    yield self.state
                     return attempt
                 was_run = result.verdict is not None and result.verdict.answer is not Answer.INVALID
                 self._refusals.refuse(attempt, result.verdict.case if result.verdict and was_run else None)
                 self._record(attempt, result, accepted=False)
+                yield self.state
         return None
 
     def _with_numbers_checked(self, result: _Result, step: Step) -> _Result:
@@ -184,16 +199,15 @@ class _Run:
         elif verdict is not None and verdict.answer is Answer.DIFFERENT:
             state = replace(state, others=_with_other(state, verdict))
         self.state = replace(state, probes=(*state.probes, probe))
-        self._listener(self.state, probe)
 
 
 def _with_other(state: SearchState, verdict: Verdict) -> tuple[Verdict, ...]:
     assert verdict.failure is not None
-    signature, others = verdict.failure.signature, list(state.others)
-    if verdict.case.program.bytes > _OTHER_BYTES or signature.matches(state.oracle.failure.signature):
+    failure, others = verdict.failure, list(state.others)
+    if verdict.case.program.bytes > _OTHER_BYTES or failure.is_like(state.oracle.failure):
         return state.others
     for index, other in enumerate(others):
-        if other.failure and other.failure.signature.matches(signature):
+        if other.failure and other.failure.is_like(failure):
             others[index] = min(other, verdict, key=lambda one: one.case.size)
             return tuple(others)
     return (*others, verdict)[:_MOST_OTHERS]

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -97,6 +98,14 @@ def scratch() -> Iterator[Path]:
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+class Temporary:
+    """An empty folder that lasts for as long as something refers to this object."""
+
+    def __init__(self) -> None:
+        self.path = new_scratch()
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 def cache_folder(*parts: str) -> Path:

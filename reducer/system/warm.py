@@ -52,9 +52,10 @@ class WarmPython:
             return self._run(argv, context)
 
     def close(self) -> None:
-        if self._server is not None:
-            self._server.kill()
-            self._server.wait()
+        server = self._server  # the listener clears the field once the server has ended
+        if server is not None:
+            server.kill()
+            server.wait()
 
     def _run(self, argv: Sequence[str], context: RunContext) -> Outcome:
         context.cancel.check()

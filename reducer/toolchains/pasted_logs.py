@@ -14,7 +14,7 @@ from reducer.core.flags import Kind, group_words, words_of
 from reducer.core.logs import LogReader
 from reducer.core.toolchain import Toolchain
 from reducer.errors import BadInput
-from reducer.formats.registry import SUFFIXES
+from reducer.formats.registry import suffixes
 from reducer.options import Options
 from reducer.system import text
 from reducer.toolchains import registry, safety
@@ -63,10 +63,11 @@ class Log:
     def with_tensors(self, options: Options, folders: Sequence[Path]) -> tuple[Options, list[str]]:
         """Return the options with the log's inputs and expected outputs, and those that were dropped."""
         reader = self.tool.log_reader if self.tool else None
+        if reader is None:
+            return options, []
         found: dict[str, dict[str, object]] = {"inputs": {}, "expected": {}}
         positions, dropped = Counter[str](), []
-        for flag in self.tensors if reader else ():
-            assert reader is not None
+        for flag in self.tensors:
             name, tensor = reader.tensor_option(flag) or "", reader.read_tensor(flag, folders)
             if options.inputs or options.input_sets:
                 reason = "--input is given"
@@ -171,7 +172,7 @@ def _split(content: str, programs: Mapping[str, Kind]) -> tuple[dict[Kind, _Call
 def _is_command(line: str, program: re.Match[str]) -> bool:
     """Prose names the tools too, but does not follow them with arguments."""
     rest = line[program.end() :]
-    has_arguments = re.search(r"\s--?[a-z]", rest) or any(suffix in rest for suffix in SUFFIXES)
+    has_arguments = re.search(r"\s--?[a-z]", rest) or any(suffix in rest for suffix in suffixes())
     return bool(has_arguments) and not line.lstrip().startswith("#0")
 
 
@@ -179,7 +180,7 @@ def _flags_of(call: _Call, kind: Kind, reader: LogReader) -> list[Flag]:
     """Return a command's flags, without the files that it works on and the flags that we give ourselves."""
 
     def is_model(word: str) -> bool:
-        return word == "-" or word.lower().endswith((*SUFFIXES, *reader.artefacts))
+        return word == "-" or word.lower().endswith((*suffixes(), *reader.artefacts))
 
     flags = []
     for grouped in group_words(kind, _tokens(call.arguments, call.trust == _UNQUOTED, is_model)):

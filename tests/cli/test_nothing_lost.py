@@ -80,7 +80,7 @@ def test_a_full_disk_is_named_by_the_folder_that_is_full(monkeypatch):
     def full(source, target):
         raise OSError(errno.ENOSPC, "No space left on device", str(source))
 
-    monkeypatch.setattr(shutil, "move", full)
+    monkeypatch.setattr(shutil, "copy", full)
     with pytest.raises(OSError, match="No space left on device: 'out'"):
         reducer.reduce(chain(2, {1: "Sin"}), oracle=fake_compiler(Sin="no sine"), output="out")
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from helpers import SCRIPTS, chain, cli, fake_compiler, script
 
+from reducer.bundle.result import Result
 from reducer.cli import main
 from reducer.options import DECLARED, DEFAULTS
-from reducer.pipeline import commands
-from reducer.report.result import Result
+from reducer.workflows import reduce as workflow
 
 SPELT = {
     "stage": ("--stage Construct_Inputs", "native_inference"),
@@ -68,7 +68,7 @@ def parse(monkeypatch):
     """Run the real command line up to the job, and return its exit status and the job's options."""
     seen = []
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr(commands, "reduce", lambda path, options, _: seen.append(options) or Result("passes"))
+    monkeypatch.setattr(workflow, "reduce", lambda path, options, _: seen.append(options) or Result("passes"))
 
     def run(words):
         with pytest.raises(SystemExit) as stop:

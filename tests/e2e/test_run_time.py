@@ -13,8 +13,8 @@ import reducer
 from reducer.core import Case
 from reducer.formats.onnx.reference import Evaluator, PlainRuntime
 from reducer.formats.tensor_files import Side
-from reducer.oracle.guessing import with_generated
-from reducer.oracle.numerics import Numerics
+from reducer.inputs.guessing import with_generated
+from reducer.numerics.comparison import Numerics
 from reducer.system.process import Cancel, Limits
 
 SUMS = """g (float16[64] x) => (float16[64] y) <float wide = {512}> {

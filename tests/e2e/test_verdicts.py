@@ -12,8 +12,8 @@ from helpers import CASES, SCRIPTS, chain, cli, fake_compiler, kinds, model, rep
 
 import reducer
 from reducer.options import Options
-from reducer.pipeline import commands
 from reducer.toolchains.iree.suite import E2eSuite
+from reducer.workflows import check
 
 NEG = "g (float[2] x) => (float[2] y) { t = Abs (x) y = Neg (t) }"
 
@@ -206,7 +206,7 @@ def test_an_exception_of_ours_is_reported_as_ours(monkeypatch, capsys):
 
     monkeypatch.delenv("REDUCE_STRICT")
     monkeypatch.setattr(entry.signal, "signal", lambda *_: None)
-    monkeypatch.setattr(commands, "check", lambda *_: [][0])
+    monkeypatch.setattr(check, "check", lambda *_: [][0])
     with pytest.raises(SystemExit) as stop:
         entry.main(["check", "m.onnx"])
     assert stop.value.code == 70 and "a fault of reduce" in capsys.readouterr().err

@@ -9,9 +9,10 @@ from helpers import chain
 
 from reducer.core import Case, Choices, Chunks, Flag, Ladder, edits
 from reducer.formats.onnx.load import load_onnx
-from reducer.oracle.input_provider import InputProvider
+from reducer.inputs.provider import InputProvider
 from reducer.oracle.oracle import Answer, Verdict
-from reducer.search.search import SearchState, search
+from reducer.passes import Phase
+from reducer.search.search import SearchState, searched
 from reducer.search.statistics import by_pass
 from reducer.system.process import Cancel
 
@@ -32,7 +33,7 @@ class Fake:
 def run(strategy, fails, flags=64, jobs=1, cancel=None, others=()):
     case = Case(load_onnx(chain(1)), tuple(Flag("compile", (f"--f{n}",), n) for n in range(flags)))
     start = SearchState(Fake(fails, case), (Verdict(Answer.SAME, case),))
-    return search(start, ((strategy, *others),), jobs, cancel or Cancel())
+    return searched(start, (Phase("only", (strategy, *others)),), jobs, cancel or Cancel())
 
 
 def left(case):

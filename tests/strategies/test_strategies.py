@@ -4,7 +4,7 @@ from helpers import chain, program
 
 from reducer.core import Case, Flag, Hint, edits
 from reducer.formats.onnx.load import load_onnx
-from reducer.search.passes import strategies as s
+from reducer.passes import strategies as s
 
 RESIDUAL = """g (float[n,8] x) => (float[n,8] y, float[n,8] side) <float[8] k = {1, 2, 3, 4, 5, 6, 7, 8}> {
   a = Relu (x) b = Mul (a, k) c = Add (a, b) side = Relu (x) y = Sin (c) }"""

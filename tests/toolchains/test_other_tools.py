@@ -8,9 +8,9 @@ from helpers import CASES, ROOT, chain, kinds, model, program, replay, reproduce
 
 import reducer
 from reducer.core import Case, Flag, edits
-from reducer.formats.registry import DEFAULT
+from reducer.failures.slowdown.runner import Side
+from reducer.formats.registry import default_format
 from reducer.options import Options
-from reducer.oracle.timed_runner import Side
 from reducer.toolchains.migraphx.diagnostics import DriverDiagnostics
 from reducer.toolchains.opening import open_toolchain, releases_of
 
@@ -41,7 +41,7 @@ def test_the_rocmlir_error_behind_a_vague_message_is_locked(driver):
 
 def test_a_baseline_with_flags_of_its_own_still_runs_at_the_same_sizes(driver):
     batch, fp16 = Flag("compile", ("--batch", "8"), 0), Flag("compile", ("--fp16",), 1)
-    side = Side("plain", open_toolchain(Options(**driver), DEFAULT), keeps_flags=False)
+    side = Side("plain", open_toolchain(Options(**driver), default_format()), keeps_flags=False)
     assert side.case(Case(program(DECODER), (batch, fp16))).flags == (batch,)
 
 

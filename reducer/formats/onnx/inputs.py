@@ -49,7 +49,9 @@ def _shape_operand(
     graph: Graph, value: Value, readers: list[tuple[Op, int]], sizes: Mapping[str, int]
 ) -> Array | None:
     shape = shape_of(value, sizes)
-    for op, position in readers if len(shape) <= 1 else ():
+    if len(shape) > 1:
+        return None
+    for op, position in readers:
         if is_shape_position(op.kind, position) and (
             numbers := operands.numbers_for(graph, op, position, math.prod(shape), sizes)
         ):

@@ -126,7 +126,9 @@ def _name_functions(model: ModelProto) -> None:
     for node in (node for node in protos.nodes(model) if (node.domain, node.op_type) in new):
         node.domain, node.op_type = _LOCAL, new[node.domain, node.op_type]
     gone = {domain for domain, _ in new} - {node.domain for node in protos.nodes(model)}
-    for imports in (model.opset_import, *(one.opset_import for one in model.functions)) if new else ():
+    if not new:
+        return
+    for imports in (model.opset_import, *(one.opset_import for one in model.functions)):
         protos.refill(imports, (entry for entry in imports if entry.domain not in (*gone, _LOCAL)))
         imports.add(domain=_LOCAL, version=1)
 

@@ -47,7 +47,9 @@ def scopes(root: ModelProto | Scope) -> Iterator[Scope]:
         return
     yield root
     for node in root.node:
-        for _, body in bodies_of(node) if node.attribute else ():
+        if not node.attribute:  # most nodes of a large model, which this saves a call each
+            continue
+        for _, body in bodies_of(node):
             yield from scopes(body)
 
 

@@ -59,7 +59,9 @@ def _resize(draft: Draft, sizes: Mapping[int, int], only: Sequence[tuple[str, in
             if array is None or np.prod(shape) * array.itemsize > _MOST_CROPPED:
                 raise Impossible
             weights.overwrite(tensor, arrays.cropped(array, shape))
-    for node in protos.nodes(draft.model) if not only else ():
+    if only:
+        return
+    for node in protos.nodes(draft.model):
         for attribute in (a for a in node.attribute if a.name in _SIZE_ATTRIBUTES):
             attribute.ints[:] = [sizes.get(number, number) for number in attribute.ints]
             if attribute.type == onnx.AttributeProto.INT:
@@ -167,7 +169,9 @@ def _cast_when_run(draft: Draft, codes: Mapping[str, int]) -> None:
     def cast(name: str) -> NodeProto:
         return helper.make_node("Cast", [f"{name}/stored"], [name], to=codes[name])
 
-    for graph in protos.graphs(draft.model) if codes else ():
+    if not codes:
+        return
+    for graph in protos.graphs(draft.model):
         protos.refill(graph.input, (entry for entry in graph.input if entry.name not in codes))
         nodes = [cast(tensor.name) for tensor in graph.initializer if tensor.name in codes]
         for tensor in (tensor for tensor in graph.initializer if tensor.name in codes):

@@ -69,8 +69,10 @@ def drop_attributes(draft: Draft, edits: Sequence[DropAttribute]) -> None:
 def optional_attributes(model: ModelProto) -> Iterator[Edit]:
     versions = protos.opsets(model)
     for node in protos.nodes(model):
-        schema = protos.schema_of(node, versions) if node.attribute else None
-        for attribute in node.attribute if not protos.is_constant(node) else ():
+        if not node.attribute or protos.is_constant(node):
+            continue
+        schema = protos.schema_of(node, versions)
+        for attribute in node.attribute:
             known = schema.attributes.get(attribute.name) if schema else None
             if not attribute.HasField("g") and not (known and known.required):
                 yield DropAttribute(protos.node_id(node), attribute.name)

@@ -29,7 +29,9 @@ def infer_types(model: ModelProto, fallback: Mapping[str, TypeProto]) -> dict[st
                 types[entry.name] = entry.type
     for name, tensor in protos.tensors(model):
         types[name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
-    for scope in protos.scopes(model) if fallback else ():
+    if not fallback:
+        return types
+    for scope in protos.scopes(model):
         for name in protos.defined(scope):
             if name in fallback and not protos.is_complete(types.get(name)):
                 types[name] = fallback[name]

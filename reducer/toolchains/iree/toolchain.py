@@ -33,7 +33,6 @@ from reducer.toolchains.iree import (
 )
 from reducer.toolchains.iree.device import Device
 from reducer.toolchains.iree.diagnostics import DUMP_SOURCES, PHASES_FOLDER, IreeDiagnostics
-from reducer.toolchains.iree.dispatch_cache import DispatchCache
 from reducer.toolchains.iree.logs import IreeLogs
 from reducer.toolchains.iree.releases import RELEASES
 from reducer.toolchains.iree.runtime import IreeRuntime
@@ -105,7 +104,6 @@ class Iree(Toolchain):
             self._launch,
             partial(installation.compile_trivial, compiler, (*self.target_flags, "-o", "repro.vmfb")),
         )
-        self._dispatches = DispatchCache()
         self.runtime = IreeRuntime(self, self._device)
         self.diagnostics = IreeDiagnostics(lambda: self._help().phases)
 
@@ -170,21 +168,8 @@ class Iree(Toolchain):
         if not mode.backtrace:  # naming the frames of a crash takes seconds
             context = replace(context, env={**context.env, "LLVM_DISABLE_SYMBOLIZATION": "1"})
         if mode.fast and command.stage == COMPILATION:
-            return self._compile_fast(command, context, mode)
+            command = replace(command, argv=(*command.argv, *self._fast_flags(command, context.folder, mode)))
         return self._launch(command, context, mode)
-
-    def _compile_fast(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
-        def run(command: Command, flags: Sequence[str] = ()) -> Outcome:
-            return self._launch(replace(command, argv=(*command.argv, *flags)), context, mode)
-
-        is_whole = not any(word.startswith("--compile-") for word in command.argv)
-        if mode.by_kernel and is_whole and self._dispatches.kind is not None:
-            one_thread = partial(run, flags=["--mlir-disable-threading"] if mode.one_thread else [])
-            return self._dispatches.compile(command, context.folder, one_thread)
-        outcome = run(command, self._fast_flags(command, context.folder, mode))
-        if mode.find_kernel and not mode.stage_is_known and not outcome.ok:
-            self._dispatches.learn(command, outcome, context.folder, run)
-        return outcome
 
     def _fast_flags(self, command: Command, folder: Path, mode: Mode) -> list[str]:
         source = folder / command.argv[1]

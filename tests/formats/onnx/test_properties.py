@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import reducer
 from reducer.core import Case, Chunks, Hint, edits
 from reducer.formats.onnx.load import load_onnx
-from reducer.oracle import legality
-from reducer.search.passes import strategies
+from reducer.inputs import legality
+from reducer.passes import strategies
 
 # Each takes the float[n,6] values `a` and `b`, and gives another as `r`.
 BLOCKS = (
@@ -49,7 +49,7 @@ def graphs(draw):
 
 
 def offered(case):
-    passes = dict.fromkeys(itertools.chain(*strategies.EVERYTHING))
+    passes = dict.fromkeys(one for phase in strategies.EVERYTHING for one in phase.passes)
     for strategy, hint in itertools.product(passes, (None, Hint(kind=case.graph.top[-1].kind))):
         for plan in strategy(case, hint):
             yield from [tuple(plan.edits), *zip(plan.edits)] if isinstance(plan, Chunks) else plan.steps

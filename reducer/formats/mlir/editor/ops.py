@@ -95,7 +95,9 @@ def symbol_name(printed: str) -> str:
 def referenced_symbols(module: Any) -> set[str]:
     names: set[str] = set()
     for op in walk(module):
-        for name in attribute_names(op) if not is_constant(op) or op.name == "util.global.load" else ():
+        if is_constant(op) and op.name != "util.global.load":
+            continue
+        for name in attribute_names(op):
             if name not in ("initial_value", "value"):
                 printed = "" if isinstance(op.attributes[name], ir.StringAttr) else str(op.attributes[name])
                 names.update(map(symbol_name, re.findall(SYMBOL, printed)))

@@ -74,13 +74,14 @@ def resize(index: Index, plan: dict[str, Any], with_neighbours: bool) -> None:
     ):
         raise ops.Refused("nothing checks that the operands of a torch op still agree")
     touched = set()
-    for name, op in index.ops.items() if not only else ():
-        for attribute in filter(_SIZE_ATTRIBUTE.match, ops.attribute_names(op)):
-            if _renumber_attribute(op, attribute, {**near, **sizes} if "pad" in attribute else sizes):
+    if not only:
+        for name, op in index.ops.items():
+            for attribute in filter(_SIZE_ATTRIBUTE.match, ops.attribute_names(op)):
+                if _renumber_attribute(op, attribute, {**near, **sizes} if "pad" in attribute else sizes):
+                    touched.add(name)
+        for name, position in plan["size_operands"]:
+            if _renumber_operand(index.ops[name], position, functools.partial(_replaced, sizes)):
                 touched.add(name)
-    for name, position in plan["size_operands"] if not only else ():
-        if _renumber_operand(index.ops[name], position, functools.partial(_replaced, sizes)):
-            touched.add(name)
     for name, position in plan["index_operands"]:
         _keep_in_range(index.ops[name], position, sizes, before[name][0])
     for name, op in index.ops.items():

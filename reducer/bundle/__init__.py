@@ -1,0 +1,1 @@
+"""One finding, and the files that are rendered from it."""

@@ -1,0 +1,70 @@
+"""Links and a command with which the user can file a bundle's issue. Nothing is sent from here."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, urlencode
+
+from reducer.bundle import archive, issue, stored
+from reducer.bundle.details import details_of, failure_of
+from reducer.bundle.result import Result
+from reducer.system import text
+from reducer.toolchains import registry
+
+_SITE = "https://github.com"
+_LONGEST_URL = 7500  # GitHub answers 414 from about 8,000 characters
+_SEARCHED_OPS = 2
+
+
+@dataclass
+class Filing:
+    title: str
+    body: str
+    attach: str
+    repository: str | None = None
+    links: dict[str, str] = field(default_factory=dict)  # "new" and "duplicates"
+    command: str | None = None
+    remains: dict[str, str] = field(default_factory=dict)
+
+
+def filing(path: Path) -> Filing:
+    with stored.opened(path) as (folder, result):
+        _, body = issue.split(text.read_text(folder / "issue.md", "issue"))
+    title, repository = result.title or "", result.repository
+    is_zip = path.is_file() and path.suffix == ".zip"
+    home = path.parent if path.is_file() else path
+    found = Filing(
+        title, body, str(path if is_zip else home / archive.ZIP), repository, remains=result.remains
+    )
+    if repository is not None and re.fullmatch(r"[\w.-]+/[\w.-]+", repository):
+        terms = dict.fromkeys(_search_words(result))
+        found.links = {
+            "new": _form_link(repository, title, body),
+            "duplicates": f"{_SITE}/{repository}/issues?{urlencode({'q': ' '.join(['is:issue', *terms])})}",
+        }
+        source = "issue.md" if is_zip else str(home / "issue.md")
+        found.command = text.pasteable(
+            ["gh", "issue", "create", "--repo", repository, "--title", title, "--body-file", source]
+        )
+    return found
+
+
+def _search_words(result: Result) -> list[str]:
+    return [*details_of(result).kinds[-_SEARCHED_OPS:], *failure_of(result).search_words]
+
+
+def _form_link(repository: str, title: str, body: str) -> str:
+    form = registry.form_of(repository)
+    query = {"template": form.template} if form.template else {}
+    sections = dict(re.findall(r"^### (.*?)\n\n(.*?)(?=^### |\Z)", body, re.M | re.S))
+    fields = {name: sections.get(heading, "").strip() for heading, name in form.field_ids.items()}
+    fields = fields if query else {"body": body}
+    while True:
+        encoded = urlencode({**query, "title": title, **fields}, quote_via=quote)
+        link = f"{_SITE}/{repository}/issues/new?{encoded}"
+        longest = max(fields, key=lambda name: len(fields[name]), default=None)
+        if len(link) <= _LONGEST_URL or longest is None or fields[longest] == "Paste this from issue.md.":
+            return link
+        fields[longest] = "Paste this from issue.md."

@@ -1,0 +1,136 @@
+"""All that is known about one bug. The issue, the script, the page and result.json are rendered from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from reducer.bundle.replay import Replay
+from reducer.core import Case, patterns
+from reducer.core.commands import Attachment
+from reducer.core.issue_form import GENERAL_FORM, IssueForm
+from reducer.diagnose.observing import Cause
+from reducer.explain.explanation import SMALL_NODES, Explanation
+from reducer.explain.lower_forms import LowerForms
+from reducer.explain.needs import Fact
+from reducer.failures.failure import Failure
+from reducer.job import Job
+from reducer.search.session import Session
+
+_SHOWN_BYTES = 1 << 20
+_USUAL_DTYPES = ("float32", "int64", "int32", "bool")
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """A further bug of the same model, with a bundle of its own."""
+
+    stage: str
+    signature: str
+    title: str
+    folder: str
+    places: str
+    remains: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    session: Session
+    replay: Replay
+    explanation: Explanation
+    seconds: float | None = None  # that the replay and the explanation took
+    interrupted: bool = False
+
+    # What later steps add. The bundle is then written again.
+    culprit: Case | None = None  # the smallest case, where --passes has kept the search from it
+    lower_forms: LowerForms | None = None
+    workarounds: Sequence[str] | None = None
+    targets: Mapping[str, str] = field(default_factory=dict)
+    places: Sequence[str] = ()  # where the pattern occurs in the original
+    blockers: Sequence[Blocker] = ()
+
+    @property
+    def job(self) -> Job:
+        return self.session.job
+
+    @property
+    def case(self) -> Case:
+        return self.session.case
+
+    @property
+    def failure(self) -> Failure:
+        return self.explanation.failure
+
+    @property
+    def facts(self) -> Sequence[Fact]:
+        return self.explanation.facts or ()
+
+    @property
+    def verified(self) -> bool:
+        return self.replay.verified
+
+    @property
+    def is_small(self) -> bool:
+        return self.case.program.nodes <= SMALL_NODES
+
+    @cached_property
+    def cause(self) -> Cause:
+        return self.explanation.cause(self.session.baseline, self.case)
+
+    @cached_property
+    def form(self) -> IssueForm:
+        """An invalid model is nobody's bug, unless the user asked about the runtime that refuses it."""
+        job, failure = self.job, self.failure
+        if self.cause == "model" and not (job.is_on_native_tool and job.names_tool):
+            return GENERAL_FORM
+        return job.toolchain.issue_form(failure.stage, self.explanation.place, failure.signature.parts)
+
+    @property
+    def backend(self) -> str:
+        """The backend, if the failure depends on it."""
+        toolchain = self.job.toolchain
+        is_portable = toolchain.is_before_backend(self.failure.stage, self.explanation.place.phase)
+        return "" if is_portable else toolchain.backend
+
+    @property
+    def hides_stage(self) -> bool:
+        """A user's own check may compile, run or compare, and only --stage says which."""
+        return self.job.options.oracle is not None and self.job.options.stage is None
+
+    @property
+    def origin(self) -> list[str]:
+        """What the original calls the reproducer's ops."""
+        return [op.label for op in self.case.graph.ops.values() if op.label] if self.is_small else []
+
+    @cached_property
+    def pattern(self) -> list[list[str]]:
+        """What to look for in other programs. An op that is missing altogether blocks any use of it."""
+        case = self.culprit or self.case
+        if case.program.nodes > SMALL_NODES:
+            return []
+        pattern = patterns.pattern_of(case.program)
+        is_usual = all(
+            type_ and type_.dtype in _USUAL_DTYPES for type_ in case.graph.boundary_types().values()
+        )
+        is_missing = self.cause == "unsupported" and is_usual and not self.facts
+        return patterns.kinds_only(pattern) if is_missing else pattern
+
+    @property
+    def passing(self) -> Case | None:
+        """The nearest program that passes with the same flags."""
+        alike = (fact.passing for fact in self.facts if fact.passing.flags == self.case.flags)
+        return next((case for case in alike if case.program.bytes <= _SHOWN_BYTES), None)
+
+    @property
+    def passing_name(self) -> str:
+        return self.case.program.filename.replace("repro", "passing")
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        """Further files that the issue mentions under its context."""
+        return [one for one in (self.explanation.place.attachment, self.replay.regression_test) if one]
+
+    @property
+    def pass_test(self) -> Attachment | None:
+        return self.lower_forms.test if self.lower_forms else None

@@ -1,0 +1,134 @@
+"""Replace a bundle's files without harm to the user's own.
+
+A manifest lists what we wrote, with checksums. Only those files are ever removed, and only if unchanged.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import shutil
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from reducer.bundle import archive
+from reducer.bundle.result import RESULT
+from reducer.system import folders
+
+MANIFEST = ".written.json"
+STAGING = ".reduce-staging"
+UNFINISHED = "best-so-far"
+PAGE = "report.html"
+_DERIVED = (archive.ZIP, PAGE, RESULT)  # made from the others
+
+Manifest = dict[str, list[int]]  # each file's CRC-32; two of them while it is being replaced
+
+
+@contextlib.contextmanager
+def staging(folder: Path, keep: Collection[str] = ()) -> Iterator[Path]:
+    """Give a place for a new bundle, on the same disk. It replaces the old one if the block completes.
+
+    The bundles inside the old one go with it, except those in the folders to `keep`.
+    """
+    existed, new = folder.exists(), folder / STAGING
+    shutil.rmtree(new, ignore_errors=True)
+    try:
+        with folders.writing_to(folder):
+            new.mkdir(parents=True)
+            yield new
+            _replace(folder, new, keep)
+    finally:
+        shutil.rmtree(new, ignore_errors=True)
+        if not existed and folder.exists() and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def discard(folder: Path) -> None:
+    """Remove a bundle, and its folder if nothing of the user's is in it."""
+    with staging(folder):
+        pass
+    (folder / MANIFEST).unlink(missing_ok=True)
+    _remove_if_empty(folder, folder.parent)
+
+
+def update(folder: Path, contents: Mapping[str, str | bytes]) -> None:
+    """Rewrite some files in place. One that the user had edited still counts as theirs."""
+    manifest = read_manifest(folder)
+    for name, content in contents.items():
+        was_ours = _is_ours(folder, name, manifest)
+        folders.write_whole(folder / name, content)
+        if was_ours:
+            manifest[name] = [_checksum(folder / name)]
+    _write_manifest(folder, manifest)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """A bundle from before there were manifests is described by its zip."""
+    try:
+        if (folder / MANIFEST).is_file():
+            found = msgspec.json.decode((folder / MANIFEST).read_bytes(), type=Manifest)
+        else:
+            with zipfile.ZipFile(folder / archive.ZIP) as zipped:
+                found = {entry.filename: [entry.CRC] for entry in zipped.infolist()}
+                found |= {name: [] for name in (*archive.files_beside(zipped), *_DERIVED)}
+    except (FileNotFoundError, zipfile.BadZipFile, msgspec.DecodeError):
+        return {}
+    return {name: sums for name, sums in found.items() if archive.is_inside(name)}
+
+
+def _replace(folder: Path, new: Path, keep: Collection[str]) -> None:
+    old = read_manifest(folder)
+    fresh = {name: [_checksum(new / name)] for name in folders.files_in(new) if name != MANIFEST}
+    for inner in (folder / UNFINISHED, *folder.glob("blockers/*")):
+        if (inner / RESULT).is_file() and inner.relative_to(folder).as_posix() not in keep:
+            discard(inner)
+    _remove_if_empty(folder / "blockers", folder)
+    _write_manifest(folder, {name: old.get(name, []) + fresh.get(name, []) for name in old | fresh})
+    for name in old.keys() - fresh.keys():
+        if _is_ours(folder, name, old):
+            (folder / name).unlink()
+            _remove_if_empty((folder / name).parent, folder)
+    for name in sorted(fresh, key=lambda name: name == RESULT):  # the result says that all is there
+        target = folder / name
+        is_unchanged = target.is_file() and _checksum(target) in fresh[name]
+        if target.exists() and not (is_unchanged or _is_ours(folder, name, old)):
+            target.rename(_free_name(target))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        (new / name).replace(target)
+    _write_manifest(folder, fresh)
+
+
+def _is_ours(folder: Path, name: str, manifest: Manifest) -> bool:
+    path = folder / name
+    is_derived = name in _DERIVED and not (name == PAGE and manifest.get(name))
+    return path.is_file() and (is_derived or _checksum(path) in manifest.get(name, ()))
+
+
+def _free_name(path: Path) -> Path:
+    tags = itertools.chain(["edited"], (f"edited-{number}" for number in itertools.count(2)))
+    names = (path.with_name(f"{path.stem}.{tag}{path.suffix}") for tag in tags)
+    return next(name for name in names if not name.exists())
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def _write_manifest(folder: Path, manifest: Manifest) -> None:
+    folders.write_whole(folder / MANIFEST, msgspec.json.encode(manifest))
+
+
+def _remove_if_empty(folder: Path, top: Path) -> None:
+    """Remove an empty folder, and its parents below `top` that are then empty."""
+    with contextlib.suppress(OSError):
+        while folder != top:
+            folder.rmdir()
+            folder = folder.parent

@@ -1,0 +1,62 @@
+"""The sections at the end of an issue, which only some runs have."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+
+from reducer.bundle import markdown
+from reducer.bundle.finding import Finding
+from reducer.bundle.result import RELEASE_WORDS, Releases, Result
+from reducer.core.commands import Attachment
+
+BODY_LIMIT = 65_536  # GitHub's
+_LISTED_MODELS = 100
+_SHOWN_LINES, _SHOWN_CHARACTERS = 60, 8000
+
+
+def of_finding(finding: Finding, result: Result) -> dict[str, str]:
+    found = {}
+    if finding.pass_test:
+        found["A test of one pass"] = _pass_test(finding.pass_test)
+    if finding.workarounds is not None:
+        found["Workarounds for the original model"] = _render("workarounds", result=result)
+    if result.targets:
+        found["Other targets"] = _render("targets", result=result)
+    if len(result.places) > 1 and not finding.job.options.anonymous:
+        found["Where the pattern occurs in the original"] = names(result.places)
+    if result.blockers:
+        found["The same model is also blocked by"] = _render("blockers", result=result)
+    return found
+
+
+def _pass_test(attachment: Attachment) -> str:
+    [(name, data)] = attachment.files.items()
+    content = data.decode()
+    if len(content) > _SHOWN_CHARACTERS or content.count("\n") > _SHOWN_LINES:
+        return attachment.description
+    return f"{attachment.description}\n\n{markdown.block(content, name.rpartition('.')[2])}"
+
+
+def names(listed: Sequence[str]) -> str:
+    return _render("models", models=listed, most=_LISTED_MODELS)
+
+
+def releases(found: Releases, last_good: str | None, link: Callable[[str, str], str]) -> str:
+    failing = [release for release, outcome in found.releases.items() if outcome == "same"]
+    spans = (("Broken", last_good, found.first_bad), ("Fixed", failing[-1], found.fixed_in))
+    return _render("releases", found=found, words=RELEASE_WORDS, spans=spans, link=link)
+
+
+def _render(section: str, **values: object) -> str:
+    return markdown.render("bundle/templates/sections.md.j2", section=section, **values)
+
+
+def with_section(issue: str, heading: str, content: str) -> str:
+    """Add a section at the end, or replace the one of this name. The user's own edits stay."""
+    section = f"#### {heading}\n\n{content}\n"
+    old = re.search(rf"^#### {re.escape(heading)}\n.*?(?=^#{{3,4}} |\Z)", issue, re.M | re.S)
+    before, after = (issue[: old.start()], issue[old.end() :]) if old else (issue.rstrip("\n") + "\n\n", "")
+    room = BODY_LIMIT - len(before) - len(after) - 1
+    section = section if len(section) <= room else section[: max(room, 0)].rpartition("\n")[0] + "\n"
+    return before + section + ("\n" + after if after else "")

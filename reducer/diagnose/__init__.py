@@ -1,0 +1,1 @@
+"""Run the original, and decide whose fault its failure is."""

@@ -1,0 +1,127 @@
+"""The second step: run the original through its stages, to see which fails, and whose fault that is."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+from reducer.core.commands import Mode
+from reducer.core.sizes import unfeedable
+from reducer.diagnose import causes, execution, large_models
+from reducer.diagnose.observing import FIRST_LOOK, Baseline, Look
+from reducer.errors import BadInput
+from reducer.failures import kinds
+from reducer.failures.failure import Failure
+from reducer.failures.kinds import runner_for
+from reducer.inputs.references import references_of
+from reducer.inputs.samples import samples_of
+from reducer.job import Job
+from reducer.oracle.cache import Cache
+from reducer.progress import Progress
+from reducer.stages import (
+    COMPILATION,
+    IMPORT,
+    INFERENCE,
+    NATIVE,
+    NEED_INPUTS,
+    NUMERICS,
+    PREPROCESSING,
+    RUN_STAGES,
+)
+from reducer.system import folders
+from reducer.system.process import Cancel
+
+
+def run_baseline(
+    job: Job,
+    cancel: Cancel,
+    cache: Cache | None = None,
+    mode: Mode = FIRST_LOOK,
+    past_stage: bool = True,
+    controls: bool = True,
+) -> Baseline:
+    """Run up to the stage asked for; with `past_stage`, at least through compilation, to say what fails."""
+    started = time.monotonic()
+    job.reporter.show(Progress("running the original", job.original.nodes, job.original.bytes))
+    if problem := job.case.program.problem:
+        job.reporter.note(
+            f"the original fails the {job.format.name} checker, so the bug may be its exporter's: {problem}"
+        )
+    if job.toolchain.needs_sizes and controls:
+        job = execution.with_fitting_sizes(job, cancel)
+    try:
+        with folders.scratch() as folder:
+            look = Look(mode, cancel, folder, cache, controls)
+            owner = kinds.owner_of(job.options.stage)
+            baseline = _own_stage(job, owner, look) if owner else _all_stages(job, look, past_stage)
+        baseline = causes.attribute(baseline, cancel) if controls else baseline
+    except BadInput:
+        if cache:  # what is put right in the environment need not show in the cache's key
+            cache.discard()
+        raise
+    timings = {"loading": started - job.started, "original": time.monotonic() - started}
+    return replace(baseline, timings=timings)
+
+
+def static_stage(job: Job) -> str:
+    """Return the last stage to run before we have to provide inputs."""
+    toolchain, wanted = job.toolchain, job.options.stage
+    if wanted == NATIVE or (wanted in RUN_STAGES and toolchain.runtime is None):
+        return wanted or NATIVE
+    return toolchain.last_static_stage if wanted or toolchain.runtime else toolchain.stages[-1]
+
+
+def _all_stages(job: Job, look: Look, past_stage: bool) -> Baseline:
+    runtime, wanted = job.toolchain.runtime, job.options.stage
+    runs = runtime is not None and wanted in (None, *RUN_STAGES)
+    obstacle = _obstacle(job) if runs else None
+    samples = samples_of(job) if runs and not obstacle else []
+    if wanted == NUMERICS and samples and not samples[0].expected and not references_of(job):
+        obstacle = (
+            f"{job.format.name} has no reference of its own; name one with --reference-backend, "
+            "--reference-flag, --good-toolchain or --expected"
+        )
+    if runtime and wanted in (INFERENCE, NUMERICS) and (obstacle := obstacle or runtime.cannot_run()):
+        raise BadInput(obstacle)
+    if wanted == NUMERICS:
+        for interpreter in job.interpreters:  # they load during the compile
+            interpreter.start()
+    stops_early = wanted in (IMPORT, PREPROCESSING) and not past_stage
+    baseline = look.at(
+        job, job.case, runner_for(job, wanted if wanted and stops_early else static_stage(job))
+    )
+    if size := large_models.diagnose(job, baseline.failure, look.mode, look.cancel):
+        if size.importable is None or wanted in (None, IMPORT):
+            return replace(baseline, too_large=size.evidence, cause="environment")
+        with folders.scratch() as folder:
+            helped = _all_stages(replace(job, case=size.importable), replace(look, folder=folder), past_stage)
+        return replace(helped, job=job)
+    if baseline.failure or runtime is None or not runs:
+        return baseline
+    if obstacle or (obstacle := runtime.cannot_run() if wanted is None else None):
+        return replace(baseline, not_run=obstacle)
+    return execution.run_samples(baseline, samples, replace(look, cache=None))
+
+
+def _own_stage(job: Job, kind: type[Failure], look: Look) -> Baseline:
+    """Observe a stage that one kind has to itself. A run is first seen to work, on fitting inputs."""
+    afresh = replace(look, folder=None, cache=None)
+    if job.options.stage not in NEED_INPUTS:
+        return afresh.at(job, job.case, kind.runner_for(job, job.case, runner_for(job, COMPILATION)))
+    plain = replace(job, options=job.options.but(stage=INFERENCE, good_toolchain=None))
+    ran = _all_stages(plain, replace(look, cache=None), past_stage=False)
+    if ran.not_run:
+        raise BadInput(ran.not_run)
+    if ran.failure:
+        return replace(ran, job=job)
+    seen = afresh.at(job, ran.case, kind.runner_for(job, ran.case, ran.runner))
+    return replace(seen, dims=ran.dims, generated=ran.generated)
+
+
+def _obstacle(job: Job) -> str | None:
+    """Return what in the program stands in the way of running it."""
+    if odd := unfeedable(job.case.graph):
+        return f"{odd}, and a run takes and gives only tensors of whole-byte numbers; use --stage compilation"
+    if job.case.program.entry is None:
+        return "the file has no public function to run; use --stage compilation"
+    return None

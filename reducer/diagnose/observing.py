@@ -1,0 +1,136 @@
+"""One look at the original, and the record of what it showed."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from reducer.core import Case
+from reducer.core.commands import Mode
+from reducer.errors import BadInput
+from reducer.failures.failure import Failure, Observation
+from reducer.failures.runner import Runner
+from reducer.failures.timeouts import second_chance
+from reducer.job import Job
+from reducer.oracle import flakiness
+from reducer.oracle.cache import Cache
+from reducer.stages import COMPILATION, INFERENCE, NATIVE, RUN_STAGES, TIMED_STAGES
+from reducer.system.process import Cancel
+
+Cause = Literal["environment", "inputs", "model", "unsupported", "bug"]
+FIRST_LOOK = Mode(fast=True, find_phase=True, find_kernel=True)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    job: Job  # on the tool that fails, which may be the format's native one
+    case: Case
+    runner: Runner
+    observation: Observation
+    rate: float = 1.0  # the share of runs that show the failure
+    not_run: str | None = None  # why the later stages could not run here
+    too_large: str | None = None  # the evidence that only the model's size stops the importer
+    dims: Mapping[str, int] = field(default_factory=dict)
+    timings: Mapping[str, float] = field(default_factory=dict)
+    cause: Cause | None = None  # of the failure, or of what was not run
+    objection: str | None = None  # what is wrong with the model, where that is the cause
+    generated: bool = False  # some inputs are ours
+    disagreements: Sequence[str] = ()  # between the references
+
+    @classmethod
+    def of(
+        cls, job: Job, case: Case, runner: Runner, observation: Observation, rate: float = 1.0
+    ) -> Baseline:
+        """Return the baseline of one observation. After a failure, its runner stops at the failing stage."""
+        if failure := observation.failure:
+            job = replace(job, toolchain=job.toolchain.for_failure(str(failure.signature)))
+            runner = replace(runner, toolchain=job.toolchain, stage=failure.stage)
+        return cls(job, case, runner, observation, rate)
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.observation.failure
+
+    @property
+    def stages(self) -> dict[str, str]:
+        """Each stage as passes, fails or not run."""
+        order = self.job.toolchain.stages
+        if self.runner.stage in TIMED_STAGES:
+            reached = INFERENCE if self.case.needs_execution else COMPILATION
+            order = (*self.job.toolchain.upto(reached), self.runner.stage)
+        last = order.index(self.failure.stage if self.failure else self.runner.stage)
+        states = {stage: "passes" if index <= last else "not run" for index, stage in enumerate(order)}
+        lacks_reference = self.case.needs_execution and self.runner.reference is None
+        if NATIVE in states and self.runner.stage != NATIVE and lacks_reference:
+            states[NATIVE] = "not run"
+        if self.failure:
+            states[self.failure.stage] = "fails"
+        return states
+
+
+@dataclass(frozen=True)
+class Look:
+    """How the original is run. In `folder`, later stages find what the earlier ones made."""
+
+    mode: Mode
+    cancel: Cancel
+    folder: Path | None = None
+    cache: Cache | None = None
+    controls: bool = True  # it has to be shown that a failure is the tool's; a bundle's is known to be
+
+    def at(self, job: Job, case: Case, runner: Runner) -> Baseline:
+        observation, rate = self._observe(job, case, runner)
+        if observation.unresolved:
+            raise BadInput(f"{observation.unresolved.rstrip('.')}; check the flags and the toolchain")
+        if observation.note:
+            job.reporter.note(observation.note)
+        if observation.failure and rate < 1:
+            job.reporter.note(
+                f"the failure is flaky: it showed in {rate:.0%} of the runs, so probes are repeated"
+            )
+        is_timed = runner.stage in TIMED_STAGES  # its seconds are those of many commands
+        if observation.seconds > runner.limits.seconds and not _hangs(observation) and not is_timed:
+            longer = job.options.but(timeout=second_chance(runner.limits.seconds))
+            job = replace(job, options=longer)
+            runner = replace(runner, limits=job.limits)
+        return Baseline.of(job, case, runner, observation, rate)
+
+    def _observe(self, job: Job, case: Case, runner: Runner) -> tuple[Observation, float]:
+        key = f"original {case.digest}"
+        if self.cache and (known := self.cache.get(key)):
+            return known, 1.0
+        with runner.trials(case, self.mode, self.cancel, folder=self.folder) as trials:
+            observation = flakiness.past_stray_hang(next(trials), trials)
+            if flakiness.needs_replays(runner, observation):
+                return flakiness.replay(observation, trials)
+        if _hangs(observation) and self.controls:
+            observation = self._for_longer(job, case, runner, observation)
+        if self.cache and observation.failure:
+            self.cache.put(key, observation)
+        return observation, 1.0
+
+    def _for_longer(self, job: Job, case: Case, runner: Runner, hang: Observation) -> Observation:
+        """Return the outcome under a longer limit, if that shows the tool to be slow and not hung."""
+        assert hang.failure is not None
+        stage, limit = hang.failure.stage, runner.limits.seconds
+        job.reporter.note(f"{stage} timed out after {limit:g} s, and is tried for {second_chance(limit):g} s")
+        folder = self.folder if stage in RUN_STAGES else self._emptied()
+        with runner.trials(case, self.mode, self.cancel, second_chance(limit), folder) as trials:
+            again = next(trials)
+        if again.failure and again.failure.stage == stage and again.failure.meets_limit:
+            return hang
+        job.reporter.note(f"{stage} is slow, but does not hang: it ends within {again.seconds:.0f} s")
+        return again
+
+    def _emptied(self) -> Path | None:
+        if self.folder is not None:
+            shutil.rmtree(self.folder)
+            self.folder.mkdir()
+        return self.folder
+
+
+def _hangs(observation: Observation) -> bool:
+    return observation.failure is not None and observation.failure.timed_out

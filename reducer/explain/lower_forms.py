@@ -1,0 +1,109 @@
+"""Reduce a failure again, in the forms that it has further down in the compiler."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from reducer import privacy
+from reducer.core.commands import Attachment, Mode, Place
+from reducer.core.toolchain import LowerForm
+from reducer.diagnose.observing import Baseline
+from reducer.errors import BadInput, Cancelled
+from reducer.failures.failure import Failure
+from reducer.failures.kinds import runner_for
+from reducer.job import Job
+from reducer.options import Options
+from reducer.oracle.cache import Cache
+from reducer.passes import strategies
+from reducer.progress import Progress, Reporter
+from reducer.search.session import Session
+from reducer.search.stripping import stripped
+from reducer.stages import COMPILATION, PREPROCESSING
+from reducer.system import folders
+from reducer.system.process import Cancel, RunContext
+
+_LEAST_SECONDS = 5
+_SEARCH_SHARE = 0.5  # of the time that is left, for each form; the rest is for stripping and the next one
+_MOST_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class LowerForms:
+    test: Attachment | None  # of the one pass that fails
+    others: Sequence[Attachment]
+    seconds: float
+
+
+def is_wanted(session: Session) -> bool:
+    job, failure = session.job, session.failure
+    is_an_error = failure.stage in (PREPROCESSING, COMPILATION) and not failure.meets_limit
+    can_do = job.toolchain.has_lower_forms and session.case.program.bytes < _MOST_BYTES
+    return is_an_error and can_do and not (job.options.no_pass_test or session.state.stopped)
+
+
+def reduce_lower_forms(session: Session, place: Place, cancel: Cancel) -> LowerForms:
+    """Return the forms that fail alike. This takes about as long as the job has, at most."""
+    job, started = session.job, time.monotonic()
+    job.reporter.show(Progress("reducing under one pass"))
+    deadline = min(started + max(started - job.started, _LEAST_SECONDS), job.deadline)
+    test, others = None, []
+    with contextlib.suppress(Cancelled):
+        for form, attachment in _reduced_forms(session, place, deadline, cancel):
+            if form.is_test:
+                test = attachment
+            else:
+                others.append(attachment)
+    if test is None:
+        is_late = time.monotonic() > deadline
+        reason = "time ran out" if is_late else "no single pass fails alike with stock tools"
+        job.reporter.note(f"there is no test of one pass: {reason}")
+    return LowerForms(test, others, time.monotonic() - started)
+
+
+def _reduced_forms(
+    session: Session, place: Place, deadline: float, cancel: Cancel
+) -> Iterator[tuple[LowerForm, Attachment]]:
+    job, case, done = session.job, session.case, set()
+    with folders.scratch() as folder, contextlib.suppress(BadInput):  # the IR in between may not parse
+        job.toolchain.write(case, folder)
+        context = RunContext(folder, job.limits, Cancel(cancel, deadline), job.toolchain.variables(case))
+        for form in job.toolchain.lower_forms(case, session.failure.stage, place, context):
+            if form.name not in done and (reduced := _reduce(job, form, session.failure, deadline, cancel)):
+                done.add(form.name)
+                yield form, reduced
+
+
+def _reduce(
+    parent: Job, form: LowerForm, failure: Failure, deadline: float, cancel: Cancel
+) -> Attachment | None:
+    """Return the reduced form, if stock tools fail on it as they do on the reproducer."""
+    now, given = time.monotonic(), parent.options
+    if now > deadline:
+        raise Cancelled
+    options = Options(
+        match=given.match, timeout=given.timeout, memory_limit=given.memory_limit, jobs=given.jobs
+    )
+    options = options.but(budget=_SEARCH_SHARE * (deadline - now))
+    job = Job(parent.path, options, form.toolchain, form.case.program, form.case, Reporter(), now)
+    runner = runner_for(job, COMPILATION)
+
+    def is_alike(seen: Failure | None) -> bool:
+        return seen is not None and failure.is_like(seen)
+
+    first = runner.observe(form.case, Mode(fast=True), Cancel(cancel, deadline))
+    if not is_alike(first.failure):
+        return None
+    session = Session.start(Baseline.of(job, form.case, runner, first), Cache(), cancel)
+    session = session.searched(strategies.LOWER_FORMS, cancel)
+    best = (stripped(session, cancel) if session.state.stopped else session).case
+    if best.program.bytes >= _MOST_BYTES:  # too long to be a test, or to be shown whole
+        return None
+    if not form.is_test:  # the issue has its command already
+        best = replace(best, flags=form.case.flags)
+    attachment = form.finish(best)
+    content = attachment.files[form.name].decode()
+    is_clean = privacy.clean(parent, content) == content  # a pass may write a path of this machine
+    return attachment if is_clean and is_alike(runner.observe(best, Mode(), cancel).failure) else None

@@ -1,0 +1,248 @@
+"""What every kind of failure can do. A subclass changes only what is particular to its kind."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from reducer.core import Array, Case, Hint, Program
+from reducer.core.commands import Command, Place
+from reducer.core.diagnostics import Diagnostics
+from reducer.failures.signature import Cleaner, Signature
+from reducer.failures.timeouts import AdaptiveTimeout
+from reducer.passes import Schedule, strategies
+from reducer.stages import RUN_STAGES
+from reducer.system import folders, posix, text
+from reducer.system.process import Cancel, Outcome, RunContext
+
+if TYPE_CHECKING:
+    from reducer.failures.runner import Runner
+    from reducer.job import Job
+
+_LOG_CHARACTERS = 20_000
+
+
+@dataclass(frozen=True)
+class Ended:
+    """A command that has run, with all that is needed to read its failure."""
+
+    stage: str
+    outcome: Outcome
+    diagnostics: Diagnostics
+    names: Collection[str] = ()  # the program's own, which a signature must not depend on
+    match: str | None = None  # the user's regex, where it counts for this command
+
+    @cached_property
+    def output(self) -> str:
+        return text.uncoloured(self.outcome.output)
+
+    @property
+    def signal(self) -> str | None:
+        return posix.signal_of(self.outcome.status)
+
+    @property
+    def limit_line(self) -> str:
+        """What a log says where a limit has ended the command."""
+        if self.outcome.timed_out:
+            return "timed out\n"
+        return "out of memory\n" if self.outcome.out_of_memory else ""
+
+    @property
+    def log(self) -> str:
+        return self.outcome.output[:_LOG_CHARACTERS] + self.limit_line
+
+
+@dataclass(frozen=True)
+class Check:
+    """How repro.sh shows a failure."""
+
+    commands: Sequence[Command]
+    test: str | None  # shell code that is true on this failure; see shell.py
+    fails_with_zero: bool = False  # exit status 0 does not rule the failure out
+    has_time_limit: bool = False
+    keeps_taking_memory: bool = False
+    template: str = "bundle/templates/repro.sh.j2"
+    values: Mapping[str, object] = field(default_factory=dict)  # for the template
+    variables: Mapping[str, str] = field(default_factory=dict)  # for our own replay of the script
+    work_folder: str = ""  # where the commands run, inside the script's own folder
+
+
+@dataclass(frozen=True)
+class Failure:
+    """These are stored in the cache, so their fields hold plain data only."""
+
+    stage: str
+    signature: Signature
+    headline: str
+    log: str = ""
+    hint: Hint | None = None
+    phase: str | None = None
+
+    name: ClassVar[str]  # the `kind` of its signatures, which bundles store
+
+    # How it is observed.
+
+    own_stages: ClassVar[tuple[str, ...]] = ()  # that only this kind looks at, through `runner_for`
+    shows_in_a_pass: ClassVar[bool] = False  # so `read` is also given the commands that have not failed
+    is_diagnostic: ClassVar[bool] = False  # the tool says in words what is wrong
+    meets_limit: ClassVar[bool] = False  # so each further look at it costs the whole limit
+    timed_out: ClassVar[bool] = False
+    lacks_memory: ClassVar[bool] = False
+    needs_backtrace: ClassVar[bool] = False
+    shows_on_one_thread: ClassVar[bool] = False
+    depends_on_reference: ClassVar[bool] = False  # with another reference it may be gone
+    is_measured: ClassVar[bool] = False  # each probe takes seconds, and no control applies to it
+    schedule: ClassVar[Schedule] = strategies.EVERYTHING
+
+    @classmethod
+    def read(cls, ended: Ended) -> Self | None:
+        """Return the failure of this kind that a failed command shows."""
+        return None
+
+    @classmethod
+    def inspect(
+        cls, runner: Runner, case: Case, expected: Sequence[Array], context: RunContext
+    ) -> Observation | None:
+        """Look at what the commands have left in `context.folder`, once they have all passed."""
+        return None
+
+    @classmethod
+    def runner_for(cls, job: Job, case: Case, plain: Runner) -> Runner:
+        """Return the runner for one of `own_stages`."""
+        return plain
+
+    def may_vary(self, tool_is_steady: bool) -> bool:
+        """Return whether another run of the same program could show something else."""
+        return not tool_is_steady or self.stage in RUN_STAGES
+
+    def over_runs(self, runs: Sequence[Failure]) -> Failure:
+        """Return the failure that several runs of one program have in common. This is the first of them."""
+        return self
+
+    def probe_limit(self, timeout: AdaptiveTimeout, nodes: int) -> float:
+        """Return the seconds to wait for a candidate of this size."""
+        return timeout.for_other()
+
+    def patience(self, timeout: AdaptiveTimeout) -> float:
+        """Return the seconds within which a stock command shows the failure, if it does."""
+        return timeout.for_other()
+
+    def with_hint(self, runner: Runner, case: Case, cancel: Cancel) -> Failure:
+        """Return the failure with a hint at its culprit, where that takes runs of its own."""
+        return self
+
+    # How it is told from another.
+
+    @property
+    def excuse(self) -> str | None:
+        """Why this is no bug, although it is a failure by the user's own limits."""
+        return None
+
+    def is_like(self, other: Failure) -> bool:
+        """Return whether the other has this signature."""
+        return type(other) is type(self) and self.signature.parts == other.signature.parts
+
+    def matches(self, other: Failure | None) -> bool:
+        """Return whether the other is this same bug."""
+        return other is not None and self.stage == other.stage and self.is_like(other)
+
+    def accepts(self, found: Failure, candidate: Case, parent: Case) -> bool:
+        """Return whether the search may go on from a candidate that fails as `found`."""
+        return self.matches(found)
+
+    def after(self, accepted: Failure) -> Failure:
+        """Return what later candidates are held to, once one with this failure is accepted."""
+        return self
+
+    def as_shown_by(self, accepted: Failure) -> Failure:
+        """Return this locked failure in the words and figures of an accepted candidate."""
+        return replace(self, headline=accepted.headline, log=accepted.log, phase=accepted.phase)
+
+    def is_cured(self, observation: Observation) -> bool:
+        return observation.passed
+
+    def disagreement_with_log(self, logged: Failure, job: Job) -> str | None:
+        """Return a pasted log's failure in words, unless it may be this one. A log may be cut short."""
+        return None if logged.may_be_logged_form_of(self) else logged.headline
+
+    def may_be_logged_form_of(self, seen: Failure) -> bool:
+        return seen.is_like(self)
+
+    # How it is replayed.
+
+    def shell_test(self) -> str | None:
+        return None
+
+    def check(self, runner: Runner, case: Case, expected: Sequence[Array], folder: Path) -> Check:
+        """Return how a script shows it. Further files that the commands need go into `folder`."""
+        commands = runner.replay_commands(case)
+        fails_with_zero = runner.toolchain.diagnostics.failed(commands[-1], Outcome(0, self.log))
+        return Check(commands, self.shell_test(), fails_with_zero)
+
+    def stored_signature(self, clean: Cleaner) -> Signature:
+        return self.signature.for_bundle(clean)
+
+    @classmethod
+    def restored(cls, stage: str, signature: Signature, headline: str, result: Mapping[str, Any]) -> Self:
+        """Return the failure of a bundle. `result` has the keys that `result_keys` gave."""
+        return cls(stage, signature, headline)
+
+    def rerun_options(self) -> dict[str, Any]:
+        """Return what a restored failure adds to its bundle's options."""
+        return {}
+
+    # How it is described.
+
+    evidence_template: ClassVar[str] = "failures/evidence.md.j2"
+    steps_template: ClassVar[str | None] = None  # for what follows the commands
+    place_heading: ClassVar[str] = "Where it fails"
+
+    def locate(self, runner: Runner, case: Case, cancel: Cancel) -> Place:
+        def is_same(command: Command, outcome: Outcome) -> bool:
+            other = runner.failure(case, command, outcome)
+            return other is not None and self.is_like(other)
+
+        with folders.scratch() as folder:
+            runner.toolchain.write(case, folder)
+            context = RunContext(folder, runner.limits, cancel, runner.toolchain.variables(case))
+            return runner.toolchain.locate(case, self.stage, context, is_same)
+
+    def examined(self, runner: Runner, case: Case, cancel: Cancel) -> Failure:
+        """Return the failure with further evidence for the issue, from runs of a small reproducer."""
+        return self
+
+    def renamed(self, program: Program) -> Failure:
+        """Return the failure as it would be if the program's values had their canonical names."""
+        return self
+
+    @property
+    def symptom(self) -> str:
+        """What follows the ops in a title."""
+        return f": {self.headline}"
+
+    @property
+    def search_words(self) -> list[str]:
+        """What to look for in the project's issues, beside the ops."""
+        return []
+
+    def result_keys(self) -> dict[str, Any]:
+        """Return the keys of result.json that only this kind fills."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Observation:
+    """With no failure, and nothing unresolved, the case passed."""
+
+    failure: Failure | None = None
+    unresolved: str | None = None  # why nothing could be learnt: a usage error, or no reference
+    seconds: float = 0.0
+    note: str | None = None
+    near_miss: Failure | None = None  # what was measured, where that is too little to be a failure
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None and self.unresolved is None

@@ -1,0 +1,133 @@
+"""Take one case through a toolchain's stages."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from reducer.core import Array, Case
+from reducer.core.commands import Command, Mode
+from reducer.core.reference import Interpreter, Reference, Unrunnable
+from reducer.core.toolchain import Toolchain
+from reducer.errors import first_line
+from reducer.failures.failure import Ended, Failure, Observation
+from reducer.failures.timeouts import repeat_limit
+from reducer.numerics.comparison import Numerics
+from reducer.numerics.precision import lost_by_narrowing
+from reducer.stages import NUMERICS, RUN_STAGES
+from reducer.system import folders
+from reducer.system.process import Cancel, Limits, Outcome, RunContext
+
+
+@dataclass(frozen=True)
+class Runner:
+    toolchain: Toolchain
+    stage: str  # the last to run
+    limits: Limits
+    numerics: Numerics
+    kinds: Sequence[type[Failure]]
+    reference: Reference | None = None  # has to run each case, at the stages that we feed
+    match: str | None = None
+    interpreters: Sequence[Interpreter] = ()  # all that there are for the format
+
+    def observe(self, case: Case, mode: Mode, cancel: Cancel) -> Observation:
+        with self.trials(case, mode, cancel) as trials:
+            return next(trials)
+
+    def trials(
+        self, case: Case, mode: Mode, cancel: Cancel, seconds: float | None = None, folder: Path | None = None
+    ) -> contextlib.closing[Generator[Observation, None, None]]:
+        """One observation after another. Repeats start at the last command, so they do not compile again.
+
+        A `folder` in which this program has been taken through some stages saves running those again.
+        """
+        limits = replace(self.limits, seconds=seconds or self.limits.seconds)
+        return contextlib.closing(self._trials(case, mode, cancel, limits, folder))
+
+    def replay_commands(self, case: Case) -> list[Command]:
+        return self.toolchain.replay_commands(case, self.stage)
+
+    def expected(self, case: Case, cancel: Cancel) -> list[Array]:
+        return self.reference.outputs(case, cancel) if self.reference and self.stage in RUN_STAGES else []
+
+    def _trials(
+        self, case: Case, mode: Mode, cancel: Cancel, limits: Limits, used: Path | None
+    ) -> Generator[Observation, None, None]:
+        try:
+            expected = self.expected(case, cancel)
+        except Unrunnable as error:
+            while True:
+                yield Observation(unresolved=f"the reference cannot run it: {first_line(error)}")
+        with contextlib.nullcontext(used) if used else folders.scratch() as folder:
+            compiled = any(folder.iterdir())
+            self.toolchain.write(case, folder)
+            context = RunContext(folder, limits, cancel, self.toolchain.variables(case))
+            spell = self.toolchain.probe_commands if mode.stage_is_known else self.toolchain.commands
+            commands = spell(case, self.stage)
+            commands = [command for command in commands if not compiled or command.stage in RUN_STAGES]
+            while True:
+                start = time.monotonic()
+                observation, last = self._run(case, commands, expected, context, mode)
+                seconds = time.monotonic() - start
+                yield replace(observation, seconds=seconds)
+                commands = commands[last:]
+                if failure := observation.failure:
+                    context = replace(context, limits=self._for_repeats(context.limits, failure, seconds))
+
+    def _for_repeats(self, limits: Limits, failure: Failure, seconds: float) -> Limits:
+        """A runtime may deadlock now and then after an error. That should not cost a whole time-out."""
+        if failure.stage not in RUN_STAGES or self.toolchain.prefix:  # a queue takes any time
+            return limits
+        usual = 0 if failure.timed_out else seconds
+        return replace(limits, seconds=min(limits.seconds, repeat_limit(usual)))
+
+    def _run(
+        self,
+        case: Case,
+        commands: Sequence[Command],
+        expected: Sequence[Array],
+        context: RunContext,
+        mode: Mode,
+    ) -> tuple[Observation, int]:
+        """Return what the commands show, and the position of the last that was run."""
+        for index, command in enumerate(commands):
+            outcome = self.toolchain.run(command, context, mode)
+            if observation := self._unless_passed(case, command, outcome, expected, context):
+                return observation, index
+        inspections = (kind.inspect(self, case, expected, context) for kind in self.kinds)
+        return next(filter(None, inspections), Observation()), len(commands) - 1
+
+    def _unless_passed(
+        self, case: Case, command: Command, outcome: Outcome, expected: Sequence[Array], context: RunContext
+    ) -> Observation | None:
+        diagnostics = self.toolchain.diagnostics
+        if usage_error := diagnostics.usage_error(outcome):
+            return Observation(unresolved=usage_error)
+        failure = self.failure(case, command, outcome)
+        if failure is None:
+            return None
+        if outcome.ok and command.stage == NUMERICS and (note := self._excuse(case, expected, context)):
+            return Observation(note=note)
+        hint = diagnostics.hint(case, outcome, context.folder)
+        return Observation(replace(failure, hint=hint, phase=diagnostics.phase(context.folder)))
+
+    def _excuse(self, case: Case, expected: Sequence[Array], context: RunContext) -> str | None:
+        """Return why a mismatch that the tool itself reports is no bug, if the flags narrow its floats."""
+        narrowing = self.toolchain.runtime.narrowing(case) if self.toolchain.runtime and expected else None
+        if narrowing is None:
+            return None
+        return lost_by_narrowing(self.numerics.interpreters, case, expected, *narrowing, context.cancel)
+
+    def failure(self, case: Case, command: Command, outcome: Outcome) -> Failure | None:
+        """Return the failure that one command's outcome shows, if any."""
+        diagnostics = self.toolchain.diagnostics
+        has_failed = diagnostics.failed(command, outcome)
+        match = self.match if command.stage == self.stage or not outcome.ok else None
+        ended = Ended(command.stage, outcome, diagnostics, case.program.names if has_failed else (), match)
+        for kind in self.kinds:
+            if (has_failed or kind.shows_in_a_pass) and (failure := kind.read(ended)):
+                return replace(failure, log=ended.log)
+        return None

@@ -1,0 +1,1 @@
+"""A run or a compile that takes too long."""

@@ -1,0 +1,1 @@
+"""Whether two sets of outputs differ by more than ties and rounding."""

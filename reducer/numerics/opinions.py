@@ -1,0 +1,34 @@
+"""Compare two references with each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from reducer.core import Case
+from reducer.core.reference import Reference, Unrunnable
+from reducer.numerics.comparison import Numerics
+from reducer.system.process import Cancel
+
+
+@dataclass(frozen=True)
+class Opinion:
+    agrees: bool
+    sentence: str
+
+
+def second_opinion(
+    numerics: Numerics, case: Case, reference: Reference, other: Reference, cancel: Cancel
+) -> Opinion | None:
+    """Return whether `other` gives the reference's outputs, but for rounding; None if it cannot run."""
+    try:
+        expected, theirs = reference.outputs(case, cancel), other.outputs(case, cancel)
+    except Unrunnable:
+        return None
+    mismatch, _ = numerics.compare(case, expected, theirs, cancel)
+    if mismatch is None or mismatch.rounding:
+        return Opinion(True, f"{other.name} agrees with it")
+    detail = f"its output {mismatch.output!r} {mismatch.summary}"
+    if mismatch.samples:
+        index, wanted, given = mismatch.samples[0]
+        detail = f"at {index} of output {mismatch.output!r} it gives {given}, and not {wanted}"
+    return Opinion(False, f"{other.name} disagrees with {reference.name}: {detail}")

@@ -1,1 +1,0 @@
-"""What the user gets: results, bundles, issues, tables and pages."""

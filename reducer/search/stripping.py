@@ -1,0 +1,54 @@
+"""Take names and metadata out of a result whose search was stopped before it got to that."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from dataclasses import replace
+
+from reducer.core import Case
+from reducer.core.editing import EditFailed, editing
+from reducer.errors import Cancelled
+from reducer.oracle.oracle import Answer, Verdict
+from reducer.passes import PassOptions, strategies
+from reducer.search.search import SearchState, searched
+from reducer.search.session import Session
+from reducer.system.process import Cancel
+
+_RUNS, _SLACK = 4, 5.0  # it gets the time of this many runs of the original, and these seconds
+
+
+def stripped(session: Session, cancel: Cancel) -> Session:
+    """Return the session without what its failure does not need. That mostly takes one probe."""
+    job, state = session.job, session.state
+    schedule = PassOptions(skip_passes=job.options.skip_passes).select(strategies.STRIP_ONLY)
+    in_time = Cancel(cancel, time.monotonic() + _RUNS * session.baseline.observation.seconds + _SLACK)
+    if schedule[0].passes:
+        with contextlib.suppress(Cancelled):
+            state = _wholly_stripped(state, in_time) or searched(state, schedule, job.jobs, in_time)
+    return replace(session, state=replace(state, stopped=True))
+
+
+def _without_text(case: Case) -> Case | None:
+    with contextlib.suppress(EditFailed), editing():
+        return case.apply(strategies.strippings(case))
+    return None
+
+
+def _wholly_stripped(state: SearchState, cancel: Cancel) -> SearchState | None:
+    """Names cannot make a program larger or illegal, so this saves the search's checks of a huge one."""
+    plain = _without_text(state.best)
+    failure = state.oracle.prober.observe(plain, cancel).failure if plain else None
+    if plain is None or not state.oracle.failure.matches(failure):
+        return None
+    verdict = Verdict(Answer.SAME, plain, failure)
+    return replace(state, oracle=state.oracle.after(verdict), history=(*state.history, verdict))
+
+
+def stripped_unchecked(session: Session) -> Session:
+    """Return the session stripped without a run, for a bundle that is marked as not verified."""
+    case, failure = session.case, session.failure
+    # What the tool printed is about the old names.
+    failure = replace(failure, headline=str(failure.signature), log=f"{failure.signature}\n")
+    last = Verdict(Answer.SAME, _without_text(case) or case, failure.renamed(case.program))
+    return replace(session, state=replace(session.state, history=(last,), stopped=True))

@@ -1,0 +1,55 @@
+"""`reduce flags`: bisect flags and variables, with the model untouched."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+from pathlib import Path
+
+from reducer.bundle import results
+from reducer.bundle.result import Result
+from reducer.core.commands import Mode
+from reducer.diagnose.baseline import run_baseline
+from reducer.diagnose.expectations import is_reducible
+from reducer.explain import workarounds
+from reducer.options import Options
+from reducer.oracle import flakiness, keys
+from reducer.passes import PassOptions, strategies
+from reducer.progress import Progress, Watcher
+from reducer.search.session import Session
+from reducer.system import text
+from reducer.system.process import Cancel
+from reducer.workflows.one_bug import cancelling
+from reducer.workflows.reduce import prepare_search
+
+
+def flags(path: Path, options: Options, watcher: Watcher) -> Result:
+    job = prepare_search(path, options, watcher)
+    cache, schedule = keys.open_cache(job), options.part(PassOptions).select(strategies.FLAGS_ONLY)
+    with cancelling() as cancel:
+        # A flag that breaks every model is an answer here, so there is no control.
+        baseline = run_baseline(job, cancel, cache, controls=False)
+        if is_reducible(baseline):
+            result = _confirmed(Session.start(baseline, cache, cancel).searched(schedule, cancel), cancel)
+        else:
+            result = results.nothing_to_reduce(baseline)
+    if result.status != "stopped":
+        cache.discard()
+    return result
+
+
+def _confirmed(session: Session, cancel: Cancel) -> Result:
+    oracle, best = session.oracle, session.case
+    session.job.reporter.show(Progress("verifying"))
+    with oracle.runner.trials(best, Mode(), cancel) as trials:
+        seen = itertools.islice(trials, flakiness.tries(oracle.prober.rate))
+        verified = any(oracle.failure.matches(one.failure) for one in seen)
+    found = [] if session.state.stopped else workarounds.find_workarounds(session, cancel)
+    given = len(session.baseline.case.flags)
+    return replace(
+        results.of_session(session),
+        verified=verified,
+        workarounds=found,
+        commands=[text.pasteable(command.argv) for command in oracle.runner.replay_commands(best)],
+        message=f"the failure needs {len(best.flags)} of {given} optional flags and variables",
+    )

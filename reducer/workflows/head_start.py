@@ -1,0 +1,94 @@
+"""Reduce a model without its weights while the original is still running.
+
+That work counts only if the two turn out to fail alike. It saves 12 to 21% of the time on minilm_unsqueeze,
+kokoro_stft and clip_wmma, on 2 cores.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
+from reducer.bundle.finding import Finding
+from reducer.diagnose.baseline import run_baseline, static_stage
+from reducer.diagnose.expectations import is_reducible
+from reducer.diagnose.observing import FIRST_LOOK, Baseline
+from reducer.errors import Cancelled
+from reducer.failures.failure import Failure
+from reducer.failures.kinds import runner_for
+from reducer.job import Job
+from reducer.oracle import flakiness
+from reducer.oracle.cache import Cache
+from reducer.passes import PassOptions, strategies
+from reducer.stages import RUN_STAGES
+from reducer.system.process import Cancel
+
+# With this many bytes to a node, the original's run is mostly weights, and the weightless model is far ahead.
+_BYTES_PER_NODE = 50_000
+_HEAVY_MODEL = 8 << 20
+
+Find = Callable[[Baseline, Cancel], Finding]
+
+
+def baseline_with_head_start(
+    job: Job, cache: Cache, cancel: Cancel, find: Find
+) -> tuple[Baseline, Finding | None]:
+    """Return the original's baseline, and what was found meanwhile if that counts."""
+    if not _is_worthwhile(job):
+        return run_baseline(job, cancel, cache), None
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            original = pool.submit(run_baseline, job, cancel, cache)
+            early = _work_ahead(job, original, Cancel(cancel), find)
+            baseline = original.result()
+        except BaseException:
+            cancel.set()
+            raise
+    if early is None or not early.verified or not _shows(original, early.session.baseline.failure):
+        return baseline, None
+    return baseline, replace(early, session=replace(early.session, baseline=baseline))
+
+
+def _is_worthwhile(job: Job) -> bool:
+    program, options = job.case.program, job.options
+    is_heavy = program.bytes > max(_HEAVY_MODEL, _BYTES_PER_NODE * program.nodes)
+    is_steered = options.good_toolchain or options.part(PassOptions) != PassOptions()
+    can_overlap = job.jobs > 1 and job.toolchain.is_steady and not job.toolchain.needs_sizes
+    return is_heavy and can_overlap and options.stage not in RUN_STAGES and not is_steered
+
+
+def _shows(original: Future[Baseline], failure: Failure | None) -> bool:
+    """Return whether the finished original has a failure to reduce: this one, if one is given."""
+    if original.exception() or not is_reducible(original.result()):
+        return False
+    own = original.result().failure
+    return own is not None and (failure is None or own.matches(failure))
+
+
+def _work_ahead(job: Job, original: Future[Baseline], in_vain: Cancel, find: Find) -> Finding | None:
+    def give_up_unless_it_shows(failure: Failure | None) -> None:
+        original.add_done_callback(lambda done: None if _shows(done, failure) else in_vain.set())
+
+    give_up_unless_it_shows(None)
+    try:
+        light = _weightless_baseline(job, Cancel(in_vain, job.deadline))
+        if light is None:
+            return None
+        give_up_unless_it_shows(light.failure)
+        return find(light, in_vain)
+    except Cancelled:
+        return None
+
+
+def _weightless_baseline(job: Job, cancel: Cancel) -> Baseline | None:
+    """Return the baseline of the model without its weights, if that has a steady error message."""
+    light = job.case.apply(strategies.lifts(job.case))
+    if light is None or (light.program.problem and not job.case.program.problem):
+        return None
+    runner = runner_for(job, static_stage(job))
+    observation = runner.observe(light, FIRST_LOOK, cancel)
+    failure = observation.failure
+    if failure is None or not failure.is_diagnostic or flakiness.needs_replays(runner, observation):
+        return None
+    return Baseline.of(job, light, runner, observation)

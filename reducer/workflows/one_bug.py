@@ -1,0 +1,157 @@
+"""From a job to the verified bundle of its first bug."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from reducer.bundle import replay, results
+from reducer.bundle.finding import Finding
+from reducer.bundle.remains import WEIGHTS
+from reducer.bundle.result import Result
+from reducer.bundle.writer import write_bundle
+from reducer.diagnose.expectations import is_reducible
+from reducer.diagnose.observing import Baseline
+from reducer.explain import lower_forms
+from reducer.explain.explanation import explain
+from reducer.job import Job
+from reducer.oracle import keys
+from reducer.oracle.cache import Cache
+from reducer.passes import PassOptions
+from reducer.progress import Progress
+from reducer.search.session import Session
+from reducer.search.stripping import stripped
+from reducer.system.process import Cancel
+from reducer.workflows.head_start import baseline_with_head_start
+from reducer.workflows.saving import Saver
+
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Reduced:
+    result: Result
+    finding: Finding | None = None  # None where there was nothing to reduce
+
+
+def reduce_bug(job: Job, folder: Path, early: bool = False) -> Reduced:
+    """Reduce a job into `folder`. Ctrl-C gives a result too, once there is a failing case to keep.
+
+    With `early`, a long search writes a first verified bundle as soon as few nodes are left.
+    """
+    cache, saver = keys.open_cache(job), Saver(folder, early)
+    if cache.resumed:
+        job.reporter.note(f"resuming: {cache.resumed} probes of an earlier run are cached")
+    try:
+        with cancelling() as cancel:
+            find = partial(_find, cache, saver)
+            baseline, finding = baseline_with_head_start(job, cache, cancel, find)
+            if not is_reducible(baseline):
+                saver.discard()
+                cache.discard()
+                return Reduced(results.nothing_to_reduce(baseline))
+            finding = _with_culprit(finding or find(baseline, cancel), cancel)
+            reduced = Reduced(write_bundle(finding, folder), finding)
+    except KeyboardInterrupt:
+        if saver.latest is None:
+            raise
+        return Reduced(saver.save(interrupted=True))
+    if finding.verified and lower_forms.is_wanted(finding.session):
+        reduced = _with_lower_forms(reduced, finding, folder)
+    if not finding.session.state.stopped:
+        cache.discard()
+    return reduced
+
+
+@contextlib.contextmanager
+def cancelling() -> Iterator[Cancel]:
+    """Whatever is started under this is stopped when the block ends."""
+    cancel = Cancel()
+    try:
+        yield cancel
+    finally:
+        cancel.set()
+
+
+def announce(job: Job, folder: Path) -> None:
+    job.reporter.show(Progress(note=f"the bundle is in {folder}; what follows only adds to it"))
+
+
+def _find(cache: Cache, saver: Saver, baseline: Baseline, cancel: Cancel) -> Finding:
+    """Search and verify. A result that does not replay is stepped back from, with more careful probes."""
+    session = Session.start(baseline, cache, cancel)
+    finding = verify(_searched(session, saver, cancel), cancel)
+    for attempt in range(2, _ATTEMPTS + 1):
+        if finding.verified:
+            break
+        baseline.job.reporter.note(
+            "the result did not replay with stock tools, so the search steps back and takes no shortcuts"
+        )
+        before = finding.session
+        again = _searched(before.stepped_back(cancel), saver, cancel)
+        is_stuck = again.case is before.case and again.oracle.prober.rate == before.oracle.prober.rate
+        if is_stuck and attempt == _ATTEMPTS:
+            break
+        finding = verify(again, cancel)
+    return finding
+
+
+def _searched(start: Session, saver: Saver, cancel: Cancel) -> Session:
+    schedule = start.job.options.part(PassOptions).select(start.failure.schedule)
+    with contextlib.closing(start.search(schedule, cancel)) as history:
+        for session in history:
+            saver.keep(session)
+            if saver.first_bundle_is_due(session):
+                _write_first_bundle(session, saver.folder)
+    return stripped(session, cancel) if session.state.stopped else session
+
+
+def _write_first_bundle(session: Session, folder: Path) -> None:
+    with cancelling() as cancel:
+        finding = verify(stripped(session, cancel), cancel)
+    if finding.verified:
+        result = write_bundle(finding, folder)
+        warning = ", and holds weights of the model" if WEIGHTS in result.remains else ""
+        note = f"a first verified bundle is in {folder} ({result.message}{warning}); the search goes on"
+        session.job.reporter.show(Progress(note=note))
+
+
+def verify(session: Session, cancel: Cancel) -> Finding:
+    """Replay the smallest case with stock tools, and meanwhile look for its cause."""
+    started, job, program = time.monotonic(), session.job, session.case.program
+    job.reporter.show(Progress("verifying", program.nodes, program.bytes, session.probes - 1))
+    rate, beside = replay.measured_rate(session, cancel), Cancel(cancel)
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            explaining = pool.submit(explain, session, beside)
+            if job.jobs == 1:
+                explaining.result()
+            replayed = replay.replay(session, rate, cancel)
+            return Finding(session, replayed, explaining.result(), time.monotonic() - started)
+        finally:
+            beside.set()
+
+
+def _with_culprit(finding: Finding, cancel: Cancel) -> Finding:
+    """--keep-going has to know what to cut out, also where --passes has left more in the reproducer."""
+    session, options = finding.session, finding.job.options
+    if not options.keep_going or options.part(PassOptions) == PassOptions() or session.state.stopped:
+        return finding
+    again = Session.start(session.baseline, session.oracle.prober.cache, cancel)
+    return replace(finding, culprit=again.searched(session.failure.schedule, cancel).case)
+
+
+def _with_lower_forms(reduced: Reduced, finding: Finding, folder: Path) -> Reduced:
+    announce(finding.job, folder)
+    try:
+        with cancelling() as cancel:
+            found = lower_forms.reduce_lower_forms(finding.session, finding.explanation.place, cancel)
+    except KeyboardInterrupt:
+        return Reduced(replace(reduced.result, interrupted=True), replace(finding, interrupted=True))
+    finding = replace(finding, lower_forms=found)
+    return Reduced(write_bundle(finding, folder), finding)

@@ -1,0 +1,64 @@
+"""Follow a search's history, so that a job which ends early has something to show."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+from reducer.bundle import manifest, replay, stored
+from reducer.bundle.finding import Finding
+from reducer.bundle.result import Result
+from reducer.bundle.writer import write_bundle
+from reducer.core import Case
+from reducer.explain.explanation import without_runs
+from reducer.search.session import Session
+from reducer.search.stripping import stripped_unchecked
+
+_EARLY_NODES = 16
+_EARLY_SECONDS = 20  # a first bundle costs a few seconds, which a shorter job would feel
+_ORIGINAL_BYTES = 8 << 20  # a larger original is not saved: it is on disk already
+_SAVED_BYTES = 256 << 20  # a larger case is little more than that
+_SAVED_NODES = 10_000
+_SAVE_SHARE = 20  # saving takes at most one part in this many of the time
+
+
+class Saver:
+    def __init__(self, folder: Path, owes_first_bundle: bool) -> None:
+        self.folder = folder
+        self.latest: Session | None = None
+        self._owes_first_bundle = owes_first_bundle
+        self._small_after: float | None = None  # the seconds that the job took to get down to few nodes
+        self._saved: Case | None = None
+        self._next_save = 0.0
+
+    def keep(self, session: Session) -> None:
+        """Remember the session, and now and then save its best case as an unverified bundle."""
+        self.latest, program, now = session, session.case.program, time.monotonic()
+        limit = _ORIGINAL_BYTES if program is session.job.case.program else _SAVED_BYTES
+        is_cheap = program.bytes < limit and program.nodes < _SAVED_NODES
+        if session.case is not self._saved and now >= self._next_save and is_cheap:
+            self.save()
+            self._saved, self._next_save = session.case, now + _SAVE_SHARE * (time.monotonic() - now)
+
+    def first_bundle_is_due(self, session: Session) -> bool:
+        """This is true once at most. A job that got down to few nodes quickly may end at any time."""
+        is_small = 1 < session.case.program.nodes <= _EARLY_NODES
+        is_confirmed = session.baseline.cause is not None  # a head start may yet be in vain
+        if not (self._owes_first_bundle and is_small and is_confirmed):
+            return False
+        seconds = time.monotonic() - session.job.started
+        self._small_after = self._small_after or seconds
+        self._owes_first_bundle = self._small_after <= _EARLY_SECONDS and seconds <= 3 * _EARLY_SECONDS
+        return not self._owes_first_bundle
+
+    def save(self, interrupted: bool = False) -> Result:
+        assert self.latest is not None
+        session = stripped_unchecked(self.latest)
+        finding = Finding(
+            session, replay.without_run(session), without_runs(session), interrupted=interrupted
+        )
+        return write_bundle(finding, self.folder)
+
+    def discard(self) -> None:
+        if self._saved is not None:
+            manifest.discard(stored.unfinished_home(self.folder))

@@ -1,0 +1,147 @@
+"""Rows and bugs: what the reports show."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from reducer.bundle.details import Details, details_of
+from reducer.bundle.result import Result
+from reducer.core.patterns import occurs
+from reducer.failures.kinds import is_like
+from reducer.stages import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING
+from reducer.workflows.triage.tasks import SETUP, Survey, Task
+
+PASS, NOT_RUN = "PASS", "Not run"
+# The suite's words, in the order of its stages.
+STATUSES = (
+    SETUP,
+    IMPORT,
+    PREPROCESSING,
+    COMPILATION,
+    "construct_inputs",
+    NATIVE,
+    INFERENCE,
+    "postprocessing",
+    "Numerics",
+    PASS,
+)
+
+
+@dataclass(eq=False)
+class Bug:
+    result: Result
+    backend: str
+    is_portable: bool  # it fails before the backend has any say
+    rows: list[Row] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
+
+    @cached_property
+    def details(self) -> Details:
+        return details_of(self.result)
+
+    @cached_property
+    def id(self) -> str:
+        """The same for the same canonical reproducer, in this run and in later ones."""
+        result = self.result
+        ops = "-".join(self.details.kinds[-3:])
+        target = "" if self.is_portable else self.backend
+        content = repr(
+            (
+                result.stage,
+                result.signature,
+                self.details.digest,
+                result.flags.kept,
+                result.env.kept,
+                target,
+            )
+        )
+        words = re.sub("[^a-z0-9]+", "-", ops.lower())[:40].strip("-") or "bug"
+        return f"{words}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
+
+    @property
+    def folder(self) -> str:
+        return f"bugs/{self.id}"
+
+    @property
+    def models(self) -> list[str]:
+        return sorted({row.task.name for row in self.rows})
+
+    @property
+    def is_anonymous(self) -> bool:
+        return any(row.task.options.anonymous for row in self.rows)
+
+    def is_from(self, row: Row) -> bool:
+        """Return whether the row has the very case that this bug was reduced from."""
+        return any(row.survey.digest == other.survey.digest for other in self.rows[:1])
+
+    def is_confirmed_by(self, row: Row, rest: Survey) -> bool:
+        """Return whether the row's failure has moved on in `rest`, its survey without this bug's pattern."""
+        before = row.survey
+        is_same = (
+            rest.failed == before.failed
+            and before.signature
+            and rest.signature
+            and is_like(before.signature, rest.signature)
+        )
+        return not (is_same or rest.uncut or rest.failed == SETUP)
+
+    def may_explain(self, row: Row) -> bool:
+        """A message may cover several bugs, so the reproducer's pattern and flags have to be there too."""
+        result, survey = self.result, row.survey
+        needed = {*result.flags.kept, *(f"{name}={value}" for name, value in result.env.kept.items())}
+        return (
+            self.id not in row.refuted
+            and survey.failed == result.stage
+            and survey.signature is not None
+            and is_like(self.details.signature, survey.signature)
+            and (self.is_portable or row.task.target == self.backend)
+            and (
+                (needed.issubset(survey.flags) and occurs(self.details.pattern, survey.traits))
+                or self.is_from(row)
+            )
+        )
+
+
+@dataclass(eq=False)
+class Row:
+    """One model on one backend; or, with cuts in its task, what is left of it without its earlier bugs."""
+
+    task: Task
+    key: str
+    survey: Survey
+    bug: Bug | None = None
+    problem: str = ""  # why there is no reproducer
+    next: Row | None = None
+    milliseconds: float | None = None
+    refuted: set[str] = field(default_factory=set)  # bugs whose pattern was cut out to no effect
+
+    @property
+    def status(self) -> str:
+        if self.survey.failed is None:
+            return NOT_RUN if self.survey.not_run else PASS
+        return "Numerics" if self.survey.failed == NUMERICS else self.survey.failed
+
+    @property
+    def headline(self) -> str:
+        """The status for people. A model whose run stages could not run has still got as far as it can."""
+        if self.status != NOT_RUN:
+            return self.status
+        return "Runs" if INFERENCE in self.survey.passed else "Compiles"
+
+    @property
+    def bugs(self) -> list[Bug]:
+        """Every blocker that was found, the first first."""
+        later = self.next.bugs if self.next else []
+        return list(dict.fromkeys([self.bug, *later] if self.bug else later))
+
+    @property
+    def note(self) -> str:
+        survey = self.survey
+        if self.status == NOT_RUN:
+            return f"passes {survey.passed[-1]}; later stages not run: {survey.not_run}"
+        if self.status == PASS and NUMERICS not in survey.passed and survey.passed:
+            return f"run up to {survey.passed[-1]}"
+        return f"{survey.note} (not reduced: {self.problem})" if self.problem else survey.note

@@ -1,0 +1,202 @@
+"""The jobs of a triage. They run in other processes, perhaps far away, so only plain data goes in and out."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from reducer.bundle import results
+from reducer.bundle.result import Result
+from reducer.core.commands import Mode
+from reducer.core.patterns import cut_out, traits
+from reducer.diagnose.baseline import run_baseline
+from reducer.diagnose.expectations import is_reducible
+from reducer.diagnose.observing import Baseline
+from reducer.errors import BadInput, first_line, own_fault
+from reducer.failures.signature import Signature
+from reducer.job import Job, prepare
+from reducer.options import Options
+from reducer.privacy import clean
+from reducer.progress import Progress
+from reducer.stages import BENCHMARK
+from reducer.system import folders, stamps, text
+from reducer.system.process import Cancel, RunContext
+from reducer.toolchains import registry
+from reducer.toolchains.opening import open_toolchain
+from reducer.workflows.keep_going import without_culprit
+from reducer.workflows.one_bug import reduce_bug
+
+SETUP = "setup"  # the suite's stage for obtaining a model
+_BYTES_PER_NODE = 100_000  # a node costs a compiler about what this much of weights does
+
+
+@dataclass(frozen=True)
+class Cut:
+    pattern: list[list[str]]
+    origin: list[str]
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    backend: str  # the label of its column
+    path: Path
+    options: Options
+    cuts: Sequence[Cut] = ()  # bugs that were found in this model already
+
+    @property
+    def target(self) -> str:
+        """The backend without the name of a set of flags. A bug that needs none of those is one bug."""
+        return self.backend.partition("+")[0]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`failed` is the first stage that fails; `passed` are those before it that were run."""
+
+    failed: str | None = None
+    passed: list[str] = field(default_factory=list)
+    not_run: str | None = None
+    rounding: bool = False
+    reducible: bool = False
+    note: str = ""
+    signature: Signature | None = None
+    phase: str | None = None
+    digest: str = ""
+    flags: list[str] = field(default_factory=list)
+    traits: list[list[str]] = field(default_factory=list)
+    cost: float = 0.0
+    before_backend: bool = False  # the failure is the same for every backend
+    files: list[stamps.Stamp] = field(default_factory=list)  # those that only the model itself names
+    cause: str | None = None
+    uncut: bool = False  # the task's last cut could not be made
+
+
+@dataclass(frozen=True)
+class Reduced:
+    result: Result | None = None
+    files: dict[str, bytes] = field(default_factory=dict)
+    problem: str = ""
+
+
+def _open(task: Task) -> Job | None:
+    def log_probe(progress: Progress) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            if progress.probe:
+                print(text.printable(f"probe: {task.name}: {progress.probe}"), file=sys.stderr)
+
+    job: Job | None = prepare(task.path, task.options, log_probe)
+    for cut in task.cuts:
+        job = job and without_culprit(job, cut.pattern, cut.origin)
+    return job
+
+
+def _is_all_cut(task: Task) -> bool:
+    """Return whether the last cut leaves nothing but what follows from constants."""
+    job, cut = _open(replace(task, cuts=task.cuts[:-1])), task.cuts[-1]
+    if job is None:
+        return False
+    graph, gone = job.case.graph, {edit.op for edit in cut_out(job.case.program, cut.pattern, cut.origin)}
+    return all(
+        op.id in gone or all(graph.values[name].known for name in op.outputs if name) for op in graph.top
+    )
+
+
+def survey(task: Task) -> Survey:
+    """A model that cannot be read is a row like any other."""
+    try:
+        job = _open(task)
+        if job is None:
+            return Survey(uncut=not _is_all_cut(task))
+        baseline = run_baseline(job, Cancel(), past_stage=False)
+    except BadInput as error:
+        return Survey(SETUP, note=str(error).replace(str(task.path), task.path.name))
+    found = _surveyed(baseline)
+    logged = registry.suite().failed_stage(task.path) if task.path.is_dir() and not task.cuts else None
+    if logged not in (None, found.failed):
+        return replace(found, note=f"{found.note} (in the suite's run it failed at {logged})".strip())
+    return found
+
+
+def _surveyed(baseline: Baseline) -> Survey:
+    job, failure, program = baseline.job, baseline.failure, baseline.case.program
+    found = Survey(
+        passed=[stage for stage, state in baseline.stages.items() if state == "passes"],
+        not_run=baseline.not_run,
+        cause=baseline.cause,
+        files=stamps.of_files(job.original.files),
+    )
+    if failure is None:
+        return found
+    message = results.of_baseline(baseline).message.removeprefix(f"the model fails at {failure.stage}: ")
+    return replace(
+        found,
+        failed=failure.stage,
+        signature=failure.signature,
+        phase=failure.phase,
+        before_backend=job.toolchain.is_before_backend(failure.stage, failure.phase),
+        rounding=bool(failure.excuse),
+        reducible=is_reducible(baseline),
+        note=clean(job, message)[:400],
+        digest=baseline.case.digest,
+        flags=list(map(str, baseline.case.flags)),
+        traits=sorted(map(sorted, set(traits(program).values()))),
+        cost=program.nodes + program.bytes / _BYTES_PER_NODE,
+    )
+
+
+def reduce(task: Task) -> Reduced:
+    with folders.scratch() as scratch:
+        try:
+            job = _open(task)
+            result = reduce_bug(job, scratch / "bundle").result if job else Result("passes")
+        except BadInput as error:
+            return Reduced(problem=str(error))
+        if result.interrupted:
+            raise KeyboardInterrupt
+        if result.bundle is None:
+            return Reduced(problem=f"on a second run {result.message}")
+        home = Path(result.bundle)
+        files = {name: (home / name).read_bytes() for name in folders.files_in(home)}
+    return Reduced(result, files)
+
+
+def benchmark(task: Task) -> float | None:
+    """Return the milliseconds of a run. Some tools can time one only if they are opened for that stage."""
+    job = prepare(task.path, task.options)
+    case = run_baseline(job, Cancel()).case
+    toolchain = open_toolchain(job.options.but(stage=BENCHMARK), job.format, task.path.is_dir())
+    if toolchain.runtime is None or not case.needs_execution:
+        return None
+    with folders.scratch() as folder:
+        toolchain.write(case, folder)
+        context = RunContext(folder, job.limits, env=toolchain.variables(case))
+        for command in toolchain.commands(case, toolchain.last_static_stage):
+            toolchain.run(command, context, Mode(fast=True))
+        mean, timer = toolchain.runtime.benchmark(case, context), toolchain.runtime.timer(case)
+        if mean is None and timer:
+            return timer.milliseconds(toolchain.run(timer.command, context, Mode(fast=True)).output)
+        return mean
+
+
+@dataclass(frozen=True)
+class Lost:
+    """In place of a job's result: it raised, or took its process with it."""
+
+    reason: str
+
+
+def guarded(work: Callable[[Task], object], task: Task) -> object:
+    """One model never ends the run. A full disk does, since every later row would be wrong."""
+    try:
+        return work(task)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return error
+        return Lost(first_line(error))
+    except Exception as error:
+        return Lost(own_fault(error))
