@@ -14,6 +14,7 @@ from reducer.formats.onnx.load import load_onnx
 
 ROOT = Path(__file__).resolve().parent.parent
 CASES = ROOT / "examples" / "cases"
+STORED = ROOT / "tests" / "stored"
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 
 
@@ -97,3 +98,14 @@ def replay(bundle, *folders):
     path = os.pathsep.join([*map(str, folders), str(SCRIPTS), os.defpath])
     command = ["sh", Path(bundle, "repro.sh").absolute()]
     return subprocess.run(command, cwd="/", env={"PATH": path}, capture_output=True, text=True, check=False)
+
+
+def with_entry_points(group, entries, source):
+    """Return an environment in which a package with these entry points, and code in `source`,
+    is installed."""
+    info = Path("site/plugin-1.dist-info")
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text("Name: plugin\nVersion: 1\n")
+    lines = "".join(f"{name} = {target}\n" for name, target in entries.items())
+    (info / "entry_points.txt").write_text(f"[{group}]\n{lines}")
+    return {**os.environ, "PYTHONPATH": os.pathsep.join([str(info.parent.absolute()), str(source)])}

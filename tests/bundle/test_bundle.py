@@ -8,13 +8,11 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from helpers import ROOT, chain, cli, fake_compiler, replay, script
+from helpers import STORED, chain, cli, fake_compiler, replay, script
 
 import reducer
 from reducer.bundle import archive, sections
 from reducer.bundle.filing import filing
-
-STORED = ROOT / "tests" / "stored"
 
 
 def sine(name="chain.onnx", length=5, **options):
@@ -89,7 +87,7 @@ def test_a_section_is_replaced_and_the_users_edits_stay():
 
 
 def test_a_stored_bundle_of_format_1_opens_and_still_fails():
-    shutil.copy(STORED / "bundle-1.zip", "repro.zip")
+    shutil.copy(STORED / "bundle-ff408ea.zip", "repro.zip")
     result = reducer.verify("repro.zip")
     assert (result.status, result.stage) == ("fails", "compilation")
     found = filing(Path("repro.zip"))

@@ -70,3 +70,20 @@ def test_a_warm_interpreter_goes_on_after_a_crash_and_a_hang(tmp_path, fork):
 def test_commands_are_quoted_for_every_shell():
     words = ["tool", "--a=b", "--p=builtin.module(a, b)", "--input=@x.npy", "--l=a,b", "$(boom)"]
     assert pasteable(words) == """tool --a=b "--p=builtin.module(a, b)" --input=@x.npy "--l=a,b" '$(boom)'"""
+
+
+def test_closing_a_server_does_not_race_with_its_listener():
+    server = WarmPython(Path(sys.executable), [])
+    real = server._server
+
+    class EndsAtOnce:
+        def kill(self):
+            real.kill()
+            while server._server is not None:
+                time.sleep(0.01)
+
+        wait = real.wait
+
+    server._server = EndsAtOnce()
+    server.close()
+    assert real.returncode is not None

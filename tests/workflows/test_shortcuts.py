@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from helpers import SCRIPTS, chain, kinds, model, reproducer, script
 
 import reducer
@@ -26,14 +27,15 @@ def test_a_first_verified_bundle_comes_while_the_search_goes_on(monkeypatch):
     assert json.loads(Path("out/result.json").read_text())["probes"] > early[0]["probes"]
 
 
-def test_the_first_wrong_value_is_tried_first():
+@pytest.mark.parametrize("options", [{}, {"skip_passes": "lower-ranks"}])
+def test_the_first_wrong_value_is_tried_first(options):
     script(
         "bin/iree-compile",
         f'[ -f "$1" ] && sed -i s/onnx.Sin/onnx.Cos/ "$1"\nexec {SCRIPTS}/iree-compile "$@"',
     )
     nodes = " ".join(f"v{at + 1} = {'Sin' if at == 11 else 'Neg'} (v{at})" for at in range(28))
     path = model(f"g (float[2] v0) => (float[2] v28) {{ {nodes} }}")
-    result = reducer.reduce(path, stage="numerics", toolchain="bin", backend="vmvx")
+    result = reducer.reduce(path, stage="numerics", toolchain="bin", backend="vmvx", **options)
     assert (result.verified, kinds(reproducer(result))) == (True, ["Sin"])
     first = result.statistics["keep-suspects"]
     assert (first["nodes_removed"], first["accepted"]) == (27, 1)

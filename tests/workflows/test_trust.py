@@ -15,7 +15,7 @@ from reducer.workflows import versions
 
 
 def edited(change):
-    zipfile.ZipFile(ROOT / "tests/stored/bundle-1.zip").extractall("theirs")
+    zipfile.ZipFile(ROOT / "tests/stored/bundle-ff408ea.zip").extractall("theirs")
     result = json.loads(Path("theirs/result.json").read_text())
     change(result)
     Path("theirs/result.json").write_text(json.dumps(result))
