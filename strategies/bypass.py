@@ -63,9 +63,7 @@ def rewire_operands(case: Case, hint: Hint | None) -> Iterator[Plan]:
             if (graph.values[name].known or not result.known) and not _cancels(graph, result, name)
         ]
         if result.name in graph.users or result.name not in graph.outputs:
-            yield Choices(
-                f"shortcut {op.id}", [(edits.Rewire(result.name, name),) for name in fair], minor=True
-            )
+            yield Choices(f"shortcut {op.id}", [(edits.Rewire(result.name, name),) for name in fair])
 
 
 def _results(graph: Graph) -> Iterator[tuple[Op, Value]]:

@@ -31,14 +31,10 @@ def shrink_dims(case: Case, hint: Hint | None) -> Iterator[Plan]:
         # 768 is 12 heads of 64: neither factor can shrink unless the product does.
         if multiples := [other for other in sizes if other % size == 0 and other != size]:
             scaled = (tuple((old, old // size * new) for old in (size, *multiples)) for new in powers)
-            yield Ladder(
-                f"{size} and multiples", [(edits.Resize(pairs),) for pairs in scaled], mildest_first=True
-            )
+            yield Ladder(f"{size} and multiples", [(edits.Resize(pairs),) for pairs in scaled])
         if size <= _EXACT_UP_TO:
             between = range(powers[-1] + 1, size)
-            yield Ladder(
-                f"{size} exactly", [(edits.Resize(((size, new),)),) for new in between], mildest_first=True
-            )
+            yield Ladder(f"{size} exactly", [(edits.Resize(((size, new),)),) for new in between])
     if len({name for name, _ in axes}) <= _MOST_INPUTS:
         yield from (Choices(repr(edit), [(edit,)]) for edit in _single_axes(axes))
 

@@ -16,8 +16,6 @@ from reducer.core.edits import Edit
 from reducer.core.plans import Step
 from reducer.passes import Strategy, name_of
 
-_MANY_CHUNKS = 8
-
 
 @dataclass(frozen=True)
 class Best:
@@ -34,7 +32,6 @@ class Attempt:
     step: Step
     then: Callable[[Best], Iterator[Attempt]] = lambda best: iter(())
     strategy: str = ""
-    minor: bool = False  # one of many that each gain little
 
 
 def attempts(strategies: Sequence[Strategy], best: Best) -> Iterator[Attempt]:
@@ -64,7 +61,7 @@ def _turns(
 
 def _unroll(plan: Plan, strategy: Strategy, best: Best) -> Iterator[Attempt]:
     if isinstance(plan, Choices):
-        return (Attempt(best.case, step, minor=plan.minor) for step in plan.steps)
+        return (Attempt(best.case, step) for step in plan.steps)
     if isinstance(plan, Ladder):
         return _climb(plan, best.case)
     return _Sweep(plan, strategy, size=len(plan.edits)).attempts(best.case, plan.edits)
@@ -73,9 +70,6 @@ def _unroll(plan: Plan, strategy: Strategy, best: Best) -> Iterator[Attempt]:
 def _climb(plan: Ladder, base: Case) -> Iterator[Attempt]:
     """The boldest step first, since it often works; then bisection."""
     steps = plan.steps
-    if steps and plan.mildest_first:
-        yield Attempt(base, steps[-1], lambda best: _climb(Ladder(plan.key, steps[:-1]), base))
-        return
     if steps:
         yield Attempt(base, steps[0])
     if not plan.ends_first:
@@ -107,14 +101,14 @@ class _Sweep:
         """`streak` counts the chunks in a row that were accepted just before `start`."""
         if not edits:
             return
-        if streak > 1 and start + self.size < len(edits):  # the next ones will probably go too
+        # The next ones will probably go too. 63 single edits that all work then take 12 probes.
+        if streak > 1 and start + self.size < len(edits):
             end = start + streak * self.size
             yield Attempt(base, tuple(edits[start:end]), partial(self._go_on, edits, end, 2 * streak))
-        minor = len(edits) > _MANY_CHUNKS * self.size
         for at in range(start, len(edits), self.size):
             end = at + self.size
             then = partial(self._go_on, edits, end, streak + 1 if at == start else 1)
-            yield Attempt(base, tuple(edits[at:end]), then, minor=minor)
+            yield Attempt(base, tuple(edits[at:end]), then)
         is_coarse = 2 * self.parts <= (self.plan.finest or math.inf)
         if self.size > 1 and (is_coarse or streak):
             size = 1 if len(edits) <= self.plan.singly else math.ceil(min(self.size, len(edits)) / 2)

@@ -116,14 +116,8 @@ class _Run:
     def _settle(self, strategies: Sequence[Strategy]) -> Iterator[SearchState]:
         """Accept steps until none is left, but for those that were refused before."""
         coming = attempts(strategies, self._best())
-        while True:
-            accepted = yield from self._accept_first(coming)
-            if accepted:
-                coming = accepted.then(self._best())
-            elif self._refusals.be_more_patient():
-                coming = attempts(strategies, self._best())
-            else:
-                return
+        while accepted := (yield from self._accept_first(coming)):
+            coming = accepted.then(self._best())
 
     def _best(self) -> Best:
         failure = self.state.history[-1].failure
@@ -157,12 +151,10 @@ class _Run:
                     result = self._with_numbers_checked(result, attempt.step)
                 if is_better(result):
                     results.close()
-                    self._refusals.accept(attempt.step)
                     self._record(attempt, result, accepted=True)
                     yield self.state
                     return attempt
-                was_run = result.verdict is not None and result.verdict.answer is not Answer.INVALID
-                self._refusals.refuse(attempt, result.verdict.case if result.verdict and was_run else None)
+                self._refusals.refuse(attempt)
                 self._record(attempt, result, accepted=False)
                 yield self.state
         return None

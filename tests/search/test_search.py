@@ -110,19 +110,3 @@ def test_chunks_grow_while_they_keep_being_accepted():
 
     state = run(singly, lambda case: 0 in left(case))
     assert (left(state.best), len(state.probes) <= 12) == ({0}, True)
-
-
-@pytest.mark.parametrize("jobs", [1, 4])
-def test_a_fruitless_pass_lets_the_next_go_first_and_is_still_finished(jobs):
-    def one_by_one(case, hint):
-        for flag in case.flags:
-            yield Choices(f"flag {flag.id}", [(edits.DropFlag(flag.id),)], minor=True)
-
-    def upper_half(case, hint):
-        yield Choices("half", [tuple(map(edits.DropFlag, range(32, 64)))] if 63 in left(case) else [])
-
-    needed = set(range(31))
-    state = run(one_by_one, lambda case: needed <= left(case), jobs=jobs, others=[upper_half])
-    assert left(state.best) == needed
-    assert [probe.strategy for probe in state.probes[:9]] == ["one-by-one"] * 8 + ["upper-half"]
-    assert len(state.probes) <= 64
