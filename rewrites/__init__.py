@@ -1,0 +1,13 @@
+"""Rewrites of ONNX models that keep their meaning, for `reduce fix`.
+
+A rule is about what an op means, never about a tool's message or release. This package is installed inside
+`reducer`, so its modules import each other by relative names. It imports nothing of `reducer`.
+"""
+
+from . import definitions, general, plain
+from .rule import Rule, Tier
+
+# In the order in which they are preferred.
+RULES: tuple[Rule, ...] = (*plain.RULES, *general.RULES, *definitions.RULES)
+
+__all__ = ["RULES", "Rule", "Tier"]

@@ -1,0 +1,193 @@
+"""Build the nodes that take another's place, each with its inferred type."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+LOWEST_OPSET = 13  # from here on, axes and sizes are operands of nearly every op
+_MOST_SHAPE_ELEMENTS = 64  # shape inference reads constants up to this size
+
+Operand = ir.Value | NDArray[Any] | Sequence[int] | int | None
+
+
+class DoesNotApply(Exception):
+    """A condition of a rule does not hold for this node."""
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise DoesNotApply
+
+
+class Builder:
+    """`builder.Add(x, y)` adds a node at the model's opset, and returns its output.
+
+    An operand may also be an array. A Python integer, or a list of them, becomes an int64 constant.
+    """
+
+    def __init__(self, model: ir.Model, node: ir.Node) -> None:
+        self.opset = model.opset_imports[""]
+        self._node = node
+        self._added: list[ir.Node] = []
+        outputs = repr([node.op_type, *(value.name for value in node.outputs)])
+        operands = repr([value and value.name for value in node.inputs])
+        prefix = f"{node.op_type.lower()}_{hashlib.sha256((outputs + operands).encode()).hexdigest()[:8]}"
+        self._names = (f"{prefix}_{number}" for number in itertools.count())
+
+    def __getattr__(self, kind: str) -> Callable[..., ir.Value]:
+        if not kind[0].isupper():
+            raise AttributeError(kind)
+        return lambda *operands, **attributes: self.add(kind, operands, attributes)[0]
+
+    def add(
+        self,
+        kind: str,
+        operands: Sequence[Operand],
+        attributes: dict[str, Any] | None = None,
+        outputs: int = 1,
+        domain: str = "",
+    ) -> Sequence[ir.Value]:
+        """Add a node, and return all its outputs. An attribute that is None is left out."""
+        given = {name: value for name, value in (attributes or {}).items() if value is not None}
+        inputs = [self._as_value(operand) for operand in operands]
+        node = ir.node(kind, inputs, given, domain=domain, num_outputs=outputs)
+        for value in node.outputs:
+            value.name = next(self._names)
+        node.name = node.outputs[0].name
+        self._added.append(node)
+        if not domain:
+            self._infer_types(node)
+        return node.outputs
+
+    def constant(self, numbers: Any, dtype: ir.DataType | None = None) -> ir.Value:
+        tensor = ir.tensor(np.asarray(numbers, dtype.numpy() if dtype else None))
+        value = self.add("Constant", [], {"value": tensor})[0]
+        value.const_value, value.dtype, value.shape = tensor, tensor.dtype, ir.Shape(tensor.shape)
+        return value
+
+    def like(self, numbers: Any, other: ir.Value) -> ir.Value:
+        """Return a constant of another value's dtype."""
+        return self.constant(numbers, dtype_of(other))
+
+    def reduce(self, kind: str, data: ir.Value, axes: Sequence[int], keepdims: int = 0) -> ir.Value:
+        """Add a ReduceSum or the like. The others took their axes as an attribute until opset 18."""
+        if kind == "ReduceSum" or self.opset >= 18:
+            return self.add(kind, [data, list(axes)], {"keepdims": keepdims})[0]
+        return self.add(kind, [data], {"axes": list(axes), "keepdims": keepdims})[0]
+
+    def replace_node(self, results: ir.Value | Sequence[ir.Value | None]) -> None:
+        """Put the added nodes in the old node's place. Its outputs keep their names and declared types."""
+        node, graph = self._node, self._node.graph
+        assert graph is not None
+        given = [results] if isinstance(results, ir.Value) else list(results)
+        pairs = list(itertools.zip_longest(node.outputs, given[: len(node.outputs)]))
+        require(all(new is not None for old, new in pairs if is_used(old)))
+        olds: list[ir.Value] = []
+        news: list[ir.Value] = []
+        for old, new in pairs:
+            if new is None or not is_used(old):
+                continue
+            is_fresh = new.producer() in self._added and new not in news
+            fresh = new if is_fresh else self.add("Identity", [new])[0]
+            fresh.name, fresh.type = old.name, old.type or fresh.type
+            if fresh.shape is None or (old.shape is not None and old.is_graph_output()):
+                fresh.shape = old.shape
+            olds.append(old)
+            news.append(fresh)
+        graph.insert_before(node, self._added)
+        ir.convenience.replace_all_uses_with(olds, news, replace_graph_outputs=True)
+        graph.remove(node, safe=True)
+
+    def discard(self) -> None:
+        """Forget the added nodes, so that the values which they read have no more users than before."""
+        for node in self._added:
+            for position in range(len(node.inputs)):
+                node.replace_input_with(position, None)
+
+    def _as_value(self, operand: Operand) -> ir.Value | None:
+        if operand is None or isinstance(operand, ir.Value):
+            return operand
+        if isinstance(operand, np.ndarray):
+            return self.constant(operand)
+        return self.constant(operand, ir.DataType.INT64)
+
+    def _infer_types(self, node: ir.Node) -> None:
+        try:
+            schema = onnx.defs.get_schema(node.op_type, self.opset)
+        except onnx.defs.SchemaError:
+            raise DoesNotApply from None  # the model's opset is too old for this op
+        operands = [value for value in node.inputs if value is not None]
+        if node.op_type == "Constant" or any(value.type is None for value in operands):
+            return
+        types = {value.name or "": ir.serde.serialize_value(value).type for value in operands}
+        numbers = {}
+        for value in operands:
+            tensor = _constant_tensor(value)
+            if tensor is not None and tensor.size <= _MOST_SHAPE_ELEMENTS:
+                numbers[value.name or ""] = ir.serde.serialize_tensor(tensor)
+        # Where inference fails, the checker will refuse the finished model.
+        with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            inferred = onnx.shape_inference.infer_node_outputs(
+                schema,
+                ir.serde.serialize_node(node),
+                types,
+                numbers,
+                None,
+                [onnx.helper.make_opsetid("", self.opset)],
+            )
+            for value in node.outputs:
+                if value.name in inferred:
+                    value.type = ir.serde.deserialize_type_proto_for_type(inferred[value.name])
+                    value.shape = ir.serde.deserialize_type_proto_for_shape(inferred[value.name])
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def operand(node: ir.Node, position: int) -> ir.Value | None:
+    """Return an optional operand, or None if it is left out."""
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+def required(node: ir.Node, position: int) -> ir.Value:
+    value = operand(node, position)
+    if value is None:
+        raise DoesNotApply
+    return value
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    return node.attributes[name].value if name in node.attributes else default
+
+
+def dtype_of(value: ir.Value) -> ir.DataType:
+    if value.dtype is None:
+        raise DoesNotApply
+    return value.dtype
+
+
+def dims_of(value: ir.Value) -> list[int | None]:
+    """Return a value's sizes, with None for the dynamic ones. The rank has to be known."""
+    if value.shape is None:
+        raise DoesNotApply
+    return [dim if isinstance(dim, int) else None for dim in value.shape]
+
+
+def numbers_of(value: ir.Value | None) -> NDArray[Any] | None:
+    """Return a constant's numbers. An input is never a constant, even if it has a default."""
+    tensor = _constant_tensor(value) if value is not None else None
+    return None if tensor is None else tensor.numpy()
+
+
+def _constant_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    return None if value.is_graph_input() else ir.convenience.get_const_tensor(value)

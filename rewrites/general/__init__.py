@@ -1,0 +1,5 @@
+"""Rewrites that hold for many ops."""
+
+from ..rule import Rule
+
+RULES: tuple[Rule, ...] = ()

@@ -1,0 +1,5 @@
+"""The same graph, written plainly."""
+
+from ..rule import Rule
+
+RULES: tuple[Rule, ...] = ()

@@ -1,0 +1,93 @@
+"""What a rule is, and the two ways to write one: for a node, or for the whole model."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from .builder import LOWEST_OPSET, Builder, DoesNotApply
+
+Selection = Collection[str] | None  # nodes by their `node_id`; None is all of them
+Replacement = ir.Value | Sequence[ir.Value | None]
+
+
+class Tier(enum.IntEnum):
+    """How far a rule takes a model from its original. Lower tiers are tried first."""
+
+    PLAIN = 1  # the same graph, written plainly
+    GENERAL = 2  # holds for many ops
+    DEFINITION = 3  # one op, spelt out in simpler ones
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`apply` changes a model in place, and returns the names of the places that it changed."""
+
+    name: str
+    description: str
+    tier: Tier
+    apply: Callable[[ir.Model, Selection], list[str]]
+    kinds: tuple[str, ...] = ()  # the ops that it is for; none means any
+    is_local: bool = True  # it changes only the selected nodes
+
+
+def node_id(node: ir.Node) -> str:
+    """Names of nodes may repeat or be empty, so a node goes by its first output."""
+    return next((value.name for value in node.outputs if value.name), node.op_type)
+
+
+def selected(model: ir.Model, selection: Selection, kinds: Collection[str] = ()) -> list[ir.Node]:
+    """Return the selected nodes of these kinds, also those in bodies, producers first."""
+    return [
+        node
+        for node in model.graph.all_nodes()
+        if (not kinds or node.op_type in kinds) and (selection is None or node_id(node) in selection)
+    ]
+
+
+def node_rule(tier: Tier, *kinds: str) -> Callable[[Callable[[Builder, ir.Node], Replacement]], Rule]:
+    """Make a rule of a function that builds what takes the place of one node's outputs.
+
+    The function raises DoesNotApply, mostly through `require`, where its conditions do not hold.
+    """
+
+    def decorate(replace: Callable[[Builder, ir.Node], Replacement]) -> Rule:
+        def apply(model: ir.Model, selection: Selection) -> list[str]:
+            if model.opset_imports.get("", 0) < LOWEST_OPSET:
+                return []
+            places = []
+            for node in selected(model, selection, kinds):
+                place, builder = node.name or node_id(node), Builder(model, node)
+                try:
+                    builder.replace_node(replace(builder, node))
+                except DoesNotApply:
+                    builder.discard()
+                else:
+                    places.append(place)
+            return places
+
+        return Rule(_name(replace), _description(replace), tier, apply, kinds)
+
+    return decorate
+
+
+def model_rule(
+    tier: Tier, is_local: bool = False
+) -> Callable[[Callable[[ir.Model, Selection], list[str]]], Rule]:
+    """Make a rule of a function that changes the model itself."""
+
+    def decorate(apply: Callable[[ir.Model, Selection], list[str]]) -> Rule:
+        return Rule(_name(apply), _description(apply), tier, apply, is_local=is_local)
+
+    return decorate
+
+
+def _name(function: Callable[..., object]) -> str:
+    return function.__name__.replace("_", "-")
+
+
+def _description(function: Callable[..., object]) -> str:
+    return (function.__doc__ or "").partition("\n")[0]
