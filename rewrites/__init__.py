@@ -6,8 +6,9 @@ A rule is about what an op means, never about a tool's message or release. This 
 
 from . import definitions, general, plain
 from .rule import Rule, Tier
+from .tidying import tidy
 
 # In the order in which they are preferred.
 RULES: tuple[Rule, ...] = (*plain.RULES, *general.RULES, *definitions.RULES)
 
-__all__ = ["RULES", "Rule", "Tier"]
+__all__ = ["RULES", "Rule", "Tier", "tidy"]
