@@ -1,6 +1,51 @@
-"""Ops by their definitions, in simpler ops."""
+"""Ops by their definitions, in simpler ops.
+
+To add a rule, write a function under `@definition` in the file for its topic. The rules for one op are
+tried in the order in which they are written, so the one that changes least comes first.
+"""
 
 from ..rule import Rule
-from .blocks import depth_to_space_as_transpose
+from . import (
+    blocks,
+    convolution,
+    elementwise,
+    fourier,
+    gather,
+    microsoft,
+    normalization,
+    ordering,
+    padding,
+    pooling,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    resize,
+    running,
+    sampling,
+    scatter,
+)
+from .ops import rules_in
 
-RULES: tuple[Rule, ...] = (depth_to_space_as_transpose,)
+RULES: tuple[Rule, ...] = (
+    *rules_in(
+        blocks,
+        convolution,
+        elementwise,
+        fourier,
+        gather,
+        normalization,
+        ordering,
+        padding,
+        pooling,
+        products,
+        quantization,
+        recurrent,
+        reductions,
+        resize,
+        running,
+        sampling,
+        scatter,
+    ),
+    *microsoft.RULES,
+)

@@ -1,20 +1,28 @@
 """Ops that move blocks between the channels and the image."""
 
-import onnx_ir as ir
-
-from ..builder import Builder, attribute, required
-from ..rule import Tier, node_rule
+from .ops import Node, Ops, definition
+from .tensor import Tensor
 
 
-@node_rule(Tier.DEFINITION, "DepthToSpace")
-def depth_to_space_as_transpose(op: Builder, node: ir.Node) -> ir.Value:
+@definition("DepthToSpace")
+def depth_to_space_as_transpose(op: Ops, node: Node) -> Tensor:
     """Write DepthToSpace as Reshape, Transpose and Reshape."""
-    data, block = required(node, 0), attribute(node, "blocksize")
-    batch, channels, height, width = (op.Gather(op.Shape(data), [axis]) for axis in range(4))
-    depth = op.Div(channels, [block * block])
-    if attribute(node, "mode", "DCR") == "DCR":
-        split, order = op.Concat(batch, [block, block], depth, height, width, axis=0), [0, 3, 4, 1, 5, 2]
+    data, block = node.input(0), node.get("blocksize")
+    batch, channels, height, width = data.shape
+    depth = channels // (block * block)
+    if node.get("mode", "DCR") == "DCR":
+        moved = data.reshape(batch, block, block, depth, height, width).transpose(0, 3, 4, 1, 5, 2)
     else:
-        split, order = op.Concat(batch, depth, [block, block], height, width, axis=0), [0, 1, 4, 2, 5, 3]
-    joined = op.Concat(batch, depth, op.Mul(height, [block]), op.Mul(width, [block]), axis=0)
-    return op.Reshape(op.Transpose(op.Reshape(data, split), perm=order), joined)
+        moved = data.reshape(batch, depth, block, block, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return moved.reshape(batch, depth, height * block, width * block)
+
+
+@definition("SpaceToDepth")
+def space_to_depth_as_transpose(op: Ops, node: Node) -> Tensor:
+    """Write SpaceToDepth as Reshape, Transpose and Reshape."""
+    data, block = node.input(0), node.get("blocksize")
+    batch, channels, height, width = data.shape
+    rows, columns = height // block, width // block
+    order = (0, 3, 5, 1, 2, 4) if node.get("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    moved = data.reshape(batch, channels, rows, block, columns, block).transpose(*order)
+    return moved.reshape(batch, channels * block * block, rows, columns)

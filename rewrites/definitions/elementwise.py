@@ -1,0 +1,114 @@
+"""Ops on single elements."""
+
+import math
+
+import onnx_ir as ir
+
+from ..builder import require
+from .ops import BOOL, INT32, INT64, Node, Ops, definition, highest, known, lowest
+from .tensor import Tensor
+
+
+@definition("GreaterOrEqual", "LessOrEqual")
+def comparison_as_or(op: Ops, node: Node) -> Tensor:
+    """Write GreaterOrEqual or LessOrEqual as the strict comparison, or Equal."""
+    left, right = node.inputs(2)
+    return (left > right if node.kind == "GreaterOrEqual" else left < right) | left.equals(right)
+
+
+@definition("Where")
+def where_as_logic(op: Ops, node: Node) -> Tensor:
+    """Write a Where of booleans as And and Or, and one of integers as arithmetic."""
+    condition, chosen, otherwise = node.inputs(3)
+    if chosen.dtype == BOOL:
+        return (condition & chosen) | (~condition & otherwise)
+    require(chosen.dtype.is_integer())  # zero times an infinity is not zero
+    return condition.cast(chosen.dtype) * chosen + (~condition).cast(chosen.dtype) * otherwise
+
+
+def _signed(number: Tensor) -> Tensor:
+    """Return integers in a signed type of 32 or 64 bits that holds them."""
+    require(number.dtype.is_integer() and number.dtype != ir.DataType.UINT64)
+    return number.cast(INT32 if highest(number.dtype) <= highest(INT32) else INT64)
+
+
+@definition("Mod")
+def mod_as_division(op: Ops, node: Node) -> Tensor:
+    """Write a Mod of integers as what is left after Div."""
+    dividend, divisor = map(_signed, node.inputs(2))
+    rest = dividend - dividend // divisor * divisor
+    if not node.get("fmod"):
+        has_other_sign = ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
+        rest = op.where(has_other_sign, rest + divisor, rest)
+    return rest.cast(node.input(0).dtype)
+
+
+@definition("BitShift")
+def bit_shift_as_arithmetic(op: Ops, node: Node) -> Tensor:
+    """Write BitShift as a product or a quotient with a power of two."""
+    data, distance = node.inputs(2)
+    bits = data.dtype.bitwidth
+    require(bits <= 32)
+    wide, distance = data.cast(INT64), distance.cast(INT64)
+    # A shift by the width or more, or by a negative distance, moves every bit out.
+    distance = op.where(distance > -1, distance.at_most(bits), bits)
+    power = op.tensor([2**exponent for exponent in range(bits + 1)]).take(distance)
+    if node.get("direction") == "RIGHT":
+        return ((wide - wide % power) // power).cast(data.dtype)
+    return (wide % ((1 << bits) // power) * power).cast(data.dtype)
+
+
+@definition("Pow")
+def pow_of_one_type(op: Ops, node: Node) -> Tensor:
+    """Cast the exponent of Pow to the floating-point type of its base."""
+    base, exponent = node.inputs(2)
+    require(base.dtype.is_floating_point() and exponent.dtype != base.dtype)
+    return op.Pow(base.widened(), exponent.cast(base.widened().dtype)).cast(base.dtype)
+
+
+@definition("Pow")
+def pow_as_products(op: Ops, node: Node) -> Tensor:
+    """Write a Pow with a small whole exponent as repeated Mul."""
+    base, exponent = node.inputs(2)
+    numbers = known(exponent.numbers)
+    require(numbers.size == 1 and exponent.rank <= base.rank and numbers.item() in range(1, 9))
+    result = base
+    for _ in range(int(numbers.item()) - 1):
+        result *= base
+    return result
+
+
+@definition("Pow")
+def integer_pow_by_squaring(op: Ops, node: Node) -> Tensor:
+    """Write a Pow of integers as a product of repeated squares."""
+    base, exponent = node.inputs(2)
+    require(base.dtype.is_integer() and exponent.dtype.is_integer())
+    exponent = exponent.cast(INT64)
+    result, square = base.like(1), base
+    for bit in range(6):  # an exponent of 64 overflows unless the base is -1, 0 or 1, which the rest covers
+        result *= op.where((exponent // 2**bit % 2).equals(1), square, 1)
+        square *= square
+    is_unit = op.Abs(base).equals(1)
+    return op.where(is_unit | ((exponent > -1) & (exponent < 64)), result, 0)
+
+
+@definition("IsInf", "IsNaN")
+def special_value_as_comparison(op: Ops, node: Node) -> Tensor:
+    """Write IsInf or IsNaN as comparisons."""
+    data = node.input(0).widened()
+    if node.kind == "IsNaN":
+        return ~data.equals(data)
+    above = highest(data.dtype) if node.get("detect_positive", 1) else math.inf
+    below = lowest(data.dtype) if node.get("detect_negative", 1) else -math.inf
+    return (data > above) | (data < below)
+
+
+@definition("Round")
+def round_as_floor(op: Ops, node: Node) -> Tensor:
+    """Write Round with Floor, taking halves to the even neighbour."""
+    data = node.input(0).widened()
+    size = op.Abs(data)
+    below = op.Floor(size)
+    fraction, is_odd = size - below, op.Floor(below / 2) * 2 < below
+    rounded = op.where((fraction > 0.5) | (fraction.equals(0.5) & is_odd), below + 1, below)
+    return op.where(data < 0, -rounded, rounded).cast(node.input(0).dtype)

@@ -1,0 +1,87 @@
+"""Attention, MultiHeadAttention and RotaryEmbedding."""
+
+from ...builder import require
+from ..indices import grid
+from ..ops import INT64, Node, Ops, Results, contrib_definition, known, lowest, plus
+from ..tensor import Tensor
+from .heads import join_heads, rotate, scores_of, split_heads
+
+
+@contrib_definition("RotaryEmbedding")
+def rotary_embedding_as_arithmetic(op: Ops, node: Node) -> Tensor:
+    """Write RotaryEmbedding as Gathers of its angles, and arithmetic."""
+    node.require_only("interleaved is_packed_batching num_heads rotary_embedding_dim scale")
+    require(not node.get("is_packed_batching") and node.get("scale", 1.0) == 1)
+    data, positions, cosines, sines = node.inputs(4)
+    pairs = node.get("rotary_embedding_dim", 0) // 2 or known(cosines.dims[1])
+    heads = data
+    if data.rank == 3:
+        heads = split_heads(data, node.get("num_heads") or known(data.dims[2]) // (2 * pairs))
+    if positions.rank < 2:
+        positions = (positions.reshape() + op.arange(heads.size(2))).unsqueeze(0)
+    cosines, sines = (table.slice(1, 0, pairs).take(positions) for table in (cosines, sines))
+    turned = rotate(op, heads, cosines, sines, node.get("interleaved"))
+    return join_heads(turned) if data.rank == 3 else turned
+
+
+def _attend(op: Ops, node: Node, heads: list[Tensor], mask: Tensor | None, bias: Tensor | None) -> Tensor:
+    query, key, value = heads
+    scores = plus(scores_of(node, query, key), None if bias is None else bias.widened())
+    row, column = grid(op, [query.size(2), key.size(2)])
+    if mask is not None:
+        is_hidden = ~_visible(op, mask, query, column)
+        scores += is_hidden.cast(scores.dtype) * node.get("mask_filter_value", -10000.0)
+    if node.get("unidirectional"):
+        scores = op.where(~(column > row + (key.size(2) - query.size(2))), scores, lowest(scores.dtype))
+    return join_heads(op.Softmax(scores, axis=-1).cast(value.dtype) @ value)
+
+
+def _visible(op: Ops, mask: Tensor, query: Tensor, column: Tensor) -> Tensor:
+    """Return which keys a mask shows, shaped like the scores."""
+    if mask.rank == 2:
+        return (mask > 0).unsqueeze(1, 2)
+    if mask.rank == 3:
+        return (mask > 0).unsqueeze(1)
+    require(mask.rank == 1)
+    # It holds where each sequence ends, and may go on with where each starts.
+    batch, bounds = query.size(0), mask.cast(INT64)
+    if mask.dims[0] is not None and isinstance(batch, int):
+        require(mask.dims[0] in (batch, 2 * batch))
+    padded = op.pad(bounds, 0, 0, batch)
+    ends, starts = padded.slice(0, 0, batch), padded.slice(0, batch, batch)
+    return (column < ends.along(0, 4)) & ~(column < starts.along(0, 4))
+
+
+@contrib_definition("MultiHeadAttention")
+def multi_head_attention_as_matmul(op: Ops, node: Node) -> Results:
+    """Write MultiHeadAttention as MatMuls and a Softmax."""
+    node.require_only("num_heads scale mask_filter_value unidirectional")
+    require(node.lacks(8, 9) and node.input(0).rank == 3)
+    operands, bias = node.inputs(3), node.optional(3)
+    require(all(each.rank == 3 for each in operands) or (bias is None and node.lacks(6)))
+    heads = []
+    for index, operand in enumerate(operands):
+        if bias is not None:
+            operand += bias.slice(0, index * operands[0].size(2), operand.size(2))
+        heads.append(split_heads(operand, node.get("num_heads")) if operand.rank == 3 else operand)
+    if not node.lacks(6):
+        heads[1:] = op.concat([node.input(6), heads[1]], 2), op.concat([node.input(7), heads[2]], 2)
+    return [_attend(op, node, heads, node.optional(4), node.optional(5)), *heads[1:]]
+
+
+@contrib_definition("Attention")
+def attention_as_matmul(op: Ops, node: Node) -> Results:
+    """Write the Attention that projects its own input as MatMuls and a Softmax."""
+    unused = "do_rotary rotary_embedding_dim past_present_share_buffer"
+    node.require_only(f"num_heads scale mask_filter_value unidirectional qkv_hidden_sizes {unused}")
+    require(not any(node.get(name) for name in unused.split()))
+    (data, weights), past = node.inputs(2), node.optional(4)
+    projected = plus(data @ weights, node.optional(2))
+    sizes = node.get("qkv_hidden_sizes") or [known(weights.dims[1]) // 3] * 3
+    heads = []
+    for index, size in enumerate(sizes):
+        heads.append(split_heads(projected.slice(2, sum(sizes[:index]), size), node.get("num_heads")))
+    if past is not None:
+        heads[1:] = op.concat([past.take(0), heads[1]], 2), op.concat([past.take(1), heads[2]], 2)
+    present = op.stack(heads[1:], 0) if node.is_used(1) else None
+    return [_attend(op, node, heads, node.optional(3), node.optional(5)), present]

@@ -1,0 +1,111 @@
+"""Gemm, Einsum and Det."""
+
+import itertools
+import string
+
+import numpy as np
+
+from ..builder import require
+from .ops import Node, Ops, definition, known
+from .tensor import Tensor, product
+
+_MOST_DET_ROWS = 4  # the formula has a term for each permutation, and loses accuracy as they cancel
+
+
+@definition("Gemm")
+def gemm_as_matmul(op: Ops, node: Node) -> Tensor:
+    """Write Gemm as MatMul and Add."""
+    (left, right), bias = node.inputs(2), node.optional(2)
+    alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)
+    require(left.dtype.is_floating_point() or alpha == beta == 1)
+    if node.get("transA"):
+        left = left.transpose(1, 0)
+    if node.get("transB"):
+        right = right.transpose(1, 0)
+    result = left @ right if alpha == 1 else (left @ right) * alpha
+    if bias is None or beta == 0:
+        return result
+    return result + (bias if beta == 1 else bias * beta)
+
+
+@definition("Det")
+def det_by_permutations(op: Ops, node: Node) -> Tensor:
+    """Write the Det of small matrices as a signed sum of products."""
+    data = node.input(0).widened()
+    size = known(data.dims[-1])
+    require(0 < size <= _MOST_DET_ROWS)
+    orders = np.array(list(itertools.permutations(range(size))), np.int64)
+    terms = data.like(np.linalg.det(np.eye(size)[orders]).round())  # the sign of each permutation
+    for row in range(size):
+        terms *= data.take(row, -2).take(orders[:, row], -1)
+    return terms.sum(-1).cast(node.input(0).dtype)
+
+
+@definition("Einsum")
+def einsum_as_matmul(op: Ops, node: Node) -> Tensor:
+    """Write Einsum as Transposes, ReduceSums and MatMuls."""
+    operands = node.inputs(len(node.operands))
+    terms, wanted = _spell_out(node.get("equation"), [operand.rank for operand in operands])
+    result, labels = _take_diagonals(op, operands[0], terms[0])
+    for position in range(1, len(operands)):
+        needed = wanted + "".join(terms[position + 1 :])
+        factor, factor_labels = _take_diagonals(op, operands[position], terms[position])
+        result, labels = _contract(result, labels, factor, factor_labels, needed)
+    return _arrange(result, labels, wanted)
+
+
+def _spell_out(equation: str, ranks: list[int]) -> tuple[list[str], str]:
+    """Return the labels of each operand and of the result, with digits in the place of an ellipsis."""
+    left, arrow, wanted = equation.replace(" ", "").partition("->")
+    terms, longest = [], 0
+    for term, rank in zip(left.split(","), ranks, strict=True):
+        count = rank - len(term.replace("...", ""))
+        require(count <= len(string.digits))
+        terms.append(term.replace("...", string.digits[:count][::-1]))
+        longest = max(longest, count)
+    if not arrow:
+        wanted = "..." + "".join(
+            sorted(label for label in left if label.isalpha() and left.count(label) == 1)
+        )
+    return terms, wanted.replace("...", string.digits[:longest][::-1])
+
+
+def _take_diagonals(op: Ops, data: Tensor, labels: str) -> tuple[Tensor, str]:
+    for label in dict.fromkeys(labels):
+        while labels.count(label) > 1:
+            data = data.move(labels.rindex(label), -1).move(labels.index(label), -1)
+            size = data.size(-1)
+            data = data.reshape(*data.shape[:-2], size * size).take(op.arange(size) * (size + 1), -1)
+            before, _, after = labels.replace(label, "", 1).rpartition(label)
+            labels = before + after + label
+    return data, labels
+
+
+def _arrange(data: Tensor, labels: str, wanted: str) -> Tensor:
+    """Sum over the labels that are not wanted, and put the others in order."""
+    data = data.sum(*(axis for axis, label in enumerate(labels) if label not in wanted))
+    kept = [label for label in labels if label in wanted]
+    return data.transpose(*(kept.index(label) for label in wanted))
+
+
+def _contract(
+    left: Tensor, left_labels: str, right: Tensor, right_labels: str, needed: str
+) -> tuple[Tensor, str]:
+    shared = [label for label in left_labels if label in right_labels]
+    batch = "".join(label for label in shared if label in needed)
+    summed = "".join(label for label in shared if label not in needed)
+    rows = "".join(label for label in left_labels if label in needed and label not in shared)
+    columns = "".join(label for label in right_labels if label in needed and label not in shared)
+    left, right = (
+        _arrange(left, left_labels, batch + rows + summed),
+        _arrange(right, right_labels, batch + summed + columns),
+    )
+    start = len(batch)
+    row_sizes, left_depth = left.shape[start : start + len(rows)], left.shape[start + len(rows) :]
+    right_depth, column_sizes = right.shape[start : start + len(summed)], right.shape[start + len(summed) :]
+    # Einsum would broadcast a size of 1 along a summed label, and MatMul does not.
+    require([size == 1 for size in left_depth] == [size == 1 for size in right_depth])
+    left = left.reshape(*left.shape[:start], product(row_sizes), product(left_depth))
+    right = right.reshape(*right.shape[:start], product(right_depth), product(column_sizes))
+    result = left @ right
+    return result.reshape(*result.shape[:start], *row_sizes, *column_sizes), batch + rows + columns

@@ -1,0 +1,103 @@
+"""Reductions."""
+
+import math
+
+from ..builder import require
+from .ops import BOOL, INT32, Node, Ops, definition, highest, known, lowest
+from .tensor import Tensor, product
+
+# What each reduction gives for no elements. The largest and the least depend on the dtype.
+_OF_NOTHING = {
+    **dict.fromkeys(["ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL2"], 0.0),
+    **dict.fromkeys(["ReduceMax", "ReduceLogSum", "ReduceLogSumExp"], -math.inf),
+    "ReduceMin": math.inf,
+    "ReduceProd": 1.0,
+}
+_SUMS = ("ReduceMean", "ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
+
+
+def _axes(node: Node) -> list[int]:
+    rank, given = node.input(0).rank, node.optional(1)
+    axes = node.get("axes") if given is None or given.dims == [0] else node.integers(1)
+    if not axes and not node.get("noop_with_empty_axes"):
+        return list(range(rank))
+    return sorted({axis % rank for axis in axes or []})
+
+
+def _finish(node: Node, result: Tensor) -> Tensor:
+    """Give a result that has kept its dims the node's shape and dtype."""
+    if not node.get("keepdims", 1):
+        result = result.squeeze(*_axes(node))
+    return result.cast(node.input(0).dtype)
+
+
+@definition(*_OF_NOTHING)
+def empty_reduction_as_constant(op: Ops, node: Node) -> Tensor:
+    """Write a reduction of a tensor without elements as its neutral value."""
+    data, axes, value = node.input(0), _axes(node), _OF_NOTHING[node.kind]
+    require(0 in data.dims)
+    if data.dtype == BOOL:
+        value = value > 0
+    elif math.isinf(value) and data.dtype.is_integer():
+        value = highest(data.dtype) if value > 0 else lowest(data.dtype)
+    shape = [1 if axis in axes else size for axis, size in enumerate(data.shape)]
+    return _finish(node, op.full(shape, value, data.dtype))
+
+
+@definition("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin")
+def reduction_over_no_axes_as_identity(op: Ops, node: Node) -> Tensor:
+    """Drop a reduction that has no axes to reduce."""
+    require(not _axes(node))
+    return node.input(0)
+
+
+@definition("ReduceMax", "ReduceMin")
+def boolean_reduction_as_count(op: Ops, node: Node) -> Tensor:
+    """Write ReduceMax or ReduceMin of booleans as a count."""
+    data = node.input(0)
+    require(data.dtype == BOOL)
+    if node.kind == "ReduceMax":
+        return _finish(node, data.cast(INT32).sum(*_axes(node), keepdims=1) > 0)
+    return _finish(node, (~data).cast(INT32).sum(*_axes(node), keepdims=1) < 1)
+
+
+@definition(*_SUMS)
+def reduction_as_sum(op: Ops, node: Node) -> Tensor:
+    """Write a reduction as a ReduceSum between elementwise ops."""
+    require(node.input(0).dtype.is_floating_point())
+    data, axes = node.input(0).widened(), _axes(node)
+
+    def total(terms: Tensor) -> Tensor:
+        return terms.sum(*axes, keepdims=1)
+
+    if node.kind == "ReduceMean":
+        result = total(data) / op.tensor(product([data.size(axis) for axis in axes]), data.dtype)
+    elif node.kind == "ReduceL1":
+        result = total(op.Abs(data))
+    elif node.kind == "ReduceSumSquare":
+        result = total(data * data)
+    elif node.kind == "ReduceL2":
+        result = op.Sqrt(total(data * data))
+    elif node.kind == "ReduceLogSum":
+        result = op.Log(total(data))
+    else:
+        # Taking the largest off keeps Exp from overflowing. It has to be finite, or the difference is NaN.
+        largest = data.reduce("ReduceMax", *axes, keepdims=1).clip(lowest(data.dtype), highest(data.dtype))
+        result = op.Log(total(op.Exp(data - largest))) + largest
+    return _finish(node, result)
+
+
+@definition("ReduceProd")
+def product_by_halving(op: Ops, node: Node) -> Tensor:
+    """Write ReduceProd as repeated products of two halves."""
+    data = node.input(0)
+    for axis in _axes(node):
+        size = known(data.dims[axis])
+        require(size > 0)
+        while size > 1:
+            half = size // 2
+            pieces = [data.slice(axis, 0, half) * data.slice(axis, half, half)]
+            if size % 2:
+                pieces.append(data.slice(axis, size - 1, 1))
+            data, size = op.concat(pieces, axis), size - half
+    return _finish(node, data)
