@@ -43,22 +43,6 @@ def conv_with_separate_pad(op: Ops, node: Node) -> Tensor:
     return op.Conv(data, weights, node.optional(2), **node.attributes | {"auto_pad": None, "pads": None})
 
 
-@definition("Conv", "ConvTranspose")
-def conv_1d_as_2d(op: Ops, node: Node) -> Tensor:
-    """Write a convolution over one axis as one over an image of one row."""
-    data, weights = node.inputs(2)
-    require(weights.rank == 3)
-    attributes = dict(node.attributes)
-    neutral = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_shape": 1, "output_padding": 0}
-    for name in neutral.keys() & attributes.keys():
-        attributes[name] = [neutral[name], attributes[name][-1]]
-    if "pads" in attributes:
-        before, after = attributes["pads"]
-        attributes["pads"] = [0, before, 0, after]
-    operands = [data.unsqueeze(2), weights.unsqueeze(2), node.optional(2)]
-    return op.add(node.kind, operands, attributes)[0].squeeze(2)
-
-
 @definition("Conv")
 def conv_by_group(op: Ops, node: Node) -> Tensor:
     """Write a grouped Conv as one Conv for each group."""

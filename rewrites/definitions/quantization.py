@@ -21,10 +21,14 @@ def dequantize(data: Tensor, scale: Tensor, zero_point: Tensor | None) -> Tensor
 
 
 def quantize(op: Ops, data: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: ir.DataType) -> Tensor:
-    require(dtype.is_integer() and dtype.bitwidth <= 16)  # float32 holds their limits exactly
     steps = op.Round(data.cast(FLOAT) / scale.cast(FLOAT))
     if zero_point is not None:
         steps += zero_point.cast(FLOAT)
+    return saturate(steps, dtype)
+
+
+def saturate(steps: Tensor, dtype: ir.DataType) -> Tensor:
+    require(dtype.is_integer() and dtype.bitwidth <= 16)  # float32 holds their limits exactly
     # Through int32, as casts from floats to narrow or unsigned integers are the least well supported.
     return steps.clip(lowest(dtype), highest(dtype)).cast(INT32).cast(dtype)
 
@@ -84,8 +88,8 @@ def matmul_integer_as_matmul(op: Ops, node: Node) -> Tensor:
 def _requantize(op: Ops, node: Node, sums: Tensor, scale: Tensor) -> Tensor:
     """Finish a QLinearMatMul or a QLinearConv, given the product of its operands' scales."""
     zero_point = node.input(7).reshape()
-    steps = sums.cast(FLOAT) * (scale / node.input(6).reshape().cast(FLOAT))
-    return quantize(op, steps, steps.like(1), zero_point, zero_point.dtype)
+    steps = op.Round(sums.cast(FLOAT) * (scale / node.input(6).reshape().cast(FLOAT)))
+    return saturate(steps + zero_point.cast(FLOAT), zero_point.dtype)
 
 
 @definition("QLinearMatMul")

@@ -8,18 +8,6 @@ from .tensor import Size, Tensor
 
 
 @definition("CumSum", "CumProd")
-def running_total_on_each_axis(op: Ops, node: Node) -> Tensor:
-    """Where the axis of CumSum or CumProd is an input, work along each axis and choose the result."""
-    data, chosen = node.inputs(2)
-    require(chosen.numbers is None)
-    result = op.add(node.kind, [data, 0], node.attributes)[0]
-    for axis in range(1, data.rank):
-        along_axis = op.add(node.kind, [data, axis], node.attributes)[0]
-        result = op.where((chosen.reshape() % data.rank).equals(axis), along_axis, result)
-    return result
-
-
-@definition("CumSum", "CumProd")
 def running_total_by_doubling(op: Ops, node: Node) -> Tensor:
     """Write CumSum or CumProd as steps that each combine with elements twice as far back."""
     data, axis = node.input(0), known(node.integers(1))[0]

@@ -100,22 +100,13 @@ def test_product(t):
     check_reduction(t, "ReduceProd", t.numbers(shape), shape)
 
 
-@property_of("running_total_on_each_axis", "running_total_by_doubling", "running_sum_as_masked_sum")
+@property_of("running_total_by_doubling", "running_sum_as_masked_sum")
 def test_running_total(t):
     shape = t.integers(t.integer(1, 3), 1, 6)
     kind, data = t.choose("CumSum", "CumProd"), t.between(-2, 2, shape, t.choose(np.float32, np.int64))
     if t.rule.name == "running-sum-as-masked-sum":
         kind, data = "CumSum", t.sized(data)
-    stays, axis = t.rule.name == "running-total-on-each-axis", np.int32(t.axis(shape))
-    t.check(
-        kind,
-        data,
-        axis if stays else constant(axis),
-        exclusive=t.flag(),
-        reverse=t.flag(),
-        opset=26,
-        stays=stays,
-    )
+    t.check(kind, data, constant(t.axis(shape), np.int32), exclusive=t.flag(), reverse=t.flag(), opset=26)
 
 
 @property_of("range_as_arithmetic")

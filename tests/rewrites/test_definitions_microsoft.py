@@ -24,6 +24,18 @@ def test_matmul_nbits(t):
     )
 
 
+@property_of("matmul_nbits_with_int8_input")
+def test_matmul_nbits_with_int8_input(t):
+    block, depth, width = t.choose(32, 64), t.choose(64, 96), t.integer(1, 5)
+    blocks = math.ceil(depth / block)
+    packed, scales = t.numbers([width, blocks, block // 2], np.uint8), t.numbers([width * blocks]) / 16
+    # Whether ONNX Runtime rounds depends on the processor, so these numbers are exact in int8.
+    data = t.between(-127, 127, [2, 3, depth], np.float32)
+    data[..., ::block] = 127
+    attributes = {"K": depth, "N": width, "bits": 4, "block_size": block, "accuracy_level": 4}
+    t.check("MatMulNBits", t.sized(data / 64, 0, 1), constant(packed), constant(scales), **attributes, **MS)
+
+
 @property_of("gather_block_quantized_as_gather")
 def test_gather_block_quantized(t):
     bits, blocks = t.choose(4, 8), t.integer(1, 3)
@@ -48,6 +60,13 @@ def quantized(t, shape, dtype):
 def test_qlinear_arithmetic(t):
     dtype, kind = t.choose(np.uint8, np.int8), t.choose("QLinearAdd", "QLinearMul")
     t.check(kind, *quantized(t, [2, 3], dtype), *quantized(t, [3], dtype), *parameters(t, dtype), **MS)
+
+
+@property_of("qlinear_arithmetic_in_floats")
+def test_qlinear_add_with_ties(t):
+    scale, zero_point = np.float32(t.random.uniform(0.01, 0.1)), t.between(100, 150, [], np.uint8)
+    left, right = t.numbers([2, 40], np.uint8)
+    t.check("QLinearAdd", left, scale, zero_point, right, scale, zero_point, scale * 2, zero_point, **MS)
 
 
 @property_of("qlinear_activation_in_floats")
@@ -212,7 +231,9 @@ def test_group_query_attention(t):
     stays = t.rule.name.endswith("unpacked")
     batch, length, past = t.choose((2, 3, 0), (2, 1, 3), (1, 3, 2))  # a prompt, a token, a further prompt
     total, shared = past + length, t.choose(1, 2, 4)
-    ends = np.int32([total, total - t.flag()][:batch])
+    window = t.maybe(2)
+    # ONNX Runtime's kernels differ on what a window shows to a prompt's padding.
+    ends = np.int32([total, total if window and not past else total - t.flag()][:batch])
     query, key, value = (t.numbers([batch, length, 16 * heads]) for heads in (4, shared, shared))
     operands = [t.sized(each, 0, 1) for each in (query, key, value)]
     if stays or t.flag():
@@ -230,7 +251,7 @@ def test_group_query_attention(t):
         "rotary_interleaved": t.flag(),
         "scale": t.maybe(0.1),
         "softcap": t.maybe(2.0),
-        "local_window_size": t.maybe(2),
+        "local_window_size": window,
         "smooth_softmax": t.maybe(1),
     }
     t.check("GroupQueryAttention", *operands, outputs=3, stays=stays, **attributes, **MS)

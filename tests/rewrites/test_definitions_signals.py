@@ -75,7 +75,7 @@ def test_stft(t):
 
 @property_of("resize_as_gather")
 def test_resize(t):
-    shape, mode = [1, 2, *t.integers(2, 2, 7)], t.choose("nearest", "linear", "cubic")
+    shape, mode = [1, 2, *t.integers(2, 5, 7)], t.choose("nearest", "linear", "cubic")
     coordinates = t.choose(*COORDINATE_MODES)
     attributes = {
         "mode": mode,
@@ -95,7 +95,8 @@ def test_resize(t):
     if t.flag():
         scales = operand([t.choose(0.5, 0.6, 1.5, 2, 3) for _ in range(2)], np.float32)
     else:
-        sizes = operand(t.integers(2, 2, 9))
+        # ONNX Runtime skips an axis that keeps its size, even where its scale is not 1.
+        sizes = operand(t.choose(t.integers(2, 2, 3), t.integers(2, 9, 13)))
         attributes["keep_aspect_ratio_policy"] = t.choose("stretch", "not_larger", "not_smaller")
     data = t.numbers(shape)
     t.check(

@@ -105,10 +105,9 @@ def convolution(t, least_groups=1, dtype=np.float32):
     return data, weights, attributes | {"group": groups}
 
 
-@property_of("conv_with_separate_pad", "conv_1d_as_2d", "conv_by_group", "conv_as_matmul")
+@property_of("conv_with_separate_pad", "conv_by_group", "conv_as_matmul")
 def test_conv(t):
     data, weights, attributes = convolution(t, 2 if t.rule.name == "conv-by-group" else 1)
-    assume(t.rule.name != "conv-1d-as-2d" or data.array.ndim == 3)
     assume(t.rule.name != "conv-with-separate-pad" or any(attributes.get("pads", [1])))
     bias = t.maybe(t.numbers(weights.array.shape[:1]))
     t.check("Conv", data, weights, bias, stays=t.rule.name != "conv-as-matmul", **attributes)
@@ -131,10 +130,9 @@ def test_qlinear_conv(t):
     t.check("QLinearConv", *operands, np.float32(4), np.uint8(100), bias, **attributes)
 
 
-@property_of("conv_transpose_as_conv", "conv_1d_as_2d")
+@property_of("conv_transpose_as_conv")
 def test_conv_transpose(t):
     image, attributes = window(t)
-    assume(t.rule.name != "conv-1d-as-2d" or len(image) == 1)
     groups, channels, filters = t.integers(3, 1, 2)
     strides = attributes["strides"]
     if "pads" in attributes and t.flag():
@@ -144,8 +142,8 @@ def test_conv_transpose(t):
         attributes["output_padding"] = [t.integer(0, step - 1) for step in strides]
     data = t.sized(t.numbers([2, groups * channels, *image]), 0, *range(2, len(image) + 2))
     weights = t.either(t.numbers([groups * channels, filters, *attributes["kernel_shape"]]))
-    bias, stays = t.maybe(t.numbers([groups * filters])), t.rule.name == "conv-1d-as-2d"
-    t.check("ConvTranspose", data, weights, bias, group=groups, stays=stays, **attributes)
+    bias = t.maybe(t.numbers([groups * filters]))
+    t.check("ConvTranspose", data, weights, bias, group=groups, **attributes)
 
 
 @property_of("col2im_as_matmul")

@@ -40,7 +40,7 @@ def group_query_attention_as_matmul(op: Ops, node: Node) -> Results:
     starts = op.where(~is_first, ends - length, 0)
     positions = starts + op.arange(length)
     if node.get("do_rotary"):
-        angles = op.where(positions < ends, positions, 1)
+        angles = positions
         if not node.lacks(9):
             given = node.input(9)
             angles = op.where(is_first, given.flatten().take(0) + op.arange(length), given)

@@ -1,7 +1,7 @@
 """Ops that quantisers write."""
 
 from ..ops import FLOAT, Node, Ops, contrib_definition, plus
-from ..quantization import dequantize, integer_matmul, quantize
+from ..quantization import centred, dequantize, integer_matmul, quantize, saturate
 from ..tensor import Tensor, product
 
 
@@ -24,8 +24,16 @@ def _quantized(op: Ops, node: Node, result: Tensor, position: int, like: int = 0
 @contrib_definition("QLinearAdd", "QLinearMul")
 def qlinear_arithmetic_in_floats(op: Ops, node: Node) -> Tensor:
     """Dequantise the operands of QLinearAdd or QLinearMul, compute in floats, and quantise."""
-    left, right = _real(node, 0), _real(node, 3)
-    return _quantized(op, node, left + right if node.kind == "QLinearAdd" else left * right, 6)
+    left, right = (centred(node.input(at), node.optional(at + 2)).cast(FLOAT) for at in (0, 3))
+    left_scale, right_scale, scale = (node.input(at).reshape() for at in (1, 4, 6))
+    # Scales in a simple ratio make many ties. They round as in ONNX Runtime only in this order of steps.
+    if node.kind == "QLinearAdd":
+        steps = left * (left_scale / scale) + right * (right_scale / scale)
+    else:
+        steps = left * right * (left_scale * right_scale / scale)
+    if not node.lacks(7):
+        steps += node.input(7).cast(FLOAT)
+    return saturate(op.Round(steps), node.input(0).dtype)
 
 
 @contrib_definition("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax")

@@ -30,9 +30,27 @@ def matmul_nbits_at_full_accuracy(op: Ops, node: Node) -> Tensor:
 @contrib_definition("MatMulNBits")
 def matmul_nbits_as_matmul(op: Ops, node: Node) -> Tensor:
     """Unpack the weights of MatMulNBits, and use MatMul."""
+    return plus(node.input(0) @ _weights(op, node), node.optional(5))
+
+
+@contrib_definition("MatMulNBits")
+def matmul_nbits_with_int8_input(op: Ops, node: Node) -> Tensor:
+    """Unpack the weights of MatMulNBits, round its input to int8 as accuracy_level 4 does, and use MatMul."""
+    require(node.get("accuracy_level") == 4)
+    data, depth, block = node.input(0), node.get("K"), node.get("block_size")
+    leading, count = data.shape[:-1], math.ceil(depth / block)
+    blocks = op.pad(data.widened(), -1, 0, count * block - depth).reshape(*leading, count, block)
+    largest = op.Abs(blocks).reduce("ReduceMax", -1, keepdims=1)
+    rounded = op.Round(blocks * (127 / op.where(largest > 0, largest, 1))) * (largest / 127)
+    rounded = rounded.reshape(*leading, count * block).slice(-1, 0, depth).cast(data.dtype)
+    return plus(rounded @ _weights(op, node), node.optional(5))
+
+
+def _weights(op: Ops, node: Node) -> Tensor:
+    """Return the weights of MatMulNBits as floats, [K, N]."""
     node.require_only("K N bits block_size accuracy_level weight_prepacked")
     require(node.lacks(4) and not node.get("weight_prepacked"))
-    (data, packed, scales), zero_points = node.inputs(3), node.optional(3)
+    packed, scales, zero_points = node.input(1), node.input(2), node.optional(3)
     depth, width, bits, block = node.get("K"), node.get("N"), node.get("bits", 4), node.get("block_size")
     blocks = math.ceil(depth / block)
     steps = _unpack(op, packed.reshape(width, blocks, block * bits // 8), bits).cast(scales.dtype)
@@ -44,7 +62,7 @@ def matmul_nbits_as_matmul(op: Ops, node: Node) -> Tensor:
         zero_points = _unpack(op, zero_points.reshape(width, math.ceil(blocks * bits / 8)), bits)
         steps -= zero_points.slice(1, 0, blocks).cast(scales.dtype).unsqueeze(2)
     weights = (steps * scales.reshape(width, blocks, 1)).reshape(width, blocks * block).slice(1, 0, depth)
-    return plus(data @ weights.transpose(1, 0), node.optional(5))
+    return weights.transpose(1, 0)
 
 
 @contrib_definition("GatherBlockQuantized")
