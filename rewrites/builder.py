@@ -13,6 +13,8 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from .graphs import disconnect, refined, remove
+
 LOWEST_OPSET = 13  # from here on, axes and sizes are operands of nearly every op
 _MOST_SHAPE_ELEMENTS = 64  # shape inference reads constants up to this size
 
@@ -68,10 +70,24 @@ class Builder:
             self._infer_types(node)
         return node.outputs
 
+    def again(
+        self, node: ir.Node, operands: Sequence[Operand] | None = None, **changes: Any
+    ) -> Sequence[ir.Value]:
+        """Add the same op with other operands or attributes. An attribute that is None is dropped."""
+        attributes = {**node.attributes, **changes}
+        operands = node.inputs if operands is None else operands
+        outputs = self.add(node.op_type, operands, attributes, len(node.outputs), node.domain)
+        for old, new in zip(node.outputs, outputs, strict=True):
+            if not old.name:
+                new.name = ""
+        return outputs
+
     def constant(self, numbers: Any, dtype: ir.DataType | None = None) -> ir.Value:
-        tensor = ir.tensor(np.asarray(numbers, dtype.numpy() if dtype else None))
+        return self.tensor(ir.tensor(np.asarray(numbers, dtype.numpy() if dtype else None)))
+
+    def tensor(self, tensor: ir.TensorProtocol) -> ir.Value:
         value = self.add("Constant", [], {"value": tensor})[0]
-        value.const_value, value.dtype, value.shape = tensor, tensor.dtype, ir.Shape(tensor.shape)
+        value.const_value, value.dtype, value.shape = tensor, tensor.dtype, ir.Shape(tensor.shape.numpy())
         return value
 
     def like(self, numbers: Any, other: ir.Value) -> ir.Value:
@@ -99,19 +115,18 @@ class Builder:
             is_fresh = new.producer() in self._added and new not in news
             fresh = new if is_fresh else self.add("Identity", [new])[0]
             fresh.name, fresh.type = old.name, old.type or fresh.type
-            if fresh.shape is None or (old.shape is not None and old.is_graph_output()):
-                fresh.shape = old.shape
+            is_declared = old.shape is not None and old.is_graph_output()
+            fresh.shape = old.shape if is_declared else refined(old.shape, fresh.shape)
             olds.append(old)
             news.append(fresh)
         graph.insert_before(node, self._added)
         ir.convenience.replace_all_uses_with(olds, news, replace_graph_outputs=True)
-        graph.remove(node, safe=True)
+        remove(node)
 
     def discard(self) -> None:
         """Forget the added nodes, so that the values which they read have no more users than before."""
         for node in self._added:
-            for position in range(len(node.inputs)):
-                node.replace_input_with(position, None)
+            disconnect(node)
 
     def _as_value(self, operand: Operand) -> ir.Value | None:
         if operand is None or isinstance(operand, ir.Value):
@@ -189,5 +204,16 @@ def numbers_of(value: ir.Value | None) -> NDArray[Any] | None:
     return None if tensor is None else tensor.numpy()
 
 
+def integers_of(value: ir.Value | None) -> list[int]:
+    """Return the numbers of an operand that has to be a constant, such as axes."""
+    numbers = numbers_of(value)
+    if numbers is None:
+        raise DoesNotApply
+    return [int(number) for number in numbers.flat]
+
+
 def _constant_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    node = value.producer()
+    if node is not None and node.op_type == "Constant" and "value" in node.attributes:
+        return node.attributes["value"].as_tensor()  # the general function would rename it
     return None if value.is_graph_input() else ir.convenience.get_const_tensor(value)

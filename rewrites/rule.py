@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from .builder import LOWEST_OPSET, Builder, DoesNotApply
+from .builder import LOWEST_OPSET, Builder, DoesNotApply, is_used
 
 Selection = Collection[str] | None  # nodes by their `node_id`; None is all of them
 Replacement = ir.Value | Sequence[ir.Value | None]
@@ -39,6 +39,11 @@ def node_id(node: ir.Node) -> str:
     return next((value.name for value in node.outputs if value.name), node.op_type)
 
 
+def place_of(node: ir.Node) -> str:
+    """Return what a report calls a node."""
+    return node.name or node_id(node)
+
+
 def selected(model: ir.Model, selection: Selection, kinds: Collection[str] = ()) -> list[ir.Node]:
     """Return the selected nodes of these kinds, also those in bodies, producers first."""
     return [
@@ -48,10 +53,17 @@ def selected(model: ir.Model, selection: Selection, kinds: Collection[str] = ())
     ]
 
 
-def node_rule(tier: Tier, *kinds: str) -> Callable[[Callable[[Builder, ir.Node], Replacement]], Rule]:
+def node_rule(
+    tier: Tier,
+    *kinds: str,
+    domain: str | None = None,
+    is_local: bool = True,
+    then: Callable[[ir.Model], object] | None = None,
+) -> Callable[[Callable[[Builder, ir.Node], Replacement]], Rule]:
     """Make a rule of a function that builds what takes the place of one node's outputs.
 
     The function raises DoesNotApply, mostly through `require`, where its conditions do not hold.
+    `domain` keeps out other domains' ops of the same name. `then` runs once, if anything has changed.
     """
 
     def decorate(replace: Callable[[Builder, ir.Node], Replacement]) -> Rule:
@@ -59,19 +71,31 @@ def node_rule(tier: Tier, *kinds: str) -> Callable[[Callable[[Builder, ir.Node],
             if model.opset_imports.get("", 0) < LOWEST_OPSET:
                 return []
             places = []
-            for node in selected(model, selection, kinds):
-                place, builder = node.name or node_id(node), Builder(model, node)
-                try:
-                    builder.replace_node(replace(builder, node))
-                except DoesNotApply:
-                    builder.discard()
-                else:
-                    places.append(place)
+            for node in selected(model, selection if is_local else None, kinds):
+                if domain is not None and node.domain != domain:
+                    continue
+                if try_replacing(model, node, replace):
+                    places.append(place_of(node))
+            if places and then is not None:
+                then(model)
             return places
 
-        return Rule(_name(replace), _description(replace), tier, apply, kinds)
+        return Rule(_name(replace), _description(replace), tier, apply, kinds, is_local)
 
     return decorate
+
+
+def try_replacing(model: ir.Model, node: ir.Node, replace: Callable[[Builder, ir.Node], Replacement]) -> bool:
+    """Replace one node, and say whether that was possible."""
+    if not any(map(is_used, node.outputs)):  # also a node in the body of one that has just been replaced
+        return False
+    builder = Builder(model, node)
+    try:
+        builder.replace_node(replace(builder, node))
+    except DoesNotApply:
+        builder.discard()
+        return False
+    return True
 
 
 def model_rule(

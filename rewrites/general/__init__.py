@@ -1,5 +1,47 @@
 """Rewrites that hold for many ops."""
 
 from ..rule import Rule
+from . import (
+    axes,
+    branches,
+    broadcasting,
+    casts,
+    containers,
+    empties,
+    expansion,
+    folding,
+    loops,
+    ranks,
+    reshaping,
+    widening,
+)
 
-RULES: tuple[Rule, ...] = ()
+RULES: tuple[Rule, ...] = (
+    empties.empty_as_constant,
+    casts.float8_in_steps,
+    casts.cast_through_float32,
+    casts.cast_like_as_cast,
+    expansion.expand_function,
+    branches.inline_constant_if,
+    loops.unroll_loop,
+    loops.unroll_scan,
+    containers.sequences_as_tensors,
+    containers.optionals_as_tensors,
+    reshaping.work_out_reshape,
+    folding.fold_constants,
+    widening.wider_floats,
+    widening.wider_integers,
+    broadcasting.broadcast_by_tile,
+    broadcasting.expand_as_tile,
+    reshaping.squeeze_as_reshape,
+    loops.carry_scan_outputs,
+    branches.if_as_where,
+    axes.choose_axes_in_graph,
+    ranks.flatten_reduction,
+    ranks.flatten_along_axis,
+    ranks.flatten_matmul,
+    ranks.flatten_transpose,
+    ranks.flatten_elementwise,
+    ranks.windows_in_two_dims,
+    broadcasting.broadcast_by_expand,
+)

@@ -1,0 +1,103 @@
+"""Sequences and optionals whose contents are known, as plain tensors.
+
+These rules replace the ops that read a container, and tidying removes those that built it. So they take no
+selection: either may be the op that a compiler fails on.
+"""
+
+import itertools
+
+import onnx_ir as ir
+
+from ..bodies import call
+from ..builder import Builder, DoesNotApply, attribute, dims_of, integers_of, operand, require, required
+from ..rule import Tier, node_rule
+
+_MOST_ELEMENTS = 256  # each becomes a node of its own
+
+
+@node_rule(Tier.GENERAL, "SequenceAt", "SequenceLength", "ConcatFromSequence", domain="", is_local=False)
+def sequences_as_tensors(op: Builder, node: ir.Node) -> ir.Value:
+    """Use plain tensors in the place of a sequence of a constant length."""
+    elements = _elements(op, required(node, 0))
+    if node.op_type == "SequenceLength":
+        return op.constant(len(elements), ir.DataType.INT64)
+    require(elements)
+    if node.op_type == "SequenceAt":
+        return elements[_position(required(node, 1), len(elements))]
+    axis = attribute(node, "axis")
+    if attribute(node, "new_axis"):
+        elements = [op.Unsqueeze(element, [axis]) for element in elements]
+    return op.Concat(*elements, axis=axis)
+
+
+def _elements(op: Builder, sequence: ir.Value) -> list[ir.Value]:
+    # Inserting makes long chains, so the edits are gathered in a loop and then replayed.
+    edits, node = [], sequence.producer()
+    while node is not None and node.op_type in ("Identity", "SequenceErase", "SequenceInsert"):
+        edits.append(node)
+        sequence = required(node, 0)
+        node = sequence.producer()
+    if node is None:
+        raise DoesNotApply
+    elements = _first_elements(op, node, sequence)
+    for edit in reversed(edits):
+        if edit.op_type == "SequenceErase":
+            require(elements)
+            del elements[_position(operand(edit, 1), len(elements))]
+        if edit.op_type == "SequenceInsert":
+            where = len(elements) if operand(edit, 2) is None else integers_of(operand(edit, 2))[0]
+            elements.insert(where, required(edit, 1))
+    return elements
+
+
+def _first_elements(op: Builder, node: ir.Node, sequence: ir.Value) -> list[ir.Value]:
+    if node.op_type in ("SequenceConstruct", "SequenceEmpty"):
+        return [value for value in node.inputs if value is not None]
+    if node.op_type == "SplitToSequence":
+        return _pieces(op, node)
+    require(node.op_type == "SequenceMap")
+    first, *others = [required(node, position) for position in range(len(node.inputs))]
+    columns = [_elements(op, first)]
+    for value in others:
+        is_tensor = isinstance(value.type, ir.TensorType)
+        columns.append([value] * len(columns[0]) if is_tensor else _elements(op, value))
+    which = list(node.outputs).index(sequence)
+    return [call(op, attribute(node, "body"), row)[which] for row in zip(*columns, strict=True)]
+
+
+def _pieces(op: Builder, node: ir.Node) -> list[ir.Value]:
+    data, split, axis = required(node, 0), operand(node, 1), attribute(node, "axis", 0)
+    if split is not None and dims_of(split):
+        bounds = [0, *itertools.accumulate(integers_of(split))]
+    else:
+        size, step = dims_of(data)[axis], 1 if split is None else integers_of(split)[0]
+        if size is None:
+            raise DoesNotApply
+        bounds = [*range(0, size, step), size]
+    require(len(bounds) <= _MOST_ELEMENTS)
+    pieces = [op.Slice(data, [start], [end], [axis], [1]) for start, end in itertools.pairwise(bounds)]
+    if split is None and not attribute(node, "keepdims", 1):
+        return [op.Squeeze(piece, [axis]) for piece in pieces]
+    return pieces
+
+
+def _position(given: ir.Value | None, length: int) -> int:
+    position = -1 if given is None else integers_of(given)[0]
+    require(-length <= position < length)
+    return position
+
+
+@node_rule(Tier.GENERAL, "OptionalGetElement", "OptionalHasElement", domain="", is_local=False)
+def optionals_as_tensors(op: Builder, node: ir.Node) -> ir.Value:
+    """Use the tensor itself, in the place of an optional that is known to hold it or to be empty."""
+    element = operand(node, 0)
+    producer = element.producer() if element is not None else None
+    if producer is not None and producer.op_type == "Optional":
+        element = operand(producer, 0)
+    elif element is not None:
+        require(isinstance(element.type, ir.TensorType | ir.SequenceType))
+    if node.op_type == "OptionalHasElement":
+        return op.constant(element is not None)
+    if element is None:
+        raise DoesNotApply
+    return element

@@ -1,0 +1,39 @@
+"""Tensors with no elements, for which compilers often have no code."""
+
+import numpy as np
+import onnx_ir as ir
+
+from ..builder import Builder, dtype_of, is_used, require, required
+from ..kinds import REDUCTIONS
+from ..rule import Tier, node_rule
+from ..sizes import static_dims
+
+_OF_NOTHING = {"ReduceProd": 1, "ReduceLogSum": -np.inf, "ReduceLogSumExp": -np.inf}
+
+
+@node_rule(Tier.GENERAL, domain="")
+def empty_as_constant(op: Builder, node: ir.Node) -> list[ir.Value | None]:
+    """Put a constant in the place of a result that has no elements, or that reduces none."""
+    require(node.op_type not in ("Constant", "Identity"))
+    outputs = [value for value in node.outputs if is_used(value)]
+    require(all(isinstance(value.type, ir.TensorType) for value in outputs))
+    filler: float = 0
+    if not all(0 in static_dims(value) for value in outputs):
+        require(node.op_type in REDUCTIONS and 0 in static_dims(required(node, 0)))
+        filler = _reduction_of_nothing(node.op_type, dtype_of(outputs[0]))
+    return [
+        op.constant(np.full(static_dims(value), filler), dtype_of(value)) if is_used(value) else None
+        for value in node.outputs
+    ]
+
+
+def _reduction_of_nothing(kind: str, dtype: ir.DataType) -> float:
+    require(kind != "ReduceMean")  # the standard leaves it undefined
+    if kind not in ("ReduceMax", "ReduceMin"):
+        require(dtype.is_floating_point() or "Log" not in kind)
+        return _OF_NOTHING.get(kind, 0)
+    if dtype == ir.DataType.BOOL:
+        return kind == "ReduceMin"
+    if dtype.is_floating_point():
+        return np.inf if kind == "ReduceMin" else -np.inf
+    return dtype.max if kind == "ReduceMin" else dtype.min

@@ -1,0 +1,90 @@
+"""Ops by the function bodies that the ONNX standard gives them."""
+
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from ..bodies import call
+from ..builder import LOWEST_OPSET, Builder, DoesNotApply, require
+from ..graphs import defaults_of, schema_of
+from ..inference import infer_shapes
+from ..rule import Selection, Tier, model_rule, place_of, selected, try_replacing
+from .folding import fold
+
+# These have bodies, but are more basic than what their bodies use.
+_NEVER_EXPANDED = {"Range", "CastLike"}
+# Compilers have good code for these, so they are expanded only where they are selected themselves.
+_KEPT_IN_BODIES = {"Clip", "Gemm", "GreaterOrEqual", "LessOrEqual", "LogSoftmax", "Relu", "Softmax"}
+
+
+@model_rule(Tier.GENERAL, is_local=True)
+def expand_function(model: ir.Model, selection: Selection) -> list[str]:
+    """Write an op as its function body from the ONNX standard, and fold the constants."""
+    opset = model.opset_imports.get("", 0)
+    if opset < LOWEST_OPSET:
+        return []
+    waiting = [node for node in selected(model, selection) if _has_body(node, opset)]
+    known = set(model.graph.all_nodes())
+    places = [place_of(node) for node in waiting if try_replacing(model, node, _expanded)]
+    if not places:
+        return []
+    while added := [node for node in model.graph.all_nodes() if node not in known]:
+        known.update(added)
+        for node in added:
+            if _has_body(node, opset) and node.op_type not in _KEPT_IN_BODIES:
+                try_replacing(model, node, _expanded)
+    infer_shapes(model)
+    fold(model)
+    return places
+
+
+def _has_body(node: ir.Node, opset: int) -> bool:
+    schema: Any = schema_of(node, opset)  # onnx's type stubs lack what is about bodies
+    if schema is None or node.op_type in _NEVER_EXPANDED:
+        return False
+    return bool(schema.function_opset_versions or schema.context_dependent_function_opset_versions)
+
+
+def _expanded(op: Builder, node: ir.Node) -> list[ir.Value | None]:
+    schema = onnx.defs.get_schema(node.op_type, op.opset)
+    proto = _body(schema, node, op.opset)
+    require(proto.node and all(_is_legal(inner, op.opset) for inner in proto.node))
+    # A body that depends on the node lists the outputs that the node skips, but does not compute them.
+    listed, computed = list(proto.output), {name for inner in proto.node for name in inner.output}
+    proto.output[:] = [name for name in listed if name in computed]
+    body = ir.serde.deserialize_function(proto).graph
+    values = call(op, body, node.inputs, {**defaults_of(schema), **node.attributes})
+    results = dict(zip(proto.output, values, strict=True))
+    return [results.get(name) for name in listed]
+
+
+def _body(schema: Any, node: ir.Node, opset: int) -> onnx.FunctionProto:
+    """Where each body was written for a later opset than the model's, the earliest may still be legal."""
+    fixed = schema.function_opset_versions
+    versions = fixed or schema.context_dependent_function_opset_versions
+    version = max((version for version in versions if version <= opset), default=min(versions))
+    body = onnx.FunctionProto()
+    if fixed:
+        body.ParseFromString(schema.get_function_with_opset_version(version))
+        return body
+    require(all(value.type is not None for value in node.inputs if value is not None))
+    types = [ir.serde.serialize_value(value).type if value else onnx.TypeProto() for value in node.inputs]
+    try:
+        text = schema.get_context_dependent_function_with_opset_version(
+            version,
+            ir.serde.serialize_node(node).SerializeToString(),
+            [type_.SerializeToString() for type_ in types],
+        )
+    except (ValueError, RuntimeError, onnx.shape_inference.InferenceError):
+        raise DoesNotApply from None
+    body.ParseFromString(text)
+    return body
+
+
+def _is_legal(node: onnx.NodeProto, opset: int) -> bool:
+    if node.domain or not onnx.defs.has(node.op_type, opset):
+        return False
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    are_known = all(attribute.name in schema.attributes for attribute in node.attribute)
+    return are_known and schema.min_input <= len(node.input) <= schema.max_input

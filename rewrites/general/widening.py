@@ -1,0 +1,81 @@
+"""Compute in a wider dtype, and cast the result back."""
+
+from collections.abc import Mapping
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from ..builder import Builder, DoesNotApply, attribute, dtype_of, is_used, require, required
+from ..graphs import bodies_of, schema_of
+from ..kinds import FLOAT8
+from ..rule import Tier, node_rule
+
+_HALVES = dict.fromkeys([DataType.FLOAT16, DataType.BFLOAT16], DataType.FLOAT)
+_SHORT = [DataType.BOOL, DataType.INT8, DataType.UINT8, DataType.INT16, DataType.UINT16]
+
+# What these compute depends on the dtype of their operands, or they compute nothing.
+_BOUND_TO_DTYPES = (
+    "Bernoulli BitCast Cast CastLike Identity Pack QuantizeLinear RandomNormalLike RandomUniformLike Range "
+    "Shape Size Unpack"
+).split()
+# To these, float8 is a code with a scale. Only their scales are widened.
+_QUANTISED = ("DequantizeLinear", "DequantizePacked", "QLinearMatMul")
+
+# The low bits of their results depend only on the low bits of their operands, whatever the sign.
+_ON_BITS = (
+    "Add BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Compress Concat CumProd CumSum DepthToSpace Einsum Equal "
+    "Expand Flatten Gather GatherElements GatherND MatMul Mul Neg NonZero Pad Reshape ReverseSequence "
+    "ScatterElements ScatterND Slice SpaceToDepth Split Squeeze Sub Tile Transpose Trilu Unsqueeze Where"
+).split()
+# These need a wider dtype that holds every value.
+_ON_VALUES = (
+    "Abs ArgMax ArgMin Clip Div Greater GreaterOrEqual Less LessOrEqual Max Min Mod ReduceMax ReduceMin Relu "
+    "Sign TopK Unique"
+).split()
+
+
+@node_rule(Tier.GENERAL, domain="")
+def wider_floats(op: Builder, node: ir.Node) -> list[ir.Value | None]:
+    """Compute in float32, in the place of a shorter float."""
+    require(node.op_type not in _BOUND_TO_DTYPES and not bodies_of(node))
+    if node.op_type in _QUANTISED:
+        return _computed_in(op, node, _HALVES)
+    return _computed_in(op, node, _HALVES | dict.fromkeys(FLOAT8, DataType.FLOAT))
+
+
+@node_rule(Tier.GENERAL, *_ON_BITS, *_ON_VALUES, "MaxPool", domain="")
+def wider_integers(op: Builder, node: ir.Node) -> list[ir.Value | None]:
+    """Compute in a wide signed integer, in the place of a short or unsigned one, or a bool."""
+    if node.op_type == "MaxPool":  # it takes no wider integer, and float32 holds every byte
+        return _computed_in(op, node, dict.fromkeys([DataType.INT8, DataType.UINT8], DataType.FLOAT))
+    if node.op_type in ("ReduceMax", "ReduceMin"):  # of no elements, the result is the dtype's own limit
+        shape = required(node, 0).shape
+        require(shape is not None and shape.is_static() and 0 not in shape.numpy())
+    wider = dict.fromkeys(_SHORT, DataType.INT32) | {DataType.UINT32: DataType.INT64}
+    if node.op_type in _ON_BITS and attribute(node, "reduction") not in ("max", "min"):
+        wider[DataType.UINT64] = DataType.INT64
+    return _computed_in(op, node, wider)
+
+
+def _computed_in(op: Builder, node: ir.Node, wider: Mapping[DataType, DataType]) -> list[ir.Value | None]:
+    schema = schema_of(node, op.opset)
+    if schema is None:
+        raise DoesNotApply
+    operands = list(node.inputs)
+    for position, value in enumerate(node.inputs):
+        if value is None or dtype_of(value) not in wider:
+            continue
+        formal, wide = schema.inputs[min(position, len(schema.inputs) - 1)], wider[dtype_of(value)]
+        if f"tensor({wide.name.lower()})" in formal.types:  # not a condition, say, which has to be a bool
+            require(isinstance(value.type, ir.TensorType))
+            operands[position] = op.Cast(value, to=wide)
+    require(operands != list(node.inputs))
+    results = zip(node.outputs, op.again(node, operands), strict=True)
+    return [_cast_back(op, new, dtype_of(old)) if is_used(old) else None for old, new in results]
+
+
+def _cast_back(op: Builder, value: ir.Value, dtype: DataType) -> ir.Value:
+    """A cast between integers drops the high bits, which is just how the narrow op wraps around."""
+    if dtype_of(value) == dtype:
+        return value
+    return op.Cast(value, to=dtype, saturate=0 if dtype in FLOAT8 else None)

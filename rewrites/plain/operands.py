@@ -1,0 +1,143 @@
+"""How a node's operands and outputs are written."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from ..builder import (
+    Builder,
+    Operand,
+    attribute,
+    dims_of,
+    dtype_of,
+    is_used,
+    numbers_of,
+    operand,
+    require,
+    required,
+)
+from ..graphs import schema_of
+from ..rule import Selection, Tier, model_rule, node_id, node_rule, place_of, selected
+from ..sizes import static_dims
+
+# The positions of operands that are one number. Exporters often write them with the shape [1].
+_SCALARS = {
+    "Clip": [1, 2],
+    "CumProd": [1],
+    "CumSum": [1],
+    "DequantizeLinear": [1, 2],
+    "Dropout": [1, 2],
+    "NonMaxSuppression": [2, 3, 4],
+    "OneHot": [1],
+    "Pad": [2],
+    "QuantizeLinear": [1, 2],
+    "Range": [0, 1, 2],
+    "Trilu": [1],
+    "ConvInteger": [2, 3],
+    "MatMulInteger": [2, 3],
+    "QLinearConv": [1, 2, 4, 5, 6, 7],
+    "QLinearMatMul": [1, 2, 4, 5, 6, 7],
+}
+# What these compute depends on how many outputs they have.
+_COUNT_THEIR_OUTPUTS = {"BatchNormalization", "Attention"}
+
+
+@model_rule(Tier.PLAIN, is_local=True)
+def drop_trailing_empty_inputs(model: ir.Model, selection: Selection) -> list[str]:
+    """Leave out the empty operands at the end of a node's list."""
+    nodes = [node for node in selected(model, selection) if node.inputs and node.inputs[-1] is None]
+    nodes = [node for node in nodes if node.op_type != "Loop"]  # it has two operands at least
+    for node in nodes:
+        while node.inputs and node.inputs[-1] is None:
+            node.resize_inputs(len(node.inputs) - 1)
+    return [place_of(node) for node in nodes]
+
+
+@model_rule(Tier.PLAIN, is_local=True)
+def name_empty_outputs(model: ir.Model, selection: Selection) -> list[str]:
+    """Give a name to the optional outputs that a node skips."""
+    nodes = [node for node in selected(model, selection) if not all(value.name for value in node.outputs)]
+    nodes = [node for node in nodes if node.op_type not in _COUNT_THEIR_OUTPUTS]
+    places = [place_of(node) for node in nodes]
+    for node in nodes:
+        stem = node_id(node)
+        for position, value in enumerate(node.outputs):
+            value.name = value.name or f"{stem}_unused_{position}"
+    return places
+
+
+@model_rule(Tier.PLAIN, is_local=True)
+def drop_unused_outputs(model: ir.Model, selection: Selection) -> list[str]:
+    """Leave out the last optional outputs of a node, where nothing reads them."""
+    places = []
+    for node in selected(model, selection):
+        schema = schema_of(node, model.opset_imports.get("", 0))
+        if schema is None or node.op_type in _COUNT_THEIR_OUTPUTS or len(node.outputs) > len(schema.outputs):
+            continue
+        count = len(node.outputs)
+        while count > 1 and _is_optional(schema.outputs[count - 1]) and not is_used(node.outputs[count - 1]):
+            count -= 1
+        if count < len(node.outputs):
+            places.append(place_of(node))
+            node.resize_outputs(count)
+    return places
+
+
+def _is_optional(formal: onnx.defs.OpSchema.FormalParameter) -> bool:
+    return bool(formal.option == onnx.defs.OpSchema.FormalParameterOption.Optional)
+
+
+@node_rule(Tier.PLAIN, *_SCALARS, domain="")
+def scalar_operands(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
+    """Give an op a scalar where it takes one number, in the place of a list of one."""
+    require(not attribute(node, "block_size"))
+    operands = list(node.inputs)
+    for position in _SCALARS[node.op_type]:
+        value = operand(node, position)
+        if value is None or value.shape is None or dims_of(value) != [1]:
+            continue
+        numbers = numbers_of(value)
+        operands[position] = op.Squeeze(value, [0]) if numbers is None else op.constant(numbers.reshape(()))
+    require(operands != list(node.inputs))
+    return op.again(node, operands)
+
+
+@node_rule(Tier.PLAIN, "Clip", "Conv", "Gemm", "LayerNormalization", "Pad", "Slice", "Squeeze", "Trilu",
+    "QuantizeLinear", "DequantizeLinear", "MatMulInteger", "ConvInteger", domain="")  # fmt: skip
+def write_out_operands(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
+    """Write out the optional operands that a node leaves to their defaults."""
+    defaults = _default_operands(op, node)
+    missing = {position: value for position, value in defaults.items() if operand(node, position) is None}
+    require(missing)
+    count = max(len(node.inputs), max(missing) + 1)
+    return op.again(node, [missing.get(position, operand(node, position)) for position in range(count)])
+
+
+def _default_operands(op: Builder, node: ir.Node) -> dict[int, Operand]:
+    kind, data = node.op_type, required(node, 0)
+    if kind == "Slice":
+        count = static_dims(required(node, 1))[0]
+        index_dtype = dtype_of(required(node, 1)).numpy()
+        return {3: np.arange(count, dtype=index_dtype), 4: np.ones(count, index_dtype)}
+    if kind == "Squeeze":
+        axes = [axis for axis, size in enumerate(static_dims(data)) if size == 1]
+        return {1: axes} if axes else {}
+    if kind == "Trilu":
+        return {1: 0}
+    if kind == "QuantizeLinear":
+        return {2: np.zeros(static_dims(required(node, 1)), dtype_of(node.outputs[0]).numpy())}
+    dtype = dtype_of(data)
+    require(dtype != ir.DataType.STRING)
+    if kind == "Clip":
+        lowest, highest = np.array(dtype.min, dtype.numpy()), np.array(dtype.max, dtype.numpy())
+        return {1: lowest, 2: highest}
+    if kind == "Conv":
+        channels = dims_of(required(node, 1))[0]
+        return {} if channels is None else {2: np.zeros(channels, dtype.numpy())}
+    if kind in ("DequantizeLinear", "LayerNormalization"):
+        return {2: np.zeros(static_dims(required(node, 1)), dtype.numpy())}
+    if kind in ("MatMulInteger", "ConvInteger"):
+        return {2: np.zeros((), dtype.numpy()), 3: np.zeros((), dtype_of(required(node, 1)).numpy())}
+    return {2: np.zeros((), dtype.numpy())}  # Gemm's bias, or what Pad fills in
