@@ -6,11 +6,14 @@ tried in the order in which they are written, so the one that changes least come
 
 from ..rule import Rule
 from . import (
+    bits,
     blocks,
+    casts,
     convolution,
     elementwise,
     fourier,
     gather,
+    losses,
     microsoft,
     normalization,
     ordering,
@@ -29,11 +32,14 @@ from .ops import rules_in
 
 RULES: tuple[Rule, ...] = (
     *rules_in(
+        bits,
         blocks,
+        casts,
         convolution,
         elementwise,
         fourier,
         gather,
+        losses,
         normalization,
         ordering,
         padding,

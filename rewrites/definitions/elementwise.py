@@ -1,6 +1,7 @@
 """Ops on single elements."""
 
 import math
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
@@ -112,3 +113,24 @@ def round_as_floor(op: Ops, node: Node) -> Tensor:
     fraction, is_odd = size - below, op.Floor(below / 2) * 2 < below
     rounded = op.where((fraction > 0.5) | (fraction.equals(0.5) & is_odd), below + 1, below)
     return op.where(data < 0, -rounded, rounded).cast(node.input(0).dtype)
+
+
+def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = result * x + coefficient
+    return result
+
+
+@definition("Expm1", "Log1p")
+def near_one_as_series(op: Ops, node: Node) -> Tensor:
+    """Write Expm1 or Log1p as Exp or Log, and as a series near zero, where those lose their digits."""
+    x = node.input(0).widened()
+    terms = range(x.dtype.bitwidth // 4)  # enough for the dtype's precision, up to a half
+    if node.kind == "Expm1":
+        far, near = op.Exp(x) - 1, x * _polynomial(x, [1 / math.factorial(n + 1) for n in terms])
+    else:
+        ratio = x / (2 + x)  # the logarithm is twice its inverse hyperbolic tangent
+        far = op.Log(1 + x)
+        near = x * (2 / (2 + x)) * _polynomial(ratio * ratio, [1 / (2 * n + 1) for n in terms])
+    return op.where(op.Abs(x) < 0.5, near, far).cast(node.input(0).dtype)

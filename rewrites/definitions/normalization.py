@@ -113,12 +113,16 @@ def lrn_as_gather(op: Ops, node: Node) -> Tensor:
     return (data / op.Pow(base, base.like(node.get("beta", 0.75)))).cast(node.input(0).dtype)
 
 
+def log_softmax(op: Ops, data: Tensor, axis: int) -> Tensor:
+    shifted = data - data.reduce("ReduceMax", axis, keepdims=1)
+    return shifted - op.Log(op.Exp(shifted).sum(axis, keepdims=1))
+
+
 @definition("Softmax", "LogSoftmax")
 def softmax_as_arithmetic(op: Ops, node: Node) -> Tensor:
     """Write Softmax or LogSoftmax as Exp and reductions."""
     data, axis = node.input(0).widened(), node.get("axis", -1)
-    shifted = data - data.reduce("ReduceMax", axis, keepdims=1)
-    powers = op.Exp(shifted)
-    total = powers.sum(axis, keepdims=1)
-    result = powers / total if node.kind == "Softmax" else shifted - op.Log(total)
-    return result.cast(node.input(0).dtype)
+    if node.kind == "LogSoftmax":
+        return log_softmax(op, data, axis).cast(node.input(0).dtype)
+    powers = op.Exp(data - data.reduce("ReduceMax", axis, keepdims=1))
+    return (powers / powers.sum(axis, keepdims=1)).cast(node.input(0).dtype)

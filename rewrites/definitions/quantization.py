@@ -5,6 +5,7 @@ from typing import overload
 import onnx_ir as ir
 
 from ..builder import require
+from .casts import FLOAT8, to_float8
 from .convolution import convolve, with_bias
 from .ops import FLOAT, INT32, MICROSOFT, Node, Ops, definition, highest, lowest
 from .tensor import Tensor
@@ -59,7 +60,13 @@ def _quantize_linear(op: Ops, node: Node) -> Tensor:
     if not node.lacks(2):
         dtype = node.input(2).dtype
     require(node.get("precision", 0) in (0, FLOAT))
-    return quantize(op, node.input(0), *_parameters(op, node), dtype)
+    data, (scale, zero_point) = node.input(0), _parameters(op, node)
+    if dtype not in FLOAT8:
+        return quantize(op, data, scale, zero_point, dtype)
+    steps = data.cast(FLOAT) / scale.cast(FLOAT)
+    if zero_point is not None:
+        steps += zero_point.cast(FLOAT)
+    return to_float8(op, steps, dtype, node.get("saturate", 1))
 
 
 def _dequantize_linear(op: Ops, node: Node) -> Tensor:

@@ -235,3 +235,14 @@ def test_qlinear_matmul(t):
     left = t.sized(t.numbers([*t.shape(1, 2), 3], dtype)), np.float32(0.25), dtype(9)
     right = t.numbers([3, 4], dtype), t.between(1, 4, columns, np.float32) / 64, t.numbers(columns, dtype)
     t.check("QLinearMatMul", *left, *right, np.float32(2), dtype(20))
+
+
+@property_of("loss_as_masked_sum")
+def test_loss(t):
+    kind, outputs = t.choose(("NegativeLogLikelihoodLoss", 1), ("SoftmaxCrossEntropyLoss", 2))
+    image, ignored = t.shape(0, 2), t.choose(None, -1, 2)
+    targets = t.between(0, 3, [3, *image])
+    targets[0], targets[1] = 0, ignored or 1
+    operands = t.sized(t.numbers([3, 4, *image])), t.sized(targets), t.maybe(np.abs(t.numbers([4])))
+    options = {"reduction": t.choose("none", "sum", "mean"), "ignore_index": ignored}
+    t.check(kind, *operands, outputs=outputs, reference=evaluate, **options)
