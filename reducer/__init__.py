@@ -3,9 +3,31 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reducer.api import BadInput, IssueForm, Progress, Result, ScriptToolchain, check, reduce, verify
+    from reducer.api import (
+        BadInput,
+        Fix,
+        IssueForm,
+        Progress,
+        Result,
+        ScriptToolchain,
+        check,
+        fix,
+        reduce,
+        verify,
+    )
 
-__all__ = ["BadInput", "IssueForm", "Progress", "Result", "ScriptToolchain", "check", "reduce", "verify"]
+__all__ = [
+    "BadInput",
+    "Fix",
+    "IssueForm",
+    "Progress",
+    "Result",
+    "ScriptToolchain",
+    "check",
+    "fix",
+    "reduce",
+    "verify",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -14,10 +14,23 @@ from reducer.options import Options
 from reducer.progress import Progress, ignore
 from reducer.toolchains.script import ScriptToolchain
 from reducer.workflows.check import check as run_check
+from reducer.workflows.fix.record import Fix
+from reducer.workflows.fix.run import fix as run_fix
 from reducer.workflows.reduce import reduce as run_reduce
 from reducer.workflows.verify import verify as run_verify
 
-__all__ = ["BadInput", "IssueForm", "Progress", "Result", "ScriptToolchain", "check", "reduce", "verify"]
+__all__ = [
+    "BadInput",
+    "Fix",
+    "IssueForm",
+    "Progress",
+    "Result",
+    "ScriptToolchain",
+    "check",
+    "fix",
+    "reduce",
+    "verify",
+]
 
 PathLike = str | os.PathLike[str]
 
@@ -48,3 +61,16 @@ def verify(
         progress or ignore,
         trust,
     )
+
+
+def fix(
+    model: PathLike,
+    *,
+    recipe: PathLike | None = None,
+    trust: bool = False,
+    progress: Callable[[Progress], None] | None = None,
+    **options: Any,
+) -> Fix:
+    """Write the nearest model that means the same and passes."""
+    recipe_path = None if recipe is None else Path(recipe)
+    return run_fix(Path(model), Options().but(**options), progress or ignore, recipe_path, trust)

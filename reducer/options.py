@@ -254,6 +254,9 @@ class Options:
         """Return the values of the options whose declarations are wanted."""
         return {name: getattr(self, name) for name, declaration in DECLARED.items() if wanted(declaration)}
 
+    def is_default(self, name: str) -> bool:
+        return bool(getattr(self, name) == getattr(DEFAULTS, name))
+
     def part(self, record: type[Part]) -> Part:
         """Return the options that a step reads, in its own record. The fields have the options' names."""
         return record(**{name: getattr(self, name) for name in record.__annotations__})

@@ -2,35 +2,18 @@
 
 from __future__ import annotations
 
-import importlib.util
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from reducer.errors import BadInput
 from reducer.system import folders
 
-
-def _import_strategies() -> ModuleType:
-    """Import the strategies by their place, so that no module of the user's by that name can stand in.
-
-    An installed wheel has them inside this package, and a checkout beside it.
-    """
-    places = (root / "strategies" / "__init__.py" for root in (folders.PACKAGE, folders.PACKAGE.parent))
-    spec = importlib.util.spec_from_file_location("reducer.strategies", next(p for p in places if p.exists()))
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
 if TYPE_CHECKING:
     import strategies
     from strategies import Phase, Schedule, Strategy
 else:
-    strategies = _import_strategies()
+    strategies = folders.import_beside("strategies")
     Phase, Schedule, Strategy = strategies.Phase, strategies.Schedule, strategies.Strategy
 
 __all__ = ["PassOptions", "Phase", "Schedule", "Strategy", "descriptions", "name_of", "strategies"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import msgspec
 
 from reducer.bundle.remains import portable_options
 from reducer.bundle.result import RESULT, Result
-from reducer.core.flags import Kind, group_words
+from reducer.core.flags import Flag, Kind, group_words, variables_of, words_of
 from reducer.errors import BadInput, first_line
 from reducer.options import DECLARED, typed
 from reducer.system import folders
@@ -32,15 +32,27 @@ def options_of(folder: Path, result: Result, trusted: bool) -> dict[str, Any]:
     stored = result.replay["options"]
     with contextlib.suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(_record(folder, result, stored).read_bytes(), type=dict[str, Any])
-    try:
-        options = {name: typed(name, value) for name, value in stored.items()}
-    except msgspec.ValidationError as error:
-        raise BadInput(
-            f"the bundle's {RESULT} is damaged ({first_line(error)}); get the bundle again"
-        ) from None
-    if not trusted and (risks := list(_risks(options))):
-        raise BadInput(f"the bundle asks for {'; '.join(risks)}. If you trust that, add --trust")
+    options = typed_options(stored, f"the bundle's {RESULT}")
+    if not trusted:
+        require_harmless(options, (), "the bundle")
     return options
+
+
+def typed_options(stored: Mapping[str, Any], source: str) -> dict[str, Any]:
+    try:
+        return {name: typed(name, value) for name, value in stored.items()}
+    except msgspec.ValidationError as error:
+        raise BadInput(f"{source} is damaged ({first_line(error)}); get it again") from None
+
+
+def require_harmless(options: Mapping[str, Any], flags: Sequence[Flag], source: str) -> None:
+    """Raise BadInput unless these options, and these further flags, are known to be harmless."""
+    further: dict[str, Any] = {
+        name: words_of(flags, kind) for name, kind in _FLAG_LISTS.items() if name != "reference_flags"
+    }
+    further |= {"env": variables_of(flags), "tool": options.get("tool")}
+    if risks := [*_risks(options), *_risks(further)]:
+        raise BadInput(f"{source} asks for {'; '.join(risks)}. If you trust that, add --trust")
 
 
 def remember(folder: Path, result: Result) -> None:
@@ -76,7 +88,7 @@ def _risks(options: Mapping[str, Any]) -> Iterator[str]:
             for variable, content in value.items():
                 if objection := safety.objection_to_variable(variable, content, tool.variable_prefixes):
                     yield f"`{variable}={content}` ({objection})"
-        elif name not in DECLARED or not DECLARED[name].stored:
+        elif name != "opset" and (name not in DECLARED or not DECLARED[name].stored):
             yield f"{name} `{value}` (it runs a command, or names a place on this machine)"
         elif name != "match":
             texts = [value] if isinstance(value, str) else value if isinstance(value, list | tuple) else []

@@ -13,7 +13,7 @@ DEFAULT = "reduce"
 cli = click.Group()
 _PATH = click.Path(path_type=Path, readable=False)
 _TRUST = click.option(
-    "--trust", is_flag=True, help="Run the commands and flags that a stranger's bundle asks for."
+    "--trust", is_flag=True, help="Run the commands and flags that a stranger's file asks for."
 )
 
 
@@ -47,6 +47,7 @@ def reduce(model: Path, as_json: bool, **values: Any) -> int:
 
     \b
     Other commands, each with its own --help:
+      reduce fix MODEL              write the nearest model that means the same and passes
       reduce check MODEL            run the stages once: which one fails, and how
       reduce flags MODEL            bisect flags and environment variables
       reduce versions MODEL|BUNDLE  bisect releases
@@ -63,6 +64,29 @@ def reduce(model: Path, as_json: bool, **values: Any) -> int:
         result = run_reduce(model, options, watcher)
     display.show(result, as_json, summary.reduction)
     return summary.search_status(result)
+
+
+@cli.command()
+@click.argument("model", type=_PATH, metavar="MODEL [-- COMPILER FLAGS]")
+@click.option("-o", "--output", metavar="DIR", help="The folder for the result. Default: <name>-fixed.")
+@click.option(
+    "--recipe", type=_PATH, metavar="FILE", help="An earlier fix.json, whose steps are applied first."
+)
+@o.declared(
+    "run", "toolchain", "search", "blockers", without=["passes", "skip_passes", "keep_going", "no_pass_test"]
+)
+@_TRUST
+@o.JSON
+def fix(model: Path, recipe: Path | None, trust: bool, as_json: bool, **values: Any) -> int:
+    """Write the nearest model that means the same and passes, with its flags. Exits 0 if there is one."""
+    options = o.to_options(values)
+    from reducer.cli import display, summary
+    from reducer.workflows.fix.run import fix as run_fix
+
+    with display.watching() as watcher:
+        result = run_fix(model, options, watcher, recipe, trust)
+    display.show(result, as_json, summary.fix)
+    return 130 if result.interrupted else int(result.status not in ("fixed", "passes"))
 
 
 @cli.command()

@@ -14,6 +14,7 @@ from reducer.system.text import counted, human_bytes, pasteable
 
 if TYPE_CHECKING:
     from reducer.bundle.filing import Filing
+    from reducer.workflows.fix.record import Fix
     from reducer.workflows.triage.run import Triaged
 
 _SHOWN_LINES = 40
@@ -131,6 +132,32 @@ def reduction(result: Result) -> str:
             ),
             *_remains(result.remains),
             _next_steps(result, folder),
+        ]
+    )
+
+
+def fix(found: Fix) -> str:
+    folder = Path(found.folder or "")
+    steps = []
+    for number, step in enumerate(found.steps, 1):
+        places = f" ({counted(len(step['places']), 'place')})" if step["places"] else ""
+        steps.append(f"{number}. {step['description']}{places}")
+        if step["avoids"]:
+            steps.append(f"   avoids: {markdown.clipped(step['avoids']['title'], 1, 140)}")
+    blockers = [
+        f"{bug['title']}" + (f" ({folder / bug['bundle']})" if bug["bundle"] else "")
+        for bug in found.blockers
+    ]
+    written = [f"Model:  {folder / found.model}"] if found.model else []
+    return "\n\n".join(
+        [
+            f"{_sentence(found.message)} ({found.seconds:.1f} s).",
+            *_section("Steps", steps),
+            *_section("Blocked by", blockers),
+            *_section("No longer needed", found.unneeded),
+            *_section("Checked", found.checks),
+            *_section(f"Commands, in {folder}", found.commands),
+            "\n".join([*written, f"Report: {folder / 'fix.md'}"]),
         ]
     )
 

@@ -41,9 +41,18 @@ def occurs(pattern: Pattern, among: Iterable[Iterable[str]]) -> bool:
     return bool(pattern) and all(any(op.issuperset(wanted) for op in ops) for wanted in pattern)
 
 
+def kind_of(traits: Sequence[str]) -> str:
+    return min(traits, key=len)
+
+
+def ops_with(program: Program, pattern: Pattern) -> list[str]:
+    """Return the ops that are like any one of the pattern's."""
+    return [op for op, words in traits(program).items() if any(map(words.issuperset, pattern))]
+
+
 def kinds_only(pattern: Pattern) -> list[list[str]]:
     """Return the pattern of any op of these kinds."""
-    return [[min(traits, key=len)] for traits in pattern]
+    return [[kind_of(traits)] for traits in pattern]
 
 
 def places(program: Program, pattern: Pattern) -> list[str]:

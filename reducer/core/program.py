@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from reducer.core.edits import Edit
 from reducer.core.graph import Graph, Value
+from reducer.core.repairs import Rewritten, Rule
 
 Array: TypeAlias = NDArray[Any]
 
@@ -107,6 +108,19 @@ class Program(ABC):
     def files(self) -> list[Path]:
         """The further files that the program was loaded from."""
         return []
+
+    @property
+    def rules(self) -> Sequence[Rule]:
+        """The format's rewrites, in the order of preference."""
+        return ()
+
+    def rewritten(self, rule: str, ops: Collection[str] | None) -> Rewritten | None:
+        """Return the program with a rule applied at these ops, or everywhere; None if it does not apply."""
+        return None
+
+    def save(self, path: Path) -> None:
+        """Like `write`, under another name."""
+        path.write_text(self.text(), encoding="utf-8")
 
     def extract(self, names: Sequence[str], nearby: bool = False) -> Program | None:
         """Return the part that computes these values as its outputs, or None if the format cannot.

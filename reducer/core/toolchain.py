@@ -26,6 +26,7 @@ from reducer.core.logs import LogReader, Suite
 from reducer.core.plans import Hint
 from reducer.core.program import Array
 from reducer.core.releases import Releases
+from reducer.core.repairs import Switch
 from reducer.core.runtime import Runtime
 from reducer.options import Options
 from reducer.stages import COMPILATION, IMPORT, NATIVE, PREPROCESSING
@@ -158,6 +159,10 @@ class Toolchain(ABC):
     def upgrade_flag(self, opset: int) -> Flag | None:
         """Return the flag with which the tool's importer upgrades a model, if it has one."""
         return None
+
+    def switches(self, case: Case, stage: str, log: str, context: RunContext) -> list[Switch]:
+        """Return flags that may avoid a failure, narrowest first. `context.folder` holds the case's files."""
+        return []
 
     def for_failure(self, message: str) -> Toolchain:
         """Return the toolchain to reduce this failure with. It may have to be made to print more."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from reducer.core.commands import Mode
@@ -14,7 +15,7 @@ from reducer.failures import kinds
 from reducer.failures.failure import Failure
 from reducer.failures.kinds import runner_for
 from reducer.inputs.references import references_of
-from reducer.inputs.samples import samples_of
+from reducer.inputs.samples import Sample, samples_of
 from reducer.job import Job
 from reducer.oracle.cache import Cache
 from reducer.progress import Progress
@@ -39,8 +40,12 @@ def run_baseline(
     mode: Mode = FIRST_LOOK,
     past_stage: bool = True,
     controls: bool = True,
+    samples: Sequence[Sample] = (),
 ) -> Baseline:
-    """Run up to the stage asked for; with `past_stage`, at least through compilation, to say what fails."""
+    """Run up to the stage asked for; with `past_stage`, at least through compilation, to say what fails.
+
+    `samples` take the place of the job's own.
+    """
     started = time.monotonic()
     job.reporter.show(Progress("running the original", job.original.nodes, job.original.bytes))
     if problem := job.case.program.problem:
@@ -53,7 +58,7 @@ def run_baseline(
         with folders.scratch() as folder:
             look = Look(mode, cancel, folder, cache, controls)
             owner = kinds.owner_of(job.options.stage)
-            baseline = _own_stage(job, owner, look) if owner else _all_stages(job, look, past_stage)
+            baseline = _own_stage(job, owner, look) if owner else _all_stages(job, look, past_stage, samples)
         baseline = causes.attribute(baseline, cancel) if controls else baseline
     except BadInput:
         if cache:  # what is put right in the environment need not show in the cache's key
@@ -71,11 +76,11 @@ def static_stage(job: Job) -> str:
     return toolchain.last_static_stage if wanted or toolchain.runtime else toolchain.stages[-1]
 
 
-def _all_stages(job: Job, look: Look, past_stage: bool) -> Baseline:
+def _all_stages(job: Job, look: Look, past_stage: bool, samples: Sequence[Sample] = ()) -> Baseline:
     runtime, wanted = job.toolchain.runtime, job.options.stage
     runs = runtime is not None and wanted in (None, *RUN_STAGES)
     obstacle = _obstacle(job) if runs else None
-    samples = samples_of(job) if runs and not obstacle else []
+    samples = (samples or samples_of(job)) if runs and not obstacle else []
     if wanted == NUMERICS and samples and not samples[0].expected and not references_of(job):
         obstacle = (
             f"{job.format.name} has no reference of its own; name one with --reference-backend, "
@@ -94,7 +99,9 @@ def _all_stages(job: Job, look: Look, past_stage: bool) -> Baseline:
         if size.importable is None or wanted in (None, IMPORT):
             return replace(baseline, too_large=size.evidence, cause="environment")
         with folders.scratch() as folder:
-            helped = _all_stages(replace(job, case=size.importable), replace(look, folder=folder), past_stage)
+            helped = _all_stages(
+                replace(job, case=size.importable), replace(look, folder=folder), past_stage, samples
+            )
         return replace(helped, job=job)
     if baseline.failure or runtime is None or not runs:
         return baseline

@@ -27,6 +27,10 @@ _REFUSAL = re.compile(r"(?i)unsupported|unimplemented|unknown op|not (yet )?(sup
 _SHOWN = 200  # characters of an error
 
 
+class VersionTooNew(BadInput):
+    """The tool reads no program in this version of the format."""
+
+
 def attribute(baseline: Baseline, cancel: Cancel) -> Baseline:
     """Return the baseline with its cause. Raise BadInput if that is the environment, and nothing has run."""
     job, failure = baseline.job, baseline.failure
@@ -59,7 +63,7 @@ def attribute(baseline: Baseline, cancel: Cancel) -> Baseline:
             )
     elif failure.matches(alike):
         if failure.stage == IMPORT and failure.matches(_trivial_failure(baseline, _PLAIN, program, cancel)):
-            raise BadInput(
+            raise VersionTooNew(
                 f"the importer reads no model of this version, opset {program.opset} "
                 f"({failure.headline[:_SHOWN]}); use a newer toolchain, or export at an older opset"
             )

@@ -32,6 +32,7 @@ def run_samples(compiled: Baseline, samples: Sequence[Sample], look: Look) -> Ba
         if baseline.failure and not baseline.failure.excuse:
             return baseline
         seen.append(baseline)
+        look = replace(look, repeats_a_pass=False)
     return next((baseline for baseline in seen if baseline.failure), seen[-1])
 
 

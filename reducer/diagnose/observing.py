@@ -80,6 +80,7 @@ class Look:
     folder: Path | None = None
     cache: Cache | None = None
     controls: bool = True  # it has to be shown that a failure is the tool's; a bundle's is known to be
+    repeats_a_pass: bool = True  # to see whether it is flaky; once is enough for one program
 
     def at(self, job: Job, case: Case, runner: Runner) -> Baseline:
         observation, rate = self._observe(job, case, runner)
@@ -104,7 +105,7 @@ class Look:
             return known, 1.0
         with runner.trials(case, self.mode, self.cancel, folder=self.folder) as trials:
             observation = flakiness.past_stray_hang(next(trials), trials)
-            if flakiness.needs_replays(runner, observation):
+            if flakiness.needs_replays(runner, observation) and (observation.failure or self.repeats_a_pass):
                 return flakiness.replay(observation, trials)
         if _hangs(observation) and self.controls:
             observation = self._for_longer(job, case, runner, observation)

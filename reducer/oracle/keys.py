@@ -34,18 +34,19 @@ def of_options(options: Options) -> object:
 
 def open_cache(job: Job) -> Cache:
     """Return the probes of an earlier, unfinished run of the same job. Any change starts afresh."""
+    return Cache() if job.toolchain.runs_in_process else Cache(folders.cache_folder("probes", of_job(job)))
+
+
+def of_job(job: Job) -> str:
     toolchain = job.toolchain
-    if toolchain.runs_in_process:
-        return Cache()
     # An --oracle's program may be on PATH, and a flag file may name further files.
     programs = [command.argv[0] for command in toolchain.commands(job.case, toolchain.last_static_stage)]
     named = [Path(source) for flag in job.case.flags for _, source in flag.files]
     named += sample_files((job.model or job.path).parent)
     tools = toolchain.stamp(toolchain.environment), toolchain.environment.stamp(*programs)
-    key = digest(
+    return digest(
         job.case.digest, of_options(job.options), toolchain.target_flags, tools, stamps.of_files(named)
     )
-    return Cache(folders.cache_folder("probes", key))
 
 
 def _comparable(value: object) -> object:

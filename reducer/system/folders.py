@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import errno
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -14,12 +15,26 @@ import threading
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
 import platformdirs
 
 from reducer.system import posix
 
 PACKAGE = Path(__file__).parent.parent
+
+
+def import_beside(name: str) -> ModuleType:
+    """Import one of our other packages by its place, so that no module of the user's can stand in for it.
+
+    An installed wheel has it inside this package, and a checkout beside it.
+    """
+    places = (root / name / "__init__.py" for root in (PACKAGE, PACKAGE.parent))
+    spec = importlib.util.spec_from_file_location(f"reducer.{name}", next(filter(Path.exists, places)))
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 class DiskFull(OSError):

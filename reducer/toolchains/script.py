@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from reducer.core import Array, Case, files
+from reducer.core import Array, Case, Flag, files
 from reducer.core.commands import Command, Comparison, Mode, Timer
 from reducer.core.releases import Releases
 from reducer.core.runtime import Runtime
@@ -54,8 +54,8 @@ class ScriptToolchain(Toolchain):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        if wrong := [flag for flag in setup.flags if flag.kind != "env"]:
-            raise BadInput(f"{self.name} takes no flags, so {wrong[0]} has no meaning; leave it out")
+        if wrong := [flag for flag in setup.flags if flag.kind != "env" and not self.takes(flag)]:
+            raise BadInput(f"{self.name} takes no flags like {wrong[0]}; leave it out")
         self.stages = tuple(self.steps)
         self.runtime = _ScriptRuntime(self)
         self.backend = self.choose_backend(setup.options)
@@ -63,6 +63,10 @@ class ScriptToolchain(Toolchain):
     @abstractmethod
     def source(self) -> str:
         """Return Python code that defines `load(path)`, and `run(model, inputs)` which returns a list."""
+
+    def takes(self, flag: Flag) -> bool:
+        """Return whether `source_for` gives this flag a meaning."""
+        return False
 
     def source_for(self, case: Case) -> str:
         """Return the source for one case, where some cases need more than others."""

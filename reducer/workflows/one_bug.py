@@ -39,10 +39,11 @@ class Reduced:
     finding: Finding | None = None  # None where there was nothing to reduce
 
 
-def reduce_bug(job: Job, folder: Path, early: bool = False) -> Reduced:
+def reduce_bug(job: Job, folder: Path, early: bool = False, known: Baseline | None = None) -> Reduced:
     """Reduce a job into `folder`. Ctrl-C gives a result too, once there is a failing case to keep.
 
-    With `early`, a long search writes a first verified bundle as soon as few nodes are left.
+    With `early`, a long search writes a first verified bundle as soon as few nodes are left. `known` is
+    the job's baseline, if the original has been run already.
     """
     cache, saver = keys.open_cache(job), Saver(folder, early)
     if cache.resumed:
@@ -50,7 +51,7 @@ def reduce_bug(job: Job, folder: Path, early: bool = False) -> Reduced:
     try:
         with cancelling() as cancel:
             find = partial(_find, cache, saver)
-            baseline, finding = baseline_with_head_start(job, cache, cancel, find)
+            baseline, finding = (known, None) if known else baseline_with_head_start(job, cache, cancel, find)
             if not is_reducible(baseline):
                 saver.discard()
                 cache.discard()

@@ -19,8 +19,9 @@ from reducer.oracle import keys
 from reducer.progress import ignore
 from reducer.system import folders, packages
 from reducer.toolchains import opening
+from reducer.toolchains.iree.help import Help
 from reducer.toolchains.iree.releases import RELEASES
-from reducer.toolchains.iree.targets import Help
+from reducer.toolchains.iree.targets import translated
 from reducer.workflows import versions
 
 BEHAVIOUR = {
@@ -105,7 +106,7 @@ def test_the_edge_is_found_past_unusable_releases(bad, good, unusable):
 )
 def test_renamed_flags_are_translated(old, new):
     known = Help(frozenset({"--iree-hip-target", "--iree-dispatch-creation-enable-aggressive-fusion"}), ())
-    assert str(known.translate(Flag("compile", (old,)))) == new
+    assert str(translated(Flag("compile", (old,)), known)) == new
 
 
 def test_old_releases_get_the_onnx_and_numpy_of_their_time():

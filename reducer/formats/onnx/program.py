@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from reducer.core import arrays
 from reducer.core import edits as e
 from reducer.core.graph import Graph, Type, Value
 from reducer.core.program import HEAVY_BYTES, Array, Measure, Observe, Program, observe_nothing
+from reducer.core.repairs import Rewritten, Rule
 from reducer.errors import first_line
 from reducer.formats.onnx import (
     bodies,
@@ -314,6 +315,26 @@ class OnnxProgram(Program):
         return OnnxProgram(
             draft.model, self.origin, draft.labels, draft.types, hides_ranks=hides_ranks, made_by=edits
         )
+
+    @property
+    def rules(self) -> Sequence[Rule]:
+        from reducer.formats.onnx import rewriting  # its libraries take a second to import
+
+        return rewriting.rules()
+
+    def rewritten(self, rule: str, ops: Collection[str] | None) -> Rewritten | None:
+        from reducer.formats.onnx import rewriting
+
+        found = rewriting.rewrite(self.model, self.origin.weights, rule, ops)
+        if found is None:
+            return None
+        model, held, places = found
+        identity = hashlib.sha256(repr((self.digest, rule, sorted(ops or ()))).encode()).hexdigest()
+        labels = {protos.node_id(node): node.name or protos.node_id(node) for node in protos.nodes(model)}
+        return Rewritten(OnnxProgram(model, Origin(identity, held), labels | dict(self._labels)), places)
+
+    def save(self, path: Path) -> None:
+        self.origin.weights.write(self.model, path)
 
     def extract(self, names: Sequence[str], nearby: bool = False) -> OnnxProgram:
         return OnnxProgram(

@@ -18,6 +18,7 @@ from reducer.core.graph import Type
 from reducer.core.program import HEAVY_BYTES, Array
 from reducer.errors import BadInput
 from reducer.formats.onnx import protos
+from reducer.system import folders
 
 _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 _BLOCK = 8 << 20
@@ -60,7 +61,7 @@ class Weights:
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
         for _, tensor in protos.tensors(model):
-            if Type(protos.dtype_name(tensor.data_type), tuple(tensor.dims)).is_data and is_heavy(tensor):
+            if _is_weight(tensor):
                 extent = extents.pop(id(tensor), None)
                 self._stub(tensor, extent or tensor.SerializeToString())
         for tensor in (tensor for tensor in external if id(tensor) in extents):
@@ -74,7 +75,24 @@ class Weights:
         self.held.append(content)
 
     def content(self, stub: TensorProto) -> bytes | Extent:
-        return self.held[int(stub.external_data[0].value[1:])]
+        return self.at(stub.external_data[0].value)
+
+    def at(self, location: str) -> bytes | Extent:
+        return self.held[int(location.removeprefix("#"))]
+
+    def with_those_of(self, model: ModelProto) -> Weights:
+        """Return these weights and the model's new ones, which become stubs. They go to a file if any did."""
+        more = Weights(list(self.held), self.files)
+        data = folders.new_scratch() / "weights" if self.files else None
+        for _, tensor in protos.tensors(model):
+            if is_stub(tensor) or not _is_weight(tensor):
+                continue
+            if data is None or not tensor.HasField("raw_data"):
+                more._stub(tensor, tensor.SerializeToString())
+                continue
+            with data.open("ab") as file:
+                more._stub(tensor, Extent(data, file.tell(), file.write(tensor.raw_data)))
+        return more
 
     def array(self, tensor: TensorProto) -> Array | None:
         """The numbers, unless the tensor is malformed. Those in a file are mapped, not read."""
@@ -120,6 +138,10 @@ class Weights:
 
 def is_stub(tensor: TensorProto) -> bool:
     return tensor.data_location == TensorProto.EXTERNAL
+
+
+def _is_weight(tensor: TensorProto) -> bool:
+    return Type(protos.dtype_name(tensor.data_type), tuple(tensor.dims)).is_data and is_heavy(tensor)
 
 
 def is_heavy(tensor: TensorProto) -> bool:

@@ -19,8 +19,9 @@ from reducer.stages import COMPILATION
 from reducer.system import process, text
 from reducer.system.process import Outcome, RunContext
 from reducer.toolchains import safety
-from reducer.toolchains.iree import forms, installation, targets
+from reducer.toolchains.iree import forms, installation
 from reducer.toolchains.iree.diagnostics import IreeDiagnostics
+from reducer.toolchains.iree.help import read_help
 from reducer.toolchains.iree.releases import RELEASES
 
 PIPELINE = "--pass-pipeline"
@@ -81,7 +82,7 @@ class PassRunner(Toolchain):
 
     def takes(self, flag: Flag) -> bool:
         """Return whether a flag of the compiler is one of this program's too."""
-        known = targets.read_help(installation.binary(self.environment, self._program), "--help-hidden").flags
+        known = read_help(installation.binary(self.environment, self._program), "--help-hidden").flags
         return flag.kind == "env" or (flag.kind == "compile" and flag.name in known)
 
     def versions(self) -> dict[str, str]:

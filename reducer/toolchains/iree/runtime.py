@@ -14,8 +14,9 @@ from reducer.core.runtime import Runtime
 from reducer.core.toolchain import Toolchain
 from reducer.stages import COMPILATION, INFERENCE, NUMERICS
 from reducer.system.process import RunContext
-from reducer.toolchains.iree import installation, targets, tensors
+from reducer.toolchains.iree import installation, tensors
 from reducer.toolchains.iree.device import Device
+from reducer.toolchains.iree.help import read_help
 
 _TIMED_SECONDS = 0.05
 _DEMOTE = "--iree-input-demote-f64-to-f32"
@@ -69,7 +70,7 @@ class IreeRuntime(Runtime):
             checks = [Command(NUMERICS, ("cmp", actual, wanted)) for actual, (wanted, _) in pairs]
             patterns = dict.fromkeys(tensors.MISMATCH_PATTERNS, "differ|EOF")
             return Comparison([*self._toolchain.commands(case, INFERENCE), *checks], patterns)
-        known = targets.read_help(installation.binary(self._toolchain.environment, "iree-run-module")).flags
+        known = read_help(installation.binary(self._toolchain.environment, "iree-run-module")).flags
         has_rtol = "--expected_rtol" in known
         threshold = atol if has_rtol else atol + rtol * scale
         used = {tensors.tensor_type(array).rpartition("x")[2] for array in expected}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from reducer.core import Flag
@@ -13,8 +12,8 @@ from reducer.core.backends import Backends
 from reducer.errors import BadInput, first_line
 from reducer.options import Options
 from reducer.stages import INFERENCE, NUMERICS
-from reducer.system import process
 from reducer.toolchains.iree import diagnostics
+from reducer.toolchains.iree.help import Help, read_help
 from reducer.toolchains.iree.installation import try_flags
 
 # Newest spelling first.
@@ -81,34 +80,15 @@ class IreeBackends(Backends):
         return runs and options.backend not in (None, *_CPU_BACKENDS)
 
 
-@dataclass(frozen=True)
-class Help:
-    """What a tool's --help offers. A tool that prints none is taken to be of today."""
-
-    flags: frozenset[str]
-    phases: tuple[str, ...]
-
-    def spelling(self, choices: Sequence[str]) -> str:
-        return next((flag for flag in choices if flag in self.flags), choices[0])
-
-    def translate(self, flag: Flag) -> Flag:
-        if flag.name in self.flags:
-            return flag
-        others = [name for names in CHIP_FLAGS.values() if flag.name in names for name in names]
-        for family in _FAMILIES:
-            rests = [flag.name.removeprefix(prefix) for prefix in family if flag.name.startswith(prefix)]
-            others += (prefix + rest for rest in rests for prefix in family)
-        return flag.with_name(next((name for name in others if name in self.flags), flag.name))
-
-
-@cache
-def read_help(tool: Path, flag: str = "--help") -> Help:
-    output = process.ask([tool, flag]).output
-    phases = re.search(r"^ +--compile-to=.*\n((?: +=.*\n)+)", output, re.M)
-    return Help(
-        frozenset(re.findall(r"^ *(--[\w-]+)", output, re.M)),
-        tuple(re.findall(r"^ +=([\w-]+)", phases[1], re.M)) if phases else (),
-    )
+def translated(flag: Flag, known: Help) -> Flag:
+    """Return a flag of another release, as the one with this help spells it."""
+    if flag.name in known.flags:
+        return flag
+    others = [name for names in CHIP_FLAGS.values() if flag.name in names for name in names]
+    for family in _FAMILIES:
+        rests = [flag.name.removeprefix(prefix) for prefix in family if flag.name.startswith(prefix)]
+        others += (prefix + rest for rest in rests for prefix in family)
+    return flag.with_name(next((name for name in others if name in known.flags), flag.name))
 
 
 def is_target(flag: Flag) -> bool:

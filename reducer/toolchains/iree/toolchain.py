@@ -11,6 +11,7 @@ from reducer.core import Case, Flag, Hint
 from reducer.core.commands import Command, Mode, Place, SameFailure
 from reducer.core.flags import words_of
 from reducer.core.issue_form import IssueForm
+from reducer.core.repairs import Switch
 from reducer.core.toolchain import LowerForm, Setup, Toolchain
 from reducer.errors import BadInput
 from reducer.formats.mlir.format import MLIR
@@ -28,11 +29,13 @@ from reducer.toolchains.iree import (
     lower_forms,
     passes,
     profiling,
+    switches,
     targets,
     tensors,
 )
 from reducer.toolchains.iree.device import Device
 from reducer.toolchains.iree.diagnostics import DUMP_SOURCES, PHASES_FOLDER, IreeDiagnostics
+from reducer.toolchains.iree.help import Help, read_help
 from reducer.toolchains.iree.logs import IreeLogs
 from reducer.toolchains.iree.releases import RELEASES
 from reducer.toolchains.iree.runtime import IreeRuntime
@@ -125,17 +128,26 @@ class Iree(Toolchain):
     def _binary(self, tool: str) -> Path:
         return installation.binary(self.environment, tool)
 
-    def _help(self) -> targets.Help:
-        return targets.read_help(self._binary("iree-compile"), "--help-hidden")
+    def _help(self) -> Help:
+        return read_help(self._binary("iree-compile"), "--help-hidden")
 
     def versions(self) -> dict[str, str]:
         return installation.versions(self.environment)
 
     def translate(self, flags: Sequence[Flag]) -> tuple[Flag, ...]:
-        return tuple(self._help().translate(flag) if flag.kind == "compile" else flag for flag in flags)
+        return tuple(
+            targets.translated(flag, self._help()) if flag.kind == "compile" else flag for flag in flags
+        )
 
     def upgrade_flag(self, opset: int) -> Flag:
         return Flag("import", (f"--opset-version={opset}",), id=-1)
+
+    def switches(self, case: Case, stage: str, log: str, context: RunContext) -> list[Switch]:
+        if stage == IMPORT:  # it then skips the checker and shape inference
+            return [Switch("import", "--large-model", is_plain=True)]
+        if "legalize operation 'torch." in log:  # no flag reaches the input conversion
+            return []
+        return switches.for_compiler(self._help(), case.flags, self.backend, log)
 
     def commands(self, case: Case, stage: str) -> list[Command]:
         commands, source = [], "repro.mlir"

@@ -11,6 +11,7 @@ from pathlib import Path
 from reducer.core import Array, Case
 from reducer.core.backends import Backends
 from reducer.core.commands import Attachment, Command, Mode, Place, SameFailure
+from reducer.core.repairs import Switch
 from reducer.core.toolchain import FOR_OTHER_COMPILERS, Setup, Toolchain
 from reducer.errors import BadInput
 from reducer.options import DEFAULTS, Options
@@ -28,6 +29,7 @@ _TRACE = {"MIGRAPHX_TRACE_BENCHMARKING": "5"}
 _PARSER_TRACE = {"MIGRAPHX_TRACE_ONNX_PARSER": "1"}  # names each node before it is parsed
 _INSTRUCTION = re.compile(rb"(?:\S+:)?@\d+ = |\S+ = @param")  # the trace ends with thousands of these
 _BY_ELEMENT = {"MIGRAPHX_VERIFY_ENABLE_ALLCLOSE": "1"}  # without it, --atol and --rtol do not count
+_SWITCHES = ("DISABLE_REDUCE_FUSION", "DISABLE_POINTWISE_FUSION", "DISABLE_MLIR")  # narrowest first
 _DUMPS = "mlir_dump"
 
 
@@ -70,6 +72,11 @@ class MIGraphX(Toolchain):
 
     def for_failure(self, message: str) -> Toolchain:
         return MIGraphX(self.setup, traces=True) if VAGUE in message else self
+
+    def switches(self, case: Case, stage: str, log: str, context: RunContext) -> list[Switch]:
+        if stage == IMPORT or "--ref" in self.target_flags:
+            return []
+        return [Switch("env", f"MIGRAPHX_{name}=1") for name in _SWITCHES]
 
     def versions(self) -> dict[str, str]:
         found = re.search(r"Version:? *(\S+)", process.ask([self._driver, "--version"]).output, re.I)

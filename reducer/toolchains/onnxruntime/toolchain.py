@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
 from packaging.version import Version
 
-from reducer.core import Case
+from reducer.core import Case, Flag
 from reducer.core.commands import Command, Mode
 from reducer.core.releases import Releases
+from reducer.core.repairs import Switch
 from reducer.core.toolchain import FOR_OTHER_COMPILERS, Setup
 from reducer.errors import BadInput
 from reducer.formats.onnx.reference import RUNTIME_MODULE, RUNTIME_VARIABLES
@@ -20,6 +21,7 @@ from reducer.options import Options
 from reducer.stages import NATIVE
 from reducer.system import locks
 from reducer.system.process import Outcome, RunContext
+from reducer.toolchains.onnxruntime import optimisers
 from reducer.toolchains.onnxruntime.diagnostics import OnnxRuntimeDiagnostics
 from reducer.toolchains.onnxruntime.form import FORM
 from reducer.toolchains.script import ScriptToolchain, uses_narrow_dtypes
@@ -35,10 +37,10 @@ import onnxruntime as ort
 
 def load(path):
     options, provider = ort.SessionOptions(), "{provider}ExecutionProvider"
-    if step == "plain":
+{level}    if step == "plain":
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         provider = "CPUExecutionProvider"
-{threads}    session = ort.InferenceSession(path, options, [provider], enable_fallback=0)
+{threads}    session = ort.InferenceSession(path, options, [provider], enable_fallback=0{disabled})
 {check}    return session
 """
 # Releases that ignore enable_fallback, and a provider whose library is missing, still fall back to the CPU.
@@ -119,21 +121,35 @@ class OnnxRuntime(ScriptToolchain):
         raise BadInput(f"provider {options.provider} is not installed; use one of {', '.join(installed)}")
 
     def source(self) -> str:
-        return self._loading() + _RUN
+        return self._loading(()) + _RUN
 
     def source_for(self, case: Case) -> str:
         from reducer.formats.onnx.protos import dtype_code
 
         if not uses_narrow_dtypes(case):
-            return self.source()
+            return self._loading(case.flags) + _RUN
         dtypes = sorted({type_.dtype for type_ in case.graph.boundary_types().values() if type_})
-        return self._loading() + _RUN_NARROW.format(codes={dtype: dtype_code(dtype) for dtype in dtypes})
-
-    def _loading(self) -> str:
-        threads = "    options.intra_op_num_threads = 1\n" if self.is_timed and self.times_one_thread else ""
-        return _SOURCE.format(
-            provider=self.backend, threads=threads, check="" if self.backend == CPU else _PROVIDER_CHECK
+        return self._loading(case.flags) + _RUN_NARROW.format(
+            codes={dtype: dtype_code(dtype) for dtype in dtypes}
         )
+
+    def _loading(self, flags: Sequence[Flag]) -> str:
+        threads = "    options.intra_op_num_threads = 1\n" if self.is_timed and self.times_one_thread else ""
+        level, disabled = optimisers.settings(flags)
+        check = "" if self.backend == CPU else _PROVIDER_CHECK
+        return _SOURCE.format(
+            provider=self.backend, threads=threads, check=check, level=level, disabled=disabled
+        )
+
+    def takes(self, flag: Flag) -> bool:
+        return optimisers.is_known(flag)
+
+    def switches(self, case: Case, stage: str, log: str, context: RunContext) -> list[Switch]:
+        if stage == NATIVE:
+            return []
+        (context.folder / "logged.py").write_text(optimisers.LOGGING_SCRIPT.format(provider=self.backend))
+        outcome = self.run(Command(stage, ("python", "logged.py")), context, Mode(fast=True))
+        return optimisers.switches(outcome.output, {op.kind for op in case.graph.ops.values()})
 
     def run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
         on_gpu = self.backend != CPU and command.stage != NATIVE

@@ -11,22 +11,20 @@ from pathlib import Path
 
 from reducer.bundle import results
 from reducer.bundle.result import Result
-from reducer.core.commands import Mode
 from reducer.core.patterns import cut_out, traits
 from reducer.diagnose.baseline import run_baseline
 from reducer.diagnose.expectations import is_reducible
 from reducer.diagnose.observing import Baseline
 from reducer.errors import BadInput, first_line, own_fault
 from reducer.failures.signature import Signature
+from reducer.failures.slowdown.once import milliseconds
 from reducer.job import Job, prepare
 from reducer.options import Options
 from reducer.privacy import clean
 from reducer.progress import Progress
-from reducer.stages import BENCHMARK
 from reducer.system import folders, stamps, text
-from reducer.system.process import Cancel, RunContext
+from reducer.system.process import Cancel
 from reducer.toolchains import registry
-from reducer.toolchains.opening import open_toolchain
 from reducer.workflows.keep_going import without_culprit
 from reducer.workflows.one_bug import reduce_bug
 
@@ -166,21 +164,8 @@ def reduce(task: Task) -> Reduced:
 
 
 def benchmark(task: Task) -> float | None:
-    """Return the milliseconds of a run. Some tools can time one only if they are opened for that stage."""
     job = prepare(task.path, task.options)
-    case = run_baseline(job, Cancel()).case
-    toolchain = open_toolchain(job.options.but(stage=BENCHMARK), job.format, task.path.is_dir())
-    if toolchain.runtime is None or not case.needs_execution:
-        return None
-    with folders.scratch() as folder:
-        toolchain.write(case, folder)
-        context = RunContext(folder, job.limits, env=toolchain.variables(case))
-        for command in toolchain.commands(case, toolchain.last_static_stage):
-            toolchain.run(command, context, Mode(fast=True))
-        mean, timer = toolchain.runtime.benchmark(case, context), toolchain.runtime.timer(case)
-        if mean is None and timer:
-            return timer.milliseconds(toolchain.run(timer.command, context, Mode(fast=True)).output)
-        return mean
+    return milliseconds(job, run_baseline(job, Cancel()).case, Cancel())
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,37 @@
+"""The records in which a format offers its rewrites, and a toolchain the flags that may avoid a bug."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from reducer.core.flags import Kind
+
+if TYPE_CHECKING:
+    from reducer.core.program import Program
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A rewrite that keeps a program's meaning, and its inputs and outputs."""
+
+    name: str
+    description: str
+    kinds: tuple[str, ...] = ()  # of the ops that it is for; none means any
+    is_local: bool = True  # it changes only the ops that it is given
+    is_plain: bool = False  # the graph stays the same, and is only written in another way
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    program: Program
+    places: list[str]
+
+
+@dataclass(frozen=True)
+class Switch:
+    """A flag or a variable to add."""
+
+    kind: Kind
+    word: str
+    is_plain: bool = False  # it changes how the program is read, and nothing of what is made from it

@@ -1,0 +1,1 @@
+"""`reduce fix`: the nearest model that means the same and passes."""

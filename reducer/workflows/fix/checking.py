@@ -1,0 +1,94 @@
+"""Take a whole model through every stage that can run here, against the original's outputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from reducer.core import Case
+from reducer.core.commands import Mode
+from reducer.diagnose.baseline import run_baseline
+from reducer.diagnose.causes import VersionTooNew
+from reducer.diagnose.observing import FIRST_LOOK, Baseline
+from reducer.failures.failure import Failure
+from reducer.job import Job, on_release
+from reducer.progress import Reporter
+from reducer.repairs.meaning import Meaning
+from reducer.stages import RUN_STAGES
+from reducer.system.process import Cancel
+
+
+@dataclass(frozen=True)
+class Checked:
+    target: Baseline
+    stand_in: Baseline | None = None  # on the CPU, where the target cannot run here
+
+    @property
+    def baseline(self) -> Baseline:
+        """The run that decides. What only the stand-in's own compilation has against a model does not."""
+        failure = self.stand_in.failure if self.stand_in else None
+        is_its_own = failure is not None and failure.stage not in RUN_STAGES
+        return self.target if self.stand_in is None or is_its_own else self.stand_in
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.baseline.failure
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why a model that compiles cannot be run, although there is a device to run it on."""
+        baseline = self.baseline
+        return baseline.not_run if baseline.cause == "environment" else None
+
+    @property
+    def passes(self) -> bool:
+        return self.failure is None and self.obstacle is None
+
+
+class Checker:
+    def __init__(self, job: Job, meaning: Meaning) -> None:
+        self._job = job
+        self._meaning = meaning
+        self._known: dict[str, Checked] = {}
+
+    def check(self, case: Case, cancel: Cancel) -> Checked:
+        if case.digest not in self._known:
+            self._known[case.digest] = self._run(case, FIRST_LOOK, cancel)
+        return self._known[case.digest]
+
+    def check_with_stock_tools(self, case: Case, cancel: Cancel) -> Checked:
+        return self._run(case, Mode(), cancel)
+
+    def _run(self, case: Case, mode: Mode, cancel: Cancel) -> Checked:
+        target = self._baseline(self._job, case, mode, cancel)
+        if target.failure or self._stand_in is None or not self._meaning.samples:
+            return Checked(target)
+        stand_in = self._baseline(self._stand_in, case, mode, cancel)
+        bare = replace(case, flags=tuple(flag for flag in case.flags if flag.kind != "compile"))
+        if stand_in.failure and stand_in.failure.stage not in RUN_STAGES and bare.flags != case.flags:
+            stand_in = self._baseline(
+                self._stand_in, bare, mode, cancel
+            )  # the flags are meant for the target
+        return Checked(target, stand_in)
+
+    def _baseline(self, job: Job, case: Case, mode: Mode, cancel: Cancel) -> Baseline:
+        # Notes on the many models in between would only mislead.
+        quiet = Reporter(lambda progress: None if progress.note else self._job.reporter.show(progress))
+        job = replace(job, case=case, original=case.program, reporter=quiet, log=None, model=None)
+        samples = self._meaning.samples_for(case)
+        try:
+            return run_baseline(job, cancel, mode=mode, samples=samples)
+        except VersionTooNew:  # another opset may repair that
+            return run_baseline(job, cancel, mode=mode, samples=samples, controls=False)
+
+    @cached_property
+    def _stand_in(self) -> Job | None:
+        job, toolchain = self._job, self._job.toolchain
+        default = toolchain.backends.default
+        if (
+            default in (None, toolchain.backend)
+            or toolchain.runtime is None
+            or not toolchain.runtime.cannot_run()
+        ):
+            return None
+        return on_release(job, job.options.toolchain, flags=(), backend=default, device=None, run_prefix=None)

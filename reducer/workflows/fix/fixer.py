@@ -1,0 +1,243 @@
+"""Repair one bug after another, until the whole model passes or nothing helps."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from reducer.bundle.finding import Finding
+from reducer.bundle.writer import write_bundle
+from reducer.core import Case, patterns
+from reducer.errors import BadInput, Cancelled
+from reducer.failures.failure import Failure
+from reducer.job import Job
+from reducer.progress import Progress
+from reducer.repairs import candidates
+from reducer.repairs.cures import Cures
+from reducer.repairs.meaning import Meaning
+from reducer.repairs.steps import Chain, ChangeFlag, FixSizes, Rewrite, apply_all
+from reducer.stages import STAGES
+from reducer.system.process import Cancel
+from reducer.workflows.fix.checking import Checked, Checker
+from reducer.workflows.fix.record import Bug, Taken
+from reducer.workflows.one_bug import reduce_bug
+
+BUGS = "bugs"
+_MOST_BUGS = 40
+# Each of these tries costs a run of the whole model, and each retreat a reduction too.
+_MOST_FRUITLESS = 3  # cures of the small case that change nothing for the whole
+_MOST_BLIND = 8  # steps that could not be tried on the small case
+_MOST_RETREATS = 3
+
+
+@dataclass(frozen=True)
+class State:
+    case: Case
+    taken: tuple[Taken, ...]
+    checked: Checked
+    blocker: Bug | None = None  # once its failure has been reduced
+    blocked_at: frozenset[tuple[str, str]] = frozenset()  # the ids and kinds of that bug's ops
+    is_repeat: bool = False  # that bug is one that an earlier step was meant to avoid
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        failure = self.checked.failure
+        return STAGES.index(failure.stage) if failure else len(STAGES), len(self.taken)
+
+
+class Fixer:
+    """`on_progress` is told of each state that has got past a further bug."""
+
+    def __init__(
+        self, job: Job, meaning: Meaning, folder: Path, cancel: Cancel, on_progress: Callable[[State], None]
+    ) -> None:
+        self._job = job
+        self._meaning = meaning
+        self._folder = folder
+        self._cancel = Cancel(cancel, job.deadline)
+        self._on_progress = on_progress
+        self._retreats = 0
+        self.checker = Checker(job, meaning)
+        self._bugs: dict[tuple[str, str], Bug] = {}
+        self._numbers = itertools.count(1)
+
+    def state_after(self, taken: Sequence[Taken], start: State | None = None) -> State | None:
+        """Return the state after these steps, or None if they change what the model computes."""
+        case, before = (start.case, start.taken) if start else (self._job.case, ())
+        applied = apply_all([one.step for one in taken], case)
+        avoided = {id(one.step): one.avoids for one in taken}
+        done = tuple(Taken(step, result.places, avoided[id(step)]) for step, result in applied)
+        changed = applied[-1][1].case if applied else case
+        if changed.program is not case.program and not self._meaning.is_kept_by(changed, self._cancel):
+            return None
+        try:
+            return State(changed, (*before, *done), self.checker.check(changed, self._cancel))
+        except BadInput:  # such as a flag that this release lacks
+            return None
+
+    def go_on(self, state: State, avoided: frozenset[Bug] = frozenset()) -> State:
+        """Return the furthest state that can be reached from this one."""
+        if state.checked.passes or len(self._bugs) >= _MOST_BUGS:
+            return state
+        if remedied := self._with_known_remedy(state):
+            return self.go_on(remedied, avoided)
+        failure = state.checked.failure
+        if failure is None or failure.excuse:
+            return self._without_rounding(state) or state
+        bug, finding = self._reduce(state)
+        if finding is None:
+            return replace(state, blocker=bug)
+        cures = Cures(finding.session, self._cancel, only_plain=not self._meaning.samples)
+        ops = frozenset((op.id, op.kind) for op in cures.small.graph.ops.values())
+        best = replace(state, blocker=bug, blocked_at=ops, is_repeat=bug in avoided)
+        if best.is_repeat:
+            return best
+        for moved in self._moves(state, cures, bug):
+            self._on_progress(moved)
+            reached = self.go_on(moved, avoided | {bug})
+            is_futile = reached.is_repeat or _is_blocked_by_new_op(reached, state, moved)
+            if reached.checked.passes or (not is_futile and reached.progress > best.progress):
+                best = reached
+                self._note_workaround(finding, bug, moved.taken[len(state.taken) :])
+            if reached.checked.passes or not (is_futile or _is_sweeping(moved, state)):
+                break
+            self._retreats += 1
+            if self._retreats > _MOST_RETREATS:
+                break
+        return best
+
+    def without_needless_steps(self, state: State) -> Iterator[State]:
+        """Yield the state again after each step that it can do without. A later one may cover an earlier."""
+        for one in state.taken:
+            rest = [other for other in state.taken if other.step != one.step]
+            if len(rest) == len(state.taken):
+                continue
+            self._show(f"trying without {one.step.rule}")
+            shorter = self.state_after(rest)
+            if shorter and (shorter.checked.passes or _fails_alike(shorter, state, exactly=True)):
+                state = replace(shorter, blocker=state.blocker if not shorter.checked.passes else None)
+                yield state
+
+    def _reduce(self, state: State) -> tuple[Bug, Finding | None]:
+        baseline, in_use = state.checked.baseline, {one.avoids.bundle for one in state.taken if one.avoids}
+        names = (f"{BUGS}/{number}" for number in self._numbers)
+        failure, name = baseline.failure, next(name for name in names if name not in in_use)
+        assert failure is not None
+        self._job.reporter.show(Progress(note=f"{failure.stage} fails: {failure.headline[:160]}"))
+        job = replace(baseline.job, options=baseline.job.options.but(no_pass_test=True))
+        reduced = reduce_bug(job, self._folder / name, known=replace(baseline, job=job))
+        if reduced.result.interrupted:
+            raise KeyboardInterrupt
+        if time.monotonic() > job.deadline:
+            raise Cancelled
+        if reduced.finding is None:
+            return Bug(reduced.result.message, failure.stage), None
+        identity = str(reduced.result.signature), reduced.finding.case.program.digest
+        bug = Bug(reduced.result.title or failure.headline, failure.stage, name)
+        return self._bugs.setdefault(identity, bug), reduced.finding
+
+    def _moves(self, state: State, cures: Cures, bug: Bug) -> Iterator[State]:
+        """Yield the states in which the whole model has got past the bug, the most likely first."""
+        fruitless: list[State] = []
+        for trial in cures.all(self._job.options.dims if not self._job.options.static else {}):
+            moved = self._tried(state, trial.chain, bug)
+            if moved and not _fails_alike(moved, state):
+                yield moved
+            elif moved:
+                fruitless.append(moved)
+            if len(fruitless) == _MOST_FRUITLESS:
+                break
+        # The same words may come from a second bug, which only another reduction can show.
+        yield from fruitless[:1]
+        blind = (self._tried(state, chain, bug) for chain in self._blind_chains(state, cures))
+        for moved in itertools.islice(filter(None, blind), _MOST_BLIND):
+            if not _fails_alike(moved, state):
+                yield moved
+
+    def _blind_chains(self, state: State, cures: Cures) -> Iterator[Chain]:
+        """Yield what the small case could not judge, and what took it only as far as another bug."""
+        sizes = [step for step in cures.unsuited if isinstance(step, FixSizes)]
+        yield from ((step,) for step in cures.unsuited if step not in sizes)
+        for step in sizes:
+            yield (step,)
+            for rewrite in candidates.rewrites(state.case, []):
+                if "fold" in rewrite.rule:
+                    yield step, rewrite
+        later = [trial for trial in cures.halfway if _is_later(trial.observation.failure, state)]
+        yield from (trial.chain for trial in later)
+
+    def _tried(self, state: State, chain: Chain, bug: Bug | None) -> State | None:
+        """Apply a chain where the pattern occurs, and if that is not enough, to all ops of its kinds."""
+        self._show(f"trying {', '.join(step.rule for step in chain)}")
+        moved = None
+        for steps in (chain, tuple(step.widened() for step in chain)):
+            tried = self.state_after([Taken(step, (), bug) for step in steps], state)
+            if tried and len(tried.taken) > len(state.taken):
+                moved = tried
+                if not _fails_alike(moved, state):
+                    break
+        return moved
+
+    def _with_known_remedy(self, state: State) -> State | None:
+        """Return the state with the flags that the toolchain itself says that the model needs."""
+        baseline, toolchain = state.checked.baseline, self._job.toolchain
+        found = toolchain.runtime.precision_flag(state.case) if toolchain.runtime else None
+        if state.checked.obstacle and found:
+            flag, effect = found
+            step = ChangeFlag(flag.kind, "", str(flag), f"Add {flag}.")
+            return self._tried(state, (step,), Bug(effect, STAGES[-1]))
+        if baseline.too_large:
+            steps = (ChangeFlag("import", "", name, f"Add {name}.") for name in toolchain.large_model_flags)
+            return self._tried(state, tuple(steps), Bug(baseline.too_large, STAGES[0]))
+        return None
+
+    def _without_rounding(self, state: State) -> State | None:
+        """Rounding has no culprit to reduce to, so rewrites are tried at every op that has a narrow dtype."""
+        if state.checked.failure is None:
+            return None
+        traits = patterns.pattern_of(state.case.program)
+        narrow = [[patterns.kind_of(words)] for words in traits if any(" of " in word for word in words)]
+        bug = Bug("rounding beyond the tolerance", STAGES[-1])
+        at = tuple(dict.fromkeys(map(tuple, narrow)))
+        rules = (rule for rule in state.case.program.rules if at and rule.is_local and not rule.is_plain)
+        tried = (self._tried(state, (Rewrite(rule.name, rule.description, at),), bug) for rule in rules)
+        passing = (one for one in itertools.islice(filter(None, tried), _MOST_BLIND) if one.checked.passes)
+        return next(passing, None)
+
+    def _note_workaround(self, finding: Finding, bug: Bug, taken: Sequence[Taken]) -> None:
+        words = " Then: ".join(one.step.description for one in taken)
+        if finding.verified and bug.bundle:
+            write_bundle(replace(finding, workarounds=[words]), self._folder / bug.bundle)
+
+    def _show(self, activity: str) -> None:
+        self._job.reporter.show(Progress(activity))
+
+
+def _fails_alike(one: State, other: State, exactly: bool = False) -> bool:
+    ours, theirs = one.checked.failure, other.checked.failure
+    if ours is None or theirs is None:
+        return ours is theirs and one.checked.obstacle == other.checked.obstacle
+    is_alike = (
+        ours.stage == theirs.stage and theirs.is_like(ours) and bool(ours.excuse) == bool(theirs.excuse)
+    )
+    return is_alike and (not exactly or (ours.is_diagnostic and ours.hint == theirs.hint))
+
+
+def _is_later(failure: Failure | None, state: State) -> bool:
+    return failure is not None and STAGES.index(failure.stage) >= state.progress[0]
+
+
+def _is_blocked_by_new_op(reached: State, before: State, moved: State) -> bool:
+    """Return whether a step has only traded its bug for one in the ops that it brought in."""
+    old = {(op.id, op.kind) for op in before.case.graph.ops.values()}
+    new = {(op.id, op.kind) for op in moved.case.graph.ops.values()} - old
+    return bool(reached.blocked_at & new) or reached.progress[0] < before.progress[0]
+
+
+def _is_sweeping(moved: State, before: State) -> bool:
+    """Return whether a step reached so far that any later bug may be its doing."""
+    steps = [one.step for one in moved.taken[len(before.taken) :]]
+    return any(not isinstance(step, Rewrite) or not step.at for step in steps)
