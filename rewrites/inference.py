@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 import onnx
 import onnx_ir as ir
 
@@ -10,12 +12,51 @@ from .weightless import weightless_proto
 
 
 def infer_shapes(model: ir.Model) -> None:
+    with keeping_interface(model):
+        _infer_once(model)
+        while _declare_loop_results(model):
+            _infer_once(model)
+
+
+def typed_for(model: ir.Model, nodes: Sequence[ir.Node], change: Callable[[], list[str]]) -> list[str]:
+    """Make a change that reads the types around these nodes. If it does nothing, no type is left behind."""
+    around = [value for node in nodes for value in (*node.inputs, *node.outputs) if value and value.name]
+    if all(value.type is not None and value.shape is not None for value in around):
+        return change()
+    values = [value for graph in model.graphs() for value in graph.inputs]
+    values += [value for node in model.graph.all_nodes() for value in node.outputs]
+    declared = [(value, value.type, value.shape) for value in values]
+    infer_shapes(model)
+    places = change()
+    if not places:
+        for value, type_, shape in declared:
+            value.type, value.shape = type_, shape
+    return places
+
+
+def _infer_once(model: ir.Model) -> None:
     try:
         inferred = onnx.shape_inference.infer_shapes(proto_for_inference(model), data_prop=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         return  # the model keeps what it declares
-    with keeping_interface(model):
-        _adopt(model.graph, inferred.graph)
+    _adopt(model.graph, inferred.graph)
+
+
+def _declare_loop_results(model: ir.Model) -> bool:
+    """onnx gives a carried value no shape, but it has the sizes that it starts with and each turn ends with."""
+    has_declared = False
+    for node in model.graph.all_nodes():
+        if node.op_type != "Loop" or node.domain:
+            continue
+        ends = bodies_of(node)[0].outputs[1:]
+        for start, end, result in zip(node.inputs[2:], ends, node.outputs, strict=False):
+            if result.shape is not None or start is None or start.shape is None or end.shape is None:
+                continue
+            if len(start.shape) == len(end.shape):
+                pairs = zip(start.shape, end.shape, strict=True)
+                result.shape = ir.Shape([first if first == last else None for first, last in pairs])
+                has_declared = True
+    return has_declared
 
 
 def proto_for_inference(model: ir.Model) -> onnx.ModelProto:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from .builder import LOWEST_OPSET, Builder, DoesNotApply, is_used
+from .inference import typed_for
 
 Selection = Collection[str] | None  # nodes by their `node_id`; None is all of them
 Replacement = ir.Value | Sequence[ir.Value | None]
@@ -70,12 +71,8 @@ def node_rule(
         def apply(model: ir.Model, selection: Selection) -> list[str]:
             if model.opset_imports.get("", 0) < LOWEST_OPSET:
                 return []
-            places = []
-            for node in selected(model, selection if is_local else None, kinds):
-                if domain is not None and node.domain != domain:
-                    continue
-                if try_replacing(model, node, replace):
-                    places.append(place_of(node))
+            nodes = selected(model, selection if is_local else None, kinds)
+            places = replace_each(model, [node for node in nodes if domain in (None, node.domain)], replace)
             if places and then is not None:
                 then(model)
             return places
@@ -85,7 +82,16 @@ def node_rule(
     return decorate
 
 
-def try_replacing(model: ir.Model, node: ir.Node, replace: Callable[[Builder, ir.Node], Replacement]) -> bool:
+def replace_each(
+    model: ir.Model, nodes: Sequence[ir.Node], replace: Callable[[Builder, ir.Node], Replacement]
+) -> list[str]:
+    """Replace those of the nodes for which that is possible, and return their places."""
+    return typed_for(model, nodes, lambda: [place_of(n) for n in nodes if _try_replacing(model, n, replace)])
+
+
+def _try_replacing(
+    model: ir.Model, node: ir.Node, replace: Callable[[Builder, ir.Node], Replacement]
+) -> bool:
     """Replace one node, and say whether that was possible."""
     if not any(map(is_used, node.outputs)):  # also a node in the body of one that has just been replaced
         return False

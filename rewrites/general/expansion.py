@@ -1,5 +1,6 @@
 """Ops by the function bodies that the ONNX standard gives them."""
 
+import functools
 from typing import Any
 
 import onnx
@@ -7,9 +8,8 @@ import onnx_ir as ir
 
 from ..bodies import call
 from ..builder import LOWEST_OPSET, Builder, DoesNotApply, require
-from ..graphs import defaults_of, schema_of
-from ..inference import infer_shapes
-from ..rule import Selection, Tier, model_rule, place_of, selected, try_replacing
+from ..graphs import defaults_of
+from ..rule import Selection, Tier, model_rule, replace_each, selected
 from .folding import fold
 
 # These have bodies, but are more basic than what their bodies use.
@@ -21,34 +21,34 @@ _KEPT_IN_BODIES = {"Clip", "Gemm", "GreaterOrEqual", "LessOrEqual", "LogSoftmax"
 @model_rule(Tier.GENERAL, is_local=True)
 def expand_function(model: ir.Model, selection: Selection) -> list[str]:
     """Write an op as its function body from the ONNX standard, and fold the constants."""
-    opset = model.opset_imports.get("", 0)
-    if opset < LOWEST_OPSET:
+    if model.opset_imports.get("", 0) < LOWEST_OPSET:
         return []
-    waiting = [node for node in selected(model, selection) if _has_body(node, opset)]
+    expanded = functools.partial(_expanded, model)
+    waiting = [node for node in selected(model, selection) if _has_body(model, node)]
     known = set(model.graph.all_nodes())
-    places = [place_of(node) for node in waiting if try_replacing(model, node, _expanded)]
+    places = replace_each(model, waiting, expanded)
     if not places:
         return []
     while added := [node for node in model.graph.all_nodes() if node not in known]:
         known.update(added)
-        for node in added:
-            if _has_body(node, opset) and node.op_type not in _KEPT_IN_BODIES:
-                try_replacing(model, node, _expanded)
-    infer_shapes(model)
+        inner = [node for node in added if _has_body(model, node) and node.op_type not in _KEPT_IN_BODIES]
+        replace_each(model, inner, expanded)
     fold(model)
     return places
 
 
-def _has_body(node: ir.Node, opset: int) -> bool:
-    schema: Any = schema_of(node, opset)  # onnx's type stubs lack what is about bodies
-    if schema is None or node.op_type in _NEVER_EXPANDED:
+def _has_body(model: ir.Model, node: ir.Node) -> bool:
+    opset = model.opset_imports.get(node.domain, 0)
+    if node.op_type in _NEVER_EXPANDED or not onnx.defs.has(node.op_type, opset, node.domain):
         return False
+    schema: Any = onnx.defs.get_schema(node.op_type, opset, node.domain)  # its type stubs lack the bodies
     return bool(schema.function_opset_versions or schema.context_dependent_function_opset_versions)
 
 
-def _expanded(op: Builder, node: ir.Node) -> list[ir.Value | None]:
-    schema = onnx.defs.get_schema(node.op_type, op.opset)
-    proto = _body(schema, node, op.opset)
+def _expanded(model: ir.Model, op: Builder, node: ir.Node) -> list[ir.Value | None]:
+    opset = model.opset_imports[node.domain]
+    schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
+    proto = _body(schema, node, opset)
     require(proto.node and all(_is_legal(inner, op.opset) for inner in proto.node))
     # A body that depends on the node lists the outputs that the node skips, but does not compute them.
     listed, computed = list(proto.output), {name for inner in proto.node for name in inner.output}

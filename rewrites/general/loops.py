@@ -78,7 +78,7 @@ def carry_scan_outputs(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     body, carried_count = attribute(node, "body"), len(node.inputs) - 2
     scanned = list(body.outputs[1 + carried_count :])
     require(scanned)
-    empties = [np.zeros([0, *static_dims(value)], dtype_of(value).numpy()) for value in scanned]
+    empties = [_no_rows(op, node, value) for value in scanned]
     body = body.clone(allow_outer_scope_values=True)
     front = ir.node("Constant", [], {"value": ir.tensor(np.array([0], np.int64))})
     body.append(front)
@@ -92,6 +92,18 @@ def carry_scan_outputs(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
         body.inputs.append(so_far)
         body.outputs[position] = grown
     return op.again(node, [*node.inputs, *empties], body=body)
+
+
+def _no_rows(op: Builder, loop: ir.Node, row: ir.Value) -> ir.Value:
+    """A carried value has one type in all turns, so its first size should be dynamic even at the start."""
+    one_row = op.constant(np.zeros([1, *static_dims(row)]), dtype_of(row))
+    computed = [value for value in loop.inputs[:2] if value is not None and numbers_of(value) is None]
+    if not computed:
+        return op.Slice(one_row, [0], [0], [0], [1])
+    zero = op.Mul(op.Reshape(op.Cast(computed[0], to=ir.DataType.INT64), [1]), [0])
+    rows = op.Slice(one_row, [0], zero, [0], [1])
+    rows.shape = ir.Shape([None, *static_dims(row)])
+    return rows
 
 
 def _require_short(body: ir.Graph, count: int) -> None:

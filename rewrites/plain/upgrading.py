@@ -22,7 +22,10 @@ def _upgrade_to(opset: int) -> Rule:
 
 def upgrade(model: ir.Model, opset: int) -> bool:
     """Convert the model in place, and say whether that was needed and possible."""
-    current = model.opset_imports.get("", opset)
+    if "" not in model.opset_imports:  # it has only other domains' ops, and a rewrite needs standard ones
+        model.opset_imports[""] = opset
+        return True
+    current = model.opset_imports[""]
     if current >= opset or model.functions:  # the converter would drop the functions
         return False
     if any(_would_change(node, current, opset) for node in model.graph.all_nodes()):
