@@ -69,7 +69,9 @@ def _spread(op: Ops, data: Tensor, window: Window) -> Tensor:
     shape[axis] = window.size * window.stride
     if window.stride > 1:
         data = op.pad(data.unsqueeze(axis + 1), axis + 1, 0, window.stride - 1).reshape(*shape)
-    return op.pad(data, axis, window.span - 1 - window.before, window.span - window.stride - window.after)
+    return op.pad_or_cut(
+        data, axis, window.span - 1 - window.before, window.span - window.stride - window.after
+    )
 
 
 def _transposed_windows(node: Node, sizes: Sequence[Size], kernel: Sequence[int]) -> list[Window]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ..builder import require
-from .ops import BOOL, INT32, INT64, Node, Ops, definition, highest, known, lowest
+from .ops import BOOL, INT32, INT64, Node, Ops, Results, definition, highest, known, lowest
 from .tensor import Tensor
 
 
@@ -64,7 +64,13 @@ def pow_of_one_type(op: Ops, node: Node) -> Tensor:
     """Cast the exponent of Pow to the floating-point type of its base."""
     base, exponent = node.inputs(2)
     require(base.dtype.is_floating_point() and exponent.dtype != base.dtype)
-    return op.Pow(base.widened(), exponent.cast(base.widened().dtype)).cast(base.dtype)
+    wide = base.widened()
+    if not exponent.dtype.is_integer():
+        return op.Pow(wide, exponent.cast(wide.dtype)).cast(base.dtype)
+    # The sign comes from the integer itself, as a float may be too coarse to tell odd from even.
+    size = op.Pow(op.Abs(wide), exponent.cast(wide.dtype))
+    is_odd = (exponent.cast(INT64) % 2).equals(1)
+    return op.where(is_odd & (wide < 0), -size, size).cast(base.dtype)
 
 
 @definition("Pow")
@@ -102,6 +108,14 @@ def special_value_as_comparison(op: Ops, node: Node) -> Tensor:
     above = highest(data.dtype) if node.get("detect_positive", 1) else math.inf
     below = lowest(data.dtype) if node.get("detect_negative", 1) else -math.inf
     return (data > above) | (data < below)
+
+
+@definition("Dropout")
+def dropout_as_identity(op: Ops, node: Node) -> Results:
+    """Drop a Dropout that is not in training mode."""
+    require(node.integers(2) in (None, [0]))
+    data = node.input(0)
+    return [data, op.full(data.shape, True, BOOL) if node.is_used(1) else None]
 
 
 @definition("Round")

@@ -42,7 +42,7 @@ def dft_as_matmul(op: Ops, node: Node) -> Tensor:
     inputs = length // 2 + 1 if is_half and is_inverse else length
     outputs = length // 2 + 1 if is_half and not is_inverse else length
     if inputs is not samples:
-        signal = op.pad(signal, -2, 0, inputs - samples)
+        signal = op.pad_or_cut(signal, -2, 0, inputs - samples)
     cosines, sines = _waves(op, inputs, outputs, length, signal.dtype)
     if not is_inverse:
         result = _transform(op, signal, cosines, 0 - sines)

@@ -102,11 +102,7 @@ class Ops:
         return data.take(data.size(axis) - 1 - self.arange(data.size(axis)), axis)
 
     def pad(self, data: Tensor, axis: int, before: Size, after: Size) -> Tensor:
-        """Add zeros along one axis. A negative constant takes elements away."""
-        if isinstance(before, int) and before < 0:
-            return self.pad(data, axis, 0, after).slice(axis, -before, data.size(axis) + before + after)
-        if isinstance(after, int) and after < 0:
-            return self.pad(data, axis, before, 0).slice(axis, 0, data.size(axis) + before + after)
+        """Add zeros along one axis."""
         if before == 0 and after == 0:
             return data
         pads: list[Size] = [0] * (2 * data.rank)
@@ -114,6 +110,13 @@ class Ops:
         shape = data.shape
         shape[axis] += before + after
         return self.Pad(data, pads).with_shape(shape)
+
+    def pad_or_cut(self, data: Tensor, axis: int, before: Size, after: Size) -> Tensor:
+        """Add zeros along one axis, or take elements away where an amount is negative."""
+        padded = self.pad(data, axis, larger(before, 0), larger(after, 0))
+        if larger(-before, 0) == 0 and larger(-after, 0) == 0:
+            return padded
+        return padded.slice(axis, larger(-before, 0), data.size(axis) + before + after)
 
 
 def known(value: T | None) -> T:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from ..builder import require
 from .indices import grid, unravel
 from .limits import require_affordable
-from .ops import BOOL, INT64, Node, Ops, Results, definition, larger
+from .ops import BOOL, INT64, Node, Ops, Results, definition
 from .tensor import Size, Tensor, product
 
 
-def _place_of(op: Ops, kind: str, data: Tensor, axis: int, is_last: bool = False) -> Tensor:
+def place_of_extreme(op: Ops, kind: str, data: Tensor, axis: int, is_last: bool = False) -> Tensor:
     """Return where a ReduceMax or a ReduceMin finds its result, keeping the axis."""
     extreme = data.reduce(kind, axis, keepdims=1)
     is_extreme = ~(data < extreme if kind == "ReduceMax" else data > extreme)
@@ -23,7 +23,7 @@ def _place_of(op: Ops, kind: str, data: Tensor, axis: int, is_last: bool = False
 def arg_extreme_as_reductions(op: Ops, node: Node) -> Tensor:
     """Write ArgMax or ArgMin as a search for the first or last element that equals the extreme."""
     axis, kind = node.get("axis", 0), node.kind.replace("Arg", "Reduce")
-    place = _place_of(op, kind, node.input(0), axis, node.get("select_last_index"))
+    place = place_of_extreme(op, kind, node.input(0), axis, node.get("select_last_index"))
     return place if node.get("keepdims", 1) else place.squeeze(axis)
 
 
@@ -32,7 +32,7 @@ def hardmax_as_reductions(op: Ops, node: Node) -> Tensor:
     """Write Hardmax as a comparison with the position of the first largest element."""
     data, axis = node.input(0), node.get("axis", -1)
     position = op.arange(data.size(axis)).along(axis, data.rank)
-    return position.equals(_place_of(op, "ReduceMax", data, axis)).cast(data.dtype)
+    return position.equals(place_of_extreme(op, "ReduceMax", data, axis)).cast(data.dtype)
 
 
 @definition("TopK")
@@ -49,15 +49,14 @@ def top_k_by_comparison(op: Ops, node: Node) -> Results:
     return [op.GatherElements(data, places, axis=data.rank - 1).move(-1, axis), places.move(-1, axis)]
 
 
-def _true_positions(op: Ops, mask: Tensor, count: Size | None) -> Tensor:
+def true_positions(op: Ops, mask: Tensor, count: Size | None) -> Tensor:
     """Return the positions at which a vector of booleans holds."""
-    ones, size = mask.cast(INT64), mask.size(0)
-    if count is None:
-        count = ones.sum(0).as_size()
-    require_affordable(*mask.dims, *mask.dims)
-    # The n-th true element is preceded by as many positions as have a running count of n or less.
-    running = op.CumSum(ones, 0)
-    return (~(running > op.arange(count).unsqueeze(1))).cast(INT64).sum(1).at_most(larger(size - 1, 0))
+    ones, position = mask.cast(INT64), op.arange(mask.size(0))
+    running, total = op.CumSum(ones, 0), ones.sum(0)
+    # The other positions go behind them, so that no two are written to the same place.
+    targets = op.where(mask, running - 1, total + position - running)
+    ordered = op.ScatterND(op.full(mask.shape, 0, INT64), targets.unsqueeze(1), position)
+    return ordered.slice(0, 0, total.as_size() if count is None else count)
 
 
 @definition("NonZero")
@@ -66,7 +65,7 @@ def non_zero_by_counting(op: Ops, node: Node) -> Tensor:
     data = node.input(0)
     require(data.rank > 0)
     mask = data if data.dtype == BOOL else ~data.equals(0)
-    return op.stack(unravel(_true_positions(op, mask.flatten(), node.declared_size(1)), data.shape), 0)
+    return op.stack(unravel(true_positions(op, mask.flatten(), node.declared_size(1)), data.shape), 0)
 
 
 @definition("Compress")
@@ -75,7 +74,7 @@ def compress_as_gather(op: Ops, node: Node) -> Tensor:
     (data, condition), axis = node.inputs(2), node.get("axis")
     if axis is None:
         data, axis = data.flatten(), 0
-    return data.take(_true_positions(op, condition, node.declared_size(axis)), axis)
+    return data.take(true_positions(op, condition, node.declared_size(axis)), axis)
 
 
 @definition("Unique")

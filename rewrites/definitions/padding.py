@@ -1,7 +1,7 @@
 """Pad."""
 
 from ..builder import require
-from .indices import reflect
+from .indices import is_inside, reflect
 from .ops import Node, Ops, definition, known, larger
 from .tensor import Size, Tensor
 
@@ -19,32 +19,15 @@ def _amounts(node: Node) -> list[tuple[int, Size, Size]]:
     return [(axis % data.rank, before, after) for axis, before, after in triples if (before, after) != (0, 0)]
 
 
-@definition("Pad")
-def pad_as_gather(op: Ops, node: Node) -> Tensor:
-    """Write a Pad that reflects, wraps or repeats the edge as a Gather along each axis."""
-    data, mode = node.input(0), node.get("mode", "constant")
-    require(mode in ("reflect", "wrap", "edge"))
-    for axis, before, after in _amounts(node):
-        # Negative amounts cut first, and the padding repeats only what is left.
-        cut = larger(-before, 0)
-        kept = data.size(axis) - cut - larger(-after, 0)
-        index = op.arange(data.size(axis) + before + after) - larger(before, 0)
-        if mode == "reflect":
-            index = reflect(op, index, kept)
-        elif mode == "wrap":
-            index = index % kept
-        else:
-            index = index.clip(0, kept - 1)
-        data = data.take(index + cut, axis)
-    return data
+def _fill(node: Node) -> Tensor:
+    return node.input(0).like(0) if node.lacks(2) else node.input(2).reshape()
 
 
 @definition("Pad")
 def pad_as_concat(op: Ops, node: Node) -> Tensor:
     """Write a Pad with a constant as Slice and Concat."""
-    data, fill = node.input(0), node.optional(2)
+    data, fill = node.input(0), _fill(node)
     require(node.get("mode", "constant") == "constant")
-    fill = data.like(0) if fill is None else fill.reshape()
     for axis, before, after in _amounts(node):
         length, shape = data.size(axis) + before + after, data.shape
         pieces = [data]
@@ -55,4 +38,26 @@ def pad_as_concat(op: Ops, node: Node) -> Tensor:
         data = op.concat(pieces, axis)
         if larger(-before, 0) != 0 or larger(-after, 0) != 0:
             data = data.slice(axis, larger(-before, 0), length)
+    return data
+
+
+@definition("Pad")
+def pad_as_gather(op: Ops, node: Node) -> Tensor:
+    """Write Pad as a Gather along each axis."""
+    data, mode = node.input(0), node.get("mode", "constant")
+    require(0 not in data.dims)
+    for axis, before, after in _amounts(node):
+        # Negative amounts cut first, and the padding repeats only what is left.
+        cut = larger(-before, 0)
+        kept = data.size(axis) - cut - larger(-after, 0)
+        index = op.arange(data.size(axis) + before + after) - larger(before, 0)
+        if mode == "reflect":
+            source = reflect(op, index, kept)
+        elif mode == "wrap":
+            source = index % kept
+        else:
+            source = index.clip(0, kept - 1)
+        data = data.take((source + cut).clip(0, data.size(axis) - 1), axis)
+        if mode == "constant":
+            data = op.where(is_inside(index, kept).along(axis, data.rank), data, _fill(node))
     return data

@@ -51,6 +51,9 @@ def _axes(op: Ops, node: Node) -> list[_Axis]:
     indices = [axis % data.rank for axis in node.get("axes", range(data.rank))]
     olds = [op.tensor(data.size(index), FLOAT) for index in indices]
     if sizes is None or sizes.dims == [0]:
+        # Implementations of these modes differ unless the scaled sizes are whole, and an input gives no hint.
+        if node.get("coordinate_transformation_mode") in ("align_corners", "tf_crop_and_resize"):
+            require(node.input(2).numbers is not None)
         scales = [node.input(2).take(place) for place in range(len(indices))]
         news = [op.Floor(old * scale) for old, scale in zip(olds, scales, strict=True)]
     else:

@@ -246,3 +246,9 @@ def test_loss(t):
     operands = t.sized(t.numbers([3, 4, *image])), t.sized(targets), t.maybe(np.abs(t.numbers([4])))
     options = {"reduction": t.choose("none", "sum", "mean"), "ignore_index": ignored}
     t.check(kind, *operands, outputs=outputs, reference=evaluate, **options)
+
+
+@property_of("dropout_as_identity")
+def test_dropout(t):
+    operands = t.sized(t.numbers(t.shape())), t.either(0.5, np.float32), t.maybe(constant(False))
+    t.check("Dropout", *operands, outputs=t.integer(1, 2))

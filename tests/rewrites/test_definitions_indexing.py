@@ -148,3 +148,11 @@ def test_unique(t):
     shape = t.shape()
     data = t.sized(t.between(0, 2, shape, np.float32))
     t.check("Unique", data, axis=t.maybe(t.axis(shape)), sorted=t.flag(), outputs=4)
+
+
+@property_of("non_max_suppression_as_loop")
+def test_non_max_suppression(t):
+    batch, classes, count = t.integer(1, 2), t.integer(1, 3), t.integer(1, 9)
+    boxes, scores = np.abs(t.numbers([batch, count, 4])), t.between(0, 5, [batch, classes, count], np.float32)
+    limits = t.either([t.choose(0, 2, 2**62)]), np.float32([0.2]), t.maybe(np.float32([2]))
+    t.check("NonMaxSuppression", t.sized(boxes, 0, 1), t.sized(scores), *limits, center_point_box=t.flag())

@@ -93,6 +93,7 @@ def test_resize(t):
         attributes |= {"exclude_outside": t.flag(), "cubic_coeff_a": t.choose(-0.5, -0.75)}
     operand = constant if attributes.get("antialias") else t.either
     if t.flag():
+        operand = constant if coordinates in ("align_corners", "tf_crop_and_resize") else operand
         scales = operand([t.choose(0.5, 0.6, 1.5, 2, 3) for _ in range(2)], np.float32)
     else:
         # ONNX Runtime skips an axis that keeps its size, even where its scale is not 1.

@@ -32,7 +32,7 @@ def test_pad(t):
     pads = t.either(t.integers(2 * len(axes or shape), -1, 2))
     data, fill = t.sized(t.numbers(shape, t.choose(np.float32, np.int32))), None
     mode = t.choose("reflect", "edge", "wrap")
-    if t.rule.name == "pad-as-concat":
+    if t.rule.name == "pad-as-concat" or t.flag():
         mode, fill = "constant", t.maybe(t.numbers([], data.array.dtype))
     t.check("Pad", data, pads, fill, axes and constant(axes), mode=mode)
 

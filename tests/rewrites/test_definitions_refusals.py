@@ -1,0 +1,24 @@
+"""Where its meaning is open to doubt, an op stays as it is."""
+
+import numpy as np
+import pytest
+from defining import RULES
+from rewriting import check_declines, numbers, one_node
+
+IMAGE = {"x": numbers([1, 1, 4, 4])}
+BOXES = {"boxes": np.float32([[0, 0, 2, 2]]), "batch": np.int64([0])}
+LOOSE_POOL = {"kernel_shape": [3, 3], "strides": [2, 2], "auto_pad": "VALID", "ceil_mode": 1}
+SCALES = {"operands": ["x", "", "s"], "coordinate_transformation_mode": "align_corners"}
+CASES = [
+    ("dropout_as_identity", "Dropout", IMAGE | {"ratio": np.array(0, np.float32), "on": np.array(False)}, {}),
+    ("average_pool_as_conv", "AveragePool", IMAGE, LOOSE_POOL),
+    ("roi_align_as_gather", "RoiAlign", IMAGE | BOXES, {"mode": "max"}),
+    ("resize_as_gather", "Resize", IMAGE | {"s": np.float32([1, 1, 0.6, 0.6])}, SCALES),
+    ("gelu_as_arithmetic", "Gelu", IMAGE, {"approximate": "tanh"}),  # the standard's op, of the same name
+    ("top_k_by_comparison", "TopK", {"x": numbers([9999]), "k": np.int64([1])}, {"outputs": 2}),
+]
+
+
+@pytest.mark.parametrize(("rule", "kind", "feeds", "options"), CASES, ids=[case[0] for case in CASES])
+def test_a_rule_declines(rule, kind, feeds, options):
+    check_declines(RULES[rule], one_node(kind, feeds, **options))
