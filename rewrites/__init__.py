@@ -10,5 +10,6 @@ from .tidying import tidy
 
 # In the order in which they are preferred.
 RULES: tuple[Rule, ...] = (*plain.RULES, *general.RULES, *definitions.RULES)
+MORE_PRECISE: tuple[Rule, ...] = (general.widening.wider_floats,)
 
-__all__ = ["RULES", "Rule", "Tier", "tidy"]
+__all__ = ["MORE_PRECISE", "RULES", "Rule", "Tier", "tidy"]

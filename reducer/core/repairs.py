@@ -20,6 +20,7 @@ class Rule:
     kinds: tuple[str, ...] = ()  # of the ops that it is for; none means any
     is_local: bool = True  # it changes only the ops that it is given
     is_plain: bool = False  # the graph stays the same, and is only written in another way
+    widens: bool = False  # it computes with more precision, and so may end a difference by rounding
 
 
 @dataclass(frozen=True)

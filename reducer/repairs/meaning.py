@@ -29,6 +29,7 @@ class Meaning:
     interpreters: Sequence[Interpreter]
     numerics: Numerics
     obstacle: str | None = None  # why there are no samples
+    given: int = 0  # so many of the first samples are the user's
 
     @classmethod
     def of(cls, job: Job, cancel: Cancel) -> Meaning:
@@ -39,20 +40,27 @@ class Meaning:
         if obstacle or not interpreters:
             return cls((), None, interpreters, numerics, obstacle or f"{job.format.name} has no reference")
         given = samples_of(job)
+        count = sum(bool(sample.inputs) for sample in given)
         for position, interpreter in enumerate(interpreters):
             try:
                 samples = list(_samples(job, given, interpreter, cancel))
             except Unrunnable as error:
                 obstacle = obstacle or f"{interpreter.name} cannot run the original: {first_line(error)}"
             else:
-                return cls(samples, interpreter.name, interpreters[position:], numerics)
+                return cls(samples, interpreter.name, interpreters[position:], numerics, given=count)
         if all(sample.expected for sample in given):
-            return cls(given, "the expected outputs that were given", interpreters, numerics)
+            return cls(given, "the expected outputs that were given", interpreters, numerics, given=count)
         return cls((), None, interpreters, numerics, obstacle)
 
     def samples_for(self, case: Case) -> list[Sample]:
         """Return the samples that a repaired case takes. With fixed sizes, that is not all of them."""
         return [sample for sample in self.samples if _fits(case, sample.inputs)]
+
+    def are_the_users(self, inputs: Mapping[str, Array]) -> bool:
+        return any(
+            all(array.tobytes() == inputs[name].tobytes() for name, array in sample.inputs.items())
+            for sample in self.samples[: self.given]
+        )
 
     def is_kept_by(self, case: Case, cancel: Cancel) -> bool:
         """Return whether a reference gives the original's outputs for a repaired case."""

@@ -23,7 +23,14 @@ else:
 @cache
 def rules() -> tuple[Rule, ...]:
     return tuple(
-        Rule(rule.name, rule.description, rule.kinds, rule.is_local, rule.tier is rewrites.Tier.PLAIN)
+        Rule(
+            rule.name,
+            rule.description,
+            rule.kinds,
+            rule.is_local,
+            rule.tier is rewrites.Tier.PLAIN,
+            rule in rewrites.MORE_PRECISE,
+        )
         for rule in rewrites.RULES
     )
 

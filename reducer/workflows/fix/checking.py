@@ -22,6 +22,7 @@ from reducer.system.process import Cancel
 class Checked:
     target: Baseline
     stand_in: Baseline | None = None  # on the CPU, where the target cannot run here
+    rounding: Failure | None = None  # a difference on inputs of our own, which is shown to be rounding
 
     @property
     def baseline(self) -> Baseline:
@@ -32,7 +33,7 @@ class Checked:
 
     @property
     def failure(self) -> Failure | None:
-        return self.baseline.failure
+        return None if self.rounding else self.baseline.failure
 
     @property
     def obstacle(self) -> str | None:
@@ -60,15 +61,22 @@ class Checker:
         return self._run(case, Mode(), cancel)
 
     def _run(self, case: Case, mode: Mode, cancel: Cancel) -> Checked:
+        """On the user's own inputs the tolerance decides, even if only rounding exceeds it."""
+        checked = self._on_each_backend(case, mode, cancel)
+        failure = checked.failure
+        if failure and failure.excuse and not self._meaning.are_the_users(checked.baseline.case.inputs):
+            return replace(checked, rounding=failure)
+        return checked
+
+    def _on_each_backend(self, case: Case, mode: Mode, cancel: Cancel) -> Checked:
         target = self._baseline(self._job, case, mode, cancel)
         if target.failure or self._stand_in is None or not self._meaning.samples:
             return Checked(target)
         stand_in = self._baseline(self._stand_in, case, mode, cancel)
         bare = replace(case, flags=tuple(flag for flag in case.flags if flag.kind != "compile"))
         if stand_in.failure and stand_in.failure.stage not in RUN_STAGES and bare.flags != case.flags:
-            stand_in = self._baseline(
-                self._stand_in, bare, mode, cancel
-            )  # the flags are meant for the target
+            # The flags are meant for the target.
+            stand_in = self._baseline(self._stand_in, bare, mode, cancel)
         return Checked(target, stand_in)
 
     def _baseline(self, job: Job, case: Case, mode: Mode, cancel: Cancel) -> Baseline:
@@ -85,10 +93,7 @@ class Checker:
     def _stand_in(self) -> Job | None:
         job, toolchain = self._job, self._job.toolchain
         default = toolchain.backends.default
-        if (
-            default in (None, toolchain.backend)
-            or toolchain.runtime is None
-            or not toolchain.runtime.cannot_run()
-        ):
+        cannot_run = toolchain.runtime is not None and toolchain.runtime.cannot_run()
+        if default in (None, toolchain.backend) or not cannot_run:
             return None
         return on_release(job, job.options.toolchain, flags=(), backend=default, device=None, run_prefix=None)

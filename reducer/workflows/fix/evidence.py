@@ -40,6 +40,11 @@ def checks(job: Job, meaning: Meaning, state: State, by_stock_tools: bool) -> li
 def _of_run(baseline: Baseline, tools: str) -> str:
     toolchain = baseline.job.toolchain
     where = " for ".join(filter(None, [toolchain.name, toolchain.backend]))
+    if baseline.failure and baseline.failure.excuse:
+        return (
+            f"With {tools}, {where} gives the original's outputs but for rounding. On generated inputs, "
+            f"{baseline.failure.headline}: {baseline.failure.excuse}. Check it on your own with --input."
+        )
     if baseline.failure:
         return f"On {where} it fails at {baseline.failure.stage}, so no compiled numbers were checked."
     if baseline.runner.stage == NUMERICS:

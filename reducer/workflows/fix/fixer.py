@@ -10,12 +10,11 @@ from pathlib import Path
 
 from reducer.bundle.finding import Finding
 from reducer.bundle.writer import write_bundle
-from reducer.core import Case, patterns
+from reducer.core import Case
 from reducer.errors import BadInput, Cancelled
 from reducer.failures.failure import Failure
 from reducer.job import Job
 from reducer.progress import Progress
-from reducer.repairs import candidates
 from reducer.repairs.cures import Cures
 from reducer.repairs.meaning import Meaning
 from reducer.repairs.steps import Chain, ChangeFlag, FixSizes, Rewrite, apply_all
@@ -71,6 +70,10 @@ class Fixer:
         avoided = {id(one.step): one.avoids for one in taken}
         done = tuple(Taken(step, result.places, avoided[id(step)]) for step, result in applied)
         changed = applied[-1][1].case if applied else case
+        if start and not applied:
+            return None
+        if start:
+            self._show(f"trying {', '.join(step.rule for step, _ in applied)} on the whole model")
         if changed.program is not case.program and not self._meaning.is_kept_by(changed, self._cancel):
             return None
         try:
@@ -161,21 +164,20 @@ class Fixer:
         """Yield what the small case could not judge, and what took it only as far as another bug."""
         sizes = [step for step in cures.unsuited if isinstance(step, FixSizes)]
         yield from ((step,) for step in cures.unsuited if step not in sizes)
+        general = [rule for rule in state.case.program.rules if not (rule.is_local or rule.is_plain)]
         for step in sizes:
             yield (step,)
-            for rewrite in candidates.rewrites(state.case, []):
-                if "fold" in rewrite.rule:
-                    yield step, rewrite
+            yield from ((step, Rewrite(rule.name, rule.description)) for rule in general)
         later = [trial for trial in cures.halfway if _is_later(trial.observation.failure, state)]
         yield from (trial.chain for trial in later)
 
     def _tried(self, state: State, chain: Chain, bug: Bug | None) -> State | None:
         """Apply a chain where the pattern occurs, and if that is not enough, to all ops of its kinds."""
-        self._show(f"trying {', '.join(step.rule for step in chain)}")
         moved = None
-        for steps in (chain, tuple(step.widened() for step in chain)):
+        widened = tuple(step.widened() for step in chain)
+        for steps in [chain] if widened == chain else [chain, widened]:
             tried = self.state_after([Taken(step, (), bug) for step in steps], state)
-            if tried and len(tried.taken) > len(state.taken):
+            if tried:
                 moved = tried
                 if not _fails_alike(moved, state):
                     break
@@ -195,17 +197,15 @@ class Fixer:
         return None
 
     def _without_rounding(self, state: State) -> State | None:
-        """Rounding has no culprit to reduce to, so rewrites are tried at every op that has a narrow dtype."""
+        """Rounding has no culprit to reduce to, so the whole model is given more precision."""
         if state.checked.failure is None:
             return None
-        traits = patterns.pattern_of(state.case.program)
-        narrow = [[patterns.kind_of(words)] for words in traits if any(" of " in word for word in words)]
         bug = Bug("rounding beyond the tolerance", STAGES[-1])
-        at = tuple(dict.fromkeys(map(tuple, narrow)))
-        rules = (rule for rule in state.case.program.rules if at and rule.is_local and not rule.is_plain)
-        tried = (self._tried(state, (Rewrite(rule.name, rule.description, at),), bug) for rule in rules)
-        passing = (one for one in itertools.islice(filter(None, tried), _MOST_BLIND) if one.checked.passes)
-        return next(passing, None)
+        for rule in state.case.program.rules:
+            tried = self._tried(state, (Rewrite(rule.name, rule.description),), bug) if rule.widens else None
+            if tried and tried.checked.passes:
+                return tried
+        return None
 
     def _note_workaround(self, finding: Finding, bug: Bug, taken: Sequence[Taken]) -> None:
         words = " Then: ".join(one.step.description for one in taken)
