@@ -112,7 +112,8 @@ def prepare(path: Path, options: Options, watcher: Watcher = ignore, bundle: Pat
     options = tool_for(options).options_in(model, options)
     if options.stage == NATIVE and options.oracle is None and options.tool in (None, registry.DEFAULT):
         options = _for_native_tool(options, format)
-    toolchain = open_toolchain(options, format, bundle is not None or path.is_dir(), bundle or Path())
+    from_other_release = bundle is not None or log is not None or path.is_dir()
+    toolchain = open_toolchain(options, format, from_other_release, bundle or Path())
     can_be_timed = options.stage in TIMED_STAGES and COMPILATION in toolchain.stages
     if options.stage in TIMED_STAGES and options.oracle is not None:
         raise BadInput("--oracle is not timed; leave out --stage, and let the command fail when it is slow")

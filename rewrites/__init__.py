@@ -5,6 +5,7 @@ A rule is about what an op means, never about a tool's message or release. This 
 """
 
 from . import definitions, general, plain
+from .forms import OTHER_FORMS
 from .rule import Rule, Tier
 from .tidying import tidy
 
@@ -12,4 +13,4 @@ from .tidying import tidy
 RULES: tuple[Rule, ...] = (*plain.RULES, *general.RULES, *definitions.RULES)
 MORE_PRECISE: tuple[Rule, ...] = (general.widening.wider_floats,)
 
-__all__ = ["MORE_PRECISE", "RULES", "Rule", "Tier", "tidy"]
+__all__ = ["MORE_PRECISE", "OTHER_FORMS", "RULES", "Rule", "Tier", "tidy"]

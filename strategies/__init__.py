@@ -13,7 +13,7 @@ from reducer.core import Case, Hint, Plan
 
 from .ablations import ablations_of
 from .bypass import bypass_blocks, bypass_nodes, rewire_operands
-from .cut import cut_upstream
+from .cut import cut_rankless, cut_upstream
 from .delete import delete_chunks, delete_nodes
 from .drop_flags import drop_flags
 from .fold import canonicalise, fold_constants, merge_duplicates, nodes_to_constants
@@ -63,6 +63,7 @@ _STRUCTURE: tuple[Strategy, ...] = (
     bypass_nodes,
     weights_to_inputs,
     drop_flags,
+    cut_rankless,
     rewire_operands,
     nodes_to_constants,
 )

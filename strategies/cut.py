@@ -5,9 +5,9 @@ The cuts nearest to that op come first. They leave the least, so the probes that
 
 from collections.abc import Iterator, Mapping
 
-from reducer.core import Case, Choices, Hint, Plan, edits
+from reducer.core import Case, Choices, Graph, Hint, Plan, edits
 
-from .suspects import upstream
+from .suspects import WALKABLE, upstream
 
 _LEAST_SHARE = 8  # a cut is worth a probe here if it takes one op in this many
 
@@ -21,6 +21,23 @@ def cut_upstream(case: Case, hint: Hint | None) -> Iterator[Plan]:
     for op in sorted(left, key=left.__getitem__):
         if len(ops) - left[op] >= max(len(graph.top) / _LEAST_SHARE, 2):
             yield Choices(f"cut {op}", [(edits.Delete(op, prune=True),)])
+
+
+def cut_rankless(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Put one op in the place of a chain that only leaves a value's rank unknown."""
+    graph = case.graph
+    if len(graph.top) > WALKABLE or not case.program.supports(edits.HideRank):
+        return
+    for op in reversed(graph.top):
+        unranked = [name for name in op.outputs if name in graph.users and lacks_rank(graph, name)]
+        if unranked and graph.producers(op):
+            step = (edits.Delete(op.id, prune=True), *map(edits.HideRank, unranked))
+            yield Choices(f"rankless {op.id}", [step])
+
+
+def lacks_rank(graph: Graph, name: str) -> bool:
+    type_ = graph.type_of(name)
+    return type_ is not None and type_.dims is None
 
 
 def _left(producers: Mapping[str, list[str]], last: str, cut: str) -> int:

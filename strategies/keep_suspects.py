@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from reducer.core import Case, Choices, Graph, Hint, Op, Plan, Tag, edits
 
+from .cut import lacks_rank
 from .remove_weights import lifts
-from .suspects import WALKABLE, by_distance, named, shared_values
+from .suspects import by_distance, named, shared_values
 
 _GROWTH = 3  # probes that pass cost in proportion to their size, so all before the last cost half of it
 _RARE = 2
@@ -26,27 +27,24 @@ def keep_suspects(case: Case, hint: Hint | None) -> Iterator[Plan]:
     worthwhile = (region for region in regions if region and len(region) <= len(graph.top) // 2)
     without_weights = lifts(case)
     yield Choices(
-        "focus", ((*keep, *without_weights) for region in worthwhile for keep in _keeps(graph, region))
+        "focus", ((*keep, *without_weights) for region in worthwhile for keep in _keeps(case, region))
     )
 
 
-def _keeps(graph: Graph, region: frozenset[str]) -> Iterator[tuple[edits.Edit, ...]]:
+def _keeps(case: Case, region: frozenset[str]) -> Iterator[tuple[edits.Edit, ...]]:
+    graph = case.graph
     yield (edits.Keep(region),)
     if shared := shared_values(graph, region):
         yield (edits.Keep(region), *shared)
-    op = graph.ops[next(iter(region))]
-    # This declares a shape that the output does not have, so it is only for programs that are dear to walk.
-    if (
-        len(graph.top) > WALKABLE
-        and len(region) == 1
-        and _lacks_rank(graph, op.outputs)
-        and not _lacks_rank(graph, op.inputs)
-    ):
-        yield (edits.Keep(region, as_inferred=True),)
-
-
-def _lacks_rank(graph: Graph, names: Sequence[str]) -> bool:
-    return any(type_ is not None and type_.dims is None for type_ in map(graph.type_of, names))
+    # At the program's edge every value has a rank, and some bugs need one that has none.
+    ops = [graph.ops[op] for op in region]
+    read = [name for op in ops for name in op.inputs if name in graph.values]
+    cut = [name for name in read if graph.values[name].producer not in region and lacks_rank(graph, name)]
+    if cut and case.program.supports(edits.HideRank):
+        yield (edits.Keep(region), *map(edits.HideRank, sorted(set(cut))))
+    elif len(ops) == 1 and (unranked := [name for name in ops[0].outputs if lacks_rank(graph, name)]):
+        readers = [graph.outermost(user).id for name in unranked for user in graph.users.get(name, ())]
+        yield (edits.Keep(region.union(readers[:1])),)
 
 
 def _around(graph: Graph, suspects: list[Op]) -> Iterator[frozenset[str]]:

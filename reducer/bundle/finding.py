@@ -11,9 +11,9 @@ from reducer.core import Case, patterns
 from reducer.core.commands import Attachment
 from reducer.core.issue_form import GENERAL_FORM, IssueForm
 from reducer.diagnose.observing import Cause
-from reducer.explain.explanation import SMALL_NODES, Explanation
+from reducer.explain.explanation import Explanation
 from reducer.explain.lower_forms import LowerForms
-from reducer.explain.needs import Fact
+from reducer.explain.needs import SMALL_NODES, Fact
 from reducer.failures.failure import Failure
 from reducer.job import Job
 from reducer.search.session import Session
@@ -64,7 +64,12 @@ class Finding:
 
     @property
     def facts(self) -> Sequence[Fact]:
-        return self.explanation.facts or ()
+        return self.explanation.needs.facts if self.explanation.needs else ()
+
+    @property
+    def tried(self) -> Sequence[str]:
+        """The changes with which the reproducer still fails."""
+        return self.explanation.needs.tried if self.explanation.needs else ()
 
     @property
     def verified(self) -> bool:
@@ -76,7 +81,7 @@ class Finding:
 
     @cached_property
     def cause(self) -> Cause:
-        return self.explanation.cause(self.session.baseline, self.case)
+        return self.explanation.cause(self.session)
 
     @cached_property
     def form(self) -> IssueForm:
@@ -89,8 +94,8 @@ class Finding:
     @property
     def backend(self) -> str:
         """The backend, if the failure depends on it."""
-        toolchain = self.job.toolchain
-        is_portable = toolchain.is_before_backend(self.failure.stage, self.explanation.place.phase)
+        toolchain, place = self.job.toolchain, self.explanation.place
+        is_portable = place.lowering_of or toolchain.is_before_backend(self.failure.stage, place.phase)
         return "" if is_portable else toolchain.backend
 
     @property

@@ -111,7 +111,7 @@ def of_finding(finding: Finding) -> Result:
         cause=finding.cause,
         commands=commands,
         remains=remains_of(case, [*commands, *variables_of(case.flags).values()], shown_names),
-        needs=[fact.sentence for fact in finding.facts if fact.sentence],
+        needs=[fact.sentence for fact in finding.facts],
         origin=finding.origin,
         place={key: value for key, value in found.items() if value},
         failure_rate=round(finding.replay.rate, 2),

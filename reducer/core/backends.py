@@ -9,6 +9,7 @@ class Backends:
     """The default is a tool with no backends to choose from."""
 
     default: str | None = None
+    on_the_cpu: tuple[str, ...] = ()  # those that can run on any machine
     common: tuple[tuple[str, str | None], ...] = ()  # backends and chips worth trying a reproducer on
 
     def named(self, name: str) -> str:

@@ -70,6 +70,7 @@ class Place:
     compiler_pass: str | None = None
     dispatch: str | None = None
     attachment: Attachment | None = None
+    lowering_of: str | None = None  # the kind of an op that is wrong before any backend has seen it
 
 
 SameFailure = Callable[[Command, Outcome], bool]

@@ -32,14 +32,9 @@ class Delete(Structural):
 
 @dataclass(frozen=True)
 class Keep(Structural):
-    """Delete every top-level op but these.
-
-    An output has to declare a rank. Where none can be inferred, it gets the rank of a reference run, or, with
-    `as_inferred`, no dims: importers read an unknown rank in just that way, and some bugs come from it.
-    """
+    """Delete every top-level op but these. An output whose rank is unknown gets that of a reference run."""
 
     ops: frozenset[str]
-    as_inferred: bool = False
 
 
 @dataclass(frozen=True)
@@ -117,6 +112,21 @@ class Declare(Edit):
     """Write down the type that a value has in a reference run, where inference finds none or no rank."""
 
     value: str
+
+
+@dataclass(frozen=True)
+class HideRank(Edit):
+    """Pass an input through the one op that leaves its numbers as they are, and its rank unknown."""
+
+    value: str
+
+
+@dataclass(frozen=True)
+class CopyBody(Edit):
+    """Make an op's other bodies the same as this one. This only shows what a bug needs."""
+
+    op: str
+    body: str
 
 
 @dataclass(frozen=True)

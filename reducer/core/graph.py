@@ -26,6 +26,7 @@ class Tag(enum.Enum):
     CAST = enum.auto()
     EXACT = enum.auto()  # moves, picks or compares numbers, and so has no rounding error
     DATA_SHAPED = enum.auto()  # the shapes of its results depend on the numbers in its operands
+    BROADCASTS = enum.auto()  # stretches its operands' dims of size 1
     SCATTER = enum.auto()  # writes at the indices in its second operand, in no fixed order
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from reducer.core.edits import Edit
 
@@ -68,11 +69,19 @@ Plan = Chunks | Choices | Ladder
 class Ablation:
     """A small change, and what to tell the maintainer if it makes the failure go away.
 
-    Of those with one `topic`, the first that passes is told. Of those with one `sentence`, only the first
-    legal one is run. `label` names the cause in a title. One with no sentence only gives a passing program.
+    Of those with one `topic`, the first that passes is told. Of those with one `change`, only the first
+    legal one is run. `label` names the cause in a title.
     """
+
+    LAST_RESORT: ClassVar[str] = "last resort"  # the topic that is told only if no other is
 
     topic: str
     step: Step
-    sentence: str
+    change: str  # in the words that follow "passes"
     label: str = ""
+    lead: str = ""
+    ending: str = ""
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.lead}passes {self.change}{self.ending}"

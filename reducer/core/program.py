@@ -148,11 +148,6 @@ class Program(ABC):
         return None
 
     @property
-    def rankless_outputs(self) -> list[str]:
-        """Outputs that are declared as scalars although no rank can be inferred for them."""
-        return []
-
-    @property
     def random_ops(self) -> list[str]:
         return []
 
@@ -170,6 +165,14 @@ class Program(ABC):
     def attribute_text(self, op: str, name: str) -> str | None:
         """Return an attribute's value in a few characters, if it is that short."""
         return None
+
+    def attributes(self, op: str) -> dict[str, str]:
+        """Return each attribute's value in a few characters, or as an empty text."""
+        return {}
+
+    def inexact_attributes(self) -> list[Edit]:
+        """Return the edits that take away each op's leave to compute in fewer bits."""
+        return []
 
     def attribute_sizes(self) -> set[int]:
         """Return the sizes that only attributes state, such as a number of heads or groups."""

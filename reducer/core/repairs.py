@@ -21,6 +21,7 @@ class Rule:
     is_local: bool = True  # it changes only the ops that it is given
     is_plain: bool = False  # the graph stays the same, and is only written in another way
     widens: bool = False  # it computes with more precision, and so may end a difference by rounding
+    avoids: str = ""  # for a rule that keeps the ops themselves: what it takes away, as a title would say
 
 
 @dataclass(frozen=True)
@@ -36,3 +37,4 @@ class Switch:
     kind: Kind
     word: str
     is_plain: bool = False  # it changes how the program is read, and nothing of what is made from it
+    avoids: str = ""  # the one thing that it switches off, as a title would say

@@ -41,6 +41,14 @@ class Runtime(ABC):
         """Return the dtype that the flags put in place of float32, and the RMS error that then passes."""
         return None
 
+    def reported_error(self, output: str) -> float | None:
+        """Return the RMS error that the tool has printed, as a share of the largest value."""
+        return None
+
+    def excuse(self, case: Case, expected: Sequence[Array], actual: Sequence[Array]) -> str | None:
+        """Return why outputs that differ show no bug, if the flags have asked for other dtypes."""
+        return None
+
     def precision_flag(self, case: Case) -> tuple[Flag, str] | None:
         """Return the flag that the case needs to be run in its own dtypes, and what happens without it."""
         return None

@@ -49,9 +49,7 @@ def run_baseline(
     started = time.monotonic()
     job.reporter.show(Progress("running the original", job.original.nodes, job.original.bytes))
     if problem := job.case.program.problem:
-        job.reporter.note(
-            f"the original fails the {job.format.name} checker, so the bug may be its exporter's: {problem}"
-        )
+        job.reporter.note(f"the original fails the {job.format.name} checker: {problem}")
     if job.toolchain.needs_sizes and controls:
         job = execution.with_fitting_sizes(job, cancel)
     try:

@@ -9,13 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from reducer.core import Case, Program
+from reducer.core import Case, Program, edits
 from reducer.core.commands import Mode
 from reducer.core.editing import EditFailed, editing
 from reducer.core.reference import ExpectedOutputs
 from reducer.diagnose.observing import Baseline
 from reducer.errors import BadInput
 from reducer.failures.failure import Failure
+from reducer.inputs.references import input_provider
+from reducer.inputs.samples import given_inputs
 from reducer.oracle import flakiness
 from reducer.passes import strategies
 from reducer.stages import IMPORT, INFERENCE, NATIVE
@@ -23,7 +25,9 @@ from reducer.system.process import Cancel
 
 _PLAIN = ("float32",)
 _CONTROL_SECONDS = 30
-_REFUSAL = re.compile(r"(?i)unsupported|unimplemented|unknown op|not (yet )?(support|implement)|legalize")
+_REFUSAL = re.compile(
+    r"(?i)unsupported|unimplemented|unknown op(erator|eration)?\b|not (yet )?(support|implement)|legalize"
+)
 _SHOWN = 200  # characters of an error
 
 
@@ -62,14 +66,36 @@ def attribute(baseline: Baseline, cancel: Cancel) -> Baseline:
                 f"that only returns them fails ({alike.headline[:_SHOWN]}); cast them inside the model",
             )
     elif failure.matches(alike):
-        if failure.stage == IMPORT and failure.matches(_trivial_failure(baseline, _PLAIN, program, cancel)):
+        if failure.matches(_trivial_failure(baseline, _PLAIN, program, cancel)):
+            reader = "the importer" if failure.stage == IMPORT else job.toolchain.name
             raise VersionTooNew(
-                f"the importer reads no model of this version, opset {program.opset} "
+                f"{reader} reads no model of this version, opset {program.opset} "
                 f"({failure.headline[:_SHOWN]}); use a newer toolchain, or export at an older opset"
             )
         return replace(baseline, cause="unsupported")
-    objection = baseline.objection or program.problem
-    return replace(baseline, cause="model" if objection else "bug", objection=objection)
+    if baseline.objection or not program.problem:
+        return replace(baseline, cause="model" if baseline.objection else "bug")
+    return _despite_checker(baseline, failure, program.problem, cancel)
+
+
+def _despite_checker(baseline: Baseline, failure: Failure, complaint: str, cancel: Cancel) -> Baseline:
+    """A complaint counts only if the reference refuses the model too, and the failure goes with it."""
+    job, case = baseline.job, baseline.case
+    given = case if case.needs_execution else replace(case, inputs=given_inputs(job))
+    inputs = input_provider(job, given)
+    if witness := inputs.witness(given, cancel):
+        return replace(baseline, cause="bug", witness=witness)
+    words = set(re.findall(r"[^\s,:()']+", complaint))
+    ops = case.graph.top
+    named = [op for op in ops if op.label in words] or [op for op in ops if op.kind in words]
+    rest = None
+    with contextlib.suppress(EditFailed), editing():
+        rest = case.apply([edits.Delete(op.id) for op in named]) if named else None
+    if rest and not rest.program.problem and not rest.needs_execution:
+        seen = baseline.runner.observe(rest, Mode(fast=True), cancel)
+        if failure.matches(seen.failure):
+            return replace(baseline, cause="bug")
+    return replace(baseline, cause="model", objection=complaint)
 
 
 def _not_run(baseline: Baseline, reason: str) -> Baseline:
@@ -122,15 +148,20 @@ def _trivial_failure(
         return flakiness.past_stray_hang(next(trials), trials).failure
 
 
+def is_refusal(failure: Failure) -> bool:
+    return bool(_REFUSAL.search(failure.headline))
+
+
 def may_be_unsupported(baseline: Baseline) -> bool:
     """A crash, a hang or a wrong result is a bug even in the plainest program."""
     failure = baseline.failure
     if failure is None or baseline.case.needs_execution or not failure.is_diagnostic:
         return False
-    is_refusal = bool(_REFUSAL.search(failure.headline))
     if baseline.job.options.oracle is not None:  # it may run and compare too, so only its words can tell
-        return is_refusal
-    if not (is_refusal or baseline.job.format.has_plainest_forms):  # no control shows that the op is lacking
+        return is_refusal(failure)
+    if not (
+        is_refusal(failure) or baseline.job.format.has_plainest_forms
+    ):  # no control shows that the op is lacking
         return False
     return not re.search(r"Stack dump|Assertion|UNREACHABLE", failure.log)
 

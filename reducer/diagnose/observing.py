@@ -37,6 +37,7 @@ class Baseline:
     timings: Mapping[str, float] = field(default_factory=dict)
     cause: Cause | None = None  # of the failure, or of what was not run
     objection: str | None = None  # what is wrong with the model, where that is the cause
+    witness: str | None = None  # the reference that runs the model, although the format's checker objects
     generated: bool = False  # some inputs are ours
     disagreements: Sequence[str] = ()  # between the references
 

@@ -2,80 +2,122 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from reducer.core import Case, edits, sizes_of
+from reducer.core import edits, sizes_of
 from reducer.core.commands import Place
-from reducer.diagnose.causes import may_be_unsupported
-from reducer.diagnose.observing import Baseline, Cause
-from reducer.explain.needs import Fact, needs_of
+from reducer.diagnose.causes import is_refusal, may_be_unsupported
+from reducer.diagnose.observing import Cause
+from reducer.explain import controls
+from reducer.explain.needs import SMALL_NODES, Needs, by_neighbours
 from reducer.failures.failure import Failure
+from reducer.inputs.references import input_provider
 from reducer.oracle.oracle import Verdict
 from reducer.search.session import Session
 from reducer.system.process import Cancel
-
-SMALL_NODES = 200  # past this a reproducer is not explained or drawn; the search was cut short
 
 
 @dataclass(frozen=True)
 class Explanation:
     failure: Failure  # with the evidence that its kind has gathered
     objection: str | None = None  # what is wrong with the reproducer itself
-    facts: Sequence[Fact] | None = None  # None where the reproducer's neighbours were not tried
+    witness: str | None = None  # the reference that runs it, although the format's checker objects
+    needs: Needs | None = None  # None where the reproducer's neighbours were not tried
     place: Place = Place()
+    agreeing_backend: str | None = None  # a second one with the same wrong result
     others: Sequence[Verdict] = ()  # the legal programs among those that fail in other ways
 
-    def cause(self, baseline: Baseline, case: Case) -> Cause:
+    def cause(self, session: Session) -> Cause:
         """Return the cause as the reproducer shows it."""
         if self.objection:
             return "model"
-        if self.facts is None or not may_be_unsupported(baseline):
-            return "unsupported" if baseline.cause == "unsupported" else "bug"
-        if re.search("(?i)unknown op", self.failure.headline):  # whatever its bodies hold
-            return "unsupported"
-        is_dynamic = case.program.supports(edits.MakeStatic) and sizes_of(case.graph, {})
-        is_plainest = case.program.nodes <= 1 and not case.flags and not is_dynamic
-        return "unsupported" if is_plainest and all(fact.is_about_support for fact in self.facts) else "bug"
+        if self.needs is None or not may_be_unsupported(session.baseline):
+            return "unsupported" if session.baseline.cause == "unsupported" else "bug"
+        return "unsupported" if _seems_unsupported(session, self.needs) else "bug"
+
+
+def _seems_unsupported(session: Session, needs: Needs) -> bool:
+    """Return whether a lone op fails in its plainest use, and no run has shown a use in which it passes."""
+    case, failure = session.case, session.failure
+    is_vague = session.job.toolchain.diagnostics.is_vague(failure.signature.parts)
+    refuses_any_body = len(case.graph.top) == 1 and is_refusal(failure) and not is_vague
+    is_dynamic = case.program.supports(edits.MakeStatic) and sizes_of(case.graph, {})
+    is_plainest = (case.program.nodes <= 1 or refuses_any_body) and not case.flags and not is_dynamic
+    return (
+        is_plainest and may_be_unsupported(session.baseline) and all(f.is_about_support for f in needs.facts)
+    )
 
 
 def without_runs(session: Session) -> Explanation:
     """A model that the checker refuses may still have a legal part that shows a bug."""
+    witness = session.baseline.witness if session.case.program.problem else None
+    return Explanation(session.failure, _objection(session, witness), witness)
+
+
+def _objection(session: Session, witness: str | None) -> str | None:
     baseline, case = session.baseline, session.case
     at_run_time = baseline.objection if case.needs_execution else None
     if at_run_time == baseline.case.program.problem:
         at_run_time = None
-    return Explanation(session.failure, case.program.problem or at_run_time)
+    return (None if witness else case.program.problem) or at_run_time
 
 
 def explain(session: Session, cancel: Cancel) -> Explanation:
     oracle, case, failure, jobs = session.oracle, session.case, session.failure, session.job.jobs
     if session.state.stopped or case.program.nodes > SMALL_NODES:
         return _checked_by_references(session, cancel)
-    with ThreadPoolExecutor(1 if jobs == 1 else 3) as pool:
-        facts = pool.submit(needs_of, oracle, case, jobs, cancel)
-        place = pool.submit(failure.locate, oracle.runner, case, cancel)
+    with ThreadPoolExecutor(1 if jobs == 1 else 5) as pool:
+        needs = pool.submit(_needs, session, cancel)
+        located = pool.submit(failure.locate, oracle.runner, case, cancel)
         checked = pool.submit(_checked_by_references, session, cancel)
         examined = pool.submit(failure.examined, oracle.runner, case, cancel)
+        backend = pool.submit(controls.backend_that_agrees, session, cancel)
         try:
+            place = Place(lowering_of=case.graph.top[0].kind) if backend.result() else located.result()
             return replace(
-                checked.result(), failure=examined.result(), facts=facts.result(), place=place.result()
+                checked.result(),
+                failure=examined.result(),
+                needs=needs.result(),
+                place=place,
+                agreeing_backend=backend.result(),
             )
         except BaseException:
             cancel.set()
             raise
 
 
+def _needs(session: Session, cancel: Cancel) -> Needs:
+    """The controls cost further probes, so each runs only while there is something left for it to tell."""
+    needs = by_neighbours(session, cancel)
+    if session.failure.is_measured:
+        return needs
+    if not needs.facts or _seems_unsupported(session, needs) or _blames_any_constant(needs):
+        forms = controls.by_other_forms(session, cancel)
+        needs = forms.plus(needs)
+    if not needs.facts or session.job.is_on_native_tool:  # whose probes take milliseconds
+        needs = controls.by_switches(session, cancel).plus(needs)
+    if not needs.facts and not _seems_unsupported(session, needs):
+        needs = needs.plus(controls.by_definitions(session, cancel))
+    return needs
+
+
+def _blames_any_constant(needs: Needs) -> bool:
+    """Return whether a constant is at fault, which may be only in how it is stored."""
+    return any(fact.topic == "constant" for fact in needs.facts)
+
+
 def _checked_by_references(session: Session, cancel: Cancel) -> Explanation:
-    oracle, case, known = session.oracle, session.case, without_runs(session)
-    objection = known.objection
+    oracle, case = session.oracle, session.case
+    inputs = input_provider(session.job, case)
+    witness = inputs.witness(case, cancel) if case.program.problem else None
+    objection = _objection(session, witness)
     if objection is None and not case.needs_execution:
         objection = oracle.inputs.rejection(case, cancel)
     others = []
     for other in session.state.others:
         legal = oracle.legal(other.case, case, cancel)
-        if legal and (legal.ran or not case.ran):
+        if legal and inputs.is_vouched_for(legal, cancel):
             others.append(replace(other, case=legal))
-    return replace(known, objection=objection, others=others)
+    return Explanation(session.failure, objection, witness, others=others)

@@ -2,33 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, islice
 
 from reducer.core import Case, edits
 from reducer.core.commands import Mode
 from reducer.errors import BadInput
+from reducer.failures.runner import Runner
 from reducer.job import on_release
 from reducer.progress import Progress
+from reducer.repairs.cures import Cures, Trial
+from reducer.repairs.meaning import Meaning
+from reducer.repairs.steps import ChangeFlag, apply_all
 from reducer.search.session import Session
 from reducer.stages import COMPILATION, IMPORT, PREPROCESSING, RUN_STAGES
 from reducer.system.process import Cancel
 
+_MOST_CURES = 2  # of each kind; each costs a run of the whole model
+
 
 def find_workarounds(session: Session, cancel: Cancel) -> list[str]:
-    """Return the changes with which the original passes. Only what the reproducer needs is tried."""
-    job, runner, original = session.job, session.baseline.runner, session.baseline.case
+    """Return the changes with which the original passes. Only what cures the reproducer is tried."""
+    job, runner = session.job, session.baseline.runner
     if runner.stage in (IMPORT, PREPROCESSING):  # passing that is no use if the model then fails to compile
         runner = replace(runner, stage=job.toolchain.last_static_stage)
-    found: dict[str, str] = {}
+    found = _with_less(session, runner, cancel)
+    if session.failure.is_measured:
+        return list(found.values())
+    meaning = Meaning.of(job, cancel) if job.case.program.rules else None
+    cures = Cures(session, cancel, only_plain=not (meaning and meaning.samples))
+    added_flags = (trial for trial in cures.by_flags() if _only_adds(trial))
+    rewrites = chain(cures.by_rewrites(), cures.by_two_rewrites())
+    if found.keys() & {"types", "opset"}:  # the plainest rewrites, which are in the list already
+        rewrites = chain()
+    repairs = (_first_repair(session, runner, trials, meaning, cancel) for trials in (rewrites, added_flags))
+    return [*found.values(), *filter(None, repairs)]
+
+
+def _only_adds(trial: Trial) -> bool:
+    return all(isinstance(step, ChangeFlag) and not step.remove for step in trial.chain)
+
+
+def _first_repair(
+    session: Session, runner: Runner, cures: Iterable[Trial], meaning: Meaning | None, cancel: Cancel
+) -> str | None:
+    """Return the first cure of the small case that also takes the original past its bug."""
+    original = session.baseline.case
+    for trial in islice(cures, _MOST_CURES):
+        done = apply_all([step.widened() for step in trial.chain], original)
+        if not done:
+            continue
+        changed = done[-1][1].case
+        words = ", then ".join(step.description[:1].lower() + step.description[1:-1] for step, _ in done)
+        session.job.reporter.show(Progress(f"trying to {words}"))
+        is_rewritten = changed.program is not original.program
+        if is_rewritten and meaning and not meaning.is_kept_by(changed, cancel):
+            continue
+        seen = runner.observe(changed, Mode(fast=True, backtrace=False), cancel)
+        if seen.passed:
+            return f"{words} (`reduce fix` writes that model)" if is_rewritten else words
+        if seen.failure and not session.oracle.failure.matches(seen.failure):
+            return f"{words}; the model then meets another bug, and `reduce fix` goes on from there"
+    return None
+
+
+def _with_less(session: Session, runner: Runner, cancel: Cancel) -> dict[str, str]:
+    """Return the changes that a user can make by hand and with which the original passes, by topic."""
+    original, found = session.baseline.case, dict[str, str]()
     observe = session.oracle.inputs.observer(original, cancel)
     for topic, step, sentence in _candidates(original, session.case):
         changed = None if topic in found else original.apply(step, observe)
         if changed is not None:
-            job.reporter.show(Progress(f"trying to {sentence}"))
+            session.job.reporter.show(Progress(f"trying to {sentence}"))
             if runner.observe(changed, Mode(fast=True, backtrace=False), cancel).passed:
                 found[topic] = sentence
-    return list(found.values())
+    return found
 
 
 def _candidates(original: Case, reduced: Case) -> Iterator[tuple[str, list[edits.Edit], str]]:

@@ -88,9 +88,8 @@ class SilentExit(Failure):
     @classmethod
     def read(cls, ended: Ended) -> Self:
         status = ended.outcome.status
-        return cls(
-            ended.stage, Signature(cls.name, (f"exit status {status}",)), f"exits with status {status}"
-        )
+        headline = f"exits with status {status}" + ("" if ended.output.strip() else " and prints nothing")
+        return cls(ended.stage, Signature(cls.name, (f"exit status {status}",)), headline)
 
     def may_be_logged_form_of(self, seen: Failure) -> bool:
         return True

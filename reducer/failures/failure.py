@@ -161,6 +161,10 @@ class Failure:
         """Return this locked failure in the words and figures of an accepted candidate."""
         return replace(self, headline=accepted.headline, log=accepted.log, phase=accepted.phase)
 
+    def gives_same_result(self, other: Failure | None) -> bool:
+        """Return whether another run has gone wrong in just this way, down to its numbers."""
+        return False
+
     def is_cured(self, observation: Observation) -> bool:
         return observation.passed
 

@@ -16,7 +16,7 @@ from reducer.errors import first_line
 from reducer.failures.failure import Ended, Failure, Observation
 from reducer.failures.timeouts import repeat_limit
 from reducer.numerics.comparison import Numerics
-from reducer.numerics.precision import lost_by_narrowing
+from reducer.numerics.narrowing import Narrowed
 from reducer.stages import NUMERICS, RUN_STAGES
 from reducer.system import folders
 from reducer.system.process import Cancel, Limits, Outcome, RunContext
@@ -109,17 +109,25 @@ class Runner:
         failure = self.failure(case, command, outcome)
         if failure is None:
             return None
-        if outcome.ok and command.stage == NUMERICS and (note := self._excuse(case, expected, context)):
+        if (
+            outcome.ok
+            and command.stage == NUMERICS
+            and (note := self._excuse(case, outcome, expected, context))
+        ):
             return Observation(note=note)
         hint = diagnostics.hint(case, outcome, context.folder)
         return Observation(replace(failure, hint=hint, phase=diagnostics.phase(context.folder)))
 
-    def _excuse(self, case: Case, expected: Sequence[Array], context: RunContext) -> str | None:
+    def _excuse(
+        self, case: Case, outcome: Outcome, expected: Sequence[Array], context: RunContext
+    ) -> str | None:
         """Return why a mismatch that the tool itself reports is no bug, if the flags narrow its floats."""
-        narrowing = self.toolchain.runtime.narrowing(case) if self.toolchain.runtime and expected else None
-        if narrowing is None:
+        runtime = self.toolchain.runtime
+        narrowing = runtime.narrowing(case) if runtime and expected else None
+        if runtime is None or narrowing is None:
             return None
-        return lost_by_narrowing(self.numerics.interpreters, case, expected, *narrowing, context.cancel)
+        narrowed = Narrowed(*narrowing, runtime.reported_error(outcome.output))
+        return narrowed.evidence(self.numerics.interpreters, case, expected, context.cancel)
 
     def failure(self, case: Case, command: Command, outcome: Outcome) -> Failure | None:
         """Return the failure that one command's outcome shows, if any."""

@@ -40,6 +40,8 @@ class Guess:
 
 def with_generated(case: Case, seed: int, chosen: Sizes | None = None) -> Case:
     """Return the case with a value for each input that lacks one and can have one."""
+    if any(case.program.is_shape_operand(value.name) for value in _open_inputs(case)):
+        chosen = {**case.program.required_sizes(), **(chosen or {})}  # such as the length of a shape
     sizes = sizes_of(case.graph, case.inputs, chosen)
     new = {value.name: case.program.generate(value, sizes, seed) for value in _open_inputs(case)}
     return replace(case, inputs={**case.inputs, **new})

@@ -66,8 +66,7 @@ def contradiction(case: Case, values: Mapping[str, Array]) -> str | None:
         type_ = program.graph.type_of(name)
         if type_ is None or type_.dims is None or _fits(type_.dims, array.shape):
             continue
-        if type_.dims or name not in program.rankless_outputs:
-            return f"{name!r} is declared as {type_}, but comes out as {list(array.shape)}"
+        return f"{name!r} is declared as {type_}, but comes out as {list(array.shape)}"
     sizes = sizes_of(program.graph, case.inputs) if program.supports(edits.MakeStatic) else {}
     static = program.apply([edits.MakeStatic(*dim) for dim in sizes.items()]) if sizes else None
     return min(static.flaws - program.flaws, default=None) if static else None

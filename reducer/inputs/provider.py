@@ -89,6 +89,21 @@ class InputProvider:
             return None if legality.contradiction(case, values) else case
         return None
 
+    def witness(self, case: Case, cancel: Cancel) -> str | None:
+        """Return the first reference's name, if it runs the program. The others check too little."""
+        if not self._interpreters:
+            return None
+        first = self._interpreters[0]
+        if case.ran == first.name:
+            return first.name
+        is_fed = not case.missing_inputs and self._accepted(case, first, cancel)
+        can_guess = all(map(can_generate, case.graph.inputs))
+        return first.name if is_fed or (can_guess and self._guessed(case, first, cancel)) else None
+
+    def is_vouched_for(self, case: Case, cancel: Cancel) -> bool:
+        """Return whether a program of our own making is known to be legal, as far as its format can tell."""
+        return not self._interpreters or self.witness(case, cancel) is not None
+
     def rejection(self, case: Case, cancel: Cancel) -> str | None:
         """Return why the first reference calls a program invalid, where no choice of inputs is to blame."""
         if case.ran or not self._interpreters or not self._is_small(case):

@@ -17,9 +17,10 @@ from reducer.system.process import Cancel
 # float16 transformer, IREE's error is 3 times that of ONNX Runtime, which computes in float32.
 _FACTOR = 10
 _STEPWISE_FACTOR = 3  # a run that rounds after each op, as the compiler may, is a closer yardstick
+_ALLOWED_FACTOR = 2  # the compiler may use an op's leave to round as the reference does, and no more
 EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23}
 _WIDER = {"float16": "float32", "bfloat16": "float32", "float32": "float64"}
-_EVALUATOR_BYTES = 10 << 20  # numpy has no fast kernels for narrow floats
+EVALUATOR_BYTES = 10 << 20  # numpy has no fast kernels for narrow floats
 
 
 def narrowest(case: Case, output: str) -> str | None:
@@ -36,38 +37,8 @@ def rms(numbers: Array) -> float:
     return float(np.sqrt(np.mean(np.square(numbers))))
 
 
-def _largest(numbers: Array) -> float:
+def largest(numbers: Array) -> float:
     return float(np.abs(numbers).max())
-
-
-def lost_by_narrowing(
-    interpreters: Sequence[Interpreter],
-    case: Case,
-    expected: Sequence[Array],
-    dtype: str,
-    tolerance: float,
-    cancel: Cancel,
-) -> str | None:
-    """Return the evidence, if a reference is off too when it computes in `dtype` and not in float32.
-
-    `tolerance` is for the RMS error, as a share of the largest magnitude. Half of it is allowed for.
-    """
-    with np.errstate(over="ignore"):
-        narrow = case.apply([edits.Retype("float32", dtype)])
-    if narrow is None:
-        return None
-    for interpreter in interpreters:
-        if interpreter.rounds_each_op and case.program.bytes > _EVALUATOR_BYTES:
-            continue
-        with contextlib.suppress(Unrunnable):
-            for want, got in zip(expected, interpreter.outputs(narrow, cancel), strict=True):
-                ours, theirs = want.astype(np.float64), got.astype(np.float64)
-                if ours.shape != theirs.shape or (np.isfinite(ours) != np.isfinite(theirs)).any():
-                    return f"the results overflow in {dtype}, also on {interpreter.name}"
-                ours, theirs = ours[np.isfinite(ours)], theirs[np.isfinite(ours)]
-                if ours.size and rms(ours - theirs) > tolerance / 2 * max(_largest(ours), _largest(theirs)):
-                    return f"the results differ by rounding to {dtype}, also on {interpreter.name}"
-    return None
 
 
 class Judge:
@@ -98,6 +69,8 @@ class Judge:
 
     def rounding(self, name: str, want: Array, got: Array, counted: Array, wrong: Array) -> str | None:
         """The evidence that `got` differs from `want`, in the `counted` elements, by rounding alone."""
+        if allowed := self._allowed_by_attributes(name, want, got, counted):
+            return allowed
         pair = self._pair(name, want)
         if pair is None or self._narrow is None:
             return None
@@ -116,7 +89,7 @@ class Judge:
         floor = EPSILON[self._narrow] * truth / scale
 
         def is_within(numbers: Array, honest: Array, factor: float) -> bool:
-            norms: tuple[Callable[[Array], float], ...] = (rms, _largest)
+            norms: tuple[Callable[[Array], float], ...] = (rms, largest)
             return all(
                 norm((numbers - truth) / scale) <= factor * max(norm((honest - truth) / scale), norm(floor))
                 for norm in norms
@@ -133,7 +106,7 @@ class Judge:
         # If the reference is further from the wide copy than rounding goes, the two compute different things.
         if not is_rounded(theirs) or not (is_within(ours, theirs, _FACTOR) or is_rounded(ours)):
             return None
-        enough = _largest((ours - theirs) / (1 + np.abs(theirs)))
+        enough = largest((ours - theirs) / (1 + np.abs(theirs)))
         unit = 10.0 ** math.floor(math.log10(enough))
         tolerance = f"{(math.floor(enough / unit) + 1) * unit:.0e}"
         return (
@@ -141,6 +114,25 @@ class Judge:
             "the "
             f"reference's {rms(theirs - truth):.1e}; it passes with --rtol {tolerance} --atol {tolerance}"
         )
+
+    def _allowed_by_attributes(self, name: str, want: Array, got: Array, counted: Array) -> str | None:
+        """The evidence that `got` is as near as `want` to the result with no leave to use fewer bits."""
+        exact = self._at_full_precision.get(name)
+        if exact is None or exact.shape != want.shape or not arrays.is_float(want):
+            return None
+        truth, theirs, ours = (np.asarray(array, np.float64)[counted] for array in (exact, want, got))
+        if not all(norm(ours - truth) <= _ALLOWED_FACTOR * norm(theirs - truth) for norm in (rms, largest)):
+            return None
+        return (
+            "the model's attributes allow a lower precision; against a copy without them, the compiler's RMS "
+            f"error is {rms(ours - truth):.1e} and the reference's {rms(theirs - truth):.1e}"
+        )
+
+    @cached_property
+    def _at_full_precision(self) -> Values:
+        drops = self._case.program.inexact_attributes()
+        exact = self._case.apply(drops) if drops else None
+        return self._run(exact, self._interpreters[:1]) if exact else {}
 
     def _pair(self, name: str, want: Array) -> tuple[Array, Array] | None:
         usual, exact = (values.get(name) for values in self._narrow_and_wide)
@@ -163,7 +155,7 @@ class Judge:
     @cached_property
     def _stepwise(self) -> Values:
         """The outputs of a run that rounds after each op. Most interpreters keep narrow floats in float32."""
-        is_cheap = self._narrow != "float32" and self._case.program.bytes < _EVALUATOR_BYTES
+        is_cheap = self._narrow != "float32" and self._case.program.bytes < EVALUATOR_BYTES
         return self._run(self._case, [one for one in self._interpreters if one.rounds_each_op and is_cheap])
 
     def _run(self, case: Case, interpreters: Sequence[Interpreter]) -> Values:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -108,6 +109,8 @@ class Oracle:
             return self.inputs.validate(case, parent, cancel)
         if self._contradiction(case, cancel) and not self._contradiction(parent, cancel):
             return None
+        if self._gains_empty_output(case, parent, cancel) or self._moves_reference(case, parent, cancel):
+            return None
         is_checked = parent.program.nodes <= _DISPUTED_NODES and parent.program.bytes < _DISPUTED_BYTES
         if is_checked and not self.failure.is_measured:
             return case if self._seconders(parent, cancel) <= self._seconders(case, cancel) else None
@@ -121,6 +124,29 @@ class Oracle:
             return legality.contradiction(case, shapes_in_run(case, names, reference, cancel))
         except Unrunnable as error:
             return str(error)
+
+    def _gains_empty_output(self, case: Case, parent: Case, cancel: Cancel) -> bool:
+        """Return whether the numbers that are fed make an output empty, which no type shows."""
+        reference = self.runner.reference
+        if not isinstance(reference, Interpreter):
+            return False
+        with contextlib.suppress(Unrunnable):
+            if any(array.size == 0 for array in reference.outputs(case, cancel)):
+                return all(array.size for array in reference.outputs(parent, cancel))
+        return False
+
+    def _moves_reference(self, case: Case, parent: Case, cancel: Cancel) -> bool:
+        """For a weight that has become an input, a reference may take another kernel, and a wrong one."""
+        reference, constants = self.runner.reference, {value.name for value in parent.graph.constants}
+        if reference is None or not self.failure.depends_on_reference or constants.isdisjoint(case.weights):
+            return False
+        before = self.inputs.observer(parent, cancel)(case.graph.outputs)
+        with contextlib.suppress(Unrunnable):
+            now = reference.outputs(case, cancel)
+            wanted = [before.get(name, array) for name, array in zip(case.graph.outputs, now, strict=True)]
+            difference, _ = self.runner.numerics.compare(case, wanted, now, cancel)
+            return difference is not None and difference.rounding is None
+        return False
 
     def _seconders(self, case: Case, cancel: Cancel) -> set[str]:
         """Return the other references that agree with the first. A candidate that loses one is in doubt."""

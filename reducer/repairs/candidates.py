@@ -7,7 +7,11 @@ from collections.abc import Iterator, Sequence
 from reducer.core import Case, edits, patterns
 from reducer.core.flags import edit_flags
 from reducer.core.repairs import Switch
+from reducer.failures.failure import Failure
+from reducer.failures.runner import Runner
 from reducer.repairs.steps import ChangeFlag, Rewrite
+from reducer.system import folders
+from reducer.system.process import Cancel, RunContext
 
 
 def rewrites(case: Case, at: patterns.Pattern, only_plain: bool = False) -> Iterator[Rewrite]:
@@ -26,6 +30,13 @@ def rewrites(case: Case, at: patterns.Pattern, only_plain: bool = False) -> Iter
         elif suited:
             yield from (Rewrite(rule.name, rule.description, (traits,)) for traits in suited)
             yield Rewrite(rule.name, rule.description, suited)
+
+
+def switches_for(runner: Runner, case: Case, failure: Failure, cancel: Cancel) -> list[Switch]:
+    with folders.scratch() as folder:
+        runner.toolchain.write(case, folder)
+        context = RunContext(folder, runner.limits, cancel, runner.toolchain.variables(case))
+        return runner.toolchain.switches(case, failure.stage, failure.log, context)
 
 
 def added_flags(switches: Sequence[Switch], case: Case) -> Iterator[ChangeFlag]:

@@ -19,8 +19,7 @@ from reducer.repairs.steps import Chain, FixSizes, Step
 from reducer.search.probing import in_order
 from reducer.search.session import Session
 from reducer.stages import NUMERICS
-from reducer.system import folders
-from reducer.system.process import Cancel, RunContext
+from reducer.system.process import Cancel
 
 _MOST_OPS = 24  # a larger case has no culprit that a rule could be aimed at
 _LONGEST_CHAIN = 3
@@ -50,6 +49,7 @@ class Cures:
         self._only_plain = only_plain
         self._failure = session.failure
         self._seen: set[str] = set()
+        self._alike: list[Trial] = []  # the rewrites that left the failure as it was
         self.unsuited: list[Step] = []  # steps that do not apply to the small case, and may to a whole model
         self.halfway: list[Trial] = []  # those that meet another failure
 
@@ -69,7 +69,7 @@ class Cures:
         """Yield the cures in the order of preference. Only the `dims` that are given may be fixed."""
         yield from self.by_rewrites()
         yield from self.by_flags()
-        yield from self._by_two_rewrites()
+        yield from self.by_two_rewrites()
         if dims:
             yield from self._by_sizes(dims)
 
@@ -80,7 +80,6 @@ class Cures:
         steps: list[Step] = [step for step in rewrites if step.rule in names]
         steps += candidates.added_flags(plain, self.small)
         steps += (step for step in rewrites if step.rule not in names)
-        self._alike: list[Trial] = []
         yield from self._chains(self._start, steps)
 
     def by_flags(self) -> Iterator[Trial]:
@@ -94,11 +93,13 @@ class Cures:
             elif self._has_moved(trial, self._failure):
                 self.halfway.append(trial)
 
-    def _by_two_rewrites(self) -> Iterator[Trial]:
+    def by_two_rewrites(self) -> Iterator[Trial]:
         """A rewrite that changes nothing by itself may give another what it needs, such as a newer opset."""
+        unsuited = {step.rule for step in self.unsuited}
         for trial in self._alike[:_MOST_FOLLOWED]:
-            is_new = {step.rule for step in self.unsuited}.__contains__
-            yield from self._chains(trial, [step for step in self._next_steps(trial) if is_new(step.rule)])
+            yield from self._chains(
+                trial, [step for step in self._next_steps(trial) if step.rule in unsuited]
+            )
 
     def _by_sizes(self, dims: Mapping[str, int]) -> Iterator[Trial]:
         """The small case has dims of its own, and so is tried at its own sizes."""
@@ -167,11 +168,7 @@ class Cures:
 
     @cached_property
     def _switches(self) -> list[Switch]:
-        runner, case = self._session.oracle.runner, self.small
-        with folders.scratch() as folder:
-            runner.toolchain.write(case, folder)
-            context = RunContext(folder, runner.limits, self._cancel, runner.toolchain.variables(case))
-            return runner.toolchain.switches(case, self._failure.stage, self._failure.log, context)
+        return candidates.switches_for(self._session.oracle.runner, self.small, self._failure, self._cancel)
 
     def _with_expected(self, case: Case) -> Case:
         """Return the case with inputs and the reference's outputs for them, where it can be run here."""

@@ -24,6 +24,7 @@ _MOST_GUESSES = 8  # of other sizes; each is a run of the whole model
 
 @dataclass(frozen=True)
 class Meaning:
+    original: Case
     samples: Sequence[Sample]  # each with the original's outputs
     reference: str | None  # what gave those outputs
     interpreters: Sequence[Interpreter]
@@ -38,7 +39,9 @@ class Meaning:
         numerics = Numerics(options.rtol, options.atol, options.seed, interpreters)
         obstacle = unfeedable(case.graph) or ("its outputs are random" if case.program.random_ops else None)
         if obstacle or not interpreters:
-            return cls((), None, interpreters, numerics, obstacle or f"{job.format.name} has no reference")
+            return cls(
+                case, (), None, interpreters, numerics, obstacle or f"{job.format.name} has no reference"
+            )
         given = samples_of(job)
         count = sum(bool(sample.inputs) for sample in given)
         for position, interpreter in enumerate(interpreters):
@@ -47,10 +50,12 @@ class Meaning:
             except Unrunnable as error:
                 obstacle = obstacle or f"{interpreter.name} cannot run the original: {first_line(error)}"
             else:
-                return cls(samples, interpreter.name, interpreters[position:], numerics, given=count)
+                return cls(case, samples, interpreter.name, interpreters[position:], numerics, given=count)
         if all(sample.expected for sample in given):
-            return cls(given, "the expected outputs that were given", interpreters, numerics, given=count)
-        return cls((), None, interpreters, numerics, obstacle)
+            return cls(
+                case, given, "the expected outputs that were given", interpreters, numerics, given=count
+            )
+        return cls(case, (), None, interpreters, numerics, obstacle)
 
     def samples_for(self, case: Case) -> list[Sample]:
         """Return the samples that a repaired case takes. With fixed sizes, that is not all of them."""
@@ -70,16 +75,16 @@ class Meaning:
         for interpreter in self.interpreters:
             with contextlib.suppress(Unrunnable):
                 runs = interpreter.values(case.program, names, [sample.inputs for sample in samples], cancel)
-                if all(self._agrees(case, *pair, cancel) for pair in zip(samples, runs, strict=True)):
+                if all(self._agrees(*pair, cancel) for pair in zip(samples, runs, strict=True)):
                     return True
         return False
 
-    def _agrees(self, case: Case, sample: Sample, run: Mapping[str, Array], cancel: Cancel) -> bool:
-        names = case.graph.outputs
+    def _agrees(self, sample: Sample, run: Mapping[str, Array], cancel: Cancel) -> bool:
+        names = self.original.graph.outputs
         if any(name not in run for name in names):
             return False
         expected = [sample.expected.get(name, run[name]) for name in names]
-        fed = replace(case, inputs=sample.inputs, needs_execution=True)
+        fed = replace(self.original, inputs=sample.inputs, needs_execution=True)
         difference, _ = self.numerics.compare(fed, expected, [run[name] for name in names], cancel)
         return difference is None or difference.rounding is not None
 

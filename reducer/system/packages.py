@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import os
 import re
 import shutil
 import sys
+import tomllib
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from reducer.errors import BadInput, first_line
 from reducer.system import folders, locks, process
@@ -30,14 +33,23 @@ class Unreachable(BadInput):
 
 
 def versions_of(package: str, find_links: Sequence[str]) -> list[str]:
-    """Return the versions that the index lists. Pre-releases count only with `find_links`."""
+    """Return the versions that the index lists, also those that are only for the oldest Python."""
     command = [sys.executable, "-m", "pip", "index", "versions", package, "--retries=1"]
-    if find_links:
+    if find_links:  # pre-releases count only with these
         command += ["--pre", *(f"--find-links={link}" for link in _links(find_links))]
-    if index := os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL"):
-        command.append(f"--index-url={index}")
-    listed = re.search(r"^Available versions: (.*)", process.ask(command, 300).output, re.M)
-    return listed[1].split(", ") if listed else []
+    default, others = _uv_indexes()
+    command += [f"--index-url={default}"] if default else []
+    command += (f"--extra-index-url={index}" for index in others)
+    pythons = [[]] if _has_oldest_python() else [[], [f"--python-version={_OLD_PYTHON}"]]
+    found: list[str] = []
+    for python in pythons:
+        listed = re.search(r"^Available versions: (.*)", process.ask([*command, *python], 300).output, re.M)
+        found += listed[1].split(", ") if listed else []
+    return list(dict.fromkeys(found))
+
+
+def _has_oldest_python() -> bool:
+    return "{}.{}".format(*sys.version_info) == _OLD_PYTHON
 
 
 def install(tool: str, release: str, requirements: Sequence[str], find_links: Sequence[str] = ()) -> Path:
@@ -63,7 +75,7 @@ def install(tool: str, release: str, requirements: Sequence[str], find_links: Se
 
 def _install_into(root: Path, arguments: Sequence[str]) -> str | None:
     """Make the environment, with our own Python if possible. Return uv's output if that fails."""
-    pythons = [sys.executable] if sys.version_info[:2] == (3, 11) else [sys.executable, _OLD_PYTHON]
+    pythons = [sys.executable] if _has_oldest_python() else [sys.executable, _OLD_PYTHON]
     outputs = []
     for python in pythons:
         shutil.rmtree(root, ignore_errors=True)
@@ -95,7 +107,7 @@ def _index_flags(find_links: Sequence[str]) -> list[str]:
     """uv reads its own configuration but not pip's, where most users keep their index."""
     settings = _pip_settings()
     flags = [f"--find-links={link}" for link in _links(find_links)]
-    if "index-url" in settings and not {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} & os.environ.keys():
+    if "index-url" in settings and not _uv_indexes()[0]:
         flags.append(f"--index-url={settings['index-url']}")
     if settings.get("no-index", "").lower() in ("1", "true", "yes"):
         flags.append("--no-index")
@@ -103,6 +115,35 @@ def _index_flags(find_links: Sequence[str]) -> list[str]:
         places = settings.get(name, "").split()
         flags += (f"--{name}={place}" for place in places if "://" in place or Path(place).exists())
     return [*flags, "--index-strategy=unsafe-best-match"]  # pip's way with several indexes
+
+
+def _uv_indexes() -> tuple[str | None, list[str]]:
+    """Return the default index and the further ones that uv installs from, where the user has set any."""
+    settings = _uv_settings()
+    entries = [entry for entry in settings.get("index", ()) if "url" in entry and not entry.get("explicit")]
+    defaults = [
+        os.environ.get("UV_DEFAULT_INDEX"),
+        os.environ.get("UV_INDEX_URL"),
+        *(entry["url"] for entry in entries if entry.get("default")),
+        settings.get("index-url"),
+    ]
+    others = [entry["url"] for entry in entries if not entry.get("default")]
+    return next(filter(None, defaults), None), [*others, *settings.get("extra-index-url", ())]
+
+
+def _uv_settings() -> dict[str, Any]:
+    """Return what uv.toml says: the nearest from this folder up, over the user's own."""
+    nearest = [folder / "uv.toml" for folder in (Path.cwd(), *Path.cwd().parents)]
+    home = os.environ.get("APPDATA") or os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+    files = [Path(home, "uv", "uv.toml"), *[file for file in nearest if file.is_file()][:1]]
+    if named := os.environ.get("UV_CONFIG_FILE"):
+        files = [Path(named)]
+    settings: dict[str, Any] = {}
+    for file in files:
+        with contextlib.suppress(OSError, ValueError):  # uv itself says what is wrong with a file
+            table = tomllib.loads(file.read_text(encoding="utf-8"))
+            settings |= table | table.get("pip", {})
+    return settings
 
 
 @cache

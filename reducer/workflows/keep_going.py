@@ -49,8 +49,13 @@ def further_blockers(job: Job, first: Finding, folder: Path) -> Iterator[Blocker
             )
             return
         rest = without_culprit(job, last.pattern, last.origin)
-        failure = run_baseline(rest, Cancel()).failure if rest else None
-        if rest is None or failure is None or failure.excuse:
+        if rest is None:
+            job.reporter.note("with the bugs cut out, nothing of the model is left to try")
+            return
+        baseline = run_baseline(rest, Cancel())
+        failure = baseline.failure
+        if failure is None or failure.excuse:
+            job.reporter.note(f"with the bugs cut out, the rest of the model passes {baseline.runner.stage}")
             return
         job, name = rest, f"blockers/{len(seen) + 1}"
         reduced = reduce_bug(replace(job, options=job.options.but(stage=failure.stage)), folder / name)
@@ -58,6 +63,7 @@ def further_blockers(job: Job, first: Finding, folder: Path) -> Iterator[Blocker
         if result.interrupted:
             raise KeyboardInterrupt
         if reduced.finding is None:
+            job.reporter.note(f"the rest of the model does not pass, and was not reduced: {result.message}")
             return
         last = reduced.finding
         if _identity(last) in seen:
@@ -66,6 +72,7 @@ def further_blockers(job: Job, first: Finding, folder: Path) -> Iterator[Blocker
         seen.add(_identity(last))
         places, remains = ", ".join(places_of(job, last)), ", ".join(result.remains)
         yield Blocker(failure.stage, result.signature or "", result.title or "", name, places, remains)
+    job.reporter.note(f"the rest of the model was not tried: the search ends after {MOST_BLOCKERS} bugs")
 
 
 def _identity(finding: Finding) -> tuple[str, str]:

@@ -58,7 +58,7 @@ def test_a_bundle_gets_its_table(index):
     assert (found.first_bad, found.fixed_in) == ("3.0.0", "3.10.0")
     assert list(found.releases.values())[:6] == ["passes", "different", "same", "same", "unusable", "passes"]
     assert "compare/v3.1.0...v3.10.0" in Path(bundle, "issue.md").read_text()
-    assert "compare/candidate-20240828.999...v3.0.0" in found.table
+    assert "compare/candidate-20240828.999...iree-3.0.0" in found.table
 
 
 def test_a_network_fault_keeps_what_was_learnt(index, monkeypatch):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
+import numpy as np
 
-from reducer.core import Array, Case, Hint, Program
+from reducer.core import Array, Case, Hint, Program, arrays
 from reducer.errors import first_line
 from reducer.failures import shell
 from reducer.failures.failure import Check, Failure, Observation
@@ -17,7 +19,7 @@ from reducer.failures.mismatch.divergence import first_difference
 from reducer.failures.runner import Runner
 from reducer.failures.signature import Signature
 from reducer.job import Job
-from reducer.numerics.comparison import Difference
+from reducer.numerics.comparison import Difference, Numerics
 from reducer.numerics.opinions import second_opinion
 from reducer.passes import strategies
 from reducer.stages import NUMERICS
@@ -52,6 +54,8 @@ class Mismatch(Failure):
         difference, note = runner.numerics.compare(case, expected, actual, context.cancel)
         if difference is None:
             return Observation(note=note)
+        if difference.kind in ("values", "nan") and not difference.rounding:
+            difference = replace(difference, rounding=runtime.excuse(case, expected, actual))
         signature = Signature(cls.name, (_SUMMARIES[difference.kind],))
         headline = f"output {difference.output!r} {difference.summary}"
         hint = Hint(wrong_output=difference.output)
@@ -89,6 +93,11 @@ class Mismatch(Failure):
     def as_shown_by(self, accepted: Failure) -> Failure:
         return accepted
 
+    def gives_same_result(self, other: Failure | None) -> bool:
+        if not isinstance(other, Mismatch) or other.difference.summary != self.difference.summary:
+            return False
+        return math.isclose(other.difference.severity, self.difference.severity, rel_tol=0.01)
+
     def disagreement_with_log(self, logged: Failure, job: Job) -> None:
         return None
 
@@ -96,10 +105,25 @@ class Mismatch(Failure):
         runtime, numerics = runner.toolchain.runtime, runner.numerics
         if not expected or runtime is None:
             return super().check(runner, case, expected, folder)
-        comparison = runtime.comparison(case, expected, numerics.rtol, numerics.atol, self.difference.scale)
+        comparison = runtime.comparison(
+            case, expected, numerics.rtol, numerics.atol, self._scale(numerics, expected)
+        )
         for name, content in comparison.files.items():
             folders.write_whole(folder / name, content)
         return Check(comparison.commands, shell.printed(comparison.patterns[self.difference.kind]))
+
+    def _scale(self, numerics: Numerics, expected: Sequence[Array]) -> float:
+        """Return the size of value for which a tool that has no rtol is to work out its one tolerance.
+
+        The largest value lets every right result pass, but the worst error must still be twice the tolerance.
+        """
+        at_worst = self.difference.scale
+        if not numerics.rtol:
+            return at_worst
+        worst = self.difference.severity * (numerics.atol + numerics.rtol * at_worst)
+        floats = (np.abs(array.astype(np.float64)) for array in expected if arrays.is_float(array))
+        largest = max((float(sizes[np.isfinite(sizes)].max(initial=0)) for sizes in floats), default=0)
+        return max(at_worst, min(largest, (worst / 2 - numerics.atol) / numerics.rtol))
 
     @classmethod
     def restored(cls, stage: str, signature: Signature, headline: str, result: Mapping[str, Any]) -> Self:

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
-from reducer.core.edits import DropResult, Edit, StubResult
+from reducer.core.edits import CopyBody, DropResult, Edit, StubResult
 from reducer.core.graph import Graph
-from reducer.formats.onnx import protos
+from reducer.formats.onnx import names, protos, view
 from reducer.formats.onnx.draft import Draft, Impossible
 
 _MOST_ELEMENTS = 16
@@ -36,6 +36,17 @@ def stub_results(draft: Draft, edits: Sequence[StubResult]) -> None:
         if name in wanted and (type_ := protos.view_type(name, draft.types.get(name))):
             ones = np.ones(tuple(map(int, type_.dims or ())), type_.dtype)
             node.CopyFrom(helper.make_node("Constant", [], [name], value=numpy_helper.from_array(ones)))
+
+
+def copy_bodies(draft: Draft, edits: Sequence[CopyBody]) -> None:
+    wanted = {edit.body for edit in edits}
+    for node in list(protos.nodes(draft.model)):
+        bodies = {view.body_id(protos.node_id(node), name): body for name, body in protos.bodies_of(node)}
+        for source in wanted.intersection(bodies):
+            for other in bodies.keys() - {source}:
+                bodies[other].CopyFrom(bodies[source])
+    names.make_unique(draft.model)
+    draft.stale = True
 
 
 def droppable(model: ModelProto, graph: Graph) -> Iterator[Edit]:

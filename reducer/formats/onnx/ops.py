@@ -18,11 +18,15 @@ _TAGGED = {
     "ArgMax ArgMin Hardmax TopK Unique NonZero Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor Not "
     "ReduceMin IsInf IsNaN Shape Size Cast CastLike",
     Tag.DATA_SHAPED: "NonZero Unique Compress NonMaxSuppression Loop If Scan",
+    Tag.BROADCASTS: "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Expand Greater "
+    "GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor",
     Tag.SCATTER: "Scatter ScatterElements ScatterND",
 }
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
+# With one of these an op may compute in fewer bits than its operands have.
+PRECISION_ATTRIBUTES = frozenset({"accuracy_level", "softmax_precision"})
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 # Operands that say how long something is, by position.
 SIZE_OPERANDS: Mapping[str, tuple[int, ...]] = {

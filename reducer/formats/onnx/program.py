@@ -48,7 +48,9 @@ _REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
     e.StubResult: bodies.stub_results,
     e.DropResult: bodies.drop_results,
     e.StoreAsTensor: values.store_as_tensors,
+    e.CopyBody: bodies.copy_bodies,
     e.Declare: values.declare,
+    e.HideRank: values.hide_ranks,
     e.ToInput: values.to_inputs,
     e.ToConstant: values.to_constants,
     e.DropAxes: retyping.drop_axes,
@@ -87,20 +89,15 @@ class OnnxProgram(Program):
         inherited: Mapping[str, TypeProto] | None = None,
         source: Path | None = None,
         size: int | None = None,
-        hides_ranks: bool = False,
         made_by: Sequence[e.Edit] = (),
     ) -> None:
-        """`model` has stubs for weights. `source` is a file with exactly this content, `size` its bytes.
-
-        With `hides_ranks`, an edit has declared outputs of unknown rank with no dims, on purpose.
-        """
+        """`model` has stubs for weights. `source` is a file with exactly this content, `size` its bytes."""
         self.model = model
         self.origin = origin
         self._labels = labels
         self._inherited = inherited or {}
         self._source = source
         self._size = size
-        self._hides_ranks = hides_ranks
         self._is_stripped = e.Rename() in made_by and e.Tidy("metadata") in made_by
 
     @cached_property
@@ -209,17 +206,6 @@ class OnnxProgram(Program):
         return protos.opsets(self.model).get("")
 
     @property
-    def rankless_outputs(self) -> list[str]:
-        if not self._hides_ranks:
-            return []
-        scalars = [name for name in self.graph.outputs if (self.graph.type_of(name) or Type("")).dims == ()]
-        model = protos.copied(self.model)
-        for entry in model.graph.output:
-            entry.type.tensor_type.ClearField("shape")
-        types = view.infer_types(model, {}) if scalars else {}
-        return [name for name in scalars if not protos.is_complete(types.get(name))]
-
-    @property
     def random_ops(self) -> list[str]:
         return [protos.node_id(node) for node in protos.nodes(self.model.graph) if protos.is_random(node)]
 
@@ -243,6 +229,17 @@ class OnnxProgram(Program):
 
     def attribute_text(self, op: str, name: str) -> str | None:
         return printing.attribute_text(next(one for one in self._nodes[op].attribute if one.name == name))
+
+    def attributes(self, op: str) -> dict[str, str]:
+        return {one.name: printing.attribute_text(one) or "" for one in self._nodes[op].attribute}
+
+    def inexact_attributes(self) -> list[e.Edit]:
+        return [
+            e.DropAttribute(op, one.name)
+            for op, node in self._nodes.items()
+            for one in node.attribute
+            if one.name in ops.PRECISION_ATTRIBUTES
+        ]
 
     def attribute_sizes(self) -> set[int]:
         return retyping.attribute_sizes(self.model)
@@ -268,6 +265,9 @@ class OnnxProgram(Program):
             return list(bodies.stubbable(self.graph))
         if kind is e.DropResult:
             return list(bodies.droppable(self.model, self.graph))
+        if kind is e.CopyBody:
+            branching = (op for op in self.graph.ops.values() if len(op.bodies) > 1)
+            return [e.CopyBody(op.id, body) for op in branching for body in op.bodies]
         if kind is e.StoreAsTensor:
             return [e.StoreAsTensor(name) for name, _ in values.long_lists(self.model)]
         if kind is e.Declare:
@@ -309,12 +309,7 @@ class OnnxProgram(Program):
                 rewrite(draft, chosen)
         if draft.stale:
             draft.redeclare()
-        hides_ranks = self._hides_ranks or any(
-            isinstance(edit, e.Keep) and edit.as_inferred for edit in edits
-        )
-        return OnnxProgram(
-            draft.model, self.origin, draft.labels, draft.types, hides_ranks=hides_ranks, made_by=edits
-        )
+        return OnnxProgram(draft.model, self.origin, draft.labels, draft.types, made_by=edits)
 
     @property
     def rules(self) -> Sequence[Rule]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
 
-from reducer.core.edits import Edit, Freeze, Keep
+from reducer.core.edits import Edit, Freeze
 from reducer.core.graph import Graph, Value
 from reducer.core.program import HEAVY_BYTES, Array, Observe
 from reducer.core.rewrite_plan import plan_rewrite
@@ -33,10 +33,6 @@ class Rebuild:
         self.frozen = {edit.op for edit in edits if isinstance(edit, Freeze)}
         self.constants: dict[str, Array] = {}
         self.observed: dict[str, TypeProto] = {}
-        kept = (op for edit in edits if isinstance(edit, Keep) and edit.as_inferred for op in edit.ops)
-        self.as_inferred = {
-            name for op in kept if op in program.graph.ops for name in program.graph.ops[op].outputs
-        }
         self.asked: set[str] = set()
         self.in_main = {
             name for scope in protos.scopes(program.model.graph) for name in protos.defined(scope)
@@ -66,8 +62,6 @@ class Rebuild:
         types = self.program.types
         if protos.is_complete(types.get(name)):
             return types[name]
-        if name in self.as_inferred and name in types and types[name].tensor_type.elem_type:
-            return helper.make_tensor_type_proto(types[name].tensor_type.elem_type, [])
         if name not in self.asked:
             self.asked.add(name)
             self.observed |= {

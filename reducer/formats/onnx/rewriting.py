@@ -30,6 +30,7 @@ def rules() -> tuple[Rule, ...]:
             rule.is_local,
             rule.tier is rewrites.Tier.PLAIN,
             rule in rewrites.MORE_PRECISE,
+            rewrites.OTHER_FORMS.get(rule.name, ""),
         )
         for rule in rewrites.RULES
     )

@@ -28,6 +28,8 @@ def flaws(model: ModelProto, inferred: Mapping[str, TypeProto], types: Types) ->
             found.add("a result has a negative size")
         if _window_overhangs(node, types):
             found.add("a window is larger than its input")
+        if _kernel_misfits(node, types):
+            found.add("a convolution's weights do not fit its input or its attributes")
     return frozenset(found)
 
 
@@ -46,6 +48,24 @@ def _window_overhangs(node: NodeProto, types: Types) -> bool:
     )
 
 
+def _kernel_misfits(node: NodeProto, types: Types) -> bool:
+    if node.op_type not in (*_WEIGHT_POSITION, "ConvTranspose"):
+        return False
+    attributes, data = _attributes(node), _dims(node, 0, types)
+    weights, group = _dims(node, _WEIGHT_POSITION.get(node.op_type, 1), types), attributes.get("group", 1)
+    if (
+        len(data) < 2
+        or len(weights) < 2
+        or not isinstance(weights[0], int)
+        or not isinstance(weights[1], int)
+    ):
+        return False
+    channels = weights[0] if node.op_type == "ConvTranspose" else weights[1] * group
+    pairs = [(data[1], channels), *zip(weights[2:], attributes.get("kernel_shape", ()), strict=False)]
+    differs = any(isinstance(size, int) and size != wanted for size, wanted in pairs)
+    return differs or len(data) != len(weights) or group < 1 or weights[0] % group != 0
+
+
 def required_sizes(model: ModelProto, types: Types) -> dict[str, int]:
     """Return the sizes that dynamic dims must have. The first op that pairs one with a static size counts."""
     found: dict[str, int] = {}
@@ -61,6 +81,8 @@ def _equal_dims(node: NodeProto, types: Types) -> Iterator[tuple[int | str, int 
     kind, data, other = node.op_type, _dims(node, 0, types), _dims(node, 1, types)
     if kind in _BROADCASTS:
         yield from (pair for pair in zip(data[::-1], other[::-1], strict=False) if 1 not in pair)
+    elif kind == "Reshape" and data and other:  # not required, but any other rank is a poorer guess
+        yield other[0], len(data)
     elif len(data) < 2 or not other:
         return
     elif kind == "Conv" and len(other) > 1 and isinstance(other[1], int):

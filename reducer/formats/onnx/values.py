@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from onnx import AttributeProto, ModelProto, helper, numpy_helper
+from onnx import AttributeProto, ModelProto, TensorProto, helper, numpy_helper
 
-from reducer.core.edits import Declare, Edit, StoreAsTensor, ToConstant, ToInput
+from reducer.core.edits import Declare, Edit, HideRank, StoreAsTensor, ToConstant, ToInput
 from reducer.formats.onnx import protos, view
 from reducer.formats.onnx.draft import Draft, Impossible
 
@@ -38,6 +38,17 @@ def declare(draft: Draft, edits: Sequence[Declare]) -> None:
         graph.value_info.append(
             helper.make_tensor_value_info(name, protos.dtype_code(array.dtype.name), shape)
         )
+
+
+def hide_ranks(draft: Draft, edits: Sequence[HideRank]) -> None:
+    """A Reshape has no rank if its shape has a dynamic length."""
+    graph, fed = draft.model.graph, protos.parameters(draft.model.graph)
+    for name in (edit.value for edit in edits if edit.value in fed):
+        shape, hidden = f"{name}/shape", f"{name}/hidden"
+        for node in protos.nodes(graph):
+            node.input[:] = [hidden if read == name else read for read in node.input]
+        graph.input.append(helper.make_tensor_value_info(shape, TensorProto.INT64, [f"{name}/rank"]))
+        graph.node.insert(0, helper.make_node("Reshape", [name, shape], [hidden]))
 
 
 def to_inputs(draft: Draft, edits: Sequence[ToInput]) -> None:

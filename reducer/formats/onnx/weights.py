@@ -7,6 +7,7 @@ version converter all accept without looking for a file.
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -156,6 +157,12 @@ def stored_bytes(tensor: TensorProto) -> int:
         return 0
 
 
+def _packed_bytes(tensor: TensorProto) -> int:
+    """In a file, elements of under a byte share their bytes."""
+    narrow = re.fullmatch(r"(?:u?int|float)([246])(_\w+)?", protos.dtype_name(tensor.data_type))
+    return math.ceil(math.prod(tensor.dims) * int(narrow[1]) / 8) if narrow else stored_bytes(tensor)
+
+
 def overwrite(tensor: TensorProto, array: Array) -> None:
     """Give a tensor new numbers, stored as the old ones were: some bugs are in reading one way of storing."""
     code = protos.dtype_code(array.dtype.name)
@@ -184,7 +191,7 @@ def _extent(name: str, tensor: TensorProto, folder: Path) -> Extent:
     size = path.stat().st_size
     try:
         offset = int(entries.get("offset", 0))
-        length = int(entries.get("length", size - offset))
+        length = int(entries.get("length", _packed_bytes(tensor)))
     except ValueError:
         offset = length = -1
     if min(offset, length) < 0 or offset + length > size:

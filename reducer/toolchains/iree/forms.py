@@ -23,8 +23,22 @@ _FIELD_IDS = {
     "Additional context": "additional-context",
 }
 _COMPONENTS = {IMPORT: "Frontends", PREPROCESSING: "Frontends", INFERENCE: "Runtime"}
-# IREE's own passes over torch IR carry other names, such as FuncConversion and BindSymbolicShapes.
-_TORCH_MLIR_PASSES = r"^ConvertTorch(Onnx)?To(?!Flow)|DecomposeComplexOps|ScalarizeShapes|BackendContract"
+# From torch-mlir's Passes.td files. IREE's own passes over torch IR, such as FuncConversion, are not here.
+_TORCH_MLIR_PASSES = frozenset(
+    """
+    AdjustCallingConventions ConvertCustomQuantOp ConvertTorchConversionToMLProgram ConvertTorchOnnxToTorch
+    ConvertTorchToArith ConvertTorchToLinalg ConvertTorchToSCF ConvertTorchToStablehlo ConvertTorchToTMTensor
+    ConvertTorchToTensor ConvertTorchToTosa DecomposeComplexOps DropAbstractInterpCalculations
+    EraseModuleInitializer FinalizingBackendTypeConversion FuncBackendTypeConversion FuseQuantizedOps
+    GlobalizeObjectGraph InlineGlobalSlots LowerToBackendContract MatchQuantizedCustomOps
+    MaximizeValueSemantics PrepareForGlobalizeObjectGraph RecomposeComplexOps ReduceOpVariants
+    RefinePublicReturn ReifyDtypeCalculations ReifyShapeCalculations RestructureNonConstantAxes
+    ScalarizeShapes SimplifyDtypeCalculations SimplifyShapeCalculations UnpackQuantTensor
+    VerifyBackendContractNoDecompositions VerifyLinalgOnTensorsBackendContract VerifyStablehloBackendContract
+    VerifyTosaBackendContract
+    """.split()
+)
+_TORCH_MLIR_OP = re.compile(r"\w+$|(onnx|torch|aten|prims)\.")  # ONNX's own ops have no dialect
 
 
 class _Form(IssueForm):
@@ -41,5 +55,9 @@ def form_for(stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
     # Whichever pass notices that it is left over.
     if any(re.match(r"onnx\.|failed to legalize operation 'torch\.", line) for line in key_lines):
         return TORCH_MLIR
-    is_theirs = stage in (IMPORT, PREPROCESSING) or re.search(_TORCH_MLIR_PASSES, place.compiler_pass or "")
+    is_theirs = (
+        stage in (IMPORT, PREPROCESSING)
+        or (place.compiler_pass or "").removesuffix("Pass") in _TORCH_MLIR_PASSES
+        or _TORCH_MLIR_OP.match(place.lowering_of or "")
+    )
     return TORCH_MLIR if is_theirs else IREE

@@ -88,7 +88,8 @@ def _as_test(program: str, case: Case) -> Attachment:
     line = " ".join(re.sub(r"^'(--[\w-]+=)", r"\1'", shlex.quote(word)) for word in words)
     description = (
         f"`{_TEST}` is the IR just before the pass that fails, reduced under that pass alone. Its RUN line "
-        "fails alike with stock tools. The pass that reports an error is not always the one at fault."
+        "fails alike with stock tools. It may show only the symptom: if an earlier pass has made this IR "
+        "wrongly, the test will still fail once that is fixed. So confirm a fix with `repro.sh`."
     )
     return Attachment({_TEST: f"// RUN: {line} %s\n\n{case.program.text()}".encode()}, description)
 

@@ -6,6 +6,13 @@ from packaging.version import Version
 
 from reducer.core.releases import Releases
 
+# These have no tag of the usual form. The candidate and the commit are those that their wheels name.
+_ODD_TAGS = {
+    "2.9.0": "iree-2.9.0rc20241108",
+    "3.0.0": "iree-3.0.0",
+    "3.7.1": "cb2048e0e7694c76ac1af36d5e3450aa3625995c",
+}
+
 
 class IreeReleases(Releases):
     def order(self, release: str) -> tuple[int, Version]:
@@ -25,7 +32,7 @@ class IreeReleases(Releases):
     def tag(self, release: str) -> str:
         if not self.order(release)[0]:
             return f"candidate-{release}"
-        return f"iree-{release}" if "rc" in release else f"v{release}"
+        return _ODD_TAGS.get(release, f"iree-{release}" if "rc" in release else f"v{release}")
 
 
 # The oldest is the first with the importer's present command line.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,11 +12,11 @@ from reducer.core.commands import Attachment, Command, Comparison, Mode, Timer
 from reducer.core.flags import words_of
 from reducer.core.runtime import Runtime
 from reducer.core.toolchain import Toolchain
-from reducer.stages import COMPILATION, INFERENCE, NUMERICS
+from reducer.stages import COMPILATION, IMPORT, INFERENCE, NUMERICS, PREPROCESSING
 from reducer.system.process import RunContext
-from reducer.toolchains.iree import installation, tensors
+from reducer.toolchains.iree import installation, signature, tensors
 from reducer.toolchains.iree.device import Device
-from reducer.toolchains.iree.help import read_help
+from reducer.toolchains.iree.signature import converted
 
 _TIMED_SECONDS = 0.05
 _DEMOTE = "--iree-input-demote-f64-to-f32"
@@ -36,10 +36,33 @@ class IreeRuntime(Runtime):
         self._toolchain = toolchain
         self._device = device
 
+    def changed_dtypes(self, case: Case) -> Mapping[str, str]:
+        """A function that comes straight from an importer keeps its signature, whatever the flags."""
+        toolchain = self._toolchain
+        if not case.needs_execution or (IMPORT in toolchain.stages and PREPROCESSING not in toolchain.stages):
+            return {}
+        return signature.changed_dtypes(
+            toolchain, installation.binary(toolchain.environment, "iree-compile"), case
+        )
+
+    def as_compiled(self, case: Case) -> Case:
+        """Return the case with its inputs in the dtypes that the compiled function takes."""
+        dtypes = self.changed_dtypes(case)
+        return replace(case, inputs={name: converted(array, dtypes) for name, array in case.inputs.items()})
+
+    def excuse(self, case: Case, expected: Sequence[Array], actual: Sequence[Array]) -> str | None:
+        dtypes = self.changed_dtypes(case)
+        return (
+            signature.lost_in_conversion(dtypes, list(case.inputs.values()), expected, actual)
+            if dtypes
+            else None
+        )
+
     def command(
         self, case: Case, outputs: Sequence[str], tool: str = "iree-run-module", raw: bool = False
     ) -> Command:
-        paths = tensors.comparable(files.input_paths(case)) if raw else files.input_paths(case)
+        paths = files.input_paths(self.as_compiled(case))
+        paths = tensors.comparable(paths) if raw else paths
         inputs = [f"--input={tensors.tensor_argument(*pair)}" for pair in paths]
         argv = (
             tool,
@@ -60,29 +83,26 @@ class IreeRuntime(Runtime):
         return self._device.limit_in(log)
 
     def outputs(self, case: Case, folder: Path, expected: Sequence[Array]) -> list[Array]:
-        return tensors.read_outputs(case, folder, expected)
+        return tensors.read_outputs(case, folder, expected, self.changed_dtypes(case))
 
     def comparison(
         self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float
     ) -> Comparison:
+        expected = [converted(array, self.changed_dtypes(case)) for array in expected]
         if all(array.dtype.name.startswith("float8") for array in expected):  # the tool cannot compare these
             pairs = zip(tensors.output_paths(case), files.expected_paths(expected), strict=True)
             checks = [Command(NUMERICS, ("cmp", actual, wanted)) for actual, (wanted, _) in pairs]
             patterns = dict.fromkeys(tensors.MISMATCH_PATTERNS, "differ|EOF")
             return Comparison([*self._toolchain.commands(case, INFERENCE), *checks], patterns)
-        known = read_help(installation.binary(self._toolchain.environment, "iree-run-module")).flags
-        has_rtol = "--expected_rtol" in known
-        threshold = atol if has_rtol else atol + rtol * scale
+        # Releases before 3.12 refuse --expected_rtol, and a script has to judge on those too.
         used = {tensors.tensor_type(array).rpartition("x")[2] for array in expected}
-        names = [f"--expected_{name}_threshold" for name in ("f16", "bf16", "f32", "f64") if name in used]
+        names = [f"--expected_{name}_threshold" for name in ("f16", "f32", "f64") if name in used]
         paths = tensors.comparable(files.expected_paths(expected))
         flags = [f"--expected_output={tensors.tensor_argument(*pair)}" for pair in paths]
-        flags += [f"{name}={threshold:g}" for name in names if name in known or not known]
-        if has_rtol:
-            flags.append(f"--expected_rtol={rtol:g}")
+        flags += [f"{name}={atol + rtol * scale:g}" for name in names]
         # A result may be an input's own buffer, with that input's sign.
         compare = replace(self.command(case, flags, raw=True), stage=NUMERICS)
-        paths += tensors.comparable(files.input_paths(case))
+        paths += tensors.comparable(files.input_paths(self.as_compiled(case)))
         raw = {path: array.tobytes() for path, array in paths if path.endswith(".bin")}
         return Comparison(
             [*self._toolchain.commands(case, COMPILATION), compare], tensors.MISMATCH_PATTERNS, raw
@@ -96,7 +116,7 @@ class IreeRuntime(Runtime):
 
     def regression_test(self, case: Case, expected: Sequence[Array], folder: Path) -> Attachment | None:
         mlir = folder / "repro.mlir"
-        if not expected or not mlir.exists():
+        if not expected or not mlir.exists() or self.changed_dtypes(case):
             return None
         return Attachment(
             tensors.onnx_ops_case(case, expected, mlir.read_bytes()),

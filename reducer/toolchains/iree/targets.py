@@ -39,6 +39,21 @@ _USUAL_CHIPS = {"rocm": "gfx942", "llvm-cpu": "host"}
 _HOST = "--iree-llvmcpu-target-cpu=host"
 BACKENDS = ("llvm-cpu", "rocm", "cuda", "vulkan-spirv", "metal-spirv", "vmvx")
 _CPU_BACKENDS = ("llvm-cpu", "vmvx")
+# The names that one flag has had, newest first.
+_RENAMED = (
+    *CHIP_FLAGS.values(),
+    ("--iree-parameter-import", "--iree-opt-import-parameters"),
+    ("--iree-parameter-import-keys", "--iree-opt-import-parameter-keys"),
+    ("--iree-parameter-import-maximum-size", "--iree-opt-import-parameter-maximum-size"),
+    ("--iree-parameter-export", "--iree-opt-export-parameters"),
+    ("--iree-parameter-export-minimum-size", "--iree-opt-export-parameter-minimum-size"),
+    ("--iree-parameter-splat", "--iree-opt-splat-parameters"),
+    (
+        "--iree-dispatch-creation-data-tiling",
+        "--iree-dispatch-creation-experimental-data-tiling",
+        "--iree-flow-experimental-data-tiling",
+    ),
+)
 # A flag that moves to another part of the compiler keeps the rest of its name.
 _FAMILIES = (
     ("--iree-dispatch-creation-", "--iree-flow-", "--iree-global-opt-", "--iree-opt-"),
@@ -49,6 +64,7 @@ _FAMILIES = (
 
 class IreeBackends(Backends):
     default = "llvm-cpu"
+    on_the_cpu = _CPU_BACKENDS
     common = (
         ("llvm-cpu", "x86-64-v3"),
         ("rocm", "gfx942"),
@@ -60,7 +76,7 @@ class IreeBackends(Backends):
     )
 
     def named(self, name: str) -> str:
-        backend = "rocm" if name.lower() == "hip" else name.lower()
+        backend = "rocm" if name.lower() in ("hip", "amdgpu") else name.lower()
         if backend not in BACKENDS:
             raise BadInput(f"unknown backend {name!r}; use one of {', '.join(BACKENDS)}")
         return backend
@@ -84,7 +100,7 @@ def translated(flag: Flag, known: Help) -> Flag:
     """Return a flag of another release, as the one with this help spells it."""
     if flag.name in known.flags:
         return flag
-    others = [name for names in CHIP_FLAGS.values() if flag.name in names for name in names]
+    others = [name for names in _RENAMED if flag.name in names for name in names]
     for family in _FAMILIES:
         rests = [flag.name.removeprefix(prefix) for prefix in family if flag.name.startswith(prefix)]
         others += (prefix + rest for rest in rests for prefix in family)
@@ -96,11 +112,17 @@ def is_target(flag: Flag) -> bool:
 
 
 def backend_of(flags: Sequence[Flag]) -> str | None:
+    """A device decides. Which backend the local device has counts only where that device is the one."""
     values = {"--" + flag.name.lstrip("-"): flag.value for flag in flags}
+    words = {}
     for name in BACKEND_FLAGS:
         if found := re.match(r"(?:\w+=)?([\w-]+)", values.get(name, "")):
-            return _BACKEND_OF_DEVICE.get(found[1], found[1])
-    return None
+            words[name] = found[1]
+    legacy, local, device = map(words.get, BACKEND_FLAGS)
+    if device == "local":
+        return local or legacy or "llvm-cpu"
+    named = device or legacy or local
+    return _BACKEND_OF_DEVICE.get(named, named) if named else None
 
 
 @dataclass(frozen=True)

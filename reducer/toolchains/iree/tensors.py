@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
@@ -79,22 +79,28 @@ def _file_in(name: str, folders: Sequence[Path]) -> Path | None:
     return next((file for file in inside if file.suffix in (".bin", ".npy") and file.is_file()), None)
 
 
-def output_paths(case: Case) -> list[str]:
-    types = map(case.graph.type_of, case.graph.outputs)
-    raw = [type_ is not None and type_.dtype.startswith(("bfloat", "float8")) for type_ in types]
+def output_paths(case: Case, changed: Mapping[str, str] | None = None) -> list[str]:
+    """`changed` has the dtypes that the compiled function gives in the place of the declared ones."""
+    dtypes = [type_.dtype if type_ else "" for type_ in map(case.graph.type_of, case.graph.outputs)]
+    raw = [(changed or {}).get(dtype, dtype).startswith(("bfloat", "float8")) for dtype in dtypes]
     return [f"output_{number}.{'bin' if is_raw else 'npy'}" for number, is_raw in enumerate(raw)]
 
 
-def read_outputs(case: Case, folder: Path, expected: Sequence[Array]) -> list[Array]:
+def read_outputs(
+    case: Case, folder: Path, expected: Sequence[Array], changed: Mapping[str, str]
+) -> list[Array]:
     outputs = []
-    for number, name in enumerate(output_paths(case)):
+    for number, name in enumerate(output_paths(case, changed)):
         like = expected[number] if number < len(expected) else None
+        declared = case.graph.type_of(case.graph.outputs[number])
+        dtype = declared.dtype if declared else "uint8"
         if name.endswith(".npy"):
             array = np.load(folder / name)
         else:
-            declared = case.graph.type_of(case.graph.outputs[number])
-            array = np.fromfile(folder / name, declared.dtype if declared else "uint8")
+            array = np.fromfile(folder / name, changed.get(dtype, dtype))
             array = array.reshape(like.shape) if like is not None and like.size == array.size else array
+        if dtype in changed:
+            array = array.astype(dtype)
         # IREE's integers have no sign, and its booleans may come as bytes.
         if (
             like is not None

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from reducer.core import Case, Flag, Hint
+from reducer.core import Array, Case, Flag, Hint
 from reducer.core.commands import Command, Mode, Place, SameFailure
 from reducer.core.flags import words_of
 from reducer.core.issue_form import IssueForm
@@ -39,6 +39,7 @@ from reducer.toolchains.iree.help import Help, read_help
 from reducer.toolchains.iree.logs import IreeLogs
 from reducer.toolchains.iree.releases import RELEASES
 from reducer.toolchains.iree.runtime import IreeRuntime
+from reducer.toolchains.iree.signature import converted
 from reducer.toolchains.iree.suite import E2eSuite
 
 _USUAL_LOWERING = (
@@ -167,9 +168,17 @@ class Iree(Toolchain):
             flags.append("--compile-mode=hal-executable")
         commands.append(Command(COMPILATION, ("iree-compile", source, *flags, "-o", "repro.vmfb")))
         if stage in (INFERENCE, NUMERICS):
-            outputs = [f"--output=@{path}" for path in tensors.output_paths(case)]
+            outputs = [
+                f"--output=@{path}" for path in tensors.output_paths(case, self.runtime.changed_dtypes(case))
+            ]
             commands.append(self.runtime.command(case, outputs))
         return [command for command in commands if command.stage in self.upto(stage)]
+
+    def write(self, case: Case, folder: Path, expected: Sequence[Array] = ()) -> None:
+        dtypes = self.runtime.changed_dtypes(case)
+        super().write(
+            self.runtime.as_compiled(case), folder, [converted(array, dtypes) for array in expected]
+        )
 
     def run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
         if command.stage in (INFERENCE, NUMERICS):

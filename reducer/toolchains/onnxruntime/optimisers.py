@@ -58,11 +58,8 @@ def switches(log: str, kinds: set[str]) -> list[Switch]:
         if "RuleBased" in name:
             names += (rule for rule, needed in _RULES.items() if kinds.intersection(needed.split()))
         names.append(name)
-    words = [
-        *(f"{DISABLE}={name}" for name in dict.fromkeys(names)),
-        *(f"{LEVEL}={level}" for level in LEVELS),
-    ]
-    return [Switch("compile", word) for word in words]
+    single = [Switch("compile", f"{DISABLE}={name}", avoids=name) for name in dict.fromkeys(names)]
+    return [*single, *(Switch("compile", f"{LEVEL}={level}") for level in LEVELS)]
 
 
 def settings(flags: Sequence[Flag]) -> tuple[str, str]:
