@@ -43,7 +43,7 @@ def _infer_once(model: ir.Model) -> None:
 
 
 def _declare_loop_results(model: ir.Model) -> bool:
-    """onnx gives a carried value no shape, but it has the sizes that it starts with and each turn ends with."""
+    """onnx gives a carried value no shape. It has the sizes that it both starts and ends each turn with."""
     has_declared = False
     for node in model.graph.all_nodes():
         if node.op_type != "Loop" or node.domain:

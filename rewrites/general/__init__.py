@@ -14,6 +14,7 @@ from . import (
     ranks,
     reshaping,
     widening,
+    windows,
 )
 
 RULES: tuple[Rule, ...] = (
@@ -21,6 +22,7 @@ RULES: tuple[Rule, ...] = (
     casts.float8_in_steps,
     casts.cast_through_float32,
     casts.cast_like_as_cast,
+    casts.cast_as_cast_like,
     expansion.expand_function,
     branches.inline_constant_if,
     loops.unroll_loop,
@@ -42,6 +44,6 @@ RULES: tuple[Rule, ...] = (
     ranks.flatten_matmul,
     ranks.flatten_transpose,
     ranks.flatten_elementwise,
-    ranks.windows_in_two_dims,
+    windows.windows_in_two_dims,
     broadcasting.broadcast_by_expand,
 )

@@ -1,6 +1,5 @@
 """Casts, in steps that compilers are more likely to have."""
 
-import ml_dtypes
 import onnx_ir as ir
 from onnx_ir import DataType
 
@@ -20,6 +19,14 @@ def _target(node: ir.Node) -> DataType:
 def cast_like_as_cast(op: Builder, node: ir.Node) -> ir.Value:
     """Write CastLike as a Cast to the dtype that it stands for."""
     return op.Cast(required(node, 0), to=_target(node), **node.attributes)
+
+
+@node_rule(Tier.GENERAL, "Cast", domain="")
+def cast_as_cast_like(op: Builder, node: ir.Node) -> ir.Value:
+    """Write Cast as CastLike, with a constant of the dtype."""
+    require(_target(node) not in (DataType.STRING, DataType.FLOAT8E8M0))
+    others = {name: given for name, given in node.attributes.items() if name != "to"}
+    return op.CastLike(required(node, 0), op.constant([1], _target(node)), **others)
 
 
 @node_rule(Tier.GENERAL, "Cast", "CastLike", domain="")
@@ -42,7 +49,7 @@ def float8_in_steps(op: Builder, node: ir.Node) -> ir.Value:
     wide = data if source == DataType.FLOAT else op.Cast(data, to=DataType.FLOAT)
     result = wide
     if saturates:
-        limit = float(ml_dtypes.finfo(target.numpy()).max)
+        limit = float(target.max)
         highest, lowest = op.like(limit, wide), op.like(-limit, wide)
         # Comparisons let NaN through, which not every Clip does.
         result = op.Where(op.Greater(wide, highest), highest, op.Where(op.Less(wide, lowest), lowest, wide))

@@ -36,4 +36,4 @@ def _reduction_of_nothing(kind: str, dtype: ir.DataType) -> float:
         return kind == "ReduceMin"
     if dtype.is_floating_point():
         return np.inf if kind == "ReduceMin" else -np.inf
-    return dtype.max if kind == "ReduceMin" else dtype.min
+    return int(dtype.max if kind == "ReduceMin" else dtype.min)

@@ -1,13 +1,17 @@
 """Compute ahead of time what does not depend on the inputs."""
 
 import contextlib
+import logging
+import math
 from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
 
+from ..builder import Builder, DoesNotApply, attribute, numbers_of, require, required
 from ..graphs import bodies_of, keeping_interface
-from ..rule import Selection, Tier, model_rule, place_of
+from ..rule import Selection, Tier, model_rule, node_rule, place_of
+from ..sizes import static_dims
 from ..tidying import tidy
 from .casts import cast_like_as_cast
 
@@ -37,10 +41,12 @@ def fold_constants(model: ir.Model, selection: Selection) -> list[str]:
 def fold(model: ir.Model) -> None:
     from onnxscript import optimizer  # it takes half a second to import
 
+    logging.getLogger("onnxscript").setLevel(logging.ERROR)  # it warns of each op that it leaves alone
     tidy(model)
     for _ in range(_MOST_ROUNDS):
         cast_like_as_cast.apply(model, None)  # onnxscript would drop its attributes
         nodes = set(model.graph.all_nodes())
+        _split_constant.apply(model, None)  # and it folds no op with several outputs
         with keeping_interface(model), _without_defaults(model), np.errstate(all="ignore"):
             optimizer.fold_constants(
                 model,
@@ -54,8 +60,21 @@ def fold(model: ir.Model) -> None:
             return
 
 
+@node_rule(Tier.GENERAL, "Split", domain="")
+def _split_constant(op: Builder, node: ir.Node) -> list[ir.Value]:
+    data, axis = required(node, 0), attribute(node, "axis", 0)
+    require(math.prod(static_dims(data)) <= _MOST_ELEMENTS)
+    numbers = numbers_of(data)
+    if numbers is None:
+        raise DoesNotApply
+    ends = np.cumsum([static_dims(output)[axis] for output in node.outputs])
+    return [op.constant(piece.copy()) for piece in np.split(numbers, ends[:-1], axis)]
+
+
 def _should_fold(node: ir.Node) -> bool | None:
     """None leaves it to onnxscript, which keeps quantised weights as they are."""
+    if node.op_type in ("Bernoulli", "Dropout"):  # these may be random
+        return False
     tensors = [value.const_value for value in node.inputs if value is not None]
     if bodies_of(node) or any(tensor is None or tensor.size > _MOST_ELEMENTS for tensor in tensors):
         return False

@@ -51,6 +51,7 @@ def wider_integers(op: Builder, node: ir.Node) -> list[ir.Value | None]:
     if node.op_type in ("ReduceMax", "ReduceMin"):  # of no elements, the result is the dtype's own limit
         shape = required(node, 0).shape
         require(shape is not None and shape.is_static() and 0 not in shape.numpy())
+    require(attribute(node, "reduction") != "mean")  # it divides a sum that may have wrapped around
     wider = dict.fromkeys(_SHORT, DataType.INT32) | {DataType.UINT32: DataType.INT64}
     if node.op_type in _ON_BITS and attribute(node, "reduction") not in ("max", "min"):
         wider[DataType.UINT64] = DataType.INT64
@@ -76,6 +77,7 @@ def _computed_in(op: Builder, node: ir.Node, wider: Mapping[DataType, DataType])
 
 def _cast_back(op: Builder, value: ir.Value, dtype: DataType) -> ir.Value:
     """A cast between integers drops the high bits, which is just how the narrow op wraps around."""
+    require(isinstance(value.type, ir.TensorType))
     if dtype_of(value) == dtype:
         return value
     return op.Cast(value, to=dtype, saturate=0 if dtype in FLOAT8 else None)

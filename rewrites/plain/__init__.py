@@ -1,13 +1,14 @@
 """The same graph, written plainly."""
 
 from ..rule import Rule
-from . import attributes, declarations, downgrading, functions, operands, tensors, upgrading
+from . import attributes, declarations, defaults, downgrading, functions, operands, tensors, upgrading
 
 RULES: tuple[Rule, ...] = (
     tensors.raw_tensor_data,
     declarations.declare_types,
     operands.drop_trailing_empty_inputs,
     operands.scalar_operands,
+    operands.signal_of_rank_3,
     operands.name_empty_outputs,
     operands.drop_unused_outputs,
     upgrading.opset_17,
@@ -15,8 +16,8 @@ RULES: tuple[Rule, ...] = (
     tensors.constants_as_tensors,
     attributes.positive_axes,
     attributes.explicit_pads,
-    attributes.write_out_attributes,
-    operands.write_out_operands,
+    defaults.write_out_attributes,
+    defaults.write_out_operands,
     tensors.constants_as_initializers,
     tensors.initializers_as_constants,
     upgrading.opset_18,

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ..builder import Builder, DoesNotApply, attribute, dims_of, integers_of, operand, require, required
-from ..graphs import defaults_of, schema_of
-from ..kinds import REDUCTIONS
-from ..rule import Selection, Tier, model_rule, node_rule, place_of, selected
+from ..builder import Builder, DoesNotApply, attribute, dims_of, integers_of, require, required
+from ..kinds import REDUCTIONS, WINDOWS
+from ..rule import Tier, node_rule
 
-_WINDOWS = ("Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool")
 # Ops whose attribute `axis` counts the dims of their first operand.
 _WITH_AXIS = (
     "ArgMax ArgMin Compress Concat DequantizeLinear Flatten Gather GatherElements Hardmax LayerNormalization "
@@ -18,36 +16,6 @@ _WITH_AXIS = (
 # The position of the operand that holds axes.
 _AXES_OPERAND = dict.fromkeys([*REDUCTIONS, "CumProd", "CumSum", "Squeeze", "Unsqueeze"], 1)
 _AXES_OPERAND |= {"Pad": 3, "Slice": 3}
-
-
-@model_rule(Tier.PLAIN, is_local=True)
-def write_out_attributes(model: ir.Model, selection: Selection) -> list[str]:
-    """Write out the attributes that a node leaves to their defaults."""
-    places = []
-    for node in selected(model, selection):
-        schema = schema_of(node, model.opset_imports.get("", 0))
-        if schema is None:
-            continue
-        defaults = {**defaults_of(schema), **_defaults_by_rank(node)}
-        missing = {name: default for name, default in defaults.items() if name not in node.attributes}
-        if missing:
-            node.attributes.update(missing)
-            places.append(place_of(node))
-    return places
-
-
-def _defaults_by_rank(node: ir.Node) -> dict[str, ir.Attr]:
-    data = operand(node, 0)
-    if data is None or data.shape is None or len(data.shape) == 0:
-        return {}
-    rank, lists = len(data.shape), {}
-    if node.op_type == "Transpose":
-        lists["perm"] = list(reversed(range(rank)))
-    if node.op_type in (*_WINDOWS, "ConvTranspose"):
-        lists["strides"] = [1] * (rank - 2)
-        if attribute(node, "auto_pad", "NOTSET") == "NOTSET" and "output_shape" not in node.attributes:
-            lists["pads"] = [0] * 2 * (rank - 2)
-    return {name: ir.AttrInt64s(name, numbers) for name, numbers in lists.items()}
 
 
 @node_rule(Tier.PLAIN, *_WITH_AXIS, *_AXES_OPERAND, domain="")
@@ -73,7 +41,7 @@ def positive_axes(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     return op.again(node, operands)
 
 
-@node_rule(Tier.PLAIN, *_WINDOWS, domain="")
+@node_rule(Tier.PLAIN, *WINDOWS, domain="")
 def explicit_pads(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Write auto_pad as the pads that it stands for."""
     mode, sizes = attribute(node, "auto_pad", "NOTSET"), dims_of(required(node, 0))[2:]

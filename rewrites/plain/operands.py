@@ -2,16 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
 from ..builder import (
     Builder,
-    Operand,
     attribute,
     dims_of,
-    dtype_of,
     is_used,
     numbers_of,
     operand,
@@ -20,7 +17,6 @@ from ..builder import (
 )
 from ..graphs import schema_of
 from ..rule import Selection, Tier, model_rule, node_id, node_rule, place_of, selected
-from ..sizes import static_dims
 
 # The positions of operands that are one number. Exporters often write them with the shape [1].
 _SCALARS = {
@@ -104,40 +100,9 @@ def scalar_operands(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     return op.again(node, operands)
 
 
-@node_rule(Tier.PLAIN, "Clip", "Conv", "Gemm", "LayerNormalization", "Pad", "Slice", "Squeeze", "Trilu",
-    "QuantizeLinear", "DequantizeLinear", "MatMulInteger", "ConvInteger", domain="")  # fmt: skip
-def write_out_operands(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
-    """Write out the optional operands that a node leaves to their defaults."""
-    defaults = _default_operands(op, node)
-    missing = {position: value for position, value in defaults.items() if operand(node, position) is None}
-    require(missing)
-    count = max(len(node.inputs), max(missing) + 1)
-    return op.again(node, [missing.get(position, operand(node, position)) for position in range(count)])
-
-
-def _default_operands(op: Builder, node: ir.Node) -> dict[int, Operand]:
-    kind, data = node.op_type, required(node, 0)
-    if kind == "Slice":
-        count = static_dims(required(node, 1))[0]
-        index_dtype = dtype_of(required(node, 1)).numpy()
-        return {3: np.arange(count, dtype=index_dtype), 4: np.ones(count, index_dtype)}
-    if kind == "Squeeze":
-        axes = [axis for axis, size in enumerate(static_dims(data)) if size == 1]
-        return {1: axes} if axes else {}
-    if kind == "Trilu":
-        return {1: 0}
-    if kind == "QuantizeLinear":
-        return {2: np.zeros(static_dims(required(node, 1)), dtype_of(node.outputs[0]).numpy())}
-    dtype = dtype_of(data)
-    require(dtype != ir.DataType.STRING)
-    if kind == "Clip":
-        lowest, highest = np.array(dtype.min, dtype.numpy()), np.array(dtype.max, dtype.numpy())
-        return {1: lowest, 2: highest}
-    if kind == "Conv":
-        channels = dims_of(required(node, 1))[0]
-        return {} if channels is None else {2: np.zeros(channels, dtype.numpy())}
-    if kind in ("DequantizeLinear", "LayerNormalization"):
-        return {2: np.zeros(static_dims(required(node, 1)), dtype.numpy())}
-    if kind in ("MatMulInteger", "ConvInteger"):
-        return {2: np.zeros((), dtype.numpy()), 3: np.zeros((), dtype_of(required(node, 1)).numpy())}
-    return {2: np.zeros((), dtype.numpy())}  # Gemm's bias, or what Pad fills in
+@node_rule(Tier.PLAIN, "STFT", domain="")
+def signal_of_rank_3(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
+    """Give the signal of STFT the last dim of 1 that the standard asks for, and exporters leave out."""
+    signal = required(node, 0)
+    require(len(dims_of(signal)) == 2)
+    return op.again(node, [op.Unsqueeze(signal, [2]), *node.inputs[1:]])

@@ -46,6 +46,12 @@ def test_fold_constants(rows, factor):
     check_declines(folding.fold_constants, result)
 
 
+def test_a_split_of_constants_is_folded():
+    model = parsed("""g (float[3] x) => (float[3] y) <float[4] w = {1, 2, 3, 4}, int64[2] parts = {1, 3}> {
+        a, b = Split (w, parts)  c = Sub (a, b)  y = Add (x, c) }""")
+    assert kinds_in(check(folding.fold_constants, model, {"x": numbers(3)})) == {"Add"}
+
+
 def test_neither_a_default_nor_a_huge_result_is_folded():
     with_default = """g (float[1,2] x, int64[2] s) => (float[?,?] y) <int64[2] s = {1, 2}> {
         t = Expand (x, s)  y = Neg (t) }"""
@@ -59,7 +65,8 @@ def test_neither_a_default_nor_a_huge_result_is_folded():
 def test_cast_like_as_cast(shape, dtype, saturate):
     feeds = {"x": np.asarray(numbers(shape) * np.float32(6e4)), "like": numbers(1, dtype)}
     given = {"saturate": saturate} if np.dtype(dtype).itemsize == 1 else {}
-    check(casts.cast_like_as_cast, one_node("CastLike", feeds, **given), feeds)
+    plain = check(casts.cast_like_as_cast, one_node("CastLike", feeds, **given), feeds)
+    check(casts.cast_as_cast_like, plain, feeds)
 
 
 FLOAT8 = [
@@ -120,6 +127,12 @@ def test_wider_floats(shape, kind, dtype):
     feeds = {name: numbers(shape, dtype, ord(name)) for name in ("ab" if kind in ("Mul", "Less") else "a")}
     model = one_node(kind, feeds, dynamic={"a": [0]})
     check_declines(widening.wider_floats, check(widening.wider_floats, model, feeds))
+
+
+def test_a_sequence_is_not_widened():
+    model = parsed("""g (float16[2] x) => (float16[2] y) {
+        s = SequenceConstruct (x)  y = ConcatFromSequence <axis = 0> (s) }""")
+    check_declines(widening.wider_floats, model)
 
 
 def test_float64_is_never_narrowed():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from onnx import helper
 from rewriting import check, check_declines, model_of, numbers, one_node, run, shapes
 
-from rewrites.general import axes, broadcasting, ranks, reshaping
+from rewrites.general import axes, broadcasting, ranks, reshaping, windows
 
 SOME_AXES = st.sets(st.integers(0, 4))
 
@@ -97,7 +97,9 @@ def test_windows_in_two_dims(kind, pads, steps):
     feeds = {"x": numbers((2, 2, 9))}
     weights = {"w": numbers((2, 2, 3)), "b": numbers(2)} if "Conv" in kind else {}
     given = {"kernel_shape": [3], "pads": pads, "strides": steps[:1], "dilations": steps[1:]}
-    check_once(ranks.windows_in_two_dims, one_node(kind, feeds, weights, dynamic={"x": [2]}, **given), feeds)
+    check_once(
+        windows.windows_in_two_dims, one_node(kind, feeds, weights, dynamic={"x": [2]}, **given), feeds
+    )
 
 
 @given(st.data(), shapes(1, 3, least_size=0), SOME_AXES, SOME_AXES)

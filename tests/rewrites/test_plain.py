@@ -17,12 +17,22 @@ from rewriting import (
     one_node,
     parsed,
     rewritten,
+    run,
     shapes,
 )
 
 import rewrites
 from rewrites import general, plain
-from rewrites.plain import attributes, declarations, downgrading, functions, operands, tensors, upgrading
+from rewrites.plain import (
+    attributes,
+    declarations,
+    defaults,
+    downgrading,
+    functions,
+    operands,
+    tensors,
+    upgrading,
+)
 
 few = settings(max_examples=10)
 DTYPES = st.sampled_from([np.float32, np.float16, np.float64, np.int32, np.int64, np.uint8, np.bool_])
@@ -125,6 +135,22 @@ def test_scalar_operands(kind, is_constant, shape):
     check_declines(operands.scalar_operands, check(operands.scalar_operands, model, feeds))
 
 
+@few
+@given(st.integers(1, 3), st.integers(1, 4), st.integers(0, 1))
+def test_signal_of_rank_3(batch, step, onesided):
+    feeds = {"x": numbers((batch, 16))}
+    model = parsed(f"""g (float[N,16] x) => (float[N,?,?,2] y)
+        <int64 step = {{{step}}}, int64 size = {{8}}> {{
+        y = STFT <onesided = {onesided}> (x, step, , size) }}""")
+    constants = {"step": step, "size": 8}
+    legal = one_node(
+        "STFT", {"x": feeds["x"][..., None]}, constants, ["x", "step", "", "size"], onesided=onesided
+    )
+    check(
+        operands.signal_of_rank_3, model, feeds, reference=lambda *_: run(legal, {"x": feeds["x"][..., None]})
+    )
+
+
 SPARING = [
     ("Clip", {"x": X}, {}),
     ("Conv", {"x": X}, {"w": numbers((5, 3, 2))}),
@@ -143,7 +169,7 @@ SPARING = [
 
 @pytest.mark.parametrize(("kind", "feeds", "constants"), SPARING, ids=[case[0] for case in SPARING])
 def test_write_out_operands(kind, feeds, constants):
-    rule = operands.write_out_operands
+    rule = defaults.write_out_operands
     check_declines(rule, check(rule, one_node(kind, feeds, constants), feeds))
 
 
@@ -151,7 +177,7 @@ def test_write_out_operands(kind, feeds, constants):
 @given(st.sampled_from(["Transpose", "Softmax", "Elu", "ArgMax", "Flatten", "Conv"]), st.integers(13, 23))
 def test_write_out_attributes(kind, opset):
     model = one_node(kind, {"x": X}, {"w": numbers((2, 3, 2))} if kind == "Conv" else {}, opset=opset)
-    check_declines(attributes.write_out_attributes, check(attributes.write_out_attributes, model, {"x": X}))
+    check_declines(defaults.write_out_attributes, check(defaults.write_out_attributes, model, {"x": X}))
 
 
 @given(st.data(), shapes(1), st.sampled_from([13, 18]))
