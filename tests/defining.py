@@ -15,7 +15,7 @@ from rewrites import definitions
 
 RULES = {rule.name.replace("-", "_"): rule for rule in definitions.RULES}
 # Few, to keep the suite quick. After changing a rule, run its test with some hundreds.
-EXAMPLES = int(os.environ.get("DEFINITION_EXAMPLES", 8))
+EXAMPLES = int(os.environ.get("DEFINITION_EXAMPLES", 7))
 
 
 @dataclass

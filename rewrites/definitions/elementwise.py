@@ -137,7 +137,7 @@ def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
 
 
 @definition("Expm1", "Log1p")
-def near_one_as_series(op: Ops, node: Node) -> Tensor:
+def expm1_or_log1p_as_series(op: Ops, node: Node) -> Tensor:
     """Write Expm1 or Log1p as Exp or Log, and as a series near zero, where those lose their digits."""
     x = node.input(0).widened()
     terms = range(x.dtype.bitwidth // 4)  # enough for the dtype's precision, up to a half

@@ -77,8 +77,8 @@ def test_bit_cast_of_floats(t):
     assert_same(*outputs(t, "BitCast", data.view(whole), to=code_of(real), opset=26))
 
 
-@property_of("near_one_as_series")
-def test_near_one(t):
+@property_of("expm1_or_log1p_as_series")
+def test_expm1_and_log1p(t):
     dtype = t.choose(np.float32, np.float64)
     data = np.append(t.numbers([99]) * 10.0 ** t.between(-9, 0, [99]), [*SPECIAL, -1, -0.499, 0.499]).astype(
         dtype
