@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The versions that tests/tools and docs/pytorch.md were run with.
+TORCH := torch==2.13.0 iree-turbine==3.9.0
 
 .PHONY: demo test test-tools lint
 
@@ -10,10 +12,11 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/tools
 
-# These need Debian, and downloads of about 1 GB. A test whose tool could not be fetched is skipped.
+# These need Debian, and downloads of a few GB. A test whose tool could not be fetched is skipped.
 test-tools: .venv/installed
 	@tests/tools/get-migraphx.sh .tools/migraphx || echo "*** MIGRAPHX COULD NOT BE FETCHED: ITS TESTS ARE SKIPPED ***" >&2
 	@tests/tools/get-mesa.sh || echo "*** MESA COULD NOT BE INSTALLED: THE VULKAN TESTS ARE SKIPPED ***" >&2
+	@$(BIN)/python -m pip install --quiet $(TORCH) || echo "*** TORCH COULD NOT BE INSTALLED: THE PYTORCH TESTS ARE SKIPPED ***" >&2
 	$(BIN)/pytest -q -n 2 -rs tests/tools
 
 lint: .venv/installed

@@ -10,7 +10,7 @@ from reducer.core.program import Program
 from reducer.core.reference import Interpreter
 from reducer.errors import BadInput
 from reducer.system.environment import Environment
-from reducer.system.process import Limits
+from reducer.system.process import Limits, Outcome, RunContext
 
 
 class UpgradeFailed(Exception):
@@ -21,6 +21,7 @@ class Format(ABC):
     name: str  # as people write it
     suffixes: tuple[str, ...]  # the first is the usual one
     native_tool: str | None = None  # the toolchain that runs the format as it is, for native_inference
+    packages: tuple[str, ...] = ()  # its own importer's, whose versions an issue names
     has_plainest_forms: bool = False  # its edits can take away all that is unusual about an op
 
     @property
@@ -35,6 +36,10 @@ class Format(ABC):
     def load(self, path: Path, environment: Environment) -> Program:
         """Read a program, or raise BadInput. `environment` holds the toolchain that it is meant for."""
 
+    def reloaded(self, program: Program, path: Path, environment: Environment) -> Program:
+        """Return a program as it is after being written to `path`."""
+        return self.load(path, environment)
+
     @abstractmethod
     def trivial(
         self, environment: Environment, dtypes: Sequence[str] = ("float32",), like: Program | None = None
@@ -43,6 +48,10 @@ class Format(ABC):
 
         It is written in the same version of the format as `like`, or else in one that every compiler takes.
         """
+
+    def run_script(self, name: str, context: RunContext) -> Outcome | None:
+        """Run a program's `import_script` without Python's start-up, if the format can."""
+        return None
 
     def as_object(self, path: Path) -> object:
         """Return a written program in the form that a Python oracle is given."""

@@ -24,6 +24,10 @@ class Mlir(Format):
     def load(self, path: Path, environment: Environment) -> Program:
         return load_mlir(path, environment.with_own_tools().require("python"))
 
+    def reloaded(self, program: Program, path: Path, environment: Environment) -> Program:
+        """Its file is a copy, and reading that would lose the numbers of its parameters."""
+        return program if program.external_weights else self.load(path, environment)
+
     def trivial(
         self, environment: Environment, dtypes: Sequence[str] = ("float32",), like: Program | None = None
     ) -> Program:

@@ -15,6 +15,7 @@ from reducer.core.graph import Graph, Value
 from reducer.core.program import HEAVY_BYTES, Observe
 from reducer.core.rewrite_plan import plan_rewrite
 from reducer.formats.mlir import operands, view
+from reducer.formats.mlir.parameters import Parameters
 
 RESOURCES, UNNEST = "resources", "unnest"  # the kinds of Canonicalise that are not passes
 _MOST_FILLED = 64
@@ -26,6 +27,7 @@ class Planner:
     graph: Graph
     about: Mapping[str, Any]  # the editor's description
     steering: frozenset[str]
+    parameters: Parameters
 
     def plan(
         self, edits: Sequence[e.Edit], observe: Observe, names: Mapping[str, str]
@@ -110,7 +112,7 @@ class Planner:
         found: dict[str, str | None] = {}
         for edit in edits:
             words, type_ = self.about["numbers"].get(edit.value, ()), self.graph.type_of(edit.value)
-            array = view.array_of(words, type_)
+            array = view.array_of(words, type_) if words else self.parameters.constant(edit.value)
             if array is None or not 0 < abs(float(array.flat[0] if len(words) == 1 else 1)) < _EXTREME:
                 continue
             if array.size <= _MOST_FILLED or (len(words) == 1 and edit.pattern != "counting"):

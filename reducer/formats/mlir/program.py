@@ -6,9 +6,9 @@ import hashlib
 import json
 import re
 import shutil
-import weakref
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,11 @@ from typing import Any
 from reducer.core import arrays
 from reducer.core import edits as e
 from reducer.core.graph import Graph, Value
-from reducer.core.program import Array, Measure, Observe, Program, observe_nothing
+from reducer.core.program import Array, ExternalWeight, Measure, Observe, Program, observe_nothing
 from reducer.errors import BadInput, first_line
 from reducer.formats.mlir import operands, view
 from reducer.formats.mlir.editor import spelling
+from reducer.formats.mlir.parameters import Parameters
 from reducer.formats.mlir.planning import RESOURCES, Planner
 from reducer.formats.mlir.printing import with_inline_numbers
 from reducer.formats.onnx import inputs
@@ -47,14 +48,16 @@ _EDITS = (
 
 
 def load_mlir(path: Path, python: Path) -> MlirProgram:
-    folder = folders.new_scratch()
+    folder = folders.Temporary()
     source = path.absolute()
     with source.open("rb") as file:
         start = file.read(200)
     if text.encoding_of(start) != "utf-8":
-        source = folder / "decoded.mlir"  # as PowerShell's redirection saves it; MLIR reads only bare UTF-8
+        source = (
+            folder.path / "decoded.mlir"
+        )  # as PowerShell's redirection saves it; MLIR reads only bare UTF-8
         source.write_bytes(text.decode(path.read_bytes()).encode())
-    outcome = _ask_worker(python, folder, {"source": str(source)})
+    outcome = _ask_worker(python, folder.path, {"source": str(source)})
     if error := _raised(outcome):
         raise RuntimeError(f"reading the MLIR raised {error}")
     if not outcome.ok:
@@ -87,15 +90,35 @@ class MlirProgram(Program):
     noun = "op"
 
     def __init__(
-        self, path: Path, python: Path, folder: Path, labels: Mapping[str, str] | None = None
+        self, path: Path, python: Path, folder: folders.Temporary, parent: MlirProgram | None = None
     ) -> None:
-        """`folder` holds the worker's description of the file at `path`, and goes when this object does."""
+        """`folder` holds the worker's description of the file at `path`."""
+        self._folder = folder
         self._path = path
         self._python = python
-        self._about = json.loads((folder / "answer.json").read_text(encoding="utf-8"))
-        own = {op[0]: op[5] for body in self._about["bodies"] for op in body[1]}
-        self._labels = own if labels is None else labels  # the lines of the original
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self._about = json.loads((folder.path / "answer.json").read_text(encoding="utf-8"))
+        ops = (op for body in self._about["bodies"] for op in body[1])
+        # The lines are those of the original.
+        self._labels: Mapping[str, str] = (
+            parent._labels if parent else {op[0]: view.label_of(op[0], op[5]) for op in ops}
+        )
+        inherited = parent._parameters if parent else Parameters(())
+        self._parameters: Parameters = replace(inherited, described=self._about["parameters"])
+
+    def with_parameters(self, found: Mapping[tuple[str, str], Array], identity: str) -> MlirProgram:
+        """Return the program with these bytes for each scope and key. `identity` changes when they do."""
+        program = MlirProgram(self._path, self._python, self._folder, self)
+        program._parameters = self._parameters.filled(found, identity)
+        return program
+
+    @property
+    def external_weights(self) -> Sequence[ExternalWeight]:
+        return self._parameters.weights
+
+    @cached_property
+    def _heavy(self) -> list[str]:
+        """A parameter of any size counts, since it takes a file of its own."""
+        return list(dict.fromkeys([*self._about["heavy"], *self._parameters.by_value]))
 
     @cached_property
     def graph(self) -> Graph:
@@ -118,7 +141,10 @@ class MlirProgram(Program):
     @cached_property
     def digest(self) -> str:
         with self._path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            content = hashlib.file_digest(file, "sha256")
+        if self.external_weights:
+            content.update(self._parameters.identity.encode())
+        return content.hexdigest()
 
     @property
     def nodes(self) -> int:
@@ -126,7 +152,7 @@ class MlirProgram(Program):
 
     @cached_property
     def bytes(self) -> int:
-        return self._path.stat().st_size
+        return self._path.stat().st_size + self._parameters.bytes
 
     @cached_property
     def measure(self) -> Measure:
@@ -135,7 +161,7 @@ class MlirProgram(Program):
         floats = (value for value in self.graph.constants if value.type and value.type.is_float)
         numbers = (view.array_of(about["numbers"].get(one.name, ()), one.type) for one in floats)
         return Measure(
-            bulk=self._expanded() + len(about["symbols"]) + 2 * len(about["heavy"]),
+            bulk=self._expanded() + len(about["symbols"]) + 2 * len(self._heavy),
             dynamic_dims=sum(dims.count(None) for dims in shapes),
             elements=sum(map(spelling.static_product, shapes)),
             clutter=about["clutter"]
@@ -178,7 +204,8 @@ class MlirProgram(Program):
             found["metadata"] = "attributes, comments or locations, which may hold paths"
         strings = re.findall(r'(?:onnx\S* = )?"[^"\n]*"', self.text())
         if not all(
-            re.fullmatch(r'onnx.*|"(0x.*|[a-z_]+(\.\w+)+|parallel|reduction|)"', one) for one in strings
+            re.fullmatch(r'onnx.*|"(0x.*|[a-z_]+(\.\w+)+|parallel|reduction|model|p\d+|)"', one)
+            for one in strings
         ):
             found["strings"] = "in attributes, such as messages and the names of parameters"
         return found
@@ -194,6 +221,8 @@ class MlirProgram(Program):
         return frozenset([*found, "locations"] if " loc(" in shown else found)
 
     def constant(self, name: str) -> Array | None:
+        if name in self._parameters.by_value:
+            return self._parameters.constant(name)
         return view.array_of(self._about["numbers"].get(name, ()), self.graph.type_of(name))
 
     def is_shape_operand(self, name: str) -> bool:
@@ -222,7 +251,7 @@ class MlirProgram(Program):
         if kind is e.DropAttribute:
             return [e.DropAttribute(op, name) for op, name in about["attributes"]]
         if kind is e.Splat:
-            return [e.Splat(name) for name in about["heavy"]]
+            return [e.Splat(name) for name in self._heavy]
         if kind is e.Hoist:
             return [e.Hoist(op, body) for op, body in about["hoists"]]
         if kind is e.DropResult:
@@ -253,19 +282,18 @@ class MlirProgram(Program):
 
     @cached_property
     def _planner(self) -> Planner:
-        return Planner(self.graph, self._about, self._steering)
+        return Planner(self.graph, self._about, self._steering, self._parameters)
 
     def _edited(self, plan: dict[str, Any], edits: Sequence[e.Edit]) -> MlirProgram | None:
-        about, folder, source = self._about, folders.new_scratch(), self._path
+        about, folder, source = self._about, folders.Temporary(), self._path
         if e.Canonicalise(RESOURCES) in edits:
-            source = folder / "inlined.mlir"
+            source = folder.path / "inlined.mlir"
             source.write_text(with_inline_numbers(self.text()), encoding="utf-8")
         request = {"source": str(source), "ids": about["ids"], "renamed": about["renamed"], "edit": plan}
         needs_onnx = about["has_onnx"] and any(isinstance(edit, _RETYPING) for edit in edits)
-        outcome = _ask_worker(self._python, folder, request, needs_onnx)
+        outcome = _ask_worker(self._python, folder.path, request, needs_onnx)
         if outcome.ok:
-            return MlirProgram(folder / "edited.mlir", self._python, folder, self._labels)
-        shutil.rmtree(folder, ignore_errors=True)
+            return MlirProgram(folder.path / "edited.mlir", self._python, folder, self)
         if error := _raised(outcome):
             raise RuntimeError(f"editing the MLIR raised {error}")
         return None  # above all, the result does not verify

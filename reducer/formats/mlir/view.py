@@ -10,6 +10,7 @@ import numpy as np
 
 from reducer.core.graph import Body, Graph, Op, Tag, Type, Value
 from reducer.core.program import Array
+from reducer.formats import origins
 from reducer.formats.mlir.editor import spelling
 from reducer.formats.onnx.ops import tags_of
 
@@ -27,7 +28,7 @@ _SHAPE_QUERIES = ("tensor.dim", "torch.aten.size.int", "torch.aten.size")
 
 def build_graph(about: Mapping[str, Any], labels: Mapping[str, str]) -> Graph:
     values = {
-        name: Value(name, _type(name, text), role, body, producer, known)
+        name: Value(name, type_of(name, text), role, body, producer, known)
         for name, text, role, body, producer, known in about["values"]
     }
     bodies = {}
@@ -50,11 +51,18 @@ def build_graph(about: Mapping[str, Any], labels: Mapping[str, str]) -> Graph:
     return Graph(bodies, values)
 
 
+def label_of(op: str, frames: Sequence[Sequence[str]]) -> str:
+    """Return an op's line in the file itself, or in the code that the file was exported from."""
+    if frames and frames[0][0] == "-":
+        return f"line {frames[0][1]}"
+    return origins.users_line("", ((file, line) for file, line in frames)) if frames else op
+
+
 def _tags(kind: str) -> frozenset[Tag]:
     return frozenset([Tag.SHAPE_QUERY]) if kind in _SHAPE_QUERIES else tags_of(kind)
 
 
-def _type(name: str, text: str) -> Type:
+def type_of(name: str, text: str) -> Type:
     """Ranked tensors and plain numbers have dims; any other type is known only by its text."""
     if not spelling.is_tensor(text) and not re.fullmatch(r"[if]\d+|bf16", text):
         return Type(text)

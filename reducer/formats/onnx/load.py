@@ -10,9 +10,10 @@ from pathlib import Path
 import onnx.parser
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto
 
 from reducer.errors import BadInput, first_line
+from reducer.formats import origins
 from reducer.formats.onnx import protos
 from reducer.formats.onnx.names import has_unreadable_names, make_readable, make_unique
 from reducer.formats.onnx.program import OnnxProgram, Origin
@@ -45,11 +46,19 @@ def load_onnx(path: Path) -> OnnxProgram:
         identity.update(repr((file.stat().st_size, file.stat().st_mtime_ns)).encode())
         size += file.stat().st_size
     make_unique(model)
-    labels = {protos.node_id(node): node.name or protos.node_id(node) for node in protos.nodes(model)}
+    labels = {protos.node_id(node): _label(node) for node in protos.nodes(model)}
     # Only a fresh copy lets go of the memory that the weights took.
     skeleton = ModelProto.FromString(model.SerializeToString())
     source = None if is_text or weights.files else path.absolute()
     return OnnxProgram(skeleton, Origin(identity.hexdigest(), weights), labels, source=source, size=size)
+
+
+def _label(node: NodeProto) -> str:
+    """Return the user's line, if PyTorch's exporter has noted it, or else the node's name."""
+    notes = {entry.key: entry.value for entry in node.metadata_props}
+    scopes = re.findall(r"'([^']*)'", notes.get("pkg.torch.onnx.name_scopes", ""))[:-1]  # the last is the op
+    frames = origins.frames_in(notes.get("pkg.torch.onnx.stack_trace", ""))
+    return origins.users_line(scopes[-1] if scopes else "", frames) or node.name or protos.node_id(node)
 
 
 def _parse(path: Path, data: bytes) -> ModelProto:

@@ -76,7 +76,7 @@ def build_graph(
                 add(name, "result", op)
             label = labels.get(op, "")
             reads, writes, tags = tuple(node.input), tuple(node.output), tags_of(node.op_type)
-            ops.append(Op(op, node.op_type, reads, writes, body, label, tuple(inner), tags=tags))
+            ops.append(Op(op, node.op_type, reads, writes, body, label, tuple(inner), node.name, tags))
         bodies[body] = Body(body, tuple(ops), tuple(protos.results(scope)), owner, open=body == MAIN)
 
     visit(model.graph, MAIN, None)

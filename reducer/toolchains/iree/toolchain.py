@@ -27,6 +27,7 @@ from reducer.toolchains.iree import (
     installation,
     locating,
     lower_forms,
+    parameters,
     passes,
     profiling,
     switches,
@@ -71,7 +72,8 @@ class Iree(Toolchain):
         options, given = setup.options, setup.environment
         backend = self.backends.named(options.backend) if options.backend else None
         given.require("iree-compile")
-        imports = setup.format is not MLIR
+        # A format with packages of its own brings its importer, and writes the MLIR itself.
+        imports = self._imports = setup.format is not MLIR and not setup.format.packages
         borrows_importer = imports and given.find("iree-import-onnx") is None
         if borrows_importer or given.python is None:
             self.environment = given.with_own_tools()
@@ -88,7 +90,7 @@ class Iree(Toolchain):
                 f"{given.label} has neither torch-mlir-opt nor iree-opt; leave out the lowering, or use a "
                 "later release"
             )
-        optional = {IMPORT: imports, NATIVE: imports, PREPROCESSING: bool(self._lowering)}
+        optional = {IMPORT: setup.format is not MLIR, NATIVE: imports, PREPROCESSING: bool(self._lowering)}
         self.stages = tuple(stage for stage in STAGES if optional.get(stage, True))
 
         flags = self.translate(setup.flags) if setup.from_other_release else setup.flags
@@ -145,14 +147,19 @@ class Iree(Toolchain):
 
     def switches(self, case: Case, stage: str, log: str, context: RunContext) -> list[Switch]:
         if stage == IMPORT:  # it then skips the checker and shape inference
-            return [Switch("import", "--large-model", is_plain=True)]
+            return [Switch("import", "--large-model", is_plain=True)] if self._imports else []
         if "legalize operation 'torch." in log:  # no flag reaches the input conversion
             return []
         return switches.for_compiler(self._help(), case.flags, self.backend, log)
 
+    def with_parameters(self, case: Case, model: Path) -> tuple[Case, list[str]]:
+        return parameters.attached(case, model, self.setup.options.parameters)
+
     def commands(self, case: Case, stage: str) -> list[Command]:
         commands, source = [], "repro.mlir"
-        if IMPORT in self.stages:
+        if case.program.import_script:
+            commands.append(Command(IMPORT, ("python", case.program.import_script)))
+        elif self._imports:
             argv = ("iree-import-onnx", case.program.filename, *words_of(case.flags, "import"), "-o", source)
             commands.append(Command(IMPORT, argv))
         for number, pipeline in enumerate(self._lowering, 1):
@@ -179,18 +186,25 @@ class Iree(Toolchain):
         super().write(
             self.runtime.as_compiled(case), folder, [converted(array, dtypes) for array in expected]
         )
+        if case.needs_execution:
+            parameters.write(case.program, folder)
 
     def run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
         if command.stage in (INFERENCE, NUMERICS):
             return self._device.run(command, context, mode)
-        importer = installation.warm_importer(self.environment) if command.stage == IMPORT else None
-        if mode.fast and importer is not None:
-            return importer.run(["-m", installation.IMPORTER, *command.argv[1:]], context)
+        if mode.fast and command.stage == IMPORT and (outcome := self._import_warm(command, context)):
+            return outcome
         if not mode.backtrace:  # naming the frames of a crash takes seconds
             context = replace(context, env={**context.env, "LLVM_DISABLE_SYMBOLIZATION": "1"})
         if mode.fast and command.stage == COMPILATION:
             command = replace(command, argv=(*command.argv, *self._fast_flags(command, context.folder, mode)))
         return self._launch(command, context, mode)
+
+    def _import_warm(self, command: Command, context: RunContext) -> Outcome | None:
+        if not self._imports:
+            return self.setup.format.run_script(command.argv[1], context)
+        importer = installation.warm_importer(self.environment)
+        return importer.run(["-m", installation.IMPORTER, *command.argv[1:]], context) if importer else None
 
     def _fast_flags(self, command: Command, folder: Path, mode: Mode) -> list[str]:
         source = folder / command.argv[1]

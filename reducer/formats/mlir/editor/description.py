@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from pathlib import PureWindowsPath
 from typing import Any
 
-from . import control, literals, ops, spelling
+from . import control, literals, ops, parameters, spelling
 from .index import Index
 
 _SHAPE_QUERIES = ("onnx.Shape", "onnx.Size", "tensor.dim", "torch.aten.size.int", "torch.aten.size")
@@ -67,11 +66,9 @@ class Description:
             self.known.update(outputs)
         for output, value in zip(outputs, op.results, strict=True):
             self.values.append([output, str(value.type), "result", body, name, output in self.known])
-        label, location = name, ""
-        if place := re.search(r'"([^"]*)":(\d+):(\d+)', str(op.location)):
-            location = ":".join(place.groups())
-            label = f"line {place[2]}" if place[1] == "-" else f"{PureWindowsPath(place[1]).name}:{place[2]}"
-        return [name, kind.removeprefix("onnx."), inputs, outputs, inner, label, location]
+        places = re.findall(r'"([^"]*)":(\d+):(\d+)', str(op.location))  # a callee comes before its caller
+        frames, location = [place[:2] for place in places], ":".join(places[0]) if places else ""
+        return [name, kind.removeprefix("onnx."), inputs, outputs, inner, frames, location]
 
     def constant(self, op: Any, body: str) -> None:
         name = self.index.names(op.results)[0]
@@ -100,6 +97,7 @@ class Description:
             "bodies": self.bodies,
             "heavy": self.heavy,
             "numbers": self.numbers,
+            "parameters": list(parameters.described(index)),
             "entry": self.entry,
             "free": self.free,
             "dispatches": [name for name in functions.values() if _is_in_executable(index.ops[name])],

@@ -13,7 +13,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler._mlir_libs import _mlir
 
-from . import control, naming, ops, retyping, structure
+from . import control, naming, ops, parameters, retyping, structure
 from .description import Description
 from .index import Index, run_passes_keeping_ids
 
@@ -53,7 +53,7 @@ def _answer(request: dict[str, Any], data: bytes, with_neighbours: bool) -> tupl
     data = module.operation.get_asm(binary=True, enable_debug_info=locations, assume_verified=True)
     if "names" in plan["tidy"]:
         # Printed once more, since a loaded value is named after its global.
-        renamed = ir.Module.parse(naming.with_plain_names(data, module.operation))
+        renamed = ir.Module.parse(parameters.with_plain_keys(naming.with_plain_names(data, module.operation)))
         data = renamed.operation.get_asm(binary=True, enable_debug_info=locations, assume_verified=True)
     Path("edited.mlir").write_bytes(data.rstrip() + b"\n")
     edited = ir.Module.parse(data)  # for the lines that the compiler's messages will name

@@ -1,0 +1,43 @@
+"""The globals and constants whose numbers are in a parameter archive."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from iree.compiler import ir
+
+from . import literals, ops
+from .index import Index
+
+_NAMED = r'(\.parameter\.named<)(?:("(?:[^"\\]|\\.)*")::)?("(?:[^"\\]|\\.)*")'
+
+
+def described(index: Index) -> Iterator[list[Any]]:
+    """Yield for each its op, its scope, its key, its type, and the values that have its numbers."""
+    loads: dict[str, list[str]] = {}
+    for op in index.ops.values():
+        if op.name == "util.global.load":
+            symbol = ops.symbol_name(str(op.attributes["global"]).removeprefix("@"))
+            loads.setdefault(symbol, []).extend(index.names(op.results))
+    for name, op in index.ops.items():
+        holder = literals.holder(op)
+        # The kinds of attribute that hold numbers have classes of their own, and are dear to print.
+        if holder is None or type(op.attributes[holder]) is not ir.Attribute:
+            continue
+        printed = str(op.attributes[holder])
+        if found := re.search(_NAMED, printed):
+            scope, key = ops.symbol_name(found[2] or ""), ops.symbol_name(found[3])
+            values = index.names(op.results) or loads.get(ops.string(op, "sym_name"), [])
+            yield [name, scope, key, printed.rpartition(" : ")[2], values]
+
+
+def with_plain_keys(data: bytes) -> bytes:
+    """Return a printed module whose parameters have short names that say nothing."""
+    keys: dict[bytes, bytes] = {}
+
+    def plain(found: re.Match[bytes]) -> bytes:
+        return found[1] + keys.setdefault(found[0], b'"model"::"p%d"' % len(keys))
+
+    return re.sub(_NAMED.encode(), plain, data)

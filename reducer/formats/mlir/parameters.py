@@ -1,0 +1,91 @@
+"""The numbers of a module's parameters. They are kept by op, so they last when a key is renamed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import ml_dtypes  # noqa: F401  # it teaches numpy the name of bfloat16
+import numpy as np
+
+from reducer.core import Array, Type, arrays
+from reducer.core.program import ExternalWeight
+from reducer.formats.mlir import view
+
+
+class _Entry(NamedTuple):
+    op: str
+    scope: str
+    key: str
+    type: Type
+    values: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Parameters:
+    described: Sequence[Sequence[Any]]  # by the editor
+    held: Mapping[str, Array] = field(default_factory=dict)  # by op, as they were in the original
+    identity: str = ""  # of the archives
+
+    @cached_property
+    def _entries(self) -> list[_Entry]:
+        return [
+            _Entry(op, scope, key, view.type_of(op, text), at) for op, scope, key, text, at in self.described
+        ]
+
+    @cached_property
+    def by_value(self) -> dict[str, _Entry]:
+        return {name: entry for entry in self._entries for name in entry.values}
+
+    @property
+    def bytes(self) -> int:
+        return sum(_bytes(entry.type) or 0 for entry in self._entries if entry.op in self.held)
+
+    @cached_property
+    def weights(self) -> list[ExternalWeight]:
+        return [
+            ExternalWeight(
+                entry.scope,
+                entry.key,
+                _bytes(entry.type),
+                partial(self._read, entry) if entry.op in self.held else None,
+            )
+            for entry in self._entries
+        ]
+
+    def filled(self, found: Mapping[tuple[str, str], Array], identity: str) -> Parameters:
+        """`found` has the bytes of each scope and key. They stay bytes where numpy lacks the dtype."""
+        held = {}
+        for entry in self._entries:
+            if (data := found.get((entry.scope, entry.key))) is not None:
+                held[entry.op] = (
+                    data.view(entry.type.dtype).reshape(_shape(entry.type)) if _bytes(entry.type) else data
+                )
+        return Parameters(self.described, held, identity)
+
+    def constant(self, name: str) -> Array | None:
+        entry = self.by_value.get(name)
+        return self._read(entry) if entry and entry.op in self.held and _bytes(entry.type) else None
+
+    def _read(self, entry: _Entry) -> Array:
+        """An edit may have changed the sizes or the dtype."""
+        array = self.held[entry.op]
+        if not _bytes(entry.type):
+            return array
+        if array.shape != _shape(entry.type):
+            array = arrays.cropped(array, _shape(entry.type))
+        return array.astype(entry.type.dtype, copy=False)
+
+
+def _shape(type_: Type) -> tuple[int, ...]:
+    return tuple(map(int, type_.dims or ()))
+
+
+def _bytes(type_: Type) -> int | None:
+    """Return None for a dtype that numpy lacks, which still has its name from MLIR."""
+    if type_.elements is None or not re.fullmatch(r"bool|(u?int|b?float|complex)\d+", type_.dtype):
+        return None
+    return type_.elements * np.dtype(type_.dtype).itemsize

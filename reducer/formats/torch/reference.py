@@ -1,0 +1,89 @@
+"""Eager PyTorch as the reference."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from reducer.core import Array, Case, Program
+from reducer.core.reference import Interpreter, Unrunnable, Values
+from reducer.formats.torch import client
+from reducer.formats.torch.module import Module, Spec
+from reducer.formats.torch.program import TorchProgram
+from reducer.system import folders
+from reducer.system.environment import own_environment
+from reducer.system.process import Cancel, Limits, RunContext
+
+_REMEMBERED = 4  # the outputs of a case are asked for by several checks in a row
+
+Feeds = Sequence[Mapping[str, Array]]
+
+
+class Eager(Interpreter):
+    rounds_each_op = True
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._recent: deque[tuple[str, list[Array]]] = deque(maxlen=_REMEMBERED)
+        self.name = " ".join(["eager PyTorch", *own_environment().package_versions("torch").values()])
+
+    def outputs(self, case: Case, cancel: Cancel) -> list[Array]:
+        names, key = case.graph.outputs, Case(case.program, (), case.inputs, needs_execution=True).digest
+        if (known := dict(self._recent.copy()).get(key)) is None:
+            values = self.values(case.program, names, [case.inputs], cancel)[0]
+            known = [values[name] for name in names]
+            self._recent.append((key, known))
+        return known
+
+    def values(
+        self, program: Program, names: Sequence[str], feeds: Feeds, cancel: Cancel, brief: bool = False
+    ) -> list[Values]:
+        return [answer or {} for answer in self._run(program, names, feeds, cancel, brief, tolerant=False)]
+
+    def try_feeds(
+        self, program: Program, names: Sequence[str], feeds: Feeds, cancel: Cancel
+    ) -> list[Values | None]:
+        return self._run(program, names, feeds, cancel, brief=True, tolerant=True)
+
+    def _run(
+        self,
+        program: Program,
+        names: Sequence[str],
+        feeds: Feeds,
+        cancel: Cancel,
+        brief: bool,
+        tolerant: bool,
+    ) -> list[Values | None]:
+        assert isinstance(program, TorchProgram)
+        part = program.module.needed_for(tuple(names))
+        conflicts = [_conflict(program.module, feed) for feed in feeds]
+        if any(conflicts) and not tolerant:
+            raise Unrunnable(next(filter(None, conflicts)), invalid=True)
+        wanted = [{name: feed[name] for name in part.inputs if name in feed} for feed in feeds]
+        with folders.scratch() as folder:
+            try:
+                context = RunContext(folder, self._limits, cancel)
+                answers = client.ask("run", (part, wanted, brief, tolerant), context)
+            except client.Refused as error:
+                raise Unrunnable(str(error), at_load="not implemented" in str(error)) from None
+        return [
+            None if answer is None or conflict else {name: _array(value) for name, value in answer.items()}
+            for answer, conflict in zip(answers, conflicts, strict=True)
+        ]
+
+
+def _conflict(module: Module, feed: Mapping[str, Array]) -> str | None:
+    """Eager PyTorch would broadcast a dim of size 1, where the export has taken two dims to be equal."""
+    sizes: dict[str, int] = {}
+    for name, spec in module.inputs.items():
+        for dim, size in zip(spec.dims, feed[name].shape if name in feed else (), strict=False):
+            wanted = sizes.setdefault(dim, size) if isinstance(dim, str) else dim
+            if size != wanted:
+                return f"input {name!r} has size {size} where the export needs {wanted}"
+    return None
+
+
+def _array(value: Array | Spec) -> Array:
+    return np.broadcast_to(np.zeros((), value.dtype), value.example) if isinstance(value, Spec) else value

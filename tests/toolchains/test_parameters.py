@@ -1,0 +1,114 @@
+"""MLIR whose weights are in an archive."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import cli
+from hypothesis import given
+from hypothesis import strategies as st
+from iree.runtime import ParameterIndex
+
+import reducer
+from reducer.core import Case, edits
+from reducer.formats.mlir.format import MLIR
+from reducer.job import prepare
+from reducer.options import Options
+from reducer.system.environment import own_environment
+from reducer.toolchains.iree import parameters
+
+MODULE = """
+util.global private @a = #flow.parameter.named<"model"::"secret.gain"> : tensor<32xf32>
+util.global private @b = #flow.parameter.named<"model"::"secret.bias"> : tensor<32xf32>
+func.func @main(%x: tensor<32xf32>) -> tensor<32xf32> {
+  %a = util.global.load @a : tensor<32xf32>
+  %b = util.global.load @b : tensor<32xf32>
+  %0 = arith.mulf %x, %a : tensor<32xf32>
+  %1 = arith.addf %0, %b : tensor<32xf32>
+  return %1 : tensor<32xf32>
+}
+"""
+GAIN, BIAS, UNUSED = np.random.default_rng(0).random((3, 32), np.float32)
+RIGHT = ("--input", "arg0=x.npy", "--expected", "0=y.npy")
+
+
+def archive(path, **changes):
+    index = ParameterIndex()
+    for key, array in ({"secret.gain": GAIN, "secret.bias": BIAS, "unused": UNUSED} | changes).items():
+        index.add_buffer(key, array)
+    Path(path).parent.mkdir(exist_ok=True)
+    index.create_archive_file(path)
+
+
+@pytest.fixture(autouse=True)
+def module(isolated):
+    Path("m.mlir").write_text(MODULE)
+    np.save("x.npy", np.ones(32, np.float32))
+    np.save("y.npy", GAIN + BIAS)
+
+
+def attached(*given):
+    case = Case(MLIR.load(Path("m.mlir"), own_environment()))
+    return parameters.attached(case, Path("m.mlir"), given)[0].program
+
+
+def test_the_option_gives_the_weights_of_a_run():
+    archive("far/w.irpa")
+    result = json.loads(cli("check", "m.mlir", *RIGHT, "--parameters", "model=far/w.irpa", "--json").stdout)
+    assert result["stages"]["numerics"] == "passes"
+
+
+def test_the_runtimes_own_flag_counts_as_the_option():
+    archive("far/w.irpa")
+    case = prepare(Path("m.mlir"), Options(run_flags=["--parameters=model=far/w.irpa"])).case
+    assert (case.flags, case.program.external_weights[0].read().tolist()) == ((), GAIN.tolist())
+
+
+def test_a_missing_archive_is_no_bug_of_the_compiler():
+    archive("other.irpa", **{"secret.gain": GAIN[:4]})
+    result = reducer.check("m.mlir")
+    assert (result.status, result.stages["compiled_inference"]) == ("passes", "not run")
+    assert "--parameters" in result.message
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("none.irpa", "none.irpa"),
+        ("m.mlir", "no parameter archive"),
+        ("short.irpa", "16 bytes for 'secret.gain'"),
+    ],
+)
+def test_a_wrong_archive_is_refused(name, words):
+    archive("short.irpa", **{"secret.gain": GAIN[:4]})
+    with pytest.raises(reducer.BadInput, match=words):
+        attached(name)
+
+
+def test_a_program_carries_only_what_it_reads_and_keeps_that_through_renaming():
+    archive("m.irpa")
+    program = attached()
+    edited = program.apply([edits.Delete(program.graph.top[0].id, prune=True)]).apply([edits.Tidy("names")])
+    Path("out").mkdir()
+    edited.write(Path("out"))
+    parameters.write(edited, Path("out"))
+    again, _ = parameters.attached(
+        Case(MLIR.load(Path("out/repro.mlir"), own_environment())), Path("out/repro.mlir"), ()
+    )
+    [weight] = again.program.external_weights
+    assert (weight.key, weight.read().tolist()) == ("p0", BIAS.tolist())
+    assert Path("out/repro.safetensors").stat().st_size < 2 * BIAS.nbytes + 64
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["bfloat16", "int8", "bool", "float8_e5m2"]), st.integers(1, 9)), min_size=1
+    )
+)
+def test_iree_reads_the_archives_that_we_write(tensors):
+    arrays = {f"k{n}": np.arange(size).astype(dtype) for n, (dtype, size) in enumerate(tensors)}
+    weights = {key: parameters.ExternalWeight("", key, None, array.copy) for key, array in arrays.items()}
+    parameters.write_safetensors(weights, Path("w.safetensors"))
+    found = parameters.read(Path("w.safetensors"))
+    assert {key: data.tobytes() for key, data in found.items()} == {k: a.tobytes() for k, a in arrays.items()}
