@@ -81,12 +81,12 @@ def step():
 
 
 def wide():
-    return torch.nn.Embedding(9000, 1000), (torch.tensor([0, 8999]),), None
+    return nn.Sequential(nn.Embedding(90_000, 100), nn.LayerNorm(100)), (torch.tensor([0, 8999]),), None
 
 
 def narrow():
     """iree-turbine 3.9 fails on a constant of more than 1,024 bfloat16 numbers."""
-    return torch.nn.Embedding(40, 40).bfloat16(), (torch.tensor([0, 39]),), None
+    return nn.Embedding(40, 40).bfloat16(), (torch.tensor([0, 39]),), None
 
 
 def stateful():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-import threading
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,7 +17,6 @@ from reducer.core import Array, Type
 from reducer.core.program import HEAVY_BYTES
 from reducer.system import folders
 
-_storing = threading.Lock()  # two edits may make the same numbers at once
 
 
 @dataclass(frozen=True)
@@ -110,9 +109,11 @@ class Weight:
     def of(cls, array: Array, store: Path) -> Weight:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         path = store / hashlib.sha256(data).hexdigest()
-        with _storing:
-            if not path.exists():
-                folders.write_whole(path, data.tobytes())
+        if not path.exists():
+            # Two edits may make the same numbers at once, so a file is whole before it has its name.
+            with folders.writing_to(store), tempfile.NamedTemporaryFile(dir=store, delete=False) as file:
+                file.write(data)
+            Path(file.name).replace(path)
         return cls(array.dtype.name, array.shape, path)
 
     @property

@@ -85,14 +85,15 @@ def _definition(function: Function) -> str:
 
 
 def _attribute(name: str, weight: Weight, in_server: bool) -> str:
+    """Only a heavy weight is a Parameter. iree-turbine would externalise a buffer too."""
     if weight.is_heavy:
         data = f"stored({name!r})" if in_server else _tensor("zeros", list(weight.shape), weight.spec)
         return f"self.{name} = torch.nn.Parameter({data}, requires_grad=False)  # its numbers are left out"
     array = weight.array()
     if array.size == 0:
-        return f"self.register_buffer({name!r}, {_tensor('zeros', list(weight.shape), weight.spec)})"
+        return f"self.{name} = {_tensor('zeros', list(weight.shape), weight.spec)}"
     numbers = array.astype(float) if weight.spec.type.is_float else array
-    return f"self.register_buffer({name!r}, {_tensor('tensor', numbers.tolist(), weight.spec)})"
+    return f"self.{name} = {_tensor('tensor', numbers.tolist(), weight.spec)}"
 
 
 def _tensor(function: str, first: Any, spec: Spec) -> str:

@@ -57,7 +57,7 @@ def test_an_argument_is_named_where_it_has_to_be_or_helps(arguments, expected):
 
 @st.composite
 def modules(draw):
-    weight = Weight.of(np.arange(32, dtype=np.float32).reshape(4, 8), Path("store").absolute())
+    weight = Weight.of(np.arange(32, dtype=np.float32).reshape(4, 8), Path())
     names, calls = ["a", "b", "gain"], []
     for number in range(draw(st.integers(1, 8))):
         reads = [Ref(draw(st.sampled_from(names))) for _ in "12"]
@@ -85,7 +85,7 @@ def test_any_edits_leave_a_script_that_defines_all_it_reads(module, data):
     for call in module.calls:
         choices += [e.Delete(call.id), e.Keep(frozenset([call.id])), e.Rewire(call.outputs[0], call.reads[0])]
     edits = data.draw(st.lists(st.sampled_from([*choices, *editing.optional_parts(module)]), max_size=4))
-    edited = editing.Editor(module, graph, specs, Path("store")).edited(edits, None, None)
+    edited = editing.Editor(module, graph, specs, Path()).edited(edits, None, None)
     if edited is None:
         assert any(isinstance(edit, e.Structural) for edit in edits)
         return
