@@ -104,19 +104,19 @@ def _stock_status(test: Path, tools: Path, work: Path) -> str:
     if not all(entry.type.HasField("tensor_type") for entry in (*graph.input, *graph.output)):
         return UNFED
     inputs, expected = tensors(test, "input"), tensors(test, "output")
-    if not all(map(_element, (*inputs, *expected))):
+    if not all(map(element, (*inputs, *expected))):
         return UNFED
     flags = []
     for number, array in enumerate(inputs):
         (work / f"{number}.bin").write_bytes(array.tobytes())
-        flags.append(f"--input={'x'.join([*map(str, array.shape), _element(array)])}=@{number}.bin")
+        flags.append(f"--input={'x'.join([*map(str, array.shape), element(array)])}=@{number}.bin")
     names = [f"out{n}.{'npy' if want.dtype.isbuiltin == 1 else 'bin'}" for n, want in enumerate(expected)]
     if not succeeds("iree-run-module", "--module=m.vmfb", *flags, *(f"--output=@{name}" for name in names)):
         return "compiled_inference"
-    return "PASS" if all(map(_matches, (work / name for name in names), expected)) else "Numerics"
+    return "PASS" if all(map(matches, (work / name for name in names), expected)) else "Numerics"
 
 
-def _element(array: np.ndarray) -> str | None:
+def element(array: np.ndarray) -> str | None:
     name = array.dtype.name
     if name.startswith("float8_"):
         return "f8" + name.removeprefix("float8_").upper()
@@ -124,7 +124,7 @@ def _element(array: np.ndarray) -> str | None:
     return "".join(filter(None, found.groups())) if found else {"bool": "i1"}.get(name)
 
 
-def _matches(file: Path, want: np.ndarray) -> bool:
+def matches(file: Path, want: np.ndarray) -> bool:
     have = np.load(file) if file.suffix == ".npy" else np.fromfile(file, want.dtype)
     if file.suffix == ".bin" and have.size == want.size:
         have = have.reshape(want.shape)

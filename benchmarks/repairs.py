@@ -104,7 +104,7 @@ def gives_shipped_outputs(test: Path, model: Path, result: dict, work: Path) -> 
     for number, array in enumerate(node_tests.tensors(test, "input")):
         (work / f"{number}.bin").write_bytes(array.tobytes())
         inputs.append(
-            f"--input={'x'.join([*map(str, array.shape), node_tests._element(array)])}=@{number}.bin"
+            f"--input={'x'.join([*map(str, array.shape), node_tests.element(array)])}=@{number}.bin"
         )
     expected = node_tests.tensors(test, "output")
     files = [
@@ -114,7 +114,7 @@ def gives_shipped_outputs(test: Path, model: Path, result: dict, work: Path) -> 
         succeeds("iree-import-onnx", model, *result["import_flags"], "-o", "m.mlir")
         and succeeds("iree-compile", "m.mlir", *target, *result["flags"], "-o", "m.vmfb")
         and succeeds("iree-run-module", "--module=m.vmfb", *inputs, *(f"--output=@{file}" for file in files))
-        and all(map(node_tests._matches, files, expected))
+        and all(map(node_tests.matches, files, expected))
     )
 
 

@@ -26,7 +26,6 @@ from reducer.toolchains.opening import find_environment, notes_of, open_toolchai
 from reducer.toolchains.pasted_logs import Log, parse_log
 
 _PROBE_MEMORY = 1 << 30  # for a small probe; a large one takes about eight times its program
-_MOST_JOBS = 8  # probes are started on the guess that those before them fail, which pays less with each
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Job:
         if self.toolchain.runs_in_process or self.options.stage in TIMED_STAGES:
             return 1
         affordable = total_memory() * 3 // 4 // (_PROBE_MEMORY + 8 * self.original.bytes)
-        return self.options.jobs or max(min(posix.usable_cores(), affordable, _MOST_JOBS), 1)
+        return self.options.jobs or max(min(posix.usable_cores(), affordable), 1)
 
     @cached_property
     def versions(self) -> dict[str, str]:

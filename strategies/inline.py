@@ -1,14 +1,21 @@
 """Bring the ops of local functions, branches and loops out into the open."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 
-from reducer.core import Case, Choices, Chunks, Hint, Plan, edits
+from reducer.core import Case, Chunks, Hint, Plan, edits
 
 
 def inline_bodies(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Inline local functions, and put a body in the place of its op."""
-    for edit in case.program.simplifications(edits.Inline) + case.program.simplifications(edits.Hoist):
-        yield Choices(repr(edit), [(edit,)])
+    yield Chunks("functions", case.program.simplifications(edits.Inline))
+    options: dict[str, list[edits.Edit]] = {}
+    for edit in case.program.simplifications(edits.Hoist):
+        if isinstance(edit, edits.Hoist):
+            options.setdefault(edit.op, []).append(edit)
+    # Each op takes only one of its bodies: all try their first, and then their second.
+    for position, hoists in enumerate(zip_longest(*options.values())):
+        yield Chunks(f"bodies {position}", [edit for edit in hoists if edit])
 
 
 def empty_bodies(case: Case, hint: Hint | None) -> Iterator[Plan]:

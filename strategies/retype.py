@@ -14,7 +14,10 @@ def retypings(case: Case) -> list[edits.Retype]:
     graph = case.graph
     data = [*graph.inputs, *(value for value in graph.constants if value.type and value.type.is_float)]
     found = {
-        v.type.dtype for v in data if v.type and can_generate(v) and not case.program.is_shape_operand(v.name)
+        value.type.dtype
+        for value in data
+        if value.type and (can_generate(value) or value.type.dtype.startswith("complex"))
+        if not case.program.is_shape_operand(value.name)
     }
     others = sorted(found - {"float32"}) if case.program.supports(edits.Retype) else []
     return [edits.Retype(dtype, "float32") for dtype in others]

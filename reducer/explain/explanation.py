@@ -93,10 +93,10 @@ def _needs(session: Session, cancel: Cancel) -> Needs:
     needs = by_neighbours(session, cancel)
     if session.failure.is_measured:
         return needs
-    if not needs.facts or _seems_unsupported(session, needs) or _blames_any_constant(needs):
+    if not needs.telling or _seems_unsupported(session, needs) or _blames_any_constant(needs):
         forms = controls.by_other_forms(session, cancel)
         needs = forms.plus(needs)
-    if not needs.facts or session.job.is_on_native_tool:  # whose probes take milliseconds
+    if not needs.telling or session.job.is_on_native_tool:  # whose probes take milliseconds
         needs = controls.by_switches(session, cancel).plus(needs)
     if not needs.facts and not _seems_unsupported(session, needs):
         needs = needs.plus(controls.by_definitions(session, cancel))

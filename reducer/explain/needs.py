@@ -34,7 +34,12 @@ class Needs:
     tried: Sequence[str] = ()  # the changes that did not make it pass, each as it would follow "passes"
 
     def plus(self, other: Needs) -> Needs:
-        return Needs([*self.facts, *other.facts], [*self.tried, *other.tried])
+        both = Needs([*self.facts, *other.facts], [*self.tried, *other.tried])
+        return Needs(both.telling or both.facts, both.tried)
+
+    @property
+    def telling(self) -> list[Fact]:
+        return [fact for fact in self.facts if fact.topic != Ablation.LAST_RESORT]
 
 
 def by_neighbours(session: Session, cancel: Cancel) -> Needs:

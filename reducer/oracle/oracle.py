@@ -55,6 +55,11 @@ class Oracle:
     def runner(self) -> Runner:
         return self.prober.runner
 
+    @property
+    def rules(self) -> tuple[object, ...]:
+        """Two oracles with equal rules give the same verdicts, if not in the same time."""
+        return self.failure, self.prober.mode, self.has_cause
+
     def judge(self, case: Case, parent: Case, cancel: Cancel) -> Verdict:
         """Run a candidate that was made from `parent`."""
         if not legality.is_well_formed(case, parent):

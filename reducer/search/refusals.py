@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from reducer.core import Case
 from reducer.core.plans import Step
 from reducer.search.attempts import Attempt
@@ -16,18 +14,17 @@ class Refusals:
     """
 
     def __init__(self) -> None:
-        self._refused: dict[Step, Case] = {}  # each with the case that it was tried on
+        self._refused: dict[Step, str] = {}  # each with the digest of the case that it was tried on
 
     def refuse(self, attempt: Attempt) -> None:
-        self._refused[attempt.step] = attempt.base
+        self._refused[attempt.step] = attempt.base.digest
 
-    def wanted(self, coming: Iterator[Attempt]) -> Iterator[Attempt]:
-        """Return the attempts to probe. How far the probes run ahead does not decide which those are."""
-        skipped = set(self._refused)
-        return (attempt for attempt in coming if attempt.step not in skipped)
+    @property
+    def steps(self) -> frozenset[Step]:
+        return frozenset(self._refused)
 
     def reopen(self, best: Case) -> bool:
         """Allow the steps again that were tried on a larger case. Return whether there are any."""
         before = len(self._refused)
-        self._refused = {step: base for step, base in self._refused.items() if base is best}
+        self._refused = {step: base for step, base in self._refused.items() if base == best.digest}
         return len(self._refused) < before

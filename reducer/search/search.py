@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from reducer.core import Case
-from reducer.core.editing import EditFailed
 from reducer.core.plans import Step
 from reducer.errors import Cancelled
 from reducer.oracle.oracle import Answer, Oracle, Verdict
@@ -16,11 +14,11 @@ from reducer.passes import Phase, Schedule, Strategy
 from reducer.search import statistics
 from reducer.search.anchoring import anchored
 from reducer.search.attempts import Attempt, Best, attempts
-from reducer.search.candidates import edited
+from reducer.search.lookahead import Lookahead, Place, Skips, best_after
 from reducer.search.numbers import NumberWatch
-from reducer.search.probing import in_order
 from reducer.search.refusals import Refusals
 from reducer.search.statistics import Probe
+from reducer.search.trying import Tried
 from reducer.system.process import Cancel
 
 _MOST_OTHERS = 10
@@ -52,6 +50,8 @@ def search(
         yield from run.through(schedule)
     except Cancelled:
         run.state = replace(run.state, stopped=True)
+    finally:
+        run.lookahead.close()
     yield replace(run.state, seconds=start.seconds + time.monotonic() - started)
 
 
@@ -76,13 +76,6 @@ def step_back(state: SearchState, cancel: Cancel) -> SearchState:
     )
 
 
-@dataclass(frozen=True)
-class _Result:
-    verdict: Verdict | None  # None where making the candidate raised
-    seconds: float
-    error: str = ""
-
-
 class _Run:
     """The loop of one search. Only its own thread changes `state`, and only with results that are due."""
 
@@ -91,6 +84,7 @@ class _Run:
         self._jobs = jobs
         self._cancel = cancel
         self._refusals = Refusals()
+        self.lookahead = Lookahead(jobs, cancel)
 
     def through(self, schedule: Schedule) -> Iterator[SearchState]:
         for position, phase in enumerate(schedule):
@@ -115,51 +109,28 @@ class _Run:
 
     def _settle(self, strategies: Sequence[Strategy]) -> Iterator[SearchState]:
         """Accept steps until none is left, but for those that were refused before."""
-        coming = attempts(strategies, self._best())
-        while accepted := (yield from self._accept_first(coming)):
-            coming = accepted.then(self._best())
-
-    def _best(self) -> Best:
-        failure = self.state.history[-1].failure
-        return Best(self.state.best, failure.hint if failure else None)
-
-    def _accept_first(self, coming: Iterator[Attempt]) -> Generator[SearchState, None, Attempt | None]:
-        """Accept the first attempt that keeps the failure, and return it."""
-        bound = self.state.best.size
-
-        def probe(attempt: Attempt, cancel: Cancel) -> _Result | None:
-            cancel.check()
-            oracle, started = self.state.oracle, time.monotonic()
-            try:
-                candidate = edited(attempt.base, attempt.step, oracle, cancel)
-            except EditFailed as error:
-                return _Result(None, time.monotonic() - started, str(error))
-            if candidate is None or candidate.size >= bound:
-                return None
-            return _Result(oracle.judge(candidate, attempt.base, cancel), time.monotonic() - started)
-
-        def is_better(result: _Result | None) -> bool:
-            verdict = result.verdict if result else None
-            return verdict is not None and verdict.answer is Answer.SAME and verdict.case.size < bound
-
-        wanted = self._refusals.wanted(coming)
-        with contextlib.closing(in_order(probe, wanted, self._jobs, self._cancel, is_better)) as results:
-            for attempt, result in results:
-                if result is None:
-                    continue
-                if is_better(result):
-                    result = self._with_numbers_checked(result, attempt.step)
-                if is_better(result):
-                    results.close()
-                    self._record(attempt, result, accepted=True)
-                    yield self.state
-                    return attempt
+        last = self.state.history[-1]
+        best = Best(last.case, last.failure.hint if last.failure else None)
+        place, skips = Place.first_of(attempts(strategies, best), best), Skips(self._refusals.steps)
+        while place is not None:
+            attempt = place.attempt
+            tried = (
+                None if attempt.step in skips.now else self.lookahead.result(place, skips, self.state.oracle)
+            )
+            if tried is None:
+                place = place.if_refused
+                continue
+            if tried.is_better:
+                tried = self._with_numbers_checked(tried, attempt.step)
+            self._record(attempt, tried)
+            yield self.state
+            if tried.is_better:
+                place, skips = place.if_accepted(best_after(tried)), skips.after_acceptance()
+            else:
                 self._refusals.refuse(attempt)
-                self._record(attempt, result, accepted=False)
-                yield self.state
-        return None
+                place, skips = place.if_refused, skips.after_refusal(attempt.step)
 
-    def _with_numbers_checked(self, result: _Result, step: Step) -> _Result:
+    def _with_numbers_checked(self, result: Tried, step: Step) -> Tried:
         """This depends on the results before it, so it cannot be part of a probe that runs ahead."""
         state, verdict = self.state, result.verdict
         assert verdict is not None
@@ -168,10 +139,10 @@ class _Run:
         self.state = replace(state, numbers=state.numbers.after(state.history[-1], verdict))
         if state.numbers.allows(state.history[-1], verdict, step):
             return result
-        return replace(result, verdict=replace(verdict, answer=Answer.DIFFERENT))
+        return replace(result, verdict=replace(verdict, answer=Answer.DIFFERENT), is_better=False)
 
-    def _record(self, attempt: Attempt, result: _Result, accepted: bool) -> None:
-        state, verdict = self.state, result.verdict
+    def _record(self, attempt: Attempt, result: Tried) -> None:
+        state, verdict, accepted = self.state, result.verdict, result.is_better
         program = (verdict.case if verdict else attempt.base).program
         word = verdict.answer.value if verdict else statistics.ERROR
         probe = Probe(

@@ -8,7 +8,6 @@ from ..rule import Rule
 from . import (
     bits,
     blocks,
-    casts,
     convolution,
     detection,
     elementwise,
@@ -35,7 +34,6 @@ RULES: tuple[Rule, ...] = (
     *rules_in(
         bits,
         blocks,
-        casts,
         convolution,
         detection,
         elementwise,

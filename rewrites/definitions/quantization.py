@@ -5,7 +5,8 @@ from typing import overload
 import onnx_ir as ir
 
 from ..builder import require
-from .casts import FLOAT8, to_float8
+from ..kinds import FLOAT8
+from .casts import to_float8
 from .convolution import convolve, with_bias
 from .ops import FLOAT, INT32, MICROSOFT, Node, Ops, definition, highest, lowest
 from .tensor import Tensor

@@ -10,6 +10,7 @@ from ..graphs import bodies_of, schema_of
 from ..kinds import FLOAT8
 from ..rule import Tier, node_rule
 
+_WIDE = "wide"  # in the `meta` of a value that has been cast back
 _HALVES = dict.fromkeys([DataType.FLOAT16, DataType.BFLOAT16], DataType.FLOAT)
 _SHORT = [DataType.BOOL, DataType.INT8, DataType.UINT8, DataType.INT16, DataType.UINT16]
 
@@ -69,7 +70,7 @@ def _computed_in(op: Builder, node: ir.Node, wider: Mapping[DataType, DataType])
         formal, wide = schema.inputs[min(position, len(schema.inputs) - 1)], wider[dtype_of(value)]
         if f"tensor({wide.name.lower()})" in formal.types:  # not a condition, say, which has to be a bool
             require(isinstance(value.type, ir.TensorType))
-            operands[position] = op.Cast(value, to=wide)
+            operands[position] = _before_cast_back(value, wide) or op.Cast(value, to=wide)
     require(operands != list(node.inputs))
     results = zip(node.outputs, op.again(node, operands), strict=True)
     return [_cast_back(op, new, dtype_of(old)) if is_used(old) else None for old, new in results]
@@ -80,4 +81,12 @@ def _cast_back(op: Builder, value: ir.Value, dtype: DataType) -> ir.Value:
     require(isinstance(value.type, ir.TensorType))
     if dtype_of(value) == dtype:
         return value
-    return op.Cast(value, to=dtype, saturate=0 if dtype in FLOAT8 else None)
+    narrow = op.Cast(value, to=dtype, saturate=0 if dtype in FLOAT8 else None)
+    narrow.meta[_WIDE] = value
+    return narrow
+
+
+def _before_cast_back(value: ir.Value, wide: DataType) -> ir.Value | None:
+    """Between two ops that are both widened, a half stays in float32, as it does in ONNX Runtime."""
+    before: ir.Value | None = value.meta.get(_WIDE)
+    return before if before is not None and before.dtype == wide and dtype_of(value) in _HALVES else None

@@ -19,10 +19,6 @@ def code_of(dtype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def all_of(dtype):
-    return np.arange(256, dtype=np.uint8).view(dtype)
-
-
 def outputs(t, kind, *operands, **options):
     """Return the output after the rule and before it, both from onnx's evaluator."""
     model, feeds = t.model(kind, *operands, **options)
@@ -36,21 +32,6 @@ def assert_same(have, want):
         have, want = have.astype(np.float64), want.astype(np.float64)
         np.testing.assert_array_equal(np.signbit(have[want == 0]), np.signbit(want[want == 0]))
     np.testing.assert_array_equal(have, want)
-
-
-@property_of("cast_from_float8_through_float32")
-def test_cast_from_float8(t):
-    assert_same(*outputs(t, "Cast", all_of(t.choose(*FLOAT8)), to=code_of(t.choose(np.float16, np.float64))))
-
-
-@property_of("cast_to_float8_from_float32")
-def test_cast_to_float8_at_every_tie(t):
-    dtype = t.choose(*FLOAT8)
-    exact = np.unique(all_of(dtype).astype(np.float32))
-    exact = exact[np.isfinite(exact)]
-    ties = np.append((exact[1:] + exact[:-1]) / 2, exact[-1] + (exact[-1] - exact[-2]) / 2)
-    data = np.concatenate([exact, ties, ties * 1.001, ties * 0.999, np.float32(SPECIAL)])
-    assert_same(*outputs(t, "Cast", data, to=code_of(dtype), saturate=t.flag(), opset=25))
 
 
 @property_of("quantization_as_arithmetic")

@@ -26,6 +26,11 @@ class Fake:
     def judge(self, case, parent, cancel):
         return Verdict(Answer.SAME if self.fails(case) else Answer.PASSES, case)
 
+    rules = ()
+
+    def prepared(self, case, parent, cancel):
+        return case
+
     def after(self, verdict):
         return self
 

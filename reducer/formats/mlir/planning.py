@@ -36,7 +36,7 @@ class Planner:
             return None
         dropped = [[edit.op, edit.name] for edit in edits if isinstance(edit, e.DropAttribute)]
         canonical = [edit.what for edit in edits if isinstance(edit, e.Canonicalise)]
-        hoists = ([edit.op, edit.body] for edit in edits if isinstance(edit, e.Hoist))
+        hoists = {(edit.op, edit.body) for edit in edits if isinstance(edit, e.Hoist)}
         return self._structure(edits, observe) | {
             "symbols": [edit.name for edit in edits if isinstance(edit, e.DropSymbol)],
             "attributes": self.about["attributes"] if e.Tidy("attributes") in edits else dropped,
@@ -45,7 +45,7 @@ class Planner:
             "resize": next((self._resize(edit) for edit in edits if isinstance(edit, e.Resize)), None),
             "static": {edit.dim: edit.size for edit in edits if isinstance(edit, e.MakeStatic)},
             "retype": self._retype([edit.old for edit in edits if isinstance(edit, e.Retype)]),
-            "hoist": next((hoist for hoist in hoists if hoist in self.about["hoists"]), None),
+            "hoists": [hoist for hoist in self.about["hoists"] if tuple(hoist) in hoists],
             "carried": next((edit.value for edit in edits if isinstance(edit, e.DropResult)), None),
             "passes": [what for what in canonical if what not in (RESOURCES, UNNEST)],
             "unnest": UNNEST in canonical,

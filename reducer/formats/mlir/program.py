@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 import hashlib
 import json
 import re
@@ -151,16 +152,16 @@ class MlirProgram(Program):
         inside = defaultdict(list)
         for op in graph.ops.values():
             inside[view.function_of(graph, op.body)].append(op.id)
+        callees = {function: {calls[op] for op in ops if op in calls} for function, ops in inside.items()}
+        try:
+            order = list(graphlib.TopologicalSorter(callees).static_order())
+        except graphlib.CycleError:  # a function that calls itself
+            order = list(reversed(inside))
         costs: dict[str, int] = {}
-
-        def cost(function: str) -> int:
-            if function not in costs:
-                costs[function] = 0  # for a function that calls itself
-                costs[function] = sum(1 + cost(calls[op]) if op in calls else 1 for op in inside[function])
-            return costs[function]
-
-        blocks = sum(body.owner is None for body in graph.bodies.values())
-        return blocks + sum(cost(function) for function in list(inside) if function not in calls.values())
+        for function in order:
+            costs[function] = sum(1 + costs.get(calls.get(op, ""), 0) for op in inside.get(function, ()))
+        blocks, called = sum(body.owner is None for body in graph.bodies.values()), set(calls.values())
+        return blocks + sum(cost for function, cost in costs.items() if function not in called)
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -199,6 +200,9 @@ class MlirProgram(Program):
     def is_shape_operand(self, name: str) -> bool:
         return name in self._steering
 
+    def attributes(self, op: str) -> dict[str, str]:
+        return dict(self._about["sizes"].get(op, {}))
+
     def attribute_sizes(self) -> set[int]:
         """Every size is written in a type, and any may be one that an attribute or a constant sets."""
         types = (type_ for name, type_, *_ in self._about["values"] if name not in self._steering)
@@ -220,7 +224,7 @@ class MlirProgram(Program):
         if kind is e.DropSymbol:
             return [e.DropSymbol(name) for name in about["symbols"]]
         if kind is e.DropAttribute:
-            return [e.DropAttribute(op, name) for op, name in about["attributes"]]
+            return [e.DropAttribute(op, name) for op, name in (*about["attributes"], *about["windows"])]
         if kind is e.Splat:
             return [e.Splat(name) for name in about["heavy"]]
         if kind is e.Hoist:
@@ -238,6 +242,9 @@ class MlirProgram(Program):
         if len(edits) > 1 and all(isinstance(edit, e.DropResult) for edit in edits):  # the editor takes one
             rest = self.apply(edits[1:])  # first, since a value's name comes from its position
             return rest and rest.apply(edits[:1])
+        if [type(edit) for edit in edits] == [e.DropAttribute, e.Resize]:  # it takes these one at a time too
+            resized = self.apply(edits[1:])
+            return resized and resized.apply(edits[:1])
         if any(isinstance(edit, e.DropResult) and edit.value not in self._about["carried"] for edit in edits):
             return None
         plan = self._planner.plan(edits, observe, self.canonical_names())

@@ -22,7 +22,9 @@ _SIZE_ATTRIBUTES = _COUNT_ATTRIBUTES.union(
     "split shape kernel_shape hidden_size output_shape starts ends k value_int value_ints".split()
 )
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
-_LOOKUPS = ("Gather", "GatherElements")
+_LOOKUPS = ("Gather", "GatherElements", "Scatter", "ScatterElements")
+_TUPLE_LOOKUPS = ("GatherND", "ScatterND")
+_UNBOUNDED = 2**31 - 1
 # Cropping reads a weight into memory. One that stays larger than this is better lifted out first.
 _MOST_CROPPED = 64 << 20
 
@@ -49,8 +51,11 @@ def _resize(draft: Draft, sizes: Mapping[int, int], only: Sequence[tuple[str, in
         shape = [shrunk(name, axis, size) for axis, size in enumerate(tensor.dims)]
         is_size = tensor.data_type == TensorProto.INT64 and len(shape) <= 1 and not type_.is_data
         if name in tables and (array := draft.weights.array(tensor)) is not None:
-            bound = shrunk(*tables[name])
-            weights.overwrite(tensor, np.clip(arrays.cropped(array, shape), -bound, bound - 1))
+            bounds = np.array([shrunk(*axis) for axis in tables[name]]).squeeze()
+            if len(tables[name]) > 1:  # the last axis has one index for each of the table's
+                shape[-1] = tensor.dims[-1]
+            clipped = np.clip(arrays.cropped(array, shape), -bounds, bounds - 1)
+            weights.overwrite(tensor, clipped.astype(array.dtype))
         elif name in shape_operands or is_size:
             if name not in places and not only and (array := draft.weights.array(tensor)) is not None:
                 weights.overwrite(tensor, _renumbered(array, sizes))
@@ -74,20 +79,23 @@ def _renumbered(array: Array, sizes: Mapping[int, int]) -> Array:
     return np.array([sizes.get(number, number) for number in array.flat], array.dtype).reshape(array.shape)
 
 
-def _table_sizes(draft: Draft) -> dict[str, tuple[str, int, int]]:
-    """For each value used as indices: the table, the axis and its size."""
+def _table_sizes(draft: Draft) -> dict[str, list[tuple[str, int, int]]]:
+    """For each value used as indices: the table, the axis and its size, for each axis that it indexes."""
     tables = {}
     for node in protos.nodes(draft.model):
-        if node.op_type in _LOOKUPS and len(node.input) == 2:
-            type_ = protos.view_type(node.input[0], draft.types.get(node.input[0]))
-            dims = (type_.dims if type_ else None) or ("",)
-            axis = next((a.i for a in node.attribute if a.name == "axis"), 0) % len(dims)
-            size = dims[axis]
-            # A shape is not a table that shrinks, nor is one of unknown size: their indices stay.
-            fixed = not isinstance(size, int) or (
-                len(dims) == 1 and type_ is not None and type_.dtype == "int64"
-            )
-            tables[node.input[1]] = (node.input[0], axis, np.iinfo(np.int32).max if fixed else int(size))
+        if node.op_type not in (*_LOOKUPS, *_TUPLE_LOOKUPS) or len(node.input) < 2:
+            continue
+        table, indices = (protos.view_type(name, draft.types.get(name)) for name in node.input[:2])
+        dims = (table.dims if table else None) or ("",)
+        first = next((one.i for one in node.attribute if one.name in ("axis", "batch_dims")), 0) % len(dims)
+        count = indices.dims[-1] if node.op_type in _TUPLE_LOOKUPS and indices and indices.dims else 1
+        # A shape is not a table that shrinks, nor is one of unknown size: their indices stay.
+        is_shape = len(dims) == 1 and table is not None and table.dtype == "int64"
+        sizes = [size if isinstance(size, int) and not is_shape else _UNBOUNDED for size in dims]
+        if isinstance(count, int) and 0 < count <= len(dims) - first:
+            tables[node.input[1]] = [
+                (node.input[0], axis, sizes[axis]) for axis in range(first, first + count)
+            ]
     return tables
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import graphlib
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from iree.compiler import ir
@@ -49,22 +51,54 @@ def _arguments_for(op: Any, block: Any) -> list[Any] | None:
     return None if any(value is None for value in found) or ops.terminator(block) is None else found
 
 
-def hoist(index: Index, name: str, body: str) -> None:
-    op = index.ops[name]
-    if op.name == _BRANCH:
-        _take_branch(index.module, op, body)
-    elif op.name in ops.CALLS:
-        functions = (
-            one for one in index.functions().values() if ops.string(one, "sym_name") == ops.callee(op)
-        )
-        function = next(functions, None)
-        if function is None or len(ops.blocks(function)) != 1 or function == op.parent:
+def hoist(index: Index, bodies: Mapping[str, str]) -> None:
+    """Put a body in the place of each of these ops. Inner ops go first, since an outer one may erase them."""
+    branches = {name: body for name, body in bodies.items() if index.ops[name].name == _BRANCH}
+    calls = [name for name in bodies if index.ops[name].name in ops.CALLS]
+    regions = [name for name in bodies if name not in branches and index.ops[name].name not in ops.CALLS]
+    _inline(index, calls)
+    for name in reversed(regions):
+        op = index.ops[name]
+        _put_in_place(op, ops.blocks(op)[int(bodies[name].rpartition("/")[2])])
+    if branches and (calls or regions):
+        return  # some of them may be gone, so they wait for an edit of their own
+    if branches:
+        _take_branches(index.module, [(index.ops[name], body) for name, body in branches.items()])
+
+
+def _inline(index: Index, calls: Sequence[str]) -> None:
+    """Callers go first, and a function's only call takes its ops with no copy. So each op moves once."""
+    functions = {ops.string(op, "sym_name"): op for op in index.functions().values()}
+    every = [op for op in index.ops.values() if op.name in ops.CALLS]
+    counts = Counter(map(ops.callee, every))
+    for call in _callers_first(every, [index.ops[name] for name in calls]):
+        name = ops.callee(call) or ""
+        function = functions.get(name)
+        if function is None or len(ops.blocks(function)) != 1 or function == _function_of(call):
             raise ops.Refused("the callee is not one block")
-        copy = function.clone(ir.InsertionPoint(function)).operation
-        _put_in_place(op, ops.blocks(copy)[0])
-        copy.erase()
-    else:
-        _put_in_place(op, ops.blocks(op)[int(body.rpartition("/")[2])])
+        if counts[name] > 1 or ops.is_public(function) or len(calls) == 1:
+            function = function.clone(ir.InsertionPoint(function)).operation
+            counts.update(ops.callee(op) for op in ops.walk(function) if op.name in ops.CALLS)
+        _put_in_place(call, ops.blocks(function)[0])
+        function.erase()
+        counts[name] -= 1
+
+
+def _callers_first(every: Sequence[Any], calls: Sequence[Any]) -> list[Any]:
+    order: graphlib.TopologicalSorter[str | None] = graphlib.TopologicalSorter()
+    for call in every:
+        order.add(ops.callee(call), ops.string(_function_of(call), "sym_name"))
+    try:
+        place = {name: position for position, name in enumerate(order.static_order())}
+    except graphlib.CycleError:
+        return list(calls)
+    return sorted(calls, key=lambda call: place[ops.callee(call)])
+
+
+def _function_of(op: Any) -> Any:
+    while op.parent is not None and op.name not in ops.FUNCTIONS:
+        op = op.parent
+    return op
 
 
 def _put_in_place(op: Any, block: Any) -> None:
@@ -83,12 +117,13 @@ def _put_in_place(op: Any, block: Any) -> None:
     op.erase()
 
 
-def _take_branch(module: Any, branch: Any, condition: str) -> None:
+def _take_branches(module: Any, conditions: Sequence[tuple[Any, str]]) -> None:
     def returning_functions() -> int:
         return sum(any(inner.name in ops.RETURNS for inner in ops.children(op)) for op in ops.walk(module))
 
     before = returning_functions()
-    branch.operands[0] = literals.new_constant(branch.operands[0].type, condition, branch)
+    for branch, condition in conditions:
+        branch.operands[0] = literals.new_constant(branch.operands[0].type, condition, branch)
     run_passes_keeping_ids(module, "canonicalize")
     if returning_functions() < before:
         raise ops.Refused("the loop would never end")

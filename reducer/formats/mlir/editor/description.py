@@ -6,12 +6,15 @@ import re
 from pathlib import PureWindowsPath
 from typing import Any
 
-from . import control, literals, ops, spelling
+from . import control, literals, ops, retyping, spelling
 from .index import Index
 
 _SHAPE_QUERIES = ("onnx.Shape", "onnx.Size", "tensor.dim", "torch.aten.size.int", "torch.aten.size")
 # An ONNX op's attributes and opset are its meaning, though no verifier asks for them.
 _OPTIONAL_ATTRIBUTE = re.compile(r"(?!torch\.onnx\.|torch\.onnx_meta\.opset)\w+\.|(arg|res)_attrs")
+# These have a default. Without one, the verifier says what the op's result becomes.
+_WINDOW_ATTRIBUTE = re.compile(r"padding|\w*(strides|dilations?|reversal)")
+_SMALL_OPS, _SHORT_TEXT = 400, 80
 
 
 class Description:
@@ -92,6 +95,7 @@ class Description:
             for attribute in ops.attribute_names(op)
             if _OPTIONAL_ATTRIBUTE.match(attribute) and not ops.is_constant(op)
         ]
+        small = index.ops if len(index.ops) <= _SMALL_OPS else {}
         functions = {ops.string(op, "sym_name"): name for name, op in index.functions().items()}
         return {
             "ids": index.ids,
@@ -107,6 +111,12 @@ class Description:
             "symbols": [index.op_ids[op] for op in top],
             "names": [ops.string(op, "sym_name") for op in holders.values() if "sym_name" in op.attributes],
             "attributes": attributes,
+            "windows": [
+                [name, attribute]
+                for name, op in small.items()
+                for attribute in filter(_WINDOW_ATTRIBUTE.fullmatch, ops.attribute_names(op))
+            ],
+            "sizes": {name: _size_attributes(op) for name, op in small.items()},
             "calls": {
                 name: functions[to] for name, op in index.ops.items() if (to := ops.callee(op)) in functions
             },
@@ -115,6 +125,11 @@ class Description:
             "has_onnx": any(op.name == "torch.operator" for op in index.ops.values()),
             "clutter": len(index.ops) + len(attributes) + len(self.values),
         }
+
+
+def _size_attributes(op: Any) -> dict[str, str]:
+    names = filter(retyping.SIZE_ATTRIBUTE.match, ops.attribute_names(op))
+    return {name: str(op.attributes[name])[:_SHORT_TEXT] for name in names}
 
 
 def _is_in_executable(op: Any) -> bool:

@@ -69,8 +69,8 @@ def _edit(index: Index, plan: dict[str, Any], with_neighbours: bool) -> None:
         retyping.make_static(index, plan["static"])
     elif plan["retype"]:
         retyping.retype(index, **plan["retype"])
-    elif plan["hoist"]:
-        control.hoist(index, *plan["hoist"])
+    elif plan["hoists"]:
+        control.hoist(index, dict(plan["hoists"]))
     elif plan["carried"]:
         was_unused = {hash(value) for value in index.values.values() if ops.is_unused(value)}
         control.drop_carried(index.values[plan["carried"]])

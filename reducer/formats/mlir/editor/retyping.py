@@ -12,7 +12,7 @@ from iree.compiler import ir
 from . import inference, literals, ops, spelling
 from .index import Index
 
-_SIZE_ATTRIBUTE = re.compile(
+SIZE_ATTRIBUTE = re.compile(
     r"(?i)(?!.*(segment|workgroup|subgroup))"
     r".*(size|shape|window_dimensions|limit|pad|kernel|multiples|split|group|heads|static_(low|high)|\.k$)"
 )
@@ -76,7 +76,7 @@ def resize(index: Index, plan: dict[str, Any], with_neighbours: bool) -> None:
     touched = set()
     if not only:
         for name, op in index.ops.items():
-            for attribute in filter(_SIZE_ATTRIBUTE.match, ops.attribute_names(op)):
+            for attribute in filter(SIZE_ATTRIBUTE.match, ops.attribute_names(op)):
                 if _renumber_attribute(op, attribute, {**near, **sizes} if "pad" in attribute else sizes):
                     touched.add(name)
         for name, position in plan["size_operands"]:

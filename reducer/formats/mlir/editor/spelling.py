@@ -40,7 +40,7 @@ def element_in(spelling: str) -> str:
 
 
 def with_element(spelling: str, old: str, new: str) -> str:
-    return re.sub(rf"(?:(?<![\w.])|(?<=[\d?]x)){old}\b", new, spelling)
+    return re.sub(rf"(?:(?<![\w.])|(?<=[\d?]x)){old}(?!\w)", new, spelling)
 
 
 def is_tensor(spelling: str) -> bool:

@@ -6,16 +6,23 @@ from typing import Any
 
 from iree.compiler import ir
 
-from . import literals, ops
+from . import inference, literals, ops
 from .index import ID, Index, argument_names, name_arguments
 
 
 def edit(index: Index, plan: dict[str, Any]) -> None:
     values = dict(index.values)
+    # An op's own attribute, which has no dialect's prefix, may decide the shape of its result.
+    reshaped = {
+        name for name, attribute in plan["attributes"] if "." not in attribute and "_attrs" not in attribute
+    }
+    before = inference.types_now(index) if reshaped else {}
     for name, attribute in plan["attributes"]:
         holder = index.module if name == "module" else index.ops.get(name)
         if holder is not None and attribute in holder.attributes:
             del holder.attributes[attribute]
+    if reshaped:
+        inference.refresh(index, before, reshaped)
     for name, source in plan["aliases"].items():
         values[name].replace_all_uses_with(values[source])
     for name in (name for name in (*plan["arguments"], *plan["constants"]) if name in values):

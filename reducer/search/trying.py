@@ -1,0 +1,60 @@
+"""Make the candidate of one attempt, and have it judged."""
+
+from __future__ import annotations
+
+import threading
+import time
+from dataclasses import dataclass
+
+from reducer.core import Case
+from reducer.core.editing import EditFailed
+from reducer.oracle.oracle import Answer, Oracle, Verdict
+from reducer.search.attempts import Attempt
+from reducer.search.candidates import edited
+from reducer.system.process import Cancel
+
+
+@dataclass(frozen=True)
+class Tried:
+    verdict: Verdict | None  # None where making the candidate raised
+    seconds: float
+    error: str = ""
+    is_better: bool = False
+
+
+class Trial:
+    """One attempt at beating the case `best`. Two threads may work on it, and the edit is made only once."""
+
+    def __init__(self, attempt: Attempt, best: Case, oracle: Oracle) -> None:
+        self._attempt, self._best, self._oracle = attempt, best, oracle
+        self._lock = threading.Lock()
+        self._made: list[Case | None] = []
+
+    def run(self, cancel: Cancel) -> Tried | None:
+        """Return None if the edits give no smaller case."""
+        started = time.monotonic()
+        try:
+            candidate = self._candidate(cancel)
+        except EditFailed as error:
+            return Tried(None, time.monotonic() - started, str(error))
+        if candidate is None:
+            return None
+        verdict = self._oracle.judge(candidate, self._attempt.base, cancel)
+        is_better = verdict.answer is Answer.SAME and verdict.case.size < self._best.size
+        return Tried(verdict, time.monotonic() - started, is_better=is_better)
+
+    def if_accepted(self, cancel: Cancel) -> Case | None:
+        """Return the case that the search would go on from, with no compiler run; None if it cannot."""
+        try:
+            candidate = self._candidate(cancel)
+        except EditFailed:
+            return None
+        return candidate and self._oracle.prepared(candidate, self._attempt.base, cancel)
+
+    def _candidate(self, cancel: Cancel) -> Case | None:
+        cancel.check()
+        with self._lock:
+            if not self._made:
+                candidate = edited(self._attempt.base, self._attempt.step, self._oracle, cancel)
+                self._made.append(candidate if candidate and candidate.size < self._best.size else None)
+            return self._made[0]
