@@ -48,6 +48,8 @@ class Case:
         ]
         if "good" in settings:
             words.append(f"--good-toolchain={settings['good']}")
+        if "data" in settings:
+            words.append(f"--input={FOLDER / settings['data']}")
         if self.release:
             words.append(f"--toolchain={self.release}")
         words += (f"--dim={name}={size}" for name, size in settings.get("dims", {}).items())

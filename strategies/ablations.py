@@ -83,22 +83,21 @@ def _sizes(case: Case) -> Iterator[Ablation]:
 
 def _dynamic_dims(case: Case, original: Mapping[str, str]) -> Iterator[Ablation]:
     dynamic = sizes_of(case.graph, case.inputs) if case.program.supports(edits.MakeStatic) else {}
-    names = {
-        dim: dim if original.get(dim, dim) == dim else f"{original[dim]} (here {dim})" for dim in dynamic
-    }
     broadcast = _broadcast_dims(case)
+
+    def ending(dims: list[str]) -> str:
+        how = ", fails when a dynamic dim of size 1 is broadcast" if broadcast & set(dims) else ""
+        renamed = [f"{original[dim]} is {dim}" for dim in dims if original.get(dim, dim) != dim]
+        return how + (f"; in the reproducer, {' and '.join(renamed)}" if renamed else "")
+
     for dim, size in list(dynamic.items())[:_MOST_OF_A_KIND]:
-        step, change = (edits.MakeStatic(dim, size),), f"when {names[dim]} is static ({size})"
-        if dim in broadcast:
-            ending = ", fails when it is a dynamic dim that is 1 at run time, and is broadcast"
-            yield Ablation("static", step, change, "a broadcast dynamic dim", ending=ending)
-        else:
-            yield Ablation("static", step, change, "a dynamic dim")
+        label = "a broadcast dynamic dim" if dim in broadcast else "a dynamic dim"
+        change = f"when {original.get(dim, dim)} is static ({size})"
+        yield Ablation("static", (edits.MakeStatic(dim, size),), change, label, ending=ending([dim]))
     if len(dynamic) > 1:
         everything = tuple(edits.MakeStatic(*dim) for dim in dynamic.items())
-        ending = ", fails when a dynamic dim is 1 at run time, and is broadcast" if broadcast else ""
-        change = f"when {', '.join(names.values())} are all static"
-        yield Ablation("static", everything, change, "dynamic dims", ending=ending)
+        change = f"when {', '.join(original.get(dim, dim) for dim in dynamic)} are all static"
+        yield Ablation("static", everything, change, "dynamic dims", ending=ending(list(dynamic)))
 
 
 def _broadcast_dims(case: Case) -> set[str]:

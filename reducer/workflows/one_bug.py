@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -104,22 +104,29 @@ def _find(cache: Cache, saver: Saver, baseline: Baseline, cancel: Cancel) -> Fin
 
 def _searched(start: Session, saver: Saver, cancel: Cancel) -> Session:
     schedule = start.job.options.part(PassOptions).select(start.failure.schedule)
-    with contextlib.closing(start.search(schedule, cancel)) as history:
-        for session in history:
+    first: Future[Finding] | None = None
+    history = contextlib.closing(start.search(schedule, cancel))
+    with ThreadPoolExecutor(1) as pool, cancelling() as until_the_end, history as sessions:
+        for session in sessions:
             saver.keep(session)
             if saver.first_bundle_is_due(session):
-                _write_first_bundle(session, saver.folder)
+                first = pool.submit(_verify_early, session, until_the_end)
+            if first and (first.done() or start.job.jobs == 1):
+                _write_first_bundle(first.result(), saver.folder)
+                first = None
     return stripped(session, cancel) if session.state.stopped else session
 
 
-def _write_first_bundle(session: Session, folder: Path) -> None:
-    with cancelling() as cancel:
-        finding = verify(stripped(session, cancel), cancel)
+def _verify_early(session: Session, cancel: Cancel) -> Finding:
+    return verify(stripped(session, cancel), cancel)
+
+
+def _write_first_bundle(finding: Finding, folder: Path) -> None:
     if finding.verified:
         result = write_bundle(finding, folder)
         warning = ", and holds weights of the model" if WEIGHTS in result.remains else ""
         note = f"a first verified bundle is in {folder} ({result.message}{warning}); the search goes on"
-        session.job.reporter.show(Progress(note=note))
+        finding.job.reporter.show(Progress(note=note))
 
 
 def verify(session: Session, cancel: Cancel) -> Finding:

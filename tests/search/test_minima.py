@@ -113,7 +113,10 @@ def test_a_needed_dynamic_dim_and_dtype_stay_and_are_explained():
     path = model("g (float16[batch,seq,8] x) => (float16[batch,seq,8] y) { t = Neg (x) y = Abs (t) }")
     result = reducer.reduce(path, oracle=oracle)
     assert shapes(reproducer(result).graph.input) == [[1, "N", 1]]
-    assert result.needs[:2] == ["passes when N is static (1)", "passes in float32, fails in float16"]
+    assert result.needs[:2] == [
+        "passes when seq is static (1); in the reproducer, seq is N",
+        "passes in float32, fails in float16",
+    ]
 
 
 def test_a_weight_that_must_be_constant_becomes_a_splat():

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -56,6 +58,27 @@ def test_chunks_find_the_exact_minimum_by_one_path(jobs):
     assert left(state.best) == {5, 40}
     assert [probe.edit for probe in state.probes] == [probe.edit for probe in alone.probes]
     assert len(state.probes) <= 28
+
+
+def test_probes_run_ahead_of_steps_that_are_accepted_and_the_path_stays_the_same():
+    def singly(case, hint):
+        yield from (Choices(str(flag.id), [(edits.DropFlag(flag.id),)]) for flag in case.flags)
+
+    lock, running, most = threading.Lock(), set(), [0]
+
+    def fails(case):
+        with lock:
+            running.add(id(case))
+            most[0] = max(most[0], len(running))
+        time.sleep(0.05)
+        with lock:
+            running.discard(id(case))
+        return {5, 20} <= left(case)
+
+    state = run(singly, fails, flags=30, jobs=16)
+    assert left(state.best) == {5, 20}
+    assert [probe.edit for probe in state.probes] == [probe.edit for probe in run(singly, fails, 30).probes]
+    assert most[0] > 8
 
 
 def test_a_ladder_is_bisected():

@@ -78,3 +78,12 @@ def test_a_log_with_nothing_in_it():
     Path("log").write_text("it does not work\n")
     with pytest.raises(reducer.BadInput, match="shows no command"):
         reducer.check(chain(1), from_log="log")
+
+
+def test_a_log_from_an_older_release_has_its_flags_translated():
+    flags = "--iree-hal-target-backends=rocm --iree-hip-target=gfx942"
+    Path("old.log").write_text(
+        f"iree-compile m.mlir {flags} --iree-dispatch-creation-experimental-data-tiling\n"
+    )
+    result = reducer.check(chain(1), from_log="old.log", stage="compilation")
+    assert (result.status, result.flags.kept) == ("passes", ["--iree-dispatch-creation-data-tiling"])

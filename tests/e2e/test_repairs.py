@@ -1,0 +1,49 @@
+"""`reduce fix` on real bugs. The stock commands that it prints have to give the original's outputs."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from helpers import CASES, SCRIPTS, model
+
+import reducer
+
+GRAPHS = {
+    "depth-to-space-as-transpose": "g (float[1,8,2,3] x) => (float[1,2,4,6] y)"
+    " { y = DepthToSpace <blocksize = 2> (x) }",
+    "raw-tensor-data": "g (float16[2] x) => (float16[2] y) <float16[2] k = {15360, 16384}>"
+    " { y = Add (x, k) }",
+}
+
+
+@pytest.mark.parametrize("rule", GRAPHS)
+def test_stock_tools_confirm_a_fix(rule):
+    original = model(GRAPHS[rule])
+    result = reducer.fix(original, target="x86-64-v3")
+    assert (result.status, [step["rule"] for step in result.steps]) == ("fixed", [rule])
+    env = {"PATH": os.pathsep.join([str(SCRIPTS), os.defpath])}
+    for command in result.commands:
+        subprocess.run(shlex.split(command), cwd=result.folder, env=env, check=True, capture_output=True)
+    fed = {"x": np.load(Path(result.folder, "inputs/input_0.npy"))}
+    expected = onnxruntime.InferenceSession(str(original)).run(None, fed)[0]
+    np.testing.assert_allclose(np.load(Path(result.folder, "output_0.npy")), expected, atol=1e-3)
+
+
+def test_one_optimiser_of_onnx_runtime_is_named_and_the_plain_form_is_preferred():
+    found = reducer.reduce(CASES / "ort_range_gather.onnx", tool="onnxruntime")
+    assert "GatherToSliceFusion" in found.title and "GatherToSliceFusion" in found.needs[0]
+    assert all(np.load(file).size for file in Path(found.bundle).glob("expected/*.npy"))
+    fixed = reducer.fix(CASES / "ort_range_gather.onnx", tool="onnxruntime")
+    assert (fixed.status, [step["rule"] for step in fixed.steps]) == ("fixed", ["scalar-operands"])
+
+
+def test_for_mlir_flags_are_the_only_repairs():
+    Path("add.mlir").write_text(
+        "func.func @main(%a: tensor<2xf32>) -> tensor<2xf32> {\n  return %a : tensor<2xf32>\n}\n"
+    )
+    result = reducer.fix("add.mlir", target="x86-64-v3")
+    assert result.status == "passes" and any("flags are the only repairs" in note for note in result.notes)

@@ -1,0 +1,53 @@
+"""What a reference's own behaviour excuses, and what it rules out."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from helpers import program
+
+from reducer.core import Case, edits
+from reducer.formats.onnx.reference import PlainRuntime
+from reducer.inputs.provider import InputProvider
+from reducer.numerics.comparison import Numerics
+from reducer.numerics.narrowing import Narrowed
+from reducer.oracle.oracle import Oracle
+from reducer.system.process import Cancel, Limits
+
+WEIGHTS = ", ".join(map(str, np.random.default_rng(0).normal(size=64).round(3)))
+PRODUCT = f"g (float[4,8] x) => (float[4,8] y) <float[8,8] w = {{{WEIGHTS}}}> {{ y = MatMul (x, w) }}"
+
+
+def product():
+    data = np.random.default_rng(1).standard_normal((4, 8), np.float32)
+    return Case(program(PRODUCT), inputs={"x": data}, needs_execution=True)
+
+
+@pytest.mark.parametrize(("dtype", "usual"), [("int8", 0.003), ("float8_e4m3fn", 0.015), ("int4", 0.05)])
+def test_the_error_of_quantising_is_excused_and_a_far_larger_one_is_not(dtype, usual):
+    case, reference = product(), PlainRuntime(Limits())
+    expected = reference.outputs(case, Cancel())
+    assert dtype in Narrowed(dtype, 1e-3, usual).evidence([reference], case, expected, Cancel())
+    assert Narrowed(dtype, 1e-3, 50 * usual).evidence([reference], case, expected, Cancel()) is None
+
+
+@pytest.mark.parametrize("moves", [False, True])
+def test_a_weight_may_become_an_input_only_if_the_reference_keeps_its_answer(moves):
+    class Moody(PlainRuntime):
+        def outputs(self, case, cancel):
+            return [array + (moves and "w" in case.inputs) for array in super().outputs(case, cancel)]
+
+    parent, reference = product(), Moody(Limits())
+    runner = SimpleNamespace(reference=reference, numerics=Numerics(1e-3, 1e-3, 0, ()))
+    failure = SimpleNamespace(depends_on_reference=True, is_measured=False)
+    oracle = Oracle(
+        SimpleNamespace(runner=runner, failure=failure), InputProvider([reference], parent, 0, {})
+    )
+    lifted = parent.apply([edits.Lift("w")])
+    assert (oracle.legal(lifted, parent, Cancel()) is None) == moves
+
+
+def test_a_convolution_whose_weights_do_not_fit_is_flawed():
+    graph = "g (float[1,C,5] x, float[2,3,2] w) => (float[?,?,?] y) { y = Conv (x, w) }"
+    assert not program(graph.replace("C,", "3,")).flaws
+    assert program(graph.replace("C,", "1,")).flaws

@@ -1,0 +1,71 @@
+"""What an issue says that its bug needs, with oracles that are Python functions."""
+
+import re
+from pathlib import Path
+
+import onnx
+from helpers import chain, fake_compiler, kinds, model, reproducer, script, shapes
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import reducer
+
+
+def settings_in(proto):
+    """The shape of each input, and the numbers of each constant."""
+    found = {one.name: shape for one, shape in zip(proto.graph.input, shapes(proto.graph.input), strict=True)}
+    return found | {one.name: onnx.numpy_helper.to_array(one).tolist() for one in proto.graph.initializer}
+
+
+@settings(max_examples=6)
+@given(st.integers(2, 5), st.integers(2, 4), st.sampled_from(["Expand (x, s)", "Add (x, w)"]))
+def test_a_line_names_all_that_differs_in_its_run(least, rows, call):
+    graph = f"g (float[1,7] x, float[{rows},7] w) => (float[{rows},7] y) <int64[2] s = {{{rows}, 7}}> {{ y = {call} }}"
+    result = reducer.reduce(model(graph), oracle=lambda proto: shapes(proto.graph.output)[0][-1] >= least)
+    line = next(line for line in result.needs if re.match(r"passes with \d+ along", line))
+    failing, passing = (
+        settings_in(reproducer(result)),
+        settings_in(onnx.load(Path(result.bundle, "passing.onnx"))),
+    )
+    differing = [name for name in failing if failing[name] != passing[name]]
+    assert differing and all(re.search(rf"\b{name}\b", line) for name in differing)
+
+
+def test_an_issue_with_no_finding_says_what_was_tried():
+    path = model("g (float16[1] x) => (float16[1] y) { y = Sin (x) }")
+    result = reducer.reduce(path, oracle=fake_compiler(Sin="it went wrong"), skip_passes="retype-to-float32")
+    assert result.needs == []
+    assert "it was also tried:\n- in float32" in Path(result.bundle, "issue.md").read_text()
+
+
+def test_words_alone_make_no_request_for_support():
+    result = reducer.reduce(chain(3, {1: "Sin"}), oracle=fake_compiler(Sin="unknown operand 3"))
+    assert result.cause == "bug"
+
+
+def test_a_constant_that_fails_only_as_it_is_stored_is_a_bug():
+    def oracle(proto):
+        is_listed = any(not tensor.raw_data for tensor in proto.graph.initializer)
+        return "unsupported Where" if is_listed and "Where" in kinds(proto) else None
+
+    graph = "g (float[1] a, float[1] b) => (float[1] y) <bool[1] c = {1}> { y = Where (c, a, b) }"
+    result = reducer.reduce(model(graph), oracle=oracle)
+    assert result.cause == "bug" and "not stored as raw bytes" in result.title and "bool" in result.needs[0]
+
+
+def test_a_complaint_of_the_checker_counts_only_if_the_failure_goes_with_it():
+    path = model(
+        "g (float[2] x) => (float[2] y) { a = Invented (x)  b = Neg (x)  c = Sin (b)  y = Add (a, c) }"
+    )
+    crash = script("crash.sh", 'if grep -aq Sin "$1"; then kill -SEGV $$; fi')
+    assert reducer.check(path, oracle=f"{crash} {{}}").cause == "bug"
+    assert reducer.check(path, oracle=fake_compiler(Invented="what is this")).cause == "model"
+
+
+def test_the_indices_of_a_scatter_shrink_with_its_data():
+    graph = """g (float[8,1] x, float[1] u) => (float[8,1] y) <int64[1,2] at = {7, 0}> {
+        y = ScatterND (x, at, u) }"""
+    result = reducer.reduce(
+        model(graph), oracle=lambda proto: "ScatterND" in kinds(proto) and shapes(proto.graph.input)[0][0] > 1
+    )
+    assert shapes(reproducer(result).graph.input)[0] == [2, 1]
