@@ -20,16 +20,23 @@ from reducer.stages import STAGES, TIMED_STAGES, stage_named
 Part = TypeVar("Part")
 # Each command takes some of these groups. "api" options have no spelling of their own on the command line.
 Group = Literal["run", "toolchain", "search", "blockers", "bundle", "api"]
+# What a bundle's zip and issue may show of an option. Without a declared visibility, nothing is shown.
+Visibility = Literal[
+    "public",  # it is a number, a switch or one of a few words
+    "listed",  # only what the reproducer needs, which is then listed in `remains`
+    "private",  # nothing
+]
 
 
 @dataclass(frozen=True)
 class Declaration:
     spelling: str  # such as "-j --jobs N". Without a word for the value, the option is a switch
     help: str
+    visibility: Visibility | None
     group: Group = "run"
     parse: type = str  # of one value on the command line
     keyed: bool = True  # it can change what a probe shows, so it is part of cache keys
-    stored: bool = False  # a bundle keeps it, to run its reproducer again
+    stored: bool = False  # a bundle keeps it where its reproducer needs it to run again
     path: bool = False  # its values may name files or folders
     per_tool: bool = False  # it is meant for the chosen tool, and is not passed on to another
 
@@ -42,8 +49,8 @@ class Declaration:
         return next((word for word in self.spelling.split() if not word.startswith("-")), None)
 
 
-def _option(default: Any, spelling: str, help: str, **more: Any) -> Any:
-    metadata = {"declaration": Declaration(spelling, help, **more)}
+def _option(default: Any, spelling: str, help: str, visibility: Visibility | None = None, **more: Any) -> Any:
+    metadata = {"declaration": Declaration(spelling, help, visibility, **more)}
     return field(default_factory=lambda: default, metadata=metadata)
 
 
@@ -53,23 +60,39 @@ class Options:
         None,
         "--stage NAME",
         f"{', '.join(STAGES)}. Default: the first that fails. For a slowdown: {' or '.join(TIMED_STAGES)}.",
+        "public",
     )
     tool: str | None = _option(
-        None, "--tool NAME", "iree, onnxruntime, migraphx or a plugin's. Default: iree.", stored=True
+        None,
+        "--tool NAME",
+        "iree, onnxruntime, migraphx or a plugin's. Default: iree.",
+        "public",
+        stored=True,
     )
     backend: str | None = _option(
-        None, "--backend NAME", "llvm-cpu, rocm, cuda, vulkan-spirv, metal-spirv or vmvx. Default: llvm-cpu."
+        None,
+        "--backend NAME",
+        "llvm-cpu, rocm, cuda, vulkan-spirv, metal-spirv or vmvx. Default: llvm-cpu.",
+        "public",
     )
     target: str | None = _option(
-        None, "--target --target-chip CHIP", "Such as gfx1100 or x86-64-v3. Default: gfx942, or this CPU."
+        None,
+        "--target --target-chip CHIP",
+        "Such as gfx1100 or x86-64-v3. Default: gfx942, or this CPU.",
+        "public",
     )
     device: str | None = _option(
-        None, "--device URI", "Such as local-sync or hip://1. Default: the backend's usual one.", stored=True
+        None,
+        "--device URI",
+        "Such as local-sync or hip://1. Default: the backend's usual one.",
+        "listed",
+        stored=True,
     )
     provider: str | None = _option(
         None,
         "--provider NAME",
         "ONNX Runtime's execution provider. Default: CPU.",
+        "listed",
         stored=True,
         per_tool=True,
     )
@@ -77,32 +100,47 @@ class Options:
         None,
         "--toolchain T",
         "A virtual environment, a build or bin folder, or a release number.",
+        "private",
         group="toolchain",
         path=True,
         per_tool=True,
     )
     find_links: Sequence[str] = _option(
-        (), "--find-links URL", "Where else to look for releases, such as nightlies.", group="toolchain"
+        (),
+        "--find-links URL",
+        "Where else to look for releases, such as nightlies.",
+        "private",
+        group="toolchain",
     )
     good_toolchain: str | None = _option(
         None,
         "--good-toolchain T",
         "A toolchain on which the model passes: a reference, and a check on each candidate.",
+        "private",
         path=True,
         per_tool=True,
     )
 
-    flags: Sequence[str] = _option((), "", "The compiler flags that follow --.", group="api", per_tool=True)
-    flagfile: str | None = _option(
-        None, "--flagfile FILE", "Compiler flags, one a line.", path=True, per_tool=True
+    flags: Sequence[str] = _option(
+        (), "", "The compiler flags that follow --.", "listed", group="api", per_tool=True
     )
-    import_flags: Sequence[str] = _option((), "--import-flag FLAG", "A flag for the importer.", per_tool=True)
-    run_flags: Sequence[str] = _option((), "--run-flag FLAG", "A flag for the runtime.", per_tool=True)
-    env: Mapping[str, str] = _option({}, "--env NAME=VALUE", "An environment variable.", per_tool=True)
+    flagfile: str | None = _option(
+        None, "--flagfile FILE", "Compiler flags, one a line.", "private", path=True, per_tool=True
+    )
+    import_flags: Sequence[str] = _option(
+        (), "--import-flag FLAG", "A flag for the importer.", "listed", per_tool=True
+    )
+    run_flags: Sequence[str] = _option(
+        (), "--run-flag FLAG", "A flag for the runtime.", "listed", per_tool=True
+    )
+    env: Mapping[str, str] = _option(
+        {}, "--env NAME=VALUE", "An environment variable.", "listed", per_tool=True
+    )
     from_log: str | None = _option(
         None,
         "--from-log FILE",
         "Take flags, variables and the expected failure from a pasted log.",
+        "private",
         path=True,
         per_tool=True,
     )
@@ -110,74 +148,102 @@ class Options:
         None,
         "--run-prefix COMMAND",
         "Wrap the run step: a container, a sanitizer, a GPU queue.",
+        "listed",
         per_tool=True,
     )
-    opset: int | None = _option(None, "--opset N", "Upgrade the model to this opset first.", parse=int)
+    opset: int | None = _option(
+        None, "--opset N", "Upgrade the model to this opset first.", "public", parse=int
+    )
     torchtolinalg: bool = _option(
-        False, "--torchtolinalg", "Lower torch to linalg as a stage of its own.", stored=True
+        False, "--torchtolinalg", "Lower torch to linalg as a stage of its own.", "public", stored=True
     )
     lowering: Sequence[str] = _option(
-        (), "--lowering PIPELINE", "The same, with your own pass pipeline.", stored=True
+        (), "--lowering PIPELINE", "The same, with your own pass pipeline.", "listed", stored=True
     )
 
-    dims: Mapping[str, int] = _option({}, "--dim NAME=N", "The size of a dynamic dim at run time.")
+    dims: Mapping[str, int] = _option({}, "--dim NAME=N", "The size of a dynamic dim at run time.", "private")
     inputs: Mapping[str, Any] = _option(
         {},
         "--input NAME=VALUE",
         "A file or JSON; without NAME=, an .npz, .json or test_data_set folder.",
+        "listed",
         path=True,
     )
-    input_sets: Sequence[str] = _option((), "", "Each --input that has no NAME=.", group="api", path=True)
+    input_sets: Sequence[str] = _option(
+        (), "", "Each --input that has no NAME=.", "listed", group="api", path=True
+    )
     expected: Mapping[str, Any] = _option(
-        {}, "--expected NAME=VALUE", "The right outputs for --input, in any of its forms.", path=True
+        {},
+        "--expected NAME=VALUE",
+        "The right outputs for --input, in any of its forms.",
+        "listed",
+        path=True,
     )
     expected_sets: Sequence[str] = _option(
-        (), "", "Each --expected that has no NAME=.", group="api", path=True
+        (), "", "Each --expected that has no NAME=.", "listed", group="api", path=True
     )
-    static: bool = _option(False, "--static", "Write the --dim sizes into the model before import.")
-    rtol: float = _option(1e-3, "--rtol X", "Relative tolerance. Default: 1e-3.", parse=float, stored=True)
-    atol: float = _option(1e-3, "--atol X", "Absolute tolerance. Default: 1e-3.", parse=float, stored=True)
+    static: bool = _option(False, "--static", "Write the --dim sizes into the model before import.", "public")
+    rtol: float = _option(
+        1e-3, "--rtol X", "Relative tolerance. Default: 1e-3.", "public", parse=float, stored=True
+    )
+    atol: float = _option(
+        1e-3, "--atol X", "Absolute tolerance. Default: 1e-3.", "public", parse=float, stored=True
+    )
     reduce_rounding: bool = _option(
-        False, "--reduce-rounding", "Reduce a mismatch even if it is only rounding.", stored=True
+        False, "--reduce-rounding", "Reduce a mismatch even if it is only rounding.", "public", stored=True
     )
     reference_backend: str | None = _option(
-        None, "--reference-backend NAME", "The backend that is right (for MLIR), or fast.", stored=True
+        None,
+        "--reference-backend NAME",
+        "The backend that is right (for MLIR), or fast.",
+        "public",
+        stored=True,
     )
     reference_flags: Sequence[str] = _option(
-        (), "--reference-flag FLAG", "A flag of that reference.", stored=True
+        (), "--reference-flag FLAG", "A flag of that reference.", "listed", stored=True
     )
     slower_than: str | float | None = _option(
         None,
         "--slower-than X",
         "What counts as a slowdown: a factor, or a time such as 20s. Default: 2x.",
+        "public",
         stored=True,
     )
 
     match: str | None = _option(
-        None, "--match REGEX", "Use this in place of the derived signature.", stored=True
+        None, "--match REGEX", "Use this in place of the derived signature.", "listed", stored=True
     )
     oracle: str | Callable[[Any], object] | None = _option(
-        None, "--oracle COMMAND", "Any other compiler: {} is the candidate, and a non-zero exit a failure."
+        None,
+        "--oracle COMMAND",
+        "Any other compiler: {} is the candidate, and a non-zero exit a failure.",
+        "listed",
     )
     interesting: bool = _option(
-        False, "--interesting", "For --oracle: exit 0 is the failure, as in llvm-reduce scripts.", stored=True
+        False,
+        "--interesting",
+        "For --oracle: exit 0 is the failure, as in llvm-reduce scripts.",
+        "public",
+        stored=True,
     )
 
     timeout: float | None = _option(
-        None, "--timeout S", "For one run of one tool. Default: 300.", parse=float, stored=True
+        None, "--timeout S", "For one run of one tool. Default: 300.", "public", parse=float, stored=True
     )
     memory_limit: int | str | None = _option(
         None,
         "--memory-limit SIZE",
         "For one run of one tool, such as 8G. Default: half of the memory.",
+        "public",
         stored=True,
     )
-    seed: int = _option(0, "--seed N", "For generated inputs. Default: 0.", parse=int, stored=True)
+    seed: int = _option(0, "--seed N", "For generated inputs. Default: 0.", "public", parse=int, stored=True)
 
     budget: float | None = _option(
         None,
         "--budget S",
         "End the search after this long, then verify.",
+        "public",
         group="search",
         parse=float,
         keyed=False,
@@ -186,20 +252,27 @@ class Options:
         None,
         "-j --jobs N",
         "How many to run at once. Default: what cores and memory allow.",
+        "public",
         group="search",
         parse=int,
         keyed=False,
     )
     passes: Sequence[str] = _option(
-        (), "--passes NAMES", "Run only these passes; see --list-passes.", group="search", keyed=False
+        (),
+        "--passes NAMES",
+        "Run only these passes; see --list-passes.",
+        "public",
+        group="search",
+        keyed=False,
     )
     skip_passes: Sequence[str] = _option(
-        (), "--skip-passes NAMES", "Run all passes but these.", group="search", keyed=False
+        (), "--skip-passes NAMES", "Run all passes but these.", "public", group="search", keyed=False
     )
     verbose: bool = _option(
         False,
         "-v --verbose",
         "Log each probe: its pass, edit, size, verdict and seconds.",
+        "public",
         group="search",
         keyed=False,
     )
@@ -207,6 +280,7 @@ class Options:
         False,
         "--keep-going",
         "Cut each bug out of the model and find the next.",
+        "public",
         group="blockers",
         keyed=False,
     )
@@ -214,6 +288,7 @@ class Options:
         False,
         "--anonymous",
         "Keep the original's node names, and the models that a bug blocks, out of the issue.",
+        "public",
         group="blockers",
         keyed=False,
     )
@@ -221,6 +296,7 @@ class Options:
         False,
         "--no-pass-test",
         "Stop at the bundle: do not go on to a test of the one pass that fails.",
+        "public",
         group="blockers",
         keyed=False,
     )
@@ -228,6 +304,7 @@ class Options:
         False,
         "--workarounds",
         "Afterwards, find what makes the original pass, and try other targets.",
+        "public",
         group="bundle",
         keyed=False,
     )
@@ -235,6 +312,7 @@ class Options:
         None,
         "-o --output DIR",
         "The bundle's folder. Default: <name>-repro.",
+        "private",
         group="bundle",
         keyed=False,
         path=True,

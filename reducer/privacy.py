@@ -1,4 +1,4 @@
-"""Take this machine's paths and its user's name out of text that will be published."""
+"""Take what is private out of text that will be published: paths, names, and flags that were dropped."""
 
 from __future__ import annotations
 
@@ -9,8 +9,45 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from reducer.core import Case, Program, sizes_of
+from reducer.core.harmless import SWITCH_OR_NUMBER
 from reducer.job import Job
 from reducer.system import folders, text
+
+_WITHHELD = "..."
+# A program may have such a name, but a message that has the word hardly means it.
+_COMMON_NAMES = re.compile(
+    r"(?i).{,2}|\d+|(input|output|result|value|shape|weight|node|graph|tensor)s?|data|axes|axis|indices|model|main"
+)
+
+
+def about_original(job: Job, kept: Case, sentence: str) -> str:
+    """Return a sentence about the original model or its flags, with only what the reproducer has too."""
+    kept_values = {flag.id: flag.value for flag in kept.flags}
+    for flag in sorted(job.case.flags, key=lambda flag: -len(str(flag))):
+        left = kept_values.get(flag.id, "")
+        is_level = re.fullmatch(r"O\d", flag.value)
+        if is_level or not SWITCH_OR_NUMBER.objection(flag):
+            continue
+        if left != flag.value or len(flag.words) > 2:
+            shown = next((str(one) for one in kept.flags if one.id == flag.id), f"{flag.name}={_WITHHELD}")
+            sentence = sentence.replace(str(flag), shown)
+        dropped = [item for item in (flag.value, *flag.items()) if item not in left]
+        sentence = without_words(sentence, dropped, _WITHHELD)
+    return clean(job, without_words(sentence, lost_names(job.original, kept.program), _WITHHELD))
+
+
+def lost_names(original: Program, stripped: Program) -> set[str]:
+    """Return the names of the original that its reproducer no longer has."""
+    before, after = ({*one.names, *sizes_of(one.graph, {})} for one in (original, stripped))
+    return {name for name in before - after if not _COMMON_NAMES.fullmatch(name)}
+
+
+def without_words(content: str, words: Iterable[str], replacement: str) -> str:
+    """Replace each of the words where it is not part of a longer one."""
+    for word in sorted((word for word in words if word in content), key=len, reverse=True):
+        content = re.sub(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", replacement, content)
+    return content
 
 
 def clean(job: Job, content: str) -> str:

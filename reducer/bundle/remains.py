@@ -1,86 +1,106 @@
-"""What of the user's is still in a bundle, and the part of its result that is published."""
+"""What of the user's is still in a bundle."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
-from reducer.bundle.result import Flags, Result, Variables
-from reducer.bundle.script import portable_command
-from reducer.core import Array, Case, arrays, edits, files
-from reducer.core.flags import variables_of
+from reducer.bundle.finding import Finding
+from reducer.bundle.published import portable_options
+from reducer.core import Array, Case, Flag, Value, arrays, edits, files
+from reducer.core.flags import group_words, variables_of
+from reducer.core.harmless import SWITCH_OR_NUMBER
+from reducer.options import DECLARED
 from reducer.system.text import counted, human_bytes
+from reducer.toolchains.safety import Guard
 
-WEIGHTS = "weights"
-_ROUGH = 4  # as arrays.roughness calls numbers that follow no pattern
+WEIGHTS, SECRETS = "weights", "possible secrets"
+_WARNINGS = {WEIGHTS: "weights of the model", SECRETS: "text from your commands that may be secret"}
+_OF_THE_CASE = ("flags", "import_flags", "run_flags", "env")  # the options that have become its flags
 _LARGE = 1 << 20  # elements; nobody has checked whether so many are plain
 
 
-def remains_of(case: Case, commands: Sequence[str], labels: Sequence[str]) -> dict[str, str]:
-    """Return a few words for each kind. `labels` are the original's node names that the issue shows."""
+def warning(kinds: Collection[str]) -> str:
+    """Return what a user has to think about before publishing, if anything."""
+    return " and ".join(words for kind, words in _WARNINGS.items() if kind in kinds)
+
+
+def remains_of(finding: Finding, options: Mapping[str, Any]) -> dict[str, str]:
+    """Return a few words for each kind. `options` are those that the bundle stores."""
+    found = _numbers(finding.case)
+    for kind, words in finding.case.program.remains().items():
+        found[kind] = f"{found[kind]}; {words}" if kind in found else words
+    if not finding.job.options.anonymous and (labels := {*finding.origin, *finding.places}):
+        found["node names"] = f"{counted(len(labels), 'name')} in the issue; --anonymous leaves them out"
+    return found | _in_commands(finding, portable_options(dict(options)))
+
+
+def _numbers(case: Case) -> dict[str, str]:
     program, found = case.program, {}
-    constants = {value: program.constant(value.name) for value in case.graph.constants}
     heavy = {edit.value for edit in program.simplifications(edits.Splat) if isinstance(edit, edits.Splat)}
-    own = [
-        value
-        for value, array in constants.items()
-        if (
-            _is_own(array)
-            if array is not None
-            else value.name in heavy or (value.type and value.type.elements != 1)
-        )
-        and not program.is_shape_operand(value.name)
-    ]
+
+    def is_own(value: Value) -> bool:
+        if program.is_shape_operand(value.name):
+            return False
+        if (array := program.constant(value.name)) is not None:
+            return _is_own(array)
+        return value.name in heavy or (value.type is not None and value.type.elements != 1)
+
+    own = list(filter(is_own, case.graph.constants))
     fed = {name: array for name, array in files.fed_inputs(case).items() if _is_own(array)}
-    weights = [value.type.elements or 0 for value in own if value.is_weight and value.type]
-    weights += (array.size for name, array in fed.items() if name in case.weights)
+    weights = [value.type.elements or 0 for value in own if value.name in case.from_weights and value.type]
+    weights += (array.size for name, array in fed.items() if name in case.from_weights)
     if weights:
         found[WEIGHTS] = f"{counted(len(weights), 'tensor')} with {counted(sum(weights), 'number')}"
-    if small := [value for value in own if not value.is_weight]:
-        found["small constants"] = ", ".join(value.name for value in small[:8]) + (
-            ", ..." if small[8:] else ""
-        )
-    if recorded := [array for name, array in fed.items() if name not in case.weights]:
+    if small := [value.name for value in own if value.name not in case.from_weights]:
+        found["small constants"] = ", ".join(small[:8]) + (", ..." if small[8:] else "")
+    if recorded := [array for name, array in fed.items() if name not in case.from_weights]:
         size = human_bytes(sum(array.nbytes for array in recorded))
         found["recorded values"] = f"{counted(len(recorded), 'input')} ({size}), and the outputs for them"
-    for kind, words in program.remains().items():
-        found[kind] = f"{found[kind]}; {words}" if kind in found else words
-    if labels:
-        found["node names"] = f"{counted(len(labels), 'name')} in the issue; --anonymous leaves them out"
-    if variables := variables_of(case.flags):
-        found["variables"] = f"{', '.join(variables)}, with their values"
-    if named := [path for flag in case.flags for path, _ in flag.files]:
-        found["files"] = ", ".join(named)
-    if paths := re.findall(r"""(?:^|[\s="'])((?:[A-Za-z]:\\|/)[^\s"']+)""", " ".join(commands)):
-        found["paths"] = ", ".join(dict.fromkeys(paths))
+    elif case.needs_execution and case.expected:
+        found["recorded values"] = "the outputs that you gave with --expected"
     return found
 
 
 def _is_own(array: Array) -> bool:
+    """Numbers are the user's unless they are one of the patterns that we write without looking at them."""
     if not arrays.is_numeric(array):
         return array.dtype.kind == "c"
-    return array.size > _LARGE or arrays.roughness(array) == _ROUGH
+    return array.size > _LARGE or not arrays.is_pattern(array)
 
 
-def published(result: Result) -> Result:
-    """Return the result as it goes into the zip: what the issue says, and what a replay needs."""
-    is_anonymous = result.replay.get("anonymous")
-    return replace(
-        result,
-        flags=Flags(result.flags.kept),
-        env=Variables(result.env.kept),
-        dims={},
-        notes=[],
-        others=[],
-        origin=[] if is_anonymous else result.origin,
-        places=[],
-        blockers=[{key: value for key, value in one.items() if key != "places"} for one in result.blockers],
-        model={},
-        replay=result.replay | {"options": portable_options(result.replay.get("options", {}))},
-    )
+def _in_commands(finding: Finding, options: Mapping[str, Any]) -> dict[str, str]:
+    recipe, flags = finding.replay.recipe, list(finding.case.flags)
+    flags += group_words("compile", options.get("reference_flags", ()))
+    of_baseline = recipe.check.values.get("side_variables")
+    if isinstance(of_baseline, Mapping):
+        flags += (Flag("env", (f"{name}={value}",)) for name, value in of_baseline.items())
+    listed = {
+        name: value if isinstance(value, str) else " ".join(value)
+        for name, value in options.items()
+        if DECLARED[name].visibility == "listed" and name not in _OF_THE_CASE
+    }
+    commands = " ".join([*recipe.lines(), *variables_of(flags).values(), *listed.values()])
+    found = {
+        "flags": [str(flag) for flag in finding.case.flags if flag.kind != "env"],
+        "variables": [f"{name}={value}" for name, value in variables_of(flags).items()],
+        "options": [f"{DECLARED[name].names[0]} {shlex.quote(value)}" for name, value in listed.items()],
+        "files": [path for flag in flags for path, _ in flag.files],
+        "paths": re.findall(r"""(?:^|[\s="',])((?:[A-Za-z]:\\|/)[^\s"']+)""", commands),
+        SECRETS: list(_possible_secrets(Guard(type(finding.job.toolchain)), flags, listed)),
+    }
+    return {kind: ", ".join(dict.fromkeys(items)) for kind, items in found.items() if items}
 
 
-def portable_options(options: dict[str, object]) -> dict[str, object]:
-    commands = {name: options[name] for name in ("oracle", "run_prefix") if name in options}
-    return options | {name: portable_command(str(command)) for name, command in commands.items()}
+def _possible_secrets(guard: Guard, flags: Sequence[Flag], options: Mapping[str, str]) -> Iterator[str]:
+    """Yield the names of all that holds free text. What a stranger may give us is no secret either."""
+    for flag in flags:
+        has_text = flag.kind == "env" or SWITCH_OR_NUMBER.objection(flag)
+        if flag.files or (has_text and guard.objection(flag)):
+            yield flag.name
+    for name in ("oracle", "run_prefix"):
+        arguments = shlex.split(options.get(name, ""))[1:]
+        if not all(re.fullmatch(r"\{\}|--?[a-z][a-z-]*|\d{1,3}", word) for word in arguments):
+            yield f"the arguments in {DECLARED[name].names[0]}"

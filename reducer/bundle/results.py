@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
 
 import msgspec
 
 from reducer.bundle import drawing, issue
 from reducer.bundle.details import Details
 from reducer.bundle.finding import Finding
+from reducer.bundle.published import replay_options
 from reducer.bundle.remains import remains_of
 from reducer.bundle.result import Flags, Result, Size, Variables
 from reducer.core import Case, Flag, Program
-from reducer.core.flags import variables_of, words_of
+from reducer.core.flags import variables_of
 from reducer.diagnose.expectations import lacks_match, logged_otherwise
 from reducer.diagnose.observing import Baseline
 from reducer.failures.failure import Failure
 from reducer.job import Job
 from reducer.oracle.oracle import Verdict
-from reducer.privacy import clean
+from reducer.privacy import about_original, clean
 from reducer.search import statistics
 from reducer.search.session import Session
 from reducer.system import text
@@ -100,7 +99,7 @@ def of_finding(finding: Finding) -> Result:
     if finding.lower_forms:
         result.timings["pass_test"] = round(finding.lower_forms.seconds, 2)
     found = {"phase": place.phase, "pass": place.compiler_pass, "dispatch": place.dispatch}
-    shown_names = [] if job.options.anonymous else finding.origin
+    details = _details(finding)
     return replace(
         result,
         message=f"reduced to {text.counted(case.program.nodes, case.program.noun)}",
@@ -110,7 +109,7 @@ def of_finding(finding: Finding) -> Result:
         title=clean(job, issue.title(finding)),
         cause=finding.cause,
         commands=commands,
-        remains=remains_of(case, [*commands, *variables_of(case.flags).values()], shown_names),
+        remains=remains_of(finding, details.options),
         needs=[fact.sentence for fact in finding.facts if fact.sentence],
         origin=finding.origin,
         place={key: value for key, value in found.items() if value},
@@ -118,12 +117,12 @@ def of_finding(finding: Finding) -> Result:
         notes=[clean(job, note) for note in result.notes],
         others=[_other(job, folder, other) for folder, other in other_failures(finding).items()],
         pass_test=next(iter(finding.pass_test.files)) if finding.pass_test else None,
-        workarounds=list(finding.workarounds or ()),
+        workarounds=[about_original(job, case, sentence) for sentence in finding.workarounds or ()],
         targets=dict(finding.targets),
         places=list(finding.places),
         blockers=[asdict(blocker) for blocker in finding.blockers],
         model=job.identity,
-        replay=msgspec.to_builtins(_details(finding)),
+        replay=msgspec.to_builtins(details),
     )
 
 
@@ -145,7 +144,7 @@ def _other(job: Job, folder: str, other: Verdict) -> dict[str, str]:
 def _details(finding: Finding) -> Details:
     job, program = finding.job, finding.case.program
     return Details(
-        options=_replay_options(job, finding.case),
+        options=replay_options(job, finding.case, finding.failure.stage),
         signature=finding.failure.stored_signature(partial(clean, job)),
         digest=program.digest,
         pattern=finding.pattern,
@@ -157,22 +156,6 @@ def _details(finding: Finding) -> Details:
         opaque=finding.hides_stage,
         shapes={path: list(shape) for path, shape in finding.replay.shapes.items()},
     )
-
-
-def _replay_options(job: Job, case: Case) -> dict[str, Any]:
-    """Return the options with which a bundle's reproducer is run again."""
-    options, toolchain = job.options, job.toolchain
-    stored = options.selected(lambda option: option.stored) | {
-        "flags": [*toolchain.target_flags, *words_of(case.flags, "compile"), *toolchain.implied_flags(case)],
-        "import_flags": words_of(case.flags, "import"),
-        "run_flags": words_of(case.flags, "run"),
-        "env": variables_of(case.flags),
-        "run_prefix": shlex.join(toolchain.prefix),
-    }
-    if isinstance(options.oracle, str):
-        stored["oracle"] = shlex.join(text.split_command(options.oracle, "--oracle"))
-    empty: tuple[object, ...] = (None, "", (), [], {})
-    return {name: value for name, value in stored.items() if value not in empty and value is not False}
 
 
 def _described(baseline: Baseline, failure: Failure | None, kept: Case) -> Result:

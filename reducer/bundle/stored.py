@@ -11,10 +11,11 @@ from pathlib import Path
 
 import msgspec
 
-from reducer.bundle import archive, manifest, page, remains, script, sections
+from reducer.bundle import archive, manifest, page, script, sections
 from reducer.bundle.archive import ZIP
 from reducer.bundle.details import failure_of
 from reducer.bundle.manifest import PAGE, STAGING, UNFINISHED
+from reducer.bundle.published import published
 from reducer.bundle.result import FORMAT, RESULT, Result, Size
 from reducer.errors import BadInput, first_line
 from reducer.system import folders, locks, text
@@ -145,7 +146,7 @@ def _summary(result: Result, issue_text: str) -> dict[str, str | bytes]:
 
 
 def _in_zip(result: Result) -> dict[str, bytes]:
-    return {RESULT: _stored(remains.published(result))}
+    return {RESULT: _stored(published(result))}
 
 
 def _stored(result: Result) -> bytes:

@@ -11,11 +11,12 @@ from typing import Any
 
 import msgspec
 
-from reducer.bundle.remains import portable_options
+from reducer.bundle.published import portable_options
 from reducer.bundle.result import RESULT, Result
-from reducer.core.flags import Flag, Kind, group_words, variables_of, words_of
+from reducer.core.flags import Flag, Kind, group_words
+from reducer.core.harmless import DEVICE, WORDS, Takes
 from reducer.errors import BadInput, first_line
-from reducer.options import DECLARED, typed
+from reducer.options import DEFAULTS, Options, typed
 from reducer.system import folders
 from reducer.toolchains import registry, safety
 
@@ -25,16 +26,28 @@ _FLAG_LISTS: Mapping[str, Kind] = {
     "import_flags": "import",
     "run_flags": "run",
 }
+# The other options that a stranger may set. Those with None have no effect outside `reduce` itself.
+_ACCEPTED: Mapping[str, Takes | None] = {
+    "tool": WORDS,
+    "provider": WORDS,
+    "reference_backend": WORDS,
+    "device": DEVICE,
+    **dict.fromkeys("opset torchtolinalg rtol atol reduce_rounding slower_than match".split()),
+    **dict.fromkeys("interesting timeout memory_limit seed".split()),
+}
 
 
-def options_of(folder: Path, result: Result, trusted: bool) -> dict[str, Any]:
-    """Return a bundle's stored options, or raise BadInput if they need a trust that it does not have."""
+def options_of(folder: Path, result: Result, trusted: bool, own: Options = DEFAULTS) -> dict[str, Any]:
+    """Return a bundle's stored options, or raise BadInput if they need a trust that it does not have.
+
+    `own` are the user's, which choose the toolchain.
+    """
     stored = result.replay["options"]
     with contextlib.suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(_record(folder, result, stored).read_bytes(), type=dict[str, Any])
     options = typed_options(stored, f"the bundle's {RESULT}")
     if not trusted:
-        require_harmless(options, (), "the bundle")
+        require_harmless(options, (), "the bundle", own)
     return options
 
 
@@ -45,13 +58,11 @@ def typed_options(stored: Mapping[str, Any], source: str) -> dict[str, Any]:
         raise BadInput(f"{source} is damaged ({first_line(error)}); get it again") from None
 
 
-def require_harmless(options: Mapping[str, Any], flags: Sequence[Flag], source: str) -> None:
+def require_harmless(
+    options: Mapping[str, Any], flags: Sequence[Flag], source: str, own: Options = DEFAULTS
+) -> None:
     """Raise BadInput unless these options, and these further flags, are known to be harmless."""
-    further: dict[str, Any] = {
-        name: words_of(flags, kind) for name, kind in _FLAG_LISTS.items() if name != "reference_flags"
-    }
-    further |= {"env": variables_of(flags), "tool": options.get("tool")}
-    if risks := [*_risks(options), *_risks(further)]:
+    if risks := list(_risks(options, flags, own)):
         raise BadInput(f"{source} asks for {'; '.join(risks)}. If you trust that, add --trust")
 
 
@@ -74,24 +85,25 @@ def _record(folder: Path, result: Result, options: Mapping[str, Any]) -> Path:
     return folders.cache_folder("trusted", key.hexdigest())
 
 
-def _risks(options: Mapping[str, Any]) -> Iterator[str]:
+def _risks(
+    options: Mapping[str, Any], further: Sequence[Flag] = (), own: Options = DEFAULTS
+) -> Iterator[str]:
     """Yield each stored option that is not known to be harmless, with the reason."""
-    tool = registry.named(options.get("tool"))
+    guard = safety.Guard(registry.named(options.get("tool")), own.toolchain, own.find_links)
+    flags = list(further)
     for name, value in options.items():
         if name in _FLAG_LISTS:
-            reader = tool.log_reader
-            for flag in group_words(_FLAG_LISTS[name], value):
-                is_ours = reader is not None and reader.is_ours(flag) and "it changes what is run"
-                if objection := is_ours or safety.objection_to_flag(flag, reader):
-                    yield f"`{flag}` ({objection})"
+            flags += group_words(_FLAG_LISTS[name], value)
         elif name == "env":
-            for variable, content in value.items():
-                if objection := safety.objection_to_variable(variable, content, tool.variable_prefixes):
-                    yield f"`{variable}={content}` ({objection})"
-        elif name != "opset" and (name not in DECLARED or not DECLARED[name].stored):
+            flags += (Flag("env", (f"{variable}={content}",)) for variable, content in value.items())
+        elif name == "lowering":
+            for pipeline in value:
+                if objection := guard.objection_to_pipeline(pipeline):
+                    yield f"lowering `{pipeline}` ({objection})"
+        elif name not in _ACCEPTED:
             yield f"{name} `{value}` (it runs a command, or names a place on this machine)"
-        elif name != "match":
-            texts = [value] if isinstance(value, str) else value if isinstance(value, list | tuple) else []
-            yield from (
-                f"{name} `{text}` ({why})" for text in texts if (why := safety.objection_to_value(text))
-            )
+        elif value and (takes := _ACCEPTED[name]) and not takes.allows(value):
+            yield f"{name} `{value}` (it is not {takes.description})"
+    for flag in flags:
+        if objection := guard.objection(flag):
+            yield f"`{flag}` ({objection})"

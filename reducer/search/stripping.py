@@ -6,11 +6,13 @@ import contextlib
 import time
 from dataclasses import replace
 
-from reducer.core import Case
+from reducer.core import Case, masking
 from reducer.core.editing import EditFailed, editing
 from reducer.errors import Cancelled
+from reducer.failures.signature import Signature
 from reducer.oracle.oracle import Answer, Verdict
 from reducer.passes import PassOptions, strategies
+from reducer.privacy import lost_names, without_words
 from reducer.search.search import SearchState, searched
 from reducer.search.session import Session
 from reducer.system.process import Cancel
@@ -48,7 +50,21 @@ def _wholly_stripped(state: SearchState, cancel: Cancel) -> SearchState | None:
 def stripped_unchecked(session: Session) -> Session:
     """Return the session stripped without a run, for a bundle that is marked as not verified."""
     case, failure = session.case, session.failure
+    plain = _without_text(case) or case
     # What the tool printed is about the old names.
-    failure = replace(failure, headline=str(failure.signature), log=f"{failure.signature}\n")
-    last = Verdict(Answer.SAME, _without_text(case) or case, failure.renamed(case.program))
-    return replace(session, state=replace(session.state, history=(last,), stopped=True))
+    signature = _without_names(failure.signature, lost_names(session.job.original, plain.program))
+    failure = replace(failure, signature=signature, headline=str(signature), log=f"{signature}\n")
+    last = Verdict(Answer.SAME, plain, failure.renamed(case.program))
+    oracle = replace(session.oracle, prober=replace(session.oracle.prober, failure=failure))
+    return replace(session, state=replace(session.state, oracle=oracle, history=(last,), stopped=True))
+
+
+def _without_names(signature: Signature, names: set[str]) -> Signature:
+    """A name that is a plain word stays in a signature until a run has shown that it can change."""
+    if not signature.marks:
+        return signature
+    return replace(
+        signature,
+        parts=tuple(without_words(part, names, "*") for part in signature.parts),
+        marks=tuple(without_words(mark, names, masking.ANY) for mark in signature.marks),
+    )

@@ -1,51 +1,58 @@
-"""Which flags and variables may be taken from a stranger's log or bundle."""
+"""Ask a tool's list whether a stranger's flag, variable or pass pipeline may be used."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from reducer.core import Flag
-from reducer.core.logs import LogReader
-from reducer.toolchains.flag_sources import READS_FILE
+from reducer.core.toolchain import Toolchain
+from reducer.options import Options
+from reducer.system.environment import Environment, own_environment
+from reducer.toolchains import opening
 
-_WRITES_OR_LOADS = "it writes files or loads native code"
-_OUTSIDE = "it names a place outside the job's folder"
-_UNSAFE_FLAG = re.compile(
-    r"dump|reproducer|(?<!compile)-to$|[-_]dir$|save|output(?!-format)|(stats?|statistics|log|trace|profiling)[-_]file"
-    r"|profil|capture|remarks|plugin|^--?load(?!-arg)|linker|ptxas|substitute|preprocess-executables|search[-_]path"
-    r"|link-bitcode|dylib|^--?flagfile|^--?o$"
-)
-_UNSAFE_VALUE = re.compile(
-    r"dump|plugin|substitute|preprocess-executables|snapshot|\b(path|file|filename|command|tool)="
-)
-_UNSAFE_VARIABLE = re.compile(
-    r"DUMP|SAVE|PATH|_DIR|_FILE|CACHE|_DB$|LINKER|PLUGIN|_LIB|_FLAGS|_ROOT|COMPILER"
-)
-# An absolute path, a home folder or a step upwards, at the start of a value or of any part of it.
-_LEAVES_FOLDER = re.compile(r"""(?:^|[=,:;@{(\["' ])(?:[/\\~]|[A-Za-z]:[/\\])|(?<![\w.])\.\.(?:[/\\]|$)""")
+OUR_OUTPUT = "reduce chooses where the output goes"
+_HOW_TO_ADD = {
+    "compile": "after --",
+    "import": "with --import-flag",
+    "run": "with --run-flag",
+    "env": "with --env",
+}
 
 
-def objection_to_flag(flag: Flag, reader: LogReader | None, may_read: bool = False) -> str | None:
-    """Return why a flag is not harmless. With `may_read` it may name a file to read, anywhere."""
-    if flag.name.startswith("@") or (reader and reader.is_unsafe(flag)):
-        return "it reads more flags from a file"
-    if _UNSAFE_FLAG.search(flag.name) or objection_to_value(flag.value) == _WRITES_OR_LOADS:
-        return _WRITES_OR_LOADS
-    if re.search(r"[/\\]", flag.name):  # a short option with its value attached
-        return _OUTSIDE
-    if may_read and READS_FILE.search(flag.name):
-        return None
-    return next(filter(None, map(objection_to_value, flag.words)), None)
+@dataclass(frozen=True)
+class Guard:
+    """Each method returns why something is not known to be harmless, or None."""
+
+    tool: type[Toolchain]
+    toolchain: str | None = None  # the user's own --toolchain, and never a stranger's
+    find_links: Sequence[str] = ()
+
+    def objection(self, flag: Flag) -> str | None:
+        if flag.kind == "env":
+            is_own = flag.name.startswith(self.tool.variable_prefixes)
+            return self.tool.harmless.objection_to_variable(flag) if is_own else "it is not the tool's own"
+        if flag.name.startswith("@") or flag.name == "--flagfile":
+            return "it reads more flags from a file"
+        if not re.fullmatch(r"--?\w[\w-]*", flag.name):
+            return "it is not the name of a flag"
+        if self.tool.log_reader and self.tool.log_reader.is_ours(flag):
+            return "it changes what is run"
+        return self.tool.harmless.objection_to_flag(flag, self._installations)
+
+    def objection_to_pipeline(self, pipeline: str) -> str | None:
+        return self.tool.harmless.objection_to_pipeline(pipeline, self._installations)
+
+    def _installations(self) -> list[Environment]:
+        if self.toolchain is None:
+            return [own_environment()]
+        chosen = Options(tool=self.tool.name, toolchain=self.toolchain, find_links=self.find_links)
+        return [opening.find_environment(chosen), own_environment()]
 
 
-def objection_to_value(value: str) -> str | None:
-    """A tool runs in a scratch folder, so an unknown flag can do harm only through a path that leaves it."""
-    if _UNSAFE_VALUE.search(value):
-        return _WRITES_OR_LOADS
-    return _OUTSIDE if _LEAVES_FOLDER.search(re.sub(r"\w://\w", "", value)) else None
-
-
-def objection_to_variable(name: str, value: str, prefixes: tuple[str, ...]) -> str | None:
-    if not name.startswith(prefixes):
-        return "not one of the tool's own variables"
-    return _WRITES_OR_LOADS if _UNSAFE_VARIABLE.search(name) else objection_to_value(value)
+def dropped(flag: Flag, objection: str) -> str:
+    """Return the words for a flag of a log that is not used."""
+    if flag.name in ("-o", "--output"):
+        return f"{flag.name} ({OUR_OUTPUT})"
+    return f"{flag.name} ({objection}; to use it, give it {_HOW_TO_ADD[flag.kind]})"

@@ -39,7 +39,8 @@ def job_from(
         raise BadInput(
             f"this bundle was made with a Python function as its oracle; call that on {format.filename}"
         )
-    given, shapes = trust.options_of(folder, result, trusted), details.shapes
+    own = Options(toolchain=toolchain, find_links=find_links)
+    given, shapes = trust.options_of(folder, result, trusted, own), details.shapes
     options = Options().but(**given).but(stage=result.stage, toolchain=toolchain, find_links=find_links)
     options = options.but(inputs=_tensors(folder, "inputs/input", shapes))
     options = options.but(**failure_of(result).rerun_options())

@@ -49,11 +49,9 @@ def _bisect_bundle(
     path: Path, options: Options, oldest: str | None, newest: str | None, watcher: Watcher, trusted: bool
 ) -> Releases:
     with stored.opened(path) as (folder, known):
-        given = trust.options_of(folder, known, trusted)
-        tool, which = (
-            registry.named(given.get("tool")),
-            Options(tool=given.get("tool"), provider=given.get("provider")),
-        )
+        given = trust.typed_options(known.replay["options"], "the bundle")  # `job_from` asks for trust
+        which = Options(tool=given.get("tool"), provider=given.get("provider"))
+        tool = registry.named(which.tool)
         start = options.toolchain or _release_of(tool, known.versions)
         installed = own_environment().package_versions(*opening.releases_of(which).packages).values()
         spec = None if start in installed else options.toolchain or opening.as_release(start)

@@ -79,21 +79,22 @@ def test_no_marker_is_published_unless_it_is_declared(stop):
     summary = job.communicate()[0]
     declared = json.loads(Path("out/result.json").read_text())["remains"]
     assert job.returncode == (130 if isinstance(stop, int) else 0)
-    assert set(declared) <= {"weights", "variables"} and all(f"{kind}: " in summary for kind in declared)
-    assert ("Attach:" in summary) == ("weights" not in declared)
+    assert set(declared) <= {"weights", "variables", "options", "possible secrets"}
+    assert all(f"{kind}: " in summary for kind in declared)
+    assert ("Attach:" in summary) == (not {"weights", "possible secrets"} & set(declared))
     with zipfile.ZipFile("out/repro.zip") as archive:
         published = {name: archive.read(name) for name in archive.namelist()}
     for name, content in {**published, "the issue": Path("out/issue.md").read_bytes()}.items():
         content = content.replace(b"SECRET_licence", b"") if "variables" in declared else content
         assert b"SECRET" not in content and b"NODENAME" not in content, name
         assert WEIGHT.tobytes() not in content or "weights" in declared, name
-    assert stop != "never" or not declared
+    assert stop != "never" or declared == {"options": "--oracle check.sh"}
 
 
 def test_local_files_keep_what_the_zip_leaves_out():
     result = reducer.reduce(chain(3, {1: "Sin"}), oracle=fake_compiler(Sin="no sine"), env={"KEY": "hush"})
     assert json.loads(Path(result.bundle, "result.json").read_text())["env"]["removed"] == {"KEY": "hush"}
-    assert list(result.remains) == ["node names"]
+    assert list(result.remains) == ["node names", "options"]
     zipfile.ZipFile(Path(result.bundle, "repro.zip")).extractall("elsewhere")
     assert (replay("elsewhere").returncode, replay("elsewhere", Path.cwd()).returncode) == (125, 1)
 

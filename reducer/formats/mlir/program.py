@@ -18,7 +18,7 @@ from reducer.core import edits as e
 from reducer.core.graph import Graph, Value
 from reducer.core.program import Array, Measure, Observe, Program, observe_nothing
 from reducer.errors import BadInput, first_line
-from reducer.formats.mlir import operands, view
+from reducer.formats.mlir import operands, remains, view
 from reducer.formats.mlir.editor import spelling
 from reducer.formats.mlir.planning import RESOURCES, Planner
 from reducer.formats.mlir.printing import with_inline_numbers
@@ -30,6 +30,8 @@ from reducer.system.warm import warm
 BYTECODE_MAGIC = b"ML\xefR"
 _SHOWN_BYTES = 1 << 20
 _SHOWN_NUMBERS = 64
+_BYTECODE = "// MLIR bytecode\n"
+_CLUTTER = ("locations", "names", "attributes", "parameters")
 _WORKER_SECONDS = 1800  # parsing is linear: 470 MB of text takes two seconds
 _RETYPED_BYTES = 32 << 20  # a change of types goes through the text of each constant
 _RETYPING = (e.Resize, e.MakeStatic, e.Retype)
@@ -172,15 +174,13 @@ class MlirProgram(Program):
 
     def remains(self) -> dict[str, str]:
         found = {}
-        if self._own_text - {"comments", "locations"}:
-            found["names"] = "those of its functions, globals or resources"
+        is_unread = self.bytes > _SHOWN_BYTES or self.text().startswith(_BYTECODE)  # so it may hold anything
+        if is_unread or self._own_text - {"comments", "locations"}:
+            found["names"] = "those of its functions, globals, parameters or resources"
         if self._own_text & {"comments", "locations"} or self._about["attributes"]:
             found["metadata"] = "attributes, comments or locations, which may hold paths"
-        strings = re.findall(r'(?:onnx\S* = )?"[^"\n]*"', self.text())
-        if not all(
-            re.fullmatch(r'onnx.*|"(0x.*|[a-z_]+(\.\w+)+|parallel|reduction|)"', one) for one in strings
-        ):
-            found["strings"] = "in attributes, such as messages and the names of parameters"
+        if is_unread or remains.has_strings(self.text()):
+            found["strings"] = "in attributes, such as messages"
         return found
 
     @cached_property
@@ -189,6 +189,7 @@ class MlirProgram(Program):
         shown = self.text()
         names = (f"@{name}" for name in (*self.names, *re.findall(r"dense_resource<([^>]*)>", shown)))
         found = [name for name in names if not re.fullmatch(r"@(main|module|[fc]\d+|__elided__)", name)]
+        found += remains.parameter_names(shown)
         if self._path.name != "edited.mlir":  # printing leaves no comments, and no names of values
             found.append("comments")
         return frozenset([*found, "locations"] if " loc(" in shown else found)
@@ -232,7 +233,7 @@ class MlirProgram(Program):
             return list(map(e.Canonicalise, [*([RESOURCES] if inlines else []), "canonicalize", "cse"]))
         if kind is e.Rename:
             return [e.Rename()]
-        return [e.Tidy("locations"), e.Tidy("names"), e.Tidy("attributes")] if kind is e.Tidy else []
+        return [e.Tidy(what) for what in _CLUTTER] if kind is e.Tidy else []
 
     def apply(self, edits: Sequence[e.Edit], observe: Observe = observe_nothing) -> MlirProgram | None:
         if len(edits) > 1 and all(isinstance(edit, e.DropResult) for edit in edits):  # the editor takes one
@@ -276,4 +277,4 @@ class MlirProgram(Program):
     def text(self) -> str:
         with self._path.open("rb") as file:
             start = file.read(_SHOWN_BYTES)
-        return "// MLIR bytecode\n" if start.startswith(BYTECODE_MAGIC) else start.decode(errors="replace")
+        return _BYTECODE if start.startswith(BYTECODE_MAGIC) else start.decode(errors="replace")

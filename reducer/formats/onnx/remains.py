@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 
-from onnx import ModelProto, NodeProto
+from onnx import AttributeProto, ModelProto, NodeProto, numpy_helper
+from onnx.defs import OpSchema
 
+from reducer.core import arrays
 from reducer.formats.onnx import names, protos, simplifying
 from reducer.system.text import counted
 
@@ -26,7 +29,10 @@ def remains_of(model: ModelProto, is_stripped: bool = False) -> dict[str, str]:
         found["metadata"] = "doc strings or properties, which may hold paths and source lines"
     if custom:
         found["custom ops"] = ", ".join(sorted({f"{node.domain}.{node.op_type}" for node in custom})[:5])
-    if any(map(_has_text, nodes)) or any(tensor.string_data for tensor in protos.all_tensors(model)):
+    versions = protos.opsets(model)
+    has_text = any(_has_text(node, protos.schema_of(node, versions)) for node in nodes)
+    has_text |= any(one.s or one.strings for function in model.functions for one in function.attribute_proto)
+    if has_text or any(tensor.string_data for tensor in protos.all_tensors(model)):
         found["strings"] = "in constants or attributes"
     return found
 
@@ -37,10 +43,20 @@ def _changes(edit: Callable[[ModelProto], object], model: ModelProto) -> bool:
     return bool(copy != model)
 
 
-def _has_text(node: NodeProto) -> bool:
-    """A standard op's single string is one of a few words that its definition lists."""
-    is_free = not protos.is_standard(node) or protos.is_constant(node) or node.op_type == "RegexFullMatch"
-    return any(one.strings or (one.s and is_free) for one in node.attribute)
+def _has_text(node: NodeProto, schema: OpSchema | None) -> bool:
+    """An attribute's name and its words are public if the op's definition has them."""
+    for one in node.attribute:
+        texts = [text.decode(errors="replace") for text in (one.s, *one.strings) if text]
+        if schema is None or protos.is_constant(node):
+            if texts:
+                return True
+        elif one.name not in schema.attributes:
+            return True
+        elif texts:
+            definition = f"{schema.doc} {schema.attributes[one.name].description}"
+            if not set(re.findall(r"\w+", definition)).issuperset(texts):
+                return True
+    return False
 
 
 def _numbers(model: ModelProto, nodes: list[NodeProto]) -> dict[str, str]:
@@ -50,17 +66,24 @@ def _numbers(model: ModelProto, nodes: list[NodeProto]) -> dict[str, str]:
         for g in protos.graphs(model)
         for sparse in g.sparse_initializer
     ]
-    for node in nodes:
-        for one in node.attribute:
-            is_constant = protos.is_constant(node)
-            tensors = (
-                [one.t]
-                if one.HasField("t") and not is_constant and node.op_type != "ConstantOfShape"
-                else one.tensors
-            )
-            sizes += (math.prod(tensor.dims) for tensor in tensors)
-            sizes += one.sparse_tensor.values.dims[:1]
-            if not is_constant and (one.floats or len(one.ints) > _FEW_NUMBERS):
-                sizes.append(len(one.floats or one.ints))
+    attributes = [one for function in model.functions for one in function.attribute_proto]
+    for node in nodes:  # a constant is judged as a value, unless it is sparse
+        attributes += (
+            one for one in node.attribute if not protos.is_constant(node) or one.HasField("sparse_tensor")
+        )
+    sizes += filter(None, map(_count, attributes))
     kind = "weights" if sum(sizes) > _FEW_NUMBERS else "small constants"
     return {kind: f"{counted(sum(sizes), 'number')} in attributes or sparse tensors"} if sizes else {}
+
+
+def _count(attribute: AttributeProto) -> int:
+    """Return how many of the author's numbers it has. A few integers are axes, sizes and the like."""
+    count = sum(math.prod(tensor.dims) for tensor in attribute.tensors) + len(attribute.floats)
+    count += sum(attribute.sparse_tensor.values.dims[:1])
+    if attribute.HasField("t"):
+        is_read = math.prod(attribute.t.dims) == 1 and not attribute.t.external_data
+        if not (is_read and arrays.is_pattern(numpy_helper.to_array(attribute.t))):
+            count += math.prod(attribute.t.dims)
+    if len(attribute.ints) > _FEW_NUMBERS:
+        count += len(attribute.ints)
+    return int(count + (attribute.f not in (0, 1)))

@@ -7,11 +7,10 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from . import control, literals, ops, spelling
+from .attributes import Optional
 from .index import Index
 
 _SHAPE_QUERIES = ("onnx.Shape", "onnx.Size", "tensor.dim", "torch.aten.size.int", "torch.aten.size")
-# An ONNX op's attributes and opset are its meaning, though no verifier asks for them.
-_OPTIONAL_ATTRIBUTE = re.compile(r"(?!torch\.onnx\.|torch\.onnx_meta\.opset)\w+\.|(arg|res)_attrs")
 
 
 class Description:
@@ -86,12 +85,8 @@ class Description:
         index = self.index
         top = ops.children(index.module)
         holders = {"module": index.module, **index.ops}
-        attributes = [
-            [name, attribute]
-            for name, op in holders.items()
-            for attribute in ops.attribute_names(op)
-            if _OPTIONAL_ATTRIBUTE.match(attribute) and not ops.is_constant(op)
-        ]
+        optional = Optional()
+        attributes = [[name, attribute] for name, op in holders.items() for attribute in optional.of(op)]
         functions = {ops.string(op, "sym_name"): name for name, op in index.functions().items()}
         return {
             "ids": index.ids,

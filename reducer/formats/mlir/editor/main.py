@@ -51,6 +51,8 @@ def _answer(request: dict[str, Any], data: bytes, with_neighbours: bool) -> tupl
     module.operation.verify()
     locations = b" loc(" in data and "locations" not in plan["tidy"]
     data = module.operation.get_asm(binary=True, enable_debug_info=locations, assume_verified=True)
+    if "parameters" in plan["tidy"]:
+        data = naming.with_plain_parameters(data)
     if "names" in plan["tidy"]:
         # Printed once more, since a loaded value is named after its global.
         renamed = ir.Module.parse(naming.with_plain_names(data, module.operation))

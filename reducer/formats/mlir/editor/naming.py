@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from . import ops
+from . import ops, spelling
 
 _NESTED = (*ops.FUNCTIONS, "util.global", ".executable.export")
 
@@ -35,3 +35,17 @@ def with_plain_names(data: bytes, module: Any) -> bytes:
     data = re.sub(ops.SYMBOL.encode(), symbol, data)
     data = re.sub(rb'(dense_resource<)(?!__elided__)("[^"]*"|[^>]*)', resource, data)
     return re.sub(rb'(?m)^( +)("[^"]*"|[\w$.-]+)(?=: "0x)', resource, data)
+
+
+def with_plain_parameters(data: bytes) -> bytes:
+    """Return a printed module whose parameters have numbers for keys. The importer's own scope stays."""
+    scopes: dict[bytes, bytes] = {b'"model"': b'"model"'}
+    keys: dict[bytes, bytes] = {}
+
+    def parameter(found: re.Match[bytes]) -> bytes:
+        start, scope, key = found.groups()
+        if scope:
+            start += scopes.setdefault(scope, b'"s%d"' % len(scopes)) + b"::"
+        return bytes(start + keys.setdefault(key, b'"p%d"' % len(keys)))
+
+    return re.sub(spelling.PARAMETER.encode(), parameter, data)

@@ -13,6 +13,8 @@ _SHAPED = re.compile(
     r"|!torch\.v?tensor<\[(?P<torch>[\d?, ]*)\], ?)"
     r"(?P<element>complex<\w+>|[a-z]\w*)(?=[,>])"
 )
+# Its groups are the start, the scope if there is one, and the key.
+PARAMETER = r'(\.parameter\.named<)(?:("(?:[^"\\]|\\.)*")::)?("(?:[^"\\]|\\.)*")'
 
 
 def dims_of(spelling: str) -> Dims | None:
