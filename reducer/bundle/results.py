@@ -11,7 +11,7 @@ import msgspec
 
 from reducer.bundle import drawing, issue
 from reducer.bundle.details import Details
-from reducer.bundle.finding import Finding
+from reducer.bundle.finding import Blocker, Finding
 from reducer.bundle.published import replay_options
 from reducer.bundle.remains import remains_of
 from reducer.bundle.result import Flags, Result, Size, Variables
@@ -120,7 +120,7 @@ def of_finding(finding: Finding) -> Result:
         workarounds=[about_original(job, case, sentence) for sentence in finding.workarounds or ()],
         targets=dict(finding.targets),
         places=list(finding.places),
-        blockers=[asdict(blocker) for blocker in finding.blockers],
+        blockers=[_blocker(finding, blocker) for blocker in finding.blockers],
         model=job.identity,
         replay=msgspec.to_builtins(details),
     )
@@ -130,6 +130,12 @@ def other_failures(finding: Finding) -> dict[str, Verdict]:
     """Return the other failures that the search met, by their folders in the bundle."""
     others = sorted(finding.explanation.others, key=lambda other: other.case.size)
     return {f"others/{number}": other for number, other in enumerate(others, 1)}
+
+
+def _blocker(finding: Finding, blocker: Blocker) -> dict[str, str]:
+    """Another bug may need names and flags that this bundle's `remains` does not list."""
+    public = partial(about_original, finding.job, finding.case)
+    return asdict(replace(blocker, title=public(blocker.title), signature=public(blocker.signature)))
 
 
 def _other(job: Job, folder: str, other: Verdict) -> dict[str, str]:

@@ -147,7 +147,8 @@ def test_reduce(marked, stop):
 def test_fix(probes):
     result = reducer.fix(marked_onnx(), **marked_options(), progress=interrupting(probes))
     assert result.interrupted == (probes is not None)
-    assert [unlisted(bundle) for bundle in Path(result.folder).glob("bugs/*")] == [[]]
+    found = [unlisted(bundle) for bundle in Path(result.folder).glob("bugs/*")]
+    assert found == ([] if result.interrupted else [[]])  # an unfinished bundle is not kept
 
 
 def test_an_anonymous_triage_after_one_that_was_not():

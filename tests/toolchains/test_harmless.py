@@ -45,8 +45,9 @@ def test_every_flag_in_the_compilers_help():
             assert not is_taken(IREE, f"{name}=1") and not is_taken(IREE, name), name
         if placeholder == "=<string>" and is_taken(IREE, f"{name}=mark"):
             assert re.search("target|device|ukernels|input-type|vscale|resolver", name), name
-        typed = {"": "true", "=<int>": "3", "=<uint>": "3", "=<value>": choice}.get(placeholder)
-        if typed and name.startswith("--") and not is_taken(IREE, f"{name}={typed}"):
+        typed = {"": "", "=<int>": "=3", "=<uint>": "=3", "=<value>": f"={choice}" if choice else None}
+        value = typed.get(placeholder)
+        if value is not None and name.startswith("--") and not is_taken(IREE, name + value):
             refused.append(name)
     assert [
         name for name in refused if not re.search("view|ptxas|linker-artifacts|print-changed", name)

@@ -82,7 +82,7 @@ def test_our_own_bundle_needs_no_flag_until_it_is_edited_or_moves_to_another_mac
         lambda result: result["replay"]["signature"].update(parts=[]),
         lambda result: result["replay"].pop("signature"),
         lambda result: result.update(stage=None),
-        lambda result: result.update(mismatch={"kind": 1}),
+        lambda result: result["replay"]["signature"].update(kind="numerics"),  # but it has no mismatch
     ],
 )
 def test_a_damaged_result_is_bad_input(damage):

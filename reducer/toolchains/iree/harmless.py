@@ -60,7 +60,7 @@ _PIPELINES = ("--iree-preprocessing-pass-pipeline", "--pass-pipeline")
 # Switches and choices that are not harmless for all that.
 _EXCEPTIONS = {
     r"-view(bfi)?(-|$)": "it can open a viewer",
-    r"-use-ptxas$": "it starts another program",
+    r"-use-ptxas$|--print-changed$": "it can start another program",
     r"-keep-linker-artifacts$": "it leaves files outside the job's folder",
 }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -54,7 +55,12 @@ def _takes(name: str, placeholder: str | None, further_lines: str) -> Takes | No
 def of_flags(tool: Path) -> Types:
     """For iree-compile and iree-opt."""
     text = _PASSES.sub("", help_text(tool, "--help-hidden"))
-    return {entry.name: entry.takes for entry in _entries(text)}
+    types: dict[str, Takes | None] = {}
+    for _, name, takes in _entries(text):
+        if takes and types.get(name) is SWITCH:  # one whose value may be left out is listed twice
+            takes = replace(takes, pattern=f"{takes.pattern}|")
+        types[name] = takes
+    return types
 
 
 @cache
