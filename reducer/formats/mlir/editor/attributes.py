@@ -9,8 +9,9 @@ from iree.compiler import ir
 
 from . import ops
 
-# An ONNX op's attributes and opset are its meaning, though no verifier asks for them.
-_MEANING = re.compile(r"torch\.onnx\.|torch\.onnx_meta\.opset|sym_name$|sym_visibility$")
+# An ONNX op's attributes and opset are its meaning, though no verifier asks for them. Those of a function are
+# here so that it need not be printed.
+_MEANING = re.compile(r"torch\.onnx\.|torch\.onnx_meta\.opset|(sym_name|sym_visibility|function_type)$")
 _ANNOTATION = re.compile(r"\w+\.|(arg|res)_attrs")
 
 

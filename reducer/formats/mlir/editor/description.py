@@ -6,11 +6,14 @@ import re
 from pathlib import PureWindowsPath
 from typing import Any
 
-from . import control, literals, ops, spelling
+from . import control, literals, ops, retyping, spelling
 from .attributes import Optional
 from .index import Index
 
 _SHAPE_QUERIES = ("onnx.Shape", "onnx.Size", "tensor.dim", "torch.aten.size.int", "torch.aten.size")
+# These have a default. Without one, the verifier says what the op's result becomes.
+_WINDOW_ATTRIBUTE = re.compile(r"padding|\w*(strides|dilations?|reversal)")
+_SMALL_OPS, _SHORT_TEXT = 400, 80
 
 
 class Description:
@@ -87,6 +90,7 @@ class Description:
         holders = {"module": index.module, **index.ops}
         optional = Optional()
         attributes = [[name, attribute] for name, op in holders.items() for attribute in optional.of(op)]
+        small = index.ops if len(index.ops) <= _SMALL_OPS else {}
         functions = {ops.string(op, "sym_name"): name for name, op in index.functions().items()}
         return {
             "ids": index.ids,
@@ -102,6 +106,12 @@ class Description:
             "symbols": [index.op_ids[op] for op in top],
             "names": [ops.string(op, "sym_name") for op in holders.values() if "sym_name" in op.attributes],
             "attributes": attributes,
+            "windows": [
+                [name, attribute]
+                for name, op in small.items()
+                for attribute in filter(_WINDOW_ATTRIBUTE.fullmatch, ops.attribute_names(op))
+            ],
+            "sizes": {name: _size_attributes(op) for name, op in small.items()},
             "calls": {
                 name: functions[to] for name, op in index.ops.items() if (to := ops.callee(op)) in functions
             },
@@ -110,6 +120,11 @@ class Description:
             "has_onnx": any(op.name == "torch.operator" for op in index.ops.values()),
             "clutter": len(index.ops) + len(attributes) + len(self.values),
         }
+
+
+def _size_attributes(op: Any) -> dict[str, str]:
+    names = filter(retyping.SIZE_ATTRIBUTE.match, ops.attribute_names(op))
+    return {name: str(op.attributes[name])[:_SHORT_TEXT] for name in names}
 
 
 def _is_in_executable(op: Any) -> bool:
