@@ -21,7 +21,7 @@ from reducer.stages import COMPILATION, NATIVE, TIMED_STAGES
 from reducer.system import posix, text
 from reducer.system.environment import own_environment
 from reducer.system.process import DEFAULT_SECONDS, Limits, total_memory
-from reducer.toolchains import registry
+from reducer.toolchains import registry, safety
 from reducer.toolchains.opening import find_environment, notes_of, open_toolchain, tool_for
 from reducer.toolchains.pasted_logs import Log, parse_log
 
@@ -105,7 +105,7 @@ def prepare(path: Path, options: Options, watcher: Watcher = ignore, bundle: Pat
         model, options, notes = _from_suite(path, options)
     format = format_of(model)
     if options.from_log:
-        log = parse_log(text.read_text(Path(options.from_log), "log"), options.from_log)
+        log = parse_log(text.read_text(Path(options.from_log), "log"), options.from_log, options)
         options, dropped = log.with_tensors(log.applied_to(options), (Path(options.from_log).parent, Path()))
         notes += replace(log, dropped=[*log.dropped, *dropped]).notes()
     options = tool_for(options).options_in(model, options)
@@ -167,9 +167,10 @@ def _from_suite(folder: Path, options: Options) -> tuple[Path, Options, list[str
     test = suite.read(folder, options)
     if not test.commands:
         return test.model, test.options, []
-    log = parse_log(test.commands, str(folder / "commands"))
+    log = parse_log(test.commands, str(folder / "commands"), options)
     log = replace(log, flags=[flag for flag in log.flags if suite.keeps(flag, test)])
-    return test.model, log.applied_to(test.options), log.notes()[:1]
+    notes = [note for note in log.notes() if safety.OUR_OUTPUT not in note]
+    return test.model, log.applied_to(test.options), notes
 
 
 def _with_static_dims(case: Case, options: Options, format: Format) -> Case:

@@ -17,7 +17,11 @@ LISTS = (
     "reducer/cli/",
 )
 # A format uses these as libraries: its reference, and its parser.
-LIBRARIES = {"reducer/formats/onnx/": "onnxruntime", "reducer/formats/mlir/": "iree"}
+LIBRARIES = {
+    "reducer/formats/onnx/": "onnxruntime",
+    "reducer/formats/mlir/": "iree",
+    "reducer/toolchains/onnxruntime/": "migraphx",  # one of its providers
+}
 OPS = {schema.name for schema in onnx.defs.get_all_schemas()}
 SOURCES = [path for package in ("reducer", "strategies") for path in sorted((ROOT / package).rglob("*.py"))]
 

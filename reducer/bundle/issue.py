@@ -13,7 +13,7 @@ from reducer.bundle.finding import Finding
 from reducer.bundle.result import Result
 from reducer.core import Case, files
 from reducer.failures import frames
-from reducer.privacy import clean
+from reducer.privacy import about_original, clean
 from reducer.stages import (
     BENCHMARK,
     COMPILATION,
@@ -101,7 +101,7 @@ def render(finding: Finding, result: Result, beside_zip: Sequence[str] = ()) -> 
 
     error = error_excerpt(log, result.error or "", job.toolchain.diagnostics.plumbing_frames)
     ops = ", ".join(dict.fromkeys(op.kind for op in case.graph.top[:5])) or "this program"
-    objection = clean(job, finding.explanation.objection or "")
+    objection = about_original(job, case, finding.explanation.objection or "")
     good = job.good_name if finding.session.oracle.good else None
     answers = {
         "what": part(

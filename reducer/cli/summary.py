@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reducer.bundle import markdown
-from reducer.bundle.remains import WEIGHTS
+from reducer.bundle.remains import warning
 from reducer.bundle.result import Releases, Result, Size
 from reducer.system.text import counted, human_bytes, pasteable
 
@@ -84,8 +84,8 @@ def _remains(remains: Mapping[str, str]) -> list[str]:
 
 
 def _attach(invitation: str, archive: str, remains: Mapping[str, str]) -> str:
-    if WEIGHTS in remains:
-        return f"WARNING: {archive} holds weights of the model. Publish it only if they are not confidential"
+    if held := warning(remains):
+        return f"WARNING: {archive} holds {held}. Publish it only if that is not confidential"
     return f"{invitation} {archive}"
 
 
@@ -211,7 +211,7 @@ def _bug_line(bug: Mapping[str, Any]) -> str:
 
 
 def _holds(kinds: str) -> str:
-    lead = "WARNING: " if WEIGHTS in kinds else ""
+    lead = "WARNING: " if warning(kinds.split(", ")) else ""
     return f"\n     {lead}still in it from the original: {kinds}" if kinds else ""
 
 

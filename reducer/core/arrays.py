@@ -38,6 +38,11 @@ def filled(array: Array, pattern: str) -> Array:
     return np.asarray(plain).astype(array.dtype)
 
 
+def is_pattern(array: Array) -> bool:
+    """Return whether `filled` would make these numbers from any others."""
+    return any(np.array_equal(array, filled(array, name)) for name in ("ones", "zeros", "counting"))
+
+
 def roughness(array: Array) -> int:
     """How hard the numbers are to read: 0 for all ones, up to 4 for anything else."""
     if not is_numeric(array):

@@ -26,7 +26,7 @@ class Case:
     needs_execution: bool = False
     ran: str = ""  # the name of an interpreter that is known to run the program on `inputs`
     expected: Mapping[str, Array] = field(default_factory=dict)  # the outputs that the user gave for `inputs`
-    weights: frozenset[str] = frozenset()  # the inputs that were weights, and still have their numbers
+    weights: frozenset[str] = frozenset()  # see `from_weights`; this may name values that are gone
 
     @property
     def graph(self) -> Graph:
@@ -35,6 +35,21 @@ class Case:
     @property
     def missing_inputs(self) -> list[str]:
         return [value.name for value in self.graph.inputs if value.name not in self.inputs]
+
+    @cached_property
+    def from_weights(self) -> frozenset[str]:
+        """The values whose numbers are the original's weights, or follow from those and constants alone."""
+        graph = self.graph
+        constants = {value.name for value in graph.constants}
+        found = {value.name for value in graph.constants if value.is_weight}
+        found |= self.weights.intersection([*constants, *self.inputs])
+        fixed = constants | found | {""}
+        for op in graph.ops.values():
+            if fixed.issuperset(op.inputs):
+                fixed.update(op.outputs)
+                if found.intersection(op.inputs):
+                    found.update(op.outputs)
+        return frozenset(found)
 
     @cached_property
     def digest(self) -> str:
@@ -74,7 +89,7 @@ class Case:
             names = self.input_names_in(program, renamed=Rename() in edits)
             flags = tuple(flag.with_inputs(names) for flag in flags)
         inputs = self._carried(program, changes) if self.needs_execution or self.ran else {}
-        expected, weights = self._still_expected(changes), self._still_weights(changes).intersection(inputs)
+        expected, weights = self._still_expected(changes), self._still_weights(changes)
         return Case(program, flags, inputs, self.needs_execution, "", expected, weights)
 
     def input_names_in(self, program: Program, renamed: bool = False) -> dict[str, str]:
@@ -84,8 +99,8 @@ class Case:
         return {old: new if new in program.graph.values else "removed" for old, new in now.items()}
 
     def _still_weights(self, edits: Sequence[Edit]) -> frozenset[str]:
-        weights = self.weights.union(edit.value for edit in edits if isinstance(edit, Lift))
-        weights -= {edit.value for edit in edits if isinstance(edit, Fill)}
+        filled = {edit.value for edit in edits if isinstance(edit, Fill) and edit.pattern != "rounded"}
+        weights = self.from_weights - filled
         names = self.program.canonical_names() if weights and Rename() in edits else {}
         return frozenset(names.get(name, name) for name in weights)
 

@@ -30,10 +30,6 @@ class LogReader:
         """Return such a flag's array or file, or None if it cannot be had from the log and these folders."""
         return None
 
-    def is_unsafe(self, flag: Flag) -> bool:
-        """Return whether the flag writes files or loads code, beyond what the general rules find."""
-        return False
-
     def as_option(self, flag: Flag) -> dict[str, Any]:
         """Return the option of ours that takes this flag's place, if one does."""
         return {}

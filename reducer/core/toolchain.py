@@ -21,6 +21,7 @@ from reducer.core.commands import Attachment, Command, Mode, Place, SameFailure
 from reducer.core.diagnostics import Diagnostics
 from reducer.core.flags import Flag, variables_of
 from reducer.core.format import Format
+from reducer.core.harmless import Harmless
 from reducer.core.issue_form import GENERAL_FORM, IssueForm
 from reducer.core.logs import LogReader, Suite
 from reducer.core.plans import Hint
@@ -71,6 +72,7 @@ class Toolchain(ABC):
     forms: ClassVar[tuple[IssueForm, ...]] = (GENERAL_FORM,)  # the first is the usual one
     backends: ClassVar[Backends] = Backends()
     log_reader: ClassVar[LogReader | None] = None
+    harmless: ClassVar[Harmless] = Harmless()  # what a stranger may give it
     suite: ClassVar[Suite | None] = None
     releases: ClassVar[Releases | None] = None
     large_model_flags: ClassVar[tuple[str, ...]] = ()  # with which its importer takes less memory

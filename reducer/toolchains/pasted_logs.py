@@ -15,7 +15,7 @@ from reducer.core.logs import LogReader
 from reducer.core.toolchain import Toolchain
 from reducer.errors import BadInput
 from reducer.formats.registry import suffixes
-from reducer.options import Options
+from reducer.options import DEFAULTS, Options
 from reducer.system import text
 from reducer.toolchains import registry, safety
 
@@ -103,7 +103,7 @@ class _Call(NamedTuple):
 _CUT_SHORT, _TYPED, _UNQUOTED = range(3)  # a stack dump's copy; a shell's; one from a Python error
 
 
-def parse_log(content: str, name: str = "the log") -> Log:
+def parse_log(content: str, name: str = "the log", options: Options = DEFAULTS) -> Log:
     tools = [tool for tool in registry.installed() if tool.log_reader]
     readers = {
         program: (tool, tool.log_reader)
@@ -119,18 +119,20 @@ def parse_log(content: str, name: str = "the log") -> Log:
     used, flags, tensors, dropped = None, [], [], []
     for kind, call in calls.items():
         used, reader = readers[call.program]
+        guard = safety.Guard(used, options.toolchain, options.find_links)
         for flag in _flags_of(call, kind, reader):
             if reader.tensor_option(flag):
                 tensors.append(flag)
-            elif objection := safety.objection_to_flag(flag, reader, may_read=True):
-                dropped.append(f"{flag.name} ({objection})")
+            elif objection := guard.objection(flag):
+                dropped.append(safety.dropped(flag, objection))
             else:
                 flags.append(flag)
-    prefixes = tuple(prefix for tool in ([used] if used else tools) for prefix in tool.variable_prefixes)
     variables = {}
     for variable, value in assigned.items():
-        if objection := safety.objection_to_variable(variable, value, prefixes):
-            dropped.append(f"{variable} ({objection})")
+        flag = Flag("env", (f"{variable}={value}",))
+        owner = next((tool for tool in tools if variable.startswith(tool.variable_prefixes)), tools[0])
+        if objection := safety.Guard(used or owner).objection(flag):
+            dropped.append(safety.dropped(flag, objection))
         else:
             variables[variable] = value
     status = re.search(r"^Error code: (-?\d+)", printed, re.M)

@@ -109,7 +109,8 @@ def test_one_huge_line_of_output_is_never_in_memory(tmp_path):
 
 def test_a_logs_long_runs_are_cut_before_it_is_parsed():
     assert len(text.bounded(" " * 200_000 + "x" * 200_000)) < 10_000
-    assert list(map(str, parse_log(" " * 200_000 + "\niree-compile m.mlir --a=1\n").flags)) == ["--a=1"]
+    log = parse_log(" " * 200_000 + "\niree-compile m.mlir --mlir-timing\n")
+    assert list(map(str, log.flags)) == ["--mlir-timing"]
 
 
 def test_a_wide_graph_is_reduced_in_few_probes():

@@ -29,7 +29,7 @@ def test_an_unquoted_python_error():
 def test_a_windows_log_in_utf_16():
     log = parsed("iree_windows.log")
     assert set(taken(log)) == {*FLAGS, "--iree-input-type=auto"}
-    assert log.dropped == ["--mlir-pass-pipeline-crash-reproducer (it writes files or loads native code)"]
+    assert [note.split()[0] for note in log.dropped] == ["--mlir-pass-pipeline-crash-reproducer"]
 
 
 def test_a_shell_command_with_variables_and_continuations():
@@ -45,15 +45,17 @@ def test_a_shell_command_with_variables_and_continuations():
     "log",
     [
         "2026-01-02T03:04:05.6789012Z \x1b[36;1miree-compile m.mlir \\\x1b[0m\n2026-01-02T03:04:05.7Z   "
-        '--a=1 "--p=f(x, y)" -o m.vmfb',
-        "> ```\n> C:\\> D:\\my tools\\iree-compile.exe D:\\m.mlir ^\n>   --a=1 --p=f(x, y)\n> ```",
-        "I ran iree-compile and it broke:\n$ iree-compile --a=1 m.mlir '--p=f(x, y)' 2>&1 | tee log; rm "
-        "-rf x",
-        "$ iree-import-onnx m.onnx -o m.mlir && iree-compile m.mlir --a=1 --p=f\\(x, y\\) > out",
+        '--iree-a=1 "--pass-pipeline=f(cse, cse)" -o m.vmfb',
+        "> ```\n> C:\\> D:\\my tools\\iree-compile.exe D:\\m.mlir ^\n"
+        ">   --iree-a=1 --pass-pipeline=f(cse, cse)\n> ```",
+        "I ran iree-compile and it broke:\n"
+        "$ iree-compile --iree-a=1 m.mlir '--pass-pipeline=f(cse, cse)' 2>&1 | tee log; rm -rf x",
+        "$ iree-import-onnx m.onnx -o m.mlir && "
+        "iree-compile m.mlir --iree-a=1 --pass-pipeline=f\\(cse, cse\\) > out",
     ],
 )
 def test_commands_as_they_are_pasted(log):
-    assert taken(parse_log(log)) == ["--a=1", "--p=f(x, y)"]
+    assert taken(parse_log(log)) == ["--iree-a=1", "--pass-pipeline=f(cse, cse)"]
 
 
 def test_nothing_that_writes_files_or_loads_code_is_taken():

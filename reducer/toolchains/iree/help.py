@@ -25,8 +25,13 @@ class Help:
 
 
 @cache
+def help_text(tool: Path, flag: str) -> str:
+    return process.ask([tool, flag]).output
+
+
+@cache
 def read_help(tool: Path, flag: str = "--help") -> Help:
-    output = process.ask([tool, flag]).output
+    output = help_text(tool, flag)
     phases = re.search(r"^ +--compile-to=.*\n((?: +=.*\n)+)", output, re.M)
     entries = re.findall(r"^ *(--[\w-]+)(.*(?:\n(?! *-).*)*)", output, re.M)
     levels = {

@@ -34,9 +34,6 @@ class IreeLogs(LogReader):
     def read_tensor(self, flag: Flag, folders: Sequence[Path]) -> object | None:
         return tensors.read_argument(flag.value, folders)
 
-    def is_unsafe(self, flag: Flag) -> bool:
-        return flag.value.startswith("@")  # a file of further flags
-
     def as_option(self, flag: Flag) -> dict[str, Any]:
         if flag.name == "--opset-version" and flag.value.isdigit():
             return {"opset": int(flag.value)}

@@ -21,6 +21,7 @@ from reducer.system.process import Outcome, RunContext
 from reducer.toolchains import safety
 from reducer.toolchains.iree import forms, installation
 from reducer.toolchains.iree.diagnostics import IreeDiagnostics
+from reducer.toolchains.iree.harmless import IreeHarmless
 from reducer.toolchains.iree.help import read_help
 from reducer.toolchains.iree.releases import RELEASES
 
@@ -48,7 +49,8 @@ def with_stored_pipeline(model: Path, options: Options) -> Options:
     pipeline = None if is_given or model.suffix.lower() != ".mlir" else pipeline_in(model)
     if pipeline is None:
         return options
-    if objection := safety.objection_to_value(pipeline):
+    guard = safety.Guard(PassRunner, options.toolchain, options.find_links)
+    if objection := guard.objection_to_pipeline(pipeline):
         raise BadInput(
             f"the pipeline in {model} is not run unasked ({objection}); "
             f"read it, and give it as `-- {PIPELINE}=...`"
@@ -68,6 +70,7 @@ class PassRunner(Toolchain):
     programs = ("iree-opt",)
     variable_prefixes = ("IREE_",)
     forms = (forms.IREE, forms.TORCH_MLIR)
+    harmless = IreeHarmless()
     releases = RELEASES
     stages = (COMPILATION,)
     diagnostics = IreeDiagnostics()

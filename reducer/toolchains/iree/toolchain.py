@@ -35,6 +35,7 @@ from reducer.toolchains.iree import (
 )
 from reducer.toolchains.iree.device import Device
 from reducer.toolchains.iree.diagnostics import DUMP_SOURCES, PHASES_FOLDER, IreeDiagnostics
+from reducer.toolchains.iree.harmless import IreeHarmless
 from reducer.toolchains.iree.help import Help, read_help
 from reducer.toolchains.iree.logs import IreeLogs
 from reducer.toolchains.iree.releases import RELEASES
@@ -57,6 +58,7 @@ class Iree(Toolchain):
     forms = (forms.IREE, forms.TORCH_MLIR)
     backends = targets.IreeBackends()
     log_reader = IreeLogs()
+    harmless = IreeHarmless()
     suite = E2eSuite()
     releases = RELEASES
     large_model_flags = ("--large-model", "--externalize-params")

@@ -22,6 +22,7 @@ from reducer.toolchains.migraphx import flags
 from reducer.toolchains.migraphx.diagnostics import VAGUE, DriverDiagnostics
 from reducer.toolchains.migraphx.flags import DRIVER, TARGETS, DriverLogs
 from reducer.toolchains.migraphx.form import FORM
+from reducer.toolchains.migraphx.harmless import HARMLESS
 from reducer.toolchains.migraphx.runtime import LOAD, DriverRuntime, argument_files, as_argument
 
 _SUBCOMMANDS = {IMPORT: "read", COMPILATION: "compile", INFERENCE: "run", NUMERICS: "verify"}
@@ -46,6 +47,7 @@ class MIGraphX(Toolchain):
     forms = (FORM,)
     backends = _Backends()
     log_reader = DriverLogs()
+    harmless = HARMLESS
     stages = tuple(_SUBCOMMANDS)
     diagnostics = DriverDiagnostics()
     needs_sizes = True

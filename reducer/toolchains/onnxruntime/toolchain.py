@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from reducer.core import Case, Flag
 from reducer.core.commands import Command, Mode
+from reducer.core.harmless import WORDS, Harmless
 from reducer.core.releases import Releases
 from reducer.core.repairs import Switch
 from reducer.core.toolchain import FOR_OTHER_COMPILERS, Setup
@@ -28,9 +29,16 @@ from reducer.toolchains.script import ScriptToolchain, uses_narrow_dtypes
 
 CPU = "CPU"
 _PACKAGES = ("onnxruntime", "onnxruntime-*")  # most providers have a build of their own
-# The build of another provider is named after it.
-_BUILDS = {"cuda": "gpu", "tensorrt": "gpu", "dml": "directml"}
-_IN_THE_PLAIN_BUILD = ("", "cpu", "azure", "coreml", "xnnpack")
+# Only these are ever installed, since a provider's name may come from a stranger's bundle.
+_BUILDS = {
+    "cuda": "onnxruntime-gpu",
+    "tensorrt": "onnxruntime-gpu",
+    "dml": "onnxruntime-directml",
+    "migraphx": "onnxruntime-migraphx",
+    "openvino": "onnxruntime-openvino",
+    "qnn": "onnxruntime-qnn",
+    "rocm": "onnxruntime-rocm",
+}
 _SOURCE = """
 import onnxruntime as ort
 
@@ -94,6 +102,7 @@ class OnnxRuntime(ScriptToolchain):
     steps: ClassVar[Mapping[str, str]] = {NATIVE: "plain", **ScriptToolchain.steps}
     variable_prefixes = ("ORT_",)
     forms = (FORM,)
+    harmless = Harmless({optimisers.DISABLE: WORDS, optimisers.LEVEL: WORDS})
     releases = _RELEASES
     diagnostics = OnnxRuntimeDiagnostics()
     ignored_options = (*FOR_OTHER_COMPILERS, "device")
@@ -101,9 +110,7 @@ class OnnxRuntime(ScriptToolchain):
     @classmethod
     def releases_for(cls, options: Options) -> Releases:
         provider = (options.provider or CPU).lower().removesuffix("executionprovider")
-        if provider in _IN_THE_PLAIN_BUILD or not provider.isalnum():
-            return _RELEASES
-        return replace(_RELEASES, packages=(f"onnxruntime-{_BUILDS.get(provider, provider)}",))
+        return replace(_RELEASES, packages=(_BUILDS[provider],)) if provider in _BUILDS else _RELEASES
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

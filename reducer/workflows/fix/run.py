@@ -55,7 +55,8 @@ def _with_recipe(options: Options, recipe: Recipe, trusted: bool) -> Options:
     stored = trust.typed_options(recipe.options, "the recipe")
     changes = [one.step for one in recipe.steps if isinstance(one.step, ChangeFlag)]
     if not trusted:
-        trust.require_harmless(stored, [flag for step in changes for flag in step.added()], "the recipe")
+        added = [flag for step in changes for flag in step.added()]
+        trust.require_harmless(stored, added, "the recipe", options)
     chooses_target = options.tool or options.oracle or options.backend or options.target or options.from_log
     if chooses_target or options.flags or options.flagfile:
         stored = {name: value for name, value in stored.items() if name in ("opset", "rtol", "atol")}

@@ -234,6 +234,8 @@ class _Run:
             result = stored.read_result(self.folder / "bugs" / name) if name else None
         except BadInput:
             return False
+        if result is not None and row.task.options.anonymous != bool(result.replay.get("anonymous")):
+            return False  # a run with the other setting has written to the same folder since
         if result is not None:
             self.jobs["reused"] += 1
             self.assign(row, Bug(result, row.task.target, row.survey.before_backend))
