@@ -7,11 +7,10 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from . import control, literals, ops, retyping, spelling
+from .attributes import Optional
 from .index import Index
 
 _SHAPE_QUERIES = ("onnx.Shape", "onnx.Size", "tensor.dim", "torch.aten.size.int", "torch.aten.size")
-# An ONNX op's attributes and opset are its meaning, though no verifier asks for them.
-_OPTIONAL_ATTRIBUTE = re.compile(r"(?!torch\.onnx\.|torch\.onnx_meta\.opset)\w+\.|(arg|res)_attrs")
 # These have a default. Without one, the verifier says what the op's result becomes.
 _WINDOW_ATTRIBUTE = re.compile(r"padding|\w*(strides|dilations?|reversal)")
 _SMALL_OPS, _SHORT_TEXT = 400, 80
@@ -89,12 +88,8 @@ class Description:
         index = self.index
         top = ops.children(index.module)
         holders = {"module": index.module, **index.ops}
-        attributes = [
-            [name, attribute]
-            for name, op in holders.items()
-            for attribute in ops.attribute_names(op)
-            if _OPTIONAL_ATTRIBUTE.match(attribute) and not ops.is_constant(op)
-        ]
+        optional = Optional()
+        attributes = [[name, attribute] for name, op in holders.items() for attribute in optional.of(op)]
         small = index.ops if len(index.ops) <= _SMALL_OPS else {}
         functions = {ops.string(op, "sym_name"): name for name, op in index.functions().items()}
         return {
