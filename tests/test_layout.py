@@ -21,6 +21,7 @@ LIBRARIES = {
     "reducer/formats/onnx/": "onnxruntime",
     "reducer/formats/mlir/": "iree",
     "reducer/formats/torch/": "iree",
+    "reducer/toolchains/onnxruntime/": "migraphx",  # one of its providers
 }
 OPS = {schema.name for schema in onnx.defs.get_all_schemas()}
 SOURCES = [path for package in ("reducer", "strategies") for path in sorted((ROOT / package).rglob("*.py"))]

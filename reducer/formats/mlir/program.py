@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 import hashlib
 import json
 import re
@@ -18,7 +19,7 @@ from reducer.core import edits as e
 from reducer.core.graph import Graph, Value
 from reducer.core.program import Array, ExternalWeight, Measure, Observe, Program, observe_nothing
 from reducer.errors import BadInput, first_line
-from reducer.formats.mlir import operands, view
+from reducer.formats.mlir import operands, remains, view
 from reducer.formats.mlir.editor import spelling
 from reducer.formats.mlir.parameters import Parameters
 from reducer.formats.mlir.planning import RESOURCES, Planner
@@ -31,6 +32,8 @@ from reducer.system.warm import warm
 BYTECODE_MAGIC = b"ML\xefR"
 _SHOWN_BYTES = 1 << 20
 _SHOWN_NUMBERS = 64
+_BYTECODE = "// MLIR bytecode\n"
+_CLUTTER = ("locations", "names", "attributes", "parameters")
 _WORKER_SECONDS = 1800  # parsing is linear: 470 MB of text takes two seconds
 _RETYPED_BYTES = 32 << 20  # a change of types goes through the text of each constant
 _RETYPING = (e.Resize, e.MakeStatic, e.Retype)
@@ -152,7 +155,11 @@ class MlirProgram(Program):
 
     @cached_property
     def bytes(self) -> int:
-        return self._path.stat().st_size + self._parameters.bytes
+        return self._file_bytes + self._parameters.bytes
+
+    @cached_property
+    def _file_bytes(self) -> int:
+        return self._path.stat().st_size
 
     @cached_property
     def measure(self) -> Measure:
@@ -177,16 +184,16 @@ class MlirProgram(Program):
         inside = defaultdict(list)
         for op in graph.ops.values():
             inside[view.function_of(graph, op.body)].append(op.id)
+        callees = {function: {calls[op] for op in ops if op in calls} for function, ops in inside.items()}
+        try:
+            order = list(graphlib.TopologicalSorter(callees).static_order())
+        except graphlib.CycleError:  # a function that calls itself
+            order = list(reversed(inside))
         costs: dict[str, int] = {}
-
-        def cost(function: str) -> int:
-            if function not in costs:
-                costs[function] = 0  # for a function that calls itself
-                costs[function] = sum(1 + cost(calls[op]) if op in calls else 1 for op in inside[function])
-            return costs[function]
-
-        blocks = sum(body.owner is None for body in graph.bodies.values())
-        return blocks + sum(cost(function) for function in list(inside) if function not in calls.values())
+        for function in order:
+            costs[function] = sum(1 + costs.get(calls.get(op, ""), 0) for op in inside.get(function, ()))
+        blocks, called = sum(body.owner is None for body in graph.bodies.values()), set(calls.values())
+        return blocks + sum(cost for function, cost in costs.items() if function not in called)
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -198,16 +205,13 @@ class MlirProgram(Program):
 
     def remains(self) -> dict[str, str]:
         found = {}
-        if self._own_text - {"comments", "locations"}:
-            found["names"] = "those of its functions, globals or resources"
+        is_unread = self._file_bytes > _SHOWN_BYTES or self.text().startswith(_BYTECODE)  # so it may hold anything
+        if is_unread or self._own_text - {"comments", "locations"}:
+            found["names"] = "those of its functions, globals, parameters or resources"
         if self._own_text & {"comments", "locations"} or self._about["attributes"]:
             found["metadata"] = "attributes, comments or locations, which may hold paths"
-        strings = re.findall(r'(?:onnx\S* = )?"[^"\n]*"', self.text())
-        if not all(
-            re.fullmatch(r'onnx.*|"(0x.*|[a-z_]+(\.\w+)+|parallel|reduction|model|p\d+|)"', one)
-            for one in strings
-        ):
-            found["strings"] = "in attributes, such as messages and the names of parameters"
+        if is_unread or remains.has_strings(self.text()):
+            found["strings"] = "in attributes, such as messages"
         return found
 
     @cached_property
@@ -216,6 +220,7 @@ class MlirProgram(Program):
         shown = self.text()
         names = (f"@{name}" for name in (*self.names, *re.findall(r"dense_resource<([^>]*)>", shown)))
         found = [name for name in names if not re.fullmatch(r"@(main|module|[fc]\d+|__elided__)", name)]
+        found += remains.parameter_names(shown)
         if self._path.name != "edited.mlir":  # printing leaves no comments, and no names of values
             found.append("comments")
         return frozenset([*found, "locations"] if " loc(" in shown else found)
@@ -227,6 +232,9 @@ class MlirProgram(Program):
 
     def is_shape_operand(self, name: str) -> bool:
         return name in self._steering
+
+    def attributes(self, op: str) -> dict[str, str]:
+        return dict(self._about["sizes"].get(op, {}))
 
     def attribute_sizes(self) -> set[int]:
         """Every size is written in a type, and any may be one that an attribute or a constant sets."""
@@ -241,7 +249,7 @@ class MlirProgram(Program):
 
     def supports(self, kind: type[e.Edit]) -> bool:
         if kind in _RETYPING:
-            return self.bytes < _RETYPED_BYTES
+            return self._file_bytes < _RETYPED_BYTES
         return issubclass(kind, e.Structural) or kind in _EDITS
 
     def simplifications(self, kind: type[e.Edit]) -> list[e.Edit]:
@@ -249,24 +257,27 @@ class MlirProgram(Program):
         if kind is e.DropSymbol:
             return [e.DropSymbol(name) for name in about["symbols"]]
         if kind is e.DropAttribute:
-            return [e.DropAttribute(op, name) for op, name in about["attributes"]]
+            return [e.DropAttribute(op, name) for op, name in (*about["attributes"], *about["windows"])]
         if kind is e.Splat:
             return [e.Splat(name) for name in self._heavy]
         if kind is e.Hoist:
             return [e.Hoist(op, body) for op, body in about["hoists"]]
         if kind is e.DropResult:
             return [e.DropResult(name) for name in about["carried"]]
-        if kind is e.Canonicalise and self.bytes < _RETYPED_BYTES:
-            inlines = self.bytes < _SHOWN_BYTES and with_inline_numbers(self.text()) != self.text()
+        if kind is e.Canonicalise and self._file_bytes < _RETYPED_BYTES:
+            inlines = self._file_bytes < _SHOWN_BYTES and with_inline_numbers(self.text()) != self.text()
             return list(map(e.Canonicalise, [*([RESOURCES] if inlines else []), "canonicalize", "cse"]))
         if kind is e.Rename:
             return [e.Rename()]
-        return [e.Tidy("locations"), e.Tidy("names"), e.Tidy("attributes")] if kind is e.Tidy else []
+        return [e.Tidy(what) for what in _CLUTTER] if kind is e.Tidy else []
 
     def apply(self, edits: Sequence[e.Edit], observe: Observe = observe_nothing) -> MlirProgram | None:
         if len(edits) > 1 and all(isinstance(edit, e.DropResult) for edit in edits):  # the editor takes one
             rest = self.apply(edits[1:])  # first, since a value's name comes from its position
             return rest and rest.apply(edits[:1])
+        if [type(edit) for edit in edits] == [e.DropAttribute, e.Resize]:  # it takes these one at a time too
+            resized = self.apply(edits[1:])
+            return resized and resized.apply(edits[:1])
         if any(isinstance(edit, e.DropResult) and edit.value not in self._about["carried"] for edit in edits):
             return None
         plan = self._planner.plan(edits, observe, self.canonical_names())
@@ -304,4 +315,4 @@ class MlirProgram(Program):
     def text(self) -> str:
         with self._path.open("rb") as file:
             start = file.read(_SHOWN_BYTES)
-        return "// MLIR bytecode\n" if start.startswith(BYTECODE_MAGIC) else start.decode(errors="replace")
+        return _BYTECODE if start.startswith(BYTECODE_MAGIC) else start.decode(errors="replace")

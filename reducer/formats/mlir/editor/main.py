@@ -13,7 +13,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler._mlir_libs import _mlir
 
-from . import control, naming, ops, parameters, retyping, structure
+from . import control, naming, ops, retyping, structure
 from .description import Description
 from .index import Index, run_passes_keeping_ids
 
@@ -51,9 +51,11 @@ def _answer(request: dict[str, Any], data: bytes, with_neighbours: bool) -> tupl
     module.operation.verify()
     locations = b" loc(" in data and "locations" not in plan["tidy"]
     data = module.operation.get_asm(binary=True, enable_debug_info=locations, assume_verified=True)
+    if "parameters" in plan["tidy"]:
+        data = naming.with_plain_parameters(data)
     if "names" in plan["tidy"]:
         # Printed once more, since a loaded value is named after its global.
-        renamed = ir.Module.parse(parameters.with_plain_keys(naming.with_plain_names(data, module.operation)))
+        renamed = ir.Module.parse(naming.with_plain_names(data, module.operation))
         data = renamed.operation.get_asm(binary=True, enable_debug_info=locations, assume_verified=True)
     Path("edited.mlir").write_bytes(data.rstrip() + b"\n")
     edited = ir.Module.parse(data)  # for the lines that the compiler's messages will name
@@ -69,8 +71,8 @@ def _edit(index: Index, plan: dict[str, Any], with_neighbours: bool) -> None:
         retyping.make_static(index, plan["static"])
     elif plan["retype"]:
         retyping.retype(index, **plan["retype"])
-    elif plan["hoist"]:
-        control.hoist(index, *plan["hoist"])
+    elif plan["hoists"]:
+        control.hoist(index, dict(plan["hoists"]))
     elif plan["carried"]:
         was_unused = {hash(value) for value in index.values.values() if ops.is_unused(value)}
         control.drop_carried(index.values[plan["carried"]])

@@ -8,10 +8,8 @@ from typing import Any
 
 from iree.compiler import ir
 
-from . import literals, ops
+from . import literals, ops, spelling
 from .index import Index
-
-_NAMED = r'(\.parameter\.named<)(?:("(?:[^"\\]|\\.)*")::)?("(?:[^"\\]|\\.)*")'
 
 
 def described(index: Index) -> Iterator[list[Any]]:
@@ -27,17 +25,7 @@ def described(index: Index) -> Iterator[list[Any]]:
         if holder is None or type(op.attributes[holder]) is not ir.Attribute:
             continue
         printed = str(op.attributes[holder])
-        if found := re.search(_NAMED, printed):
+        if found := re.search(spelling.PARAMETER, printed):
             scope, key = ops.symbol_name(found[2] or ""), ops.symbol_name(found[3])
             values = index.names(op.results) or loads.get(ops.string(op, "sym_name"), [])
             yield [name, scope, key, printed.rpartition(" : ")[2], values]
-
-
-def with_plain_keys(data: bytes) -> bytes:
-    """Return a printed module whose parameters have short names that say nothing."""
-    keys: dict[bytes, bytes] = {}
-
-    def plain(found: re.Match[bytes]) -> bytes:
-        return found[1] + keys.setdefault(found[0], b'"model"::"p%d"' % len(keys))
-
-    return re.sub(_NAMED.encode(), plain, data)

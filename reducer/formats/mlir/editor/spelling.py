@@ -13,6 +13,8 @@ _SHAPED = re.compile(
     r"|!torch\.v?tensor<\[(?P<torch>[\d?, ]*)\], ?)"
     r"(?P<element>complex<\w+>|[a-z]\w*)(?=[,>])"
 )
+# Its groups are the start, the scope if there is one, and the key.
+PARAMETER = r'(\.parameter\.named<)(?:("(?:[^"\\]|\\.)*")::)?("(?:[^"\\]|\\.)*")'
 
 
 def dims_of(spelling: str) -> Dims | None:
@@ -40,7 +42,7 @@ def element_in(spelling: str) -> str:
 
 
 def with_element(spelling: str, old: str, new: str) -> str:
-    return re.sub(rf"(?:(?<![\w.])|(?<=[\d?]x)){old}\b", new, spelling)
+    return re.sub(rf"(?:(?<![\w.])|(?<=[\d?]x)){old}(?!\w)", new, spelling)
 
 
 def is_tensor(spelling: str) -> bool:
