@@ -70,6 +70,7 @@ def test_the_lines_of_a_fix_repair_the_users_own_export():
         "fixed",
         ["decompose-aten.heaviside.default"],
     )
+    assert "decompositions.py" in Path(fix.folder, "fix.md").read_text()
     names = {"torch": torch, "aot": aot, "exported": torch.export.load(path)}
     exec(Path(fix.folder, "decompositions.py").read_text(), names)
     aot.export(names["exported"]).save_mlir("own.mlir")

@@ -74,7 +74,8 @@ def _with_arguments(module: Module, change: Callable[[Call, Argument], Any]) -> 
 
 
 def _with_weight(module: Module, name: str, array: Array, store: Path) -> Module:
-    return replace(module, weights={**module.weights, name: Weight.of(array, store)})
+    is_parameter = name in module.weights and module.weights[name].is_parameter
+    return replace(module, weights={**module.weights, name: Weight.of(array, store, is_parameter)})
 
 
 def _to_input(module: Module, edit: e.ToInput, store: Path) -> Module:

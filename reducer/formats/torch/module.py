@@ -104,9 +104,10 @@ class Weight:
     dtype: str
     shape: tuple[int, ...]
     path: Path
+    is_parameter: bool = False  # it was a parameter or a buffer of the model, and not a mere constant
 
     @classmethod
-    def of(cls, array: Array, store: Path) -> Weight:
+    def of(cls, array: Array, store: Path, is_parameter: bool = False) -> Weight:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         path = store / hashlib.sha256(data).hexdigest()
         if not path.exists():
@@ -114,7 +115,7 @@ class Weight:
             with folders.writing_to(store), tempfile.NamedTemporaryFile(dir=store, delete=False) as file:
                 file.write(data)
             Path(file.name).replace(path)
-        return cls(array.dtype.name, array.shape, path)
+        return cls(array.dtype.name, array.shape, path, is_parameter)
 
     @property
     def spec(self) -> Spec:
@@ -141,12 +142,13 @@ class Module:
     weights: Mapping[str, Weight]
     calls: tuple[Call, ...]
     outputs: tuple[str, ...]
-    externalises: bool = False  # its heavy weights are parameters of the MLIR
+    externalises: bool = False  # as by aot.externalize_module_parameters
 
     @property
     def external(self) -> list[str]:
         """The weights that the MLIR names, and does not hold."""
-        return [name for name, weight in self.weights.items() if weight.is_heavy and self.externalises]
+        weights = self.weights.items() if self.externalises else ()
+        return [name for name, weight in weights if weight.is_heavy or weight.is_parameter]
 
     def needed_for(self, names: tuple[str, ...]) -> Module:
         """Return the part that computes these values."""

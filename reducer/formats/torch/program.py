@@ -213,7 +213,7 @@ class TorchProgram(Program):
         return [
             Rule(
                 f"decompose-{target}",
-                f"Decompose {target} as PyTorch does. {_FIX_SCRIPT} has the line for your export script.",
+                f"Decompose {target} as PyTorch does.",
                 (kinds[target],),
                 is_local=False,
             )
@@ -236,6 +236,10 @@ class TorchProgram(Program):
         return Rewritten(
             program, [call.label or call.id for call in self.module.calls if call.target == target]
         )
+
+    @property
+    def advice(self) -> str | None:
+        return f"{_FIX_SCRIPT} has the lines to add to your export script" if self._fixes else None
 
     def write(self, folder: Path) -> None:
         folders.write_whole(folder / script.NAME, self.text())

@@ -19,7 +19,7 @@ def source(module: Module, in_server: bool = False) -> str:
     functions = {function.name: _definition(function) for function in functions_in(module.calls)}
     attributes = {name: Code(f"self.{name}") for name in module.weights}
     statements = [statement(call) for call in module.substituted(attributes).calls]
-    weights = [_attribute(name, weight, in_server) for name, weight in module.weights.items()]
+    weights = list(_attributes(module, in_server))
     used = " ".join([*functions.values(), *statements, *weights])
     dynamic_shapes = tuple(map(_dynamic_axes, module.inputs.values()))
     return templates.render(
@@ -84,16 +84,21 @@ def _definition(function: Function) -> str:
     return "\n    ".join([f"def {function.name}({', '.join(function.parameters)}):", *body])
 
 
-def _attribute(name: str, weight: Weight, in_server: bool) -> str:
-    """Only a heavy weight is a Parameter. iree-turbine would externalise a buffer too."""
-    if weight.is_heavy:
-        data = f"stored({name!r})" if in_server else _tensor("zeros", list(weight.shape), weight.spec)
-        return f"self.{name} = torch.nn.Parameter({data}, requires_grad=False)  # its numbers are left out"
-    array = weight.array()
-    if array.size == 0:
-        return f"self.{name} = {_tensor('zeros', list(weight.shape), weight.spec)}"
-    numbers = array.astype(float) if weight.spec.type.is_float else array
-    return f"self.{name} = {_tensor('tensor', numbers.tolist(), weight.spec)}"
+def _attributes(module: Module, in_server: bool) -> Iterator[str]:
+    """iree-turbine externalises each parameter and buffer, so the other weights are plain attributes."""
+    external = set(module.external)
+    for name, weight in module.weights.items():
+        data = f"stored({name!r})" if weight.is_heavy and in_server else _numbers(weight)
+        if name in external:
+            data = f"torch.nn.Parameter({data}, requires_grad=False)"
+        yield f"self.{name} = {data}" + ("  # its numbers are left out" if weight.is_heavy else "")
+
+
+def _numbers(weight: Weight) -> str:
+    if weight.is_heavy or 0 in weight.shape:
+        return _tensor("zeros", list(weight.shape), weight.spec)
+    array = weight.array().astype(float) if weight.spec.type.is_float else weight.array()
+    return _tensor("tensor", array.tolist(), weight.spec)
 
 
 def _tensor(function: str, first: Any, spec: Spec) -> str:

@@ -78,10 +78,12 @@ def decompose(module: Module, table: str, store: Path) -> Module:
 
 
 def _decomposition(target: str) -> str | None:
-    op = eval(f"torch.ops.{target}")
+    """PyTorch keeps its decompositions in two places: some are in Python, and some are the op's kernel."""
+    name = f"torch.ops.{target}"
+    op = eval(name)
     if torch._decomp.get_decompositions([op]):
-        return f"torch._decomp.get_decompositions([torch.ops.{target}])"
-    return f"{{torch.ops.{target}: torch.ops.{target}.decompose}}" if op._can_decompose() else None
+        return f"torch._decomp.get_decompositions([{name}])"
+    return f"{{{name}: torch.export.default_decompositions()[{name}]}}" if op._can_decompose() else None
 
 
 def _dim_names(module: Module, values: dict[str, Any]) -> dict[Any, Any]:

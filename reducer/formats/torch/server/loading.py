@@ -43,7 +43,9 @@ def _loaded(path: Path) -> Any:
         with mock.patch("torch._export.serde.serialize.treespec_loads", _tree_of_known_classes):
             return torch.export.load(path)
     except Exception as error:
-        raise (logged[0] if logged else error) from None
+        if "check the warnings above" not in str(error):
+            raise
+        raise (logged[0] if logged else ValueError("it holds no whole exported program")) from None
 
 
 def _tree_of_known_classes(text: str) -> Any:

@@ -25,7 +25,8 @@ def read(exported: Any, store: Path, label: Labeller) -> Module:
         node = nodes[given.arg.name]
         value = node.meta.get("val")
         if given.kind.name in ("PARAMETER", "BUFFER", "CONSTANT_TENSOR"):
-            weights[_name(node)] = Weight.of(as_array(held[given.target]), store)
+            is_parameter = given.kind.name != "CONSTANT_TENSOR"
+            weights[_name(node)] = Weight.of(as_array(held[given.target]), store, is_parameter)
         elif isinstance(value, torch.Tensor):
             inputs[_name(node)] = spec_of(value)
         else:
