@@ -89,7 +89,9 @@ def test_a_wrong_archive_is_refused(name, words):
 def test_a_program_carries_only_what_it_reads_and_keeps_that_through_renaming():
     archive("m.irpa")
     program = attached()
-    edited = program.apply([edits.Delete(program.graph.top[0].id, prune=True)]).apply([edits.Tidy("parameters")])
+    edited = program.apply([edits.Delete(program.graph.top[0].id, prune=True)]).apply(
+        [edits.Tidy("parameters")]
+    )
     Path("out").mkdir()
     edited.write(Path("out"))
     parameters.write(edited, Path("out"))
@@ -99,6 +101,16 @@ def test_a_program_carries_only_what_it_reads_and_keeps_that_through_renaming():
     [weight] = again.program.external_weights
     assert (weight.key, weight.read().tolist()) == ("p0", BIAS.tolist())
     assert Path("out/repro.safetensors").stat().st_size < 2 * BIAS.nbytes + 64
+
+
+def test_parameters_are_made_plain_like_other_weights():
+    archive("m.irpa")
+    case = Case(attached(), inputs={"arg0": UNUSED}, needs_execution=True)
+    gain, bias = (value.name for value in case.graph.constants)
+    plain = case.apply([edits.Lift(gain)]).apply([edits.Fill(bias, "rounded")])
+    assert plain.inputs[gain].tolist() == GAIN.tolist()
+    assert (plain.program.external_weights, plain.size < case.size) == ([], True)
+    assert case.apply([edits.Resize(((32, 20),))]).program.external_weights == []
 
 
 @given(

@@ -64,11 +64,11 @@ def test_a_failure_of_the_importer_is_reduced_and_its_script_is_not_run_from_a_b
 
 
 def test_the_lines_of_a_fix_repair_the_users_own_export():
-    path = models.save(models.step)
+    path = models.save(models.normed)
     fix = reducer.fix(path, jobs=1)
     assert (fix.status, [step["rule"] for step in fix.steps]) == (
         "fixed",
-        ["decompose-aten.heaviside.default"],
+        ["decompose-aten._weight_norm.default", "decompose-aten._weight_norm_interface.default"],
     )
     assert "decompositions.py" in Path(fix.folder, "fix.md").read_text()
     names = {"torch": torch, "aot": aot, "exported": torch.export.load(path)}
@@ -139,11 +139,11 @@ def test_mlir_with_an_archive_beside_it_gives_a_bundle_with_only_what_it_needs()
     np.save("x.npy", x.numpy())
     np.save("y.npy", model(x).detach().numpy())
     aot.externalize_module_parameters(model)
-    aot.export(model, args=(x,)).save_mlir("warp.mlir")
+    aot.export(model, args=(x,)).save_mlir("warp.mlirbc")
     model.register_parameter("unread", torch.nn.Parameter(torch.rand(50)))
     aot.save_module_parameters("warp.irpa", model)
     result = reducer.reduce(
-        "warp.mlir", inputs={"arg0": "x.npy"}, expected={"0": "y.npy"}, passes=["strip-names"]
+        "warp.mlirbc", inputs={"arg0": "x.npy"}, expected={"0": "y.npy"}, passes=["strip-names"]
     )
     content = b"".join(zipped(result.bundle).values())
     needed, unread = (tensor.detach().numpy().tobytes() for tensor in (model[3].flow.weight, model.unread))

@@ -34,13 +34,6 @@ class Branch(nn.Module):
         return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x.tanh(),)).exp()
 
 
-class Step(nn.Module):
-    """IREE has no `heaviside`, and PyTorch can decompose it."""
-
-    def forward(self, x):
-        return torch.heaviside(x.sin(), x) + 1
-
-
 class Stateful(nn.Module):
     """Has a dynamic dim, an argument that is no tensor, a buffer that changes, and a class of its own."""
 
@@ -76,8 +69,9 @@ def branch():
     return Branch(), (torch.randn(3),), None
 
 
-def step():
-    return Step(), (torch.randn(3, 4),), None
+def normed():
+    """IREE has no weight norm, and PyTorch can decompose it in two steps."""
+    return nn.utils.parametrizations.weight_norm(nn.Linear(4, 3)), (torch.randn(2, 4),), None
 
 
 def wide():

@@ -1,4 +1,7 @@
-"""The numbers of a module's parameters. They are kept by op, so they last when a key is renamed."""
+"""The numbers of a module's parameters. They are kept by op, so they last when a key is renamed.
+
+An edit of a parameter's sizes or dtype makes it a constant of ones, so the numbers never have to change.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from typing import Any, NamedTuple
 import ml_dtypes  # noqa: F401  # it teaches numpy the name of bfloat16
 import numpy as np
 
-from reducer.core import Array, Type, arrays
+from reducer.core import Array, Type
 from reducer.core.program import ExternalWeight
 from reducer.formats.mlir import view
 
@@ -27,7 +30,7 @@ class _Entry(NamedTuple):
 @dataclass(frozen=True)
 class Parameters:
     described: Sequence[Sequence[Any]]  # by the editor
-    held: Mapping[str, Array] = field(default_factory=dict)  # by op, as they were in the original
+    held: Mapping[str, Array] = field(default_factory=dict)  # by op
     identity: str = ""  # of the archives
 
     @cached_property
@@ -51,7 +54,7 @@ class Parameters:
                 entry.scope,
                 entry.key,
                 _bytes(entry.type),
-                partial(self._read, entry) if entry.op in self.held else None,
+                partial(self.held.__getitem__, entry.op) if entry.op in self.held else None,
             )
             for entry in self._entries
         ]
@@ -68,16 +71,7 @@ class Parameters:
 
     def constant(self, name: str) -> Array | None:
         entry = self.by_value.get(name)
-        return self._read(entry) if entry and entry.op in self.held and _bytes(entry.type) else None
-
-    def _read(self, entry: _Entry) -> Array:
-        """An edit may have changed the sizes or the dtype."""
-        array = self.held[entry.op]
-        if not _bytes(entry.type):
-            return array
-        if array.shape != _shape(entry.type):
-            array = arrays.cropped(array, _shape(entry.type))
-        return array.astype(entry.type.dtype, copy=False)
+        return self.held[entry.op] if entry and entry.op in self.held and _bytes(entry.type) else None
 
 
 def _shape(type_: Type) -> tuple[int, ...]:

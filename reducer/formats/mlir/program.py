@@ -205,7 +205,9 @@ class MlirProgram(Program):
 
     def remains(self) -> dict[str, str]:
         found = {}
-        is_unread = self._file_bytes > _SHOWN_BYTES or self.text().startswith(_BYTECODE)  # so it may hold anything
+        is_unread = self._file_bytes > _SHOWN_BYTES or self.text().startswith(
+            _BYTECODE
+        )  # so it may hold anything
         if is_unread or self._own_text - {"comments", "locations"}:
             found["names"] = "those of its functions, globals, parameters or resources"
         if self._own_text & {"comments", "locations"} or self._about["attributes"]:

@@ -18,7 +18,6 @@ from reducer.core.program import HEAVY_BYTES
 from reducer.system import folders
 
 
-
 @dataclass(frozen=True)
 class Ref:
     """An argument that is an input, a weight or the result of a call."""

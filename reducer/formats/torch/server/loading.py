@@ -80,5 +80,6 @@ def _matched(inputs: Mapping[str, Spec], examples: list[Any]) -> Iterator[tuple[
 def _users_line(node: Any) -> str:
     """A layer of torch's own in a Sequential has no such line, and its path may be only a number."""
     path, class_name = [("", ""), *(node.meta.get("nn_module_stack") or {}).values()][-1]
+    path = "" if path.startswith("_empty_nn_module_stack") else path  # an op that the export has added
     words = origins.users_line(path, origins.frames_in(node.meta.get("stack_trace") or ""))
     return f"{path}, {class_name.rpartition('.')[2]}" if path and words == path else words
