@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+QUICK := tests/core tests/failures tests/search/test_search.py tests/search/test_minima.py tests/strategies \
+	tests/bundle/test_markers.py tests/workflows/test_fix.py tests/workflows/test_needs.py tests/test_layout.py
 
-.PHONY: demo test test-tools lint
+.PHONY: demo test test-quick test-tools lint
 
 demo: .venv/installed
 	$(BIN)/reduce examples/cases/shared_memory.onnx --stage compilation --backend rocm \
@@ -9,6 +11,10 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/tools
+
+# The search, verdicts, bundles and workflows, with no real compiler.
+test-quick: .venv/installed
+	$(BIN)/pytest -q -n 2 --dist worksteal $(QUICK)
 
 # These need Debian, and downloads of about 1 GB. A test whose tool could not be fetched is skipped.
 test-tools: .venv/installed

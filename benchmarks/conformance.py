@@ -60,6 +60,7 @@ def main() -> None:
         for bundle in bundles
     }
     failing = ("import_model", "compilation", "native_inference", "compiled_inference")
+    titles = Counter(result["title"] for result in results.values())
     faults = {
         "wrong rows": [
             f"{test.name}: {rows[test.name]['exit_status']}, and {stock[test.name]} with stock tools"
@@ -75,6 +76,7 @@ def main() -> None:
         "illegal files": [
             f"{bundle.name}/{fault}" for bundle in bundles for fault in illegal_files(bundle, blocked[bundle])
         ],
+        "shared titles": [title for title, count in titles.items() if count > 1],
         "false bugs": [
             f"{bundle.name}: {why}"
             for bundle, result in results.items()
@@ -84,6 +86,8 @@ def main() -> None:
     print(f"{len(tests)} tests, triaged in {seconds:.0f} s")
     print("rows:", dict(Counter(row["exit_status"] for row in rows.values())))
     print(f"{len(bundles)} bundles:", dict(Counter(result["cause"] for result in results.values())))
+    bugs = [result for result in results.values() if result["cause"] == "bug"]
+    print(f"{sum(bool(result['needs']) for result in bugs)} of {len(bugs)} bugs say what they need")
     for kind, found in faults.items():
         print(f"{kind}: {len(found)}", *(f"  {line}" for line in found), sep="\n")
     sys.exit(any(faults.values()))

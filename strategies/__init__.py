@@ -17,7 +17,7 @@ from .cut import cut_rankless, cut_upstream
 from .delete import delete_chunks, delete_nodes
 from .drop_flags import drop_flags
 from .fold import canonicalise, fold_constants, merge_duplicates, nodes_to_constants
-from .inline import empty_bodies, inline_bodies
+from .inline import empty_bodies, inline_bodies, inline_calls
 from .keep_suspects import keep_suspects
 from .plainest import plainest_form
 from .remove_weights import lifts, lists_to_tensors, weights_to_inputs, weights_to_splats
@@ -48,6 +48,7 @@ _STRUCTURE: tuple[Strategy, ...] = (
     keep_suspects,
     keep_culprit_cone,
     weights_to_inputs,
+    inline_calls,
     delete_symbols,
     cut_upstream,
     keep_prefix_or_suffix,

@@ -5,7 +5,7 @@ The cuts nearest to that op come first. They leave the least, so the probes that
 
 from collections.abc import Iterator, Mapping
 
-from reducer.core import Case, Choices, Graph, Hint, Plan, edits
+from reducer.core import Case, Choices, Hint, Plan, edits
 
 from .suspects import WALKABLE, upstream
 
@@ -26,18 +26,11 @@ def cut_upstream(case: Case, hint: Hint | None) -> Iterator[Plan]:
 def cut_rankless(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Put one op in the place of a chain that only leaves a value's rank unknown."""
     graph = case.graph
-    if len(graph.top) > WALKABLE or not case.program.supports(edits.HideRank):
-        return
-    for op in reversed(graph.top):
-        unranked = [name for name in op.outputs if name in graph.users and lacks_rank(graph, name)]
-        if unranked and graph.producers(op):
-            step = (edits.Delete(op.id, prune=True), *map(edits.HideRank, unranked))
-            yield Choices(f"rankless {op.id}", [step])
-
-
-def lacks_rank(graph: Graph, name: str) -> bool:
-    type_ = graph.type_of(name)
-    return type_ is not None and type_.dims is None
+    hidings = case.program.simplifications(edits.HideRank) if len(graph.top) <= WALKABLE else []
+    for edit in reversed(hidings):
+        if isinstance(edit, edits.HideRank) and (producer := graph.values[edit.value].producer):
+            step = (edits.Delete(producer, prune=True), edit)
+            yield Choices(f"rankless {edit.value}", [step] if graph.producers(graph.ops[producer]) else [])
 
 
 def _left(producers: Mapping[str, list[str]], last: str, cut: str) -> int:

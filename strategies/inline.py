@@ -5,6 +5,17 @@ from itertools import zip_longest
 
 from reducer.core import Case, Chunks, Hint, Plan, edits
 
+from .delete import COARSE, FEW
+
+
+def inline_calls(case: Case, hint: Hint | None) -> Iterator[Plan]:
+    """Inline many calls at once, since a function that is called can be neither cut nor deleted."""
+    hoists = case.program.simplifications(edits.Hoist)
+    plain = {op.id for op in case.graph.ops.values() if not op.bodies} if hoists else set()
+    calls = [edit for edit in hoists if isinstance(edit, edits.Hoist) and edit.op in plain]
+    if len(calls) > FEW:
+        yield Chunks("calls", calls, finest=COARSE)
+
 
 def inline_bodies(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Inline local functions, and put a body in the place of its op."""

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from reducer.core import Case, Choices, Graph, Hint, Op, Plan, Tag, edits
 
-from .cut import lacks_rank
 from .remove_weights import lifts
 from .suspects import by_distance, named, shared_values
 
@@ -39,12 +38,17 @@ def _keeps(case: Case, region: frozenset[str]) -> Iterator[tuple[edits.Edit, ...
     # At the program's edge every value has a rank, and some bugs need one that has none.
     ops = [graph.ops[op] for op in region]
     read = [name for op in ops for name in op.inputs if name in graph.values]
-    cut = [name for name in read if graph.values[name].producer not in region and lacks_rank(graph, name)]
+    cut = [name for name in read if graph.values[name].producer not in region and _lacks_rank(graph, name)]
     if cut and case.program.supports(edits.HideRank):
         yield (edits.Keep(region), *map(edits.HideRank, sorted(set(cut))))
-    elif len(ops) == 1 and (unranked := [name for name in ops[0].outputs if lacks_rank(graph, name)]):
+    elif len(ops) == 1 and (unranked := [name for name in ops[0].outputs if _lacks_rank(graph, name)]):
         readers = [graph.outermost(user).id for name in unranked for user in graph.users.get(name, ())]
         yield (edits.Keep(region.union(readers[:1])),)
+
+
+def _lacks_rank(graph: Graph, name: str) -> bool:
+    type_ = graph.type_of(name)
+    return type_ is not None and type_.dims is None
 
 
 def _around(graph: Graph, suspects: list[Op]) -> Iterator[frozenset[str]]:

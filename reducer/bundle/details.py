@@ -11,6 +11,7 @@ from reducer.bundle.result import Result
 from reducer.failures import kinds
 from reducer.failures.failure import Failure
 from reducer.failures.signature import Signature
+from reducer.numerics.comparison import Difference
 
 
 class Details(msgspec.Struct):
@@ -44,6 +45,7 @@ def details_of(result: Result) -> Details:
 def failure_of(result: Result) -> Failure:
     """Return the failure that a bundle's result describes."""
     signature = details_of(result).signature
+    msgspec.convert(result.mismatch, Difference | None)  # it is shown whatever the kind
     return kinds.named(signature.kind).restored(
         result.stage or "", signature, result.error or "", vars(result)
     )

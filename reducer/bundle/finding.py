@@ -49,6 +49,7 @@ class Finding:
     targets: Mapping[str, str] = field(default_factory=dict)
     places: Sequence[str] = ()  # where the pattern occurs in the original
     blockers: Sequence[Blocker] = ()
+    rest: str | None = None  # whether the model passes without its bugs, in words
 
     @property
     def job(self) -> Job:

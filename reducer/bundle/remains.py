@@ -12,6 +12,7 @@ from reducer.bundle.published import portable_options
 from reducer.core import Array, Case, Flag, Value, arrays, edits, files
 from reducer.core.flags import group_words, variables_of
 from reducer.core.harmless import SWITCH_OR_NUMBER
+from reducer.explain.needs import original_dims
 from reducer.options import DECLARED
 from reducer.system.text import counted, human_bytes
 from reducer.toolchains.safety import Guard
@@ -34,6 +35,10 @@ def remains_of(finding: Finding, options: Mapping[str, Any]) -> dict[str, str]:
         found[kind] = f"{found[kind]}; {words}" if kind in found else words
     if not finding.job.options.anonymous and (labels := {*finding.origin, *finding.places}):
         found["node names"] = f"{counted(len(labels), 'name')} in the issue; --anonymous leaves them out"
+    told = " ".join([*(fact.sentence for fact in finding.facts), *finding.tried])
+    dims = [name for dim, name in original_dims(finding.session).items() if name != dim and name in told]
+    if dims and not finding.job.options.anonymous:
+        found["dim names"] = f"{', '.join(dims)}, in the issue; --anonymous leaves them out"
     return found | _in_commands(finding, portable_options(dict(options)))
 
 

@@ -85,6 +85,7 @@ class Result:
     remains: dict[str, str] = field(default_factory=dict)
     pass_test: str | None = None
     slowdown: dict[str, Any] | None = None
+    rest: str | None = None
 
     def to_json(self) -> str:
         return to_json(self)

@@ -121,6 +121,7 @@ def of_finding(finding: Finding) -> Result:
         targets=dict(finding.targets),
         places=list(finding.places),
         blockers=[_blocker(finding, blocker) for blocker in finding.blockers],
+        rest=finding.rest,
         model=job.identity,
         replay=msgspec.to_builtins(details),
     )

@@ -130,6 +130,7 @@ def reduction(result: Result) -> str:
                     for one in result.blockers
                 ),
             ),
+            *([f"{_sentence(result.rest)}."] if result.rest else []),
             *_remains(result.remains),
             _next_steps(result, folder),
         ]

@@ -77,6 +77,8 @@ def _fact(ablation: Ablation, case: Case, changed: Case) -> Fact:
 
 def original_dims(session: Session) -> dict[str, str]:
     """Return what the user's model calls each dynamic dim of the reproducer, where it has a name for it."""
+    if not sizes_of(session.case.graph, {}):
+        return {}
     cases = [verdict.case for verdict in session.state.history if verdict.case.program.nodes <= SMALL_NODES]
     found = {dim: dim for dim in sizes_of(cases[0].graph, {})} if cases else {}
     for before, after in pairwise(cases):

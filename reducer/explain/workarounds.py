@@ -24,10 +24,7 @@ _MOST_CURES = 2  # of each kind; each costs a run of the whole model
 
 def find_workarounds(session: Session, cancel: Cancel) -> list[str]:
     """Return the changes with which the original passes. Only what cures the reproducer is tried."""
-    job, runner = session.job, session.baseline.runner
-    if runner.stage in (IMPORT, PREPROCESSING):  # passing that is no use if the model then fails to compile
-        runner = replace(runner, stage=job.toolchain.last_static_stage)
-    found = _with_less(session, runner, cancel)
+    job, runner, found = session.job, _to_the_end(session), by_hand(session, cancel)
     if session.failure.is_measured:
         return list(found.values())
     meaning = Meaning.of(job, cancel) if job.case.program.rules else None
@@ -38,6 +35,13 @@ def find_workarounds(session: Session, cancel: Cancel) -> list[str]:
         rewrites = chain()
     repairs = (_first_repair(session, runner, trials, meaning, cancel) for trials in (rewrites, added_flags))
     return [*found.values(), *filter(None, repairs)]
+
+
+def _to_the_end(session: Session) -> Runner:
+    """Passing an early stage is no use if the model then fails to compile."""
+    runner = session.baseline.runner
+    is_early = runner.stage in (IMPORT, PREPROCESSING)
+    return replace(runner, stage=session.job.toolchain.last_static_stage) if is_early else runner
 
 
 def _only_adds(trial: Trial) -> bool:
@@ -67,9 +71,9 @@ def _first_repair(
     return None
 
 
-def _with_less(session: Session, runner: Runner, cancel: Cancel) -> dict[str, str]:
+def by_hand(session: Session, cancel: Cancel) -> dict[str, str]:
     """Return the changes that a user can make by hand and with which the original passes, by topic."""
-    original, found = session.baseline.case, dict[str, str]()
+    original, runner, found = session.baseline.case, _to_the_end(session), dict[str, str]()
     observe = session.oracle.inputs.observer(original, cancel)
     for topic, step, sentence in _candidates(original, session.case):
         changed = None if topic in found else original.apply(step, observe)

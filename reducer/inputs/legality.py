@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from reducer.core import Array, Case, Program, edits, masking, sizes_of
-from reducer.core.sizes import unfeedable
+from reducer.core.sizes import can_generate, shape_of, unfeedable
 
 _CHEAP_NODES = 300  # a larger candidate's types are inferred only if it is about to be accepted
 
@@ -15,9 +15,18 @@ def is_well_formed(case: Case, parent: Case) -> bool:
     """Return whether a candidate gains no fault that shows without a run."""
     if case.needs_execution and unfeedable(case.graph):
         return False
+    if case.needs_execution and _splits_a_dim(case) and not _splits_a_dim(parent):
+        return False
     return _passes_checker(case, parent) and not (
         case.program.nodes <= _CHEAP_NODES and gains_flaw(case, parent)
     )
+
+
+def _splits_a_dim(case: Case) -> bool:
+    """Return whether two inputs are fed different sizes for a dim of one name."""
+    sizes = sizes_of(case.graph, case.inputs)
+    fed = (value for value in case.graph.inputs if value.name in case.inputs and can_generate(value))
+    return any(case.inputs[value.name].shape != shape_of(value, sizes) for value in fed)
 
 
 def gains_flaw(case: Case, parent: Case) -> bool:

@@ -42,11 +42,10 @@ def switches_for(runner: Runner, case: Case, failure: Failure, cancel: Cancel) -
 def added_flags(switches: Sequence[Switch], case: Case) -> Iterator[ChangeFlag]:
     """A switch takes the place of the user's flag of the same name."""
     for switch in switches:
-        verb = "Set" if switch.kind == "env" else "Add"
         name = switch.word.partition("=")[0]
         is_boolean = switch.word.endswith(("=true", "=false"))
         old = next((str(flag) for flag in case.flags if flag.name == name and is_boolean), "")
-        yield ChangeFlag(switch.kind, old, switch.word, f"{verb} {switch.word}.")
+        yield ChangeFlag(switch.kind, old, switch.word, f"Use {switch.word}.")
 
 
 def removed_flags(case: Case, needed: Case) -> Iterator[ChangeFlag]:

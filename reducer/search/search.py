@@ -103,9 +103,9 @@ class _Run:
             hinted = last.failure.with_hint(state.oracle.runner, last.case, self._cancel)
             self.state = replace(state, history=(*state.history[:-1], replace(last, failure=hinted)))
         if phase.holds_cause and state.oracle.has_cause is None:
-            self.state = replace(
-                self.state, oracle=anchored(state.oracle, last.case, self._jobs, self._cancel)
-            )
+            history = self.state.history
+            oracle, at = anchored(state.oracle, [one.case for one in history], self._jobs, self._cancel)
+            self.state = replace(self.state, oracle=oracle, history=history[: at + 1])
 
     def _settle(self, strategies: Sequence[Strategy]) -> Iterator[SearchState]:
         """Accept steps until none is left, but for those that were refused before."""

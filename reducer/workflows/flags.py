@@ -24,7 +24,8 @@ from reducer.workflows.reduce import prepare_search
 
 
 def flags(path: Path, options: Options, watcher: Watcher) -> Result:
-    job = prepare_search(path, options, watcher)
+    # Each probe compiles the whole model, and in a bisection half of those made ahead are in vain.
+    job = prepare_search(path, options.but(jobs=options.jobs or 1), watcher)
     cache, schedule = keys.open_cache(job), options.part(PassOptions).select(strategies.FLAGS_ONLY)
     with cancelling() as cancel:
         # A flag that breaks every model is an answer here, so there is no control.
@@ -44,7 +45,7 @@ def _confirmed(session: Session, cancel: Cancel) -> Result:
     with oracle.runner.trials(best, Mode(), cancel) as trials:
         seen = itertools.islice(trials, flakiness.tries(oracle.prober.rate))
         verified = any(oracle.failure.matches(one.failure) for one in seen)
-    found = [] if session.state.stopped else workarounds.find_workarounds(session, cancel)
+    found = [] if session.state.stopped else list(workarounds.by_hand(session, cancel).values())
     given = len(session.baseline.case.flags)
     return replace(
         results.of_session(session),

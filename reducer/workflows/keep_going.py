@@ -39,40 +39,43 @@ def places_of(job: Job, finding: Finding) -> list[str]:
     return list(filter(None, labels))
 
 
-def further_blockers(job: Job, first: Finding, folder: Path) -> Iterator[Blocker]:
-    """Yield each bug behind the first, once its bundle is written."""
-    last, seen = first, {_identity(first)}
+def further_blockers(job: Job, first: Finding, folder: Path) -> Iterator[Finding]:
+    """Yield the first finding again with each bug behind it, and last with a word on the rest of the model."""
+    found, last, seen = first, first, {_identity(first)}
+    ending = f"was not tried, since the search ends after {MOST_BLOCKERS} bugs"
     for _ in range(MOST_BLOCKERS):
         if time.monotonic() > job.deadline:  # a stopped search has found no culprit to cut out
             job.reporter.note(
                 "the budget ended before all blockers were looked for; raise --budget to find more"
             )
-            return
+            ending = "was not tried to the end, since the budget ran out"
+            break
         rest = without_culprit(job, last.pattern, last.origin)
         if rest is None:
-            job.reporter.note("with the bugs cut out, nothing of the model is left to try")
-            return
+            ending = "is empty, or cannot be cut loose from them"
+            break
         baseline = run_baseline(rest, Cancel())
-        failure = baseline.failure
-        if failure is None or failure.excuse:
-            job.reporter.note(f"with the bugs cut out, the rest of the model passes {baseline.runner.stage}")
-            return
-        job, name = rest, f"blockers/{len(seen) + 1}"
-        reduced = reduce_bug(replace(job, options=job.options.but(stage=failure.stage)), folder / name)
+        if baseline.failure is None or baseline.failure.excuse:
+            ending = f"passes {baseline.runner.stage}"
+            break
+        job, stage, name = rest, baseline.failure.stage, f"blockers/{len(seen) + 1}"
+        reduced = reduce_bug(replace(job, options=job.options.but(stage=stage)), folder / name)
         result = reduced.result
         if result.interrupted:
             raise KeyboardInterrupt
         if reduced.finding is None:
-            job.reporter.note(f"the rest of the model does not pass, and was not reduced: {result.message}")
-            return
+            ending = f"fails at {stage}, in a way that could not be reduced"
+            break
         last = reduced.finding
         if _identity(last) in seen:
             manifest.discard(folder / name)
             continue
         seen.add(_identity(last))
         places, remains = ", ".join(places_of(job, last)), ", ".join(result.remains)
-        yield Blocker(failure.stage, result.signature or "", result.title or "", name, places, remains)
-    job.reporter.note(f"the rest of the model was not tried: the search ends after {MOST_BLOCKERS} bugs")
+        blocker = Blocker(stage, result.signature or "", result.title or "", name, places, remains)
+        found = replace(found, blockers=[*found.blockers, blocker])
+        yield found
+    yield replace(found, rest=f"with the bugs cut out, the rest of the model {ending}")
 
 
 def _identity(finding: Finding) -> tuple[str, str]:

@@ -41,8 +41,8 @@ def _with_more(job: Job, finding: Finding, folder: Path) -> Finding:
                 finding = replace(finding, workarounds=workarounds.find_workarounds(finding.session, cancel))
         if job.options.keep_going:
             finding = replace(finding, places=keep_going.places_of(job, finding))
-            for blocker in keep_going.further_blockers(job, finding, folder):
-                finding = replace(finding, blockers=[*finding.blockers, blocker])
+            for longer in keep_going.further_blockers(job, finding, folder):
+                finding = longer
     except KeyboardInterrupt:
         return replace(finding, interrupted=True)
     return finding

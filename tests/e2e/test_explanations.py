@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import CASES, kinds, model, replay, reproducer
+from helpers import CASES, cli, kinds, model, replay, reproducer
 
 import reducer
 
@@ -41,7 +41,7 @@ def test_a_tool_that_prints_nothing():
         y = STFT (x, s, "", n) }"""
     result = reducer.reduce(model(graph), stage="compilation", **QUICK)
     assert result.title.endswith("prints nothing")
-    assert "q=is%3Aissue+STFT" in reducer.issue(result.bundle).links["duplicates"]
+    assert "q=is%3Aissue+STFT" in cli("issue", result.bundle).stdout
 
 
 def test_an_op_that_passes_in_another_form_is_a_bug_and_the_checker_does_not_blame_the_model():
@@ -50,7 +50,9 @@ def test_an_op_that_passes_in_another_form_is_a_bug_and_the_checker_does_not_bla
     inputs = [
         name for name in node.input if name and name not in {one.name for one in proto.graph.initializer}
     ]
-    onnx.save(onnx.utils.Extractor(proto).extract_model(inputs, list(node.output)), "attention.onnx")
+    alone = onnx.utils.Extractor(proto).extract_model(inputs, list(node.output))
+    alone.graph.input[-1].type.tensor_type.shape.SetInParent()  # a scalar
+    onnx.save(alone, "attention.onnx")
     result = reducer.reduce("attention.onnx", stage="compilation", **QUICK)
     assert result.cause == "bug" and "packed" in result.title
     checked = reducer.check(CASES / "llama_int4.onnx", stage="import_model")
@@ -64,7 +66,7 @@ def test_a_chain_that_only_hides_a_rank_becomes_one_op():
         r = ReduceSum <keepdims = 0> (x, m)  v0 = Reshape (r, t)  {steps}  y = Softmax <axis = 1> (v6) }}"""
 
     def oracle(proto):
-        known = onnx.shape_inference.infer_shapes(proto).graph
+        known = onnx.shape_inference.infer_shapes(proto, data_prop=True).graph
         ranked = {
             one.name for one in (*known.input, *known.value_info) if one.type.tensor_type.HasField("shape")
         }
@@ -97,7 +99,7 @@ def test_a_flag_that_changes_the_signature_is_no_bug(dtype, op, flag):
 
 def test_precision_that_an_attribute_allows_is_rounding():
     name = CASES / "nbits_int8_activations"
-    result = reducer.check(f"{name}.onnx", inputs=f"{name}.npz", target="x86-64-v3")
+    result = reducer.check(f"{name}.onnx", inputs=dict(np.load(f"{name}.npz")), target="x86-64-v3")
     assert result.status == "rounding" and "attributes allow" in result.message
 
 

@@ -13,8 +13,8 @@ from helpers import CASES, SCRIPTS, model
 import reducer
 
 GRAPHS = {
-    "depth-to-space-as-transpose": "g (float[1,8,2,3] x) => (float[1,2,4,6] y)"
-    " { y = DepthToSpace <blocksize = 2> (x) }",
+    "depth-to-space-as-transpose": """g (float[1,18,1,2] x) => (float[1,2,3,6] y) {
+        y = DepthToSpace <blocksize = 3, mode = "CRD"> (x) }""",
     "raw-tensor-data": "g (float16[2] x) => (float16[2] y) <float16[2] k = {15360, 16384}>"
     " { y = Add (x, k) }",
 }

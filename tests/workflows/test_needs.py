@@ -20,8 +20,9 @@ def settings_in(proto):
 @settings(max_examples=6)
 @given(st.integers(2, 5), st.integers(2, 4), st.sampled_from(["Expand (x, s)", "Add (x, w)"]))
 def test_a_line_names_all_that_differs_in_its_run(least, rows, call):
-    graph = f"g (float[1,7] x, float[{rows},7] w) => (float[{rows},7] y) <int64[2] s = {{{rows}, 7}}> {{ y = {call} }}"
-    result = reducer.reduce(model(graph), oracle=lambda proto: shapes(proto.graph.output)[0][-1] >= least)
+    graph = f"""g (float[1,7] x, float[{rows},7] w) => (float[{rows},7] y) <int64[2] s = {{{rows}, 7}}> {{
+        y = {call} }}"""
+    result = reducer.reduce(model(graph), oracle=lambda proto: shapes(proto.graph.input)[0][-1] >= least)
     line = next(line for line in result.needs if re.match(r"passes with \d+ along", line))
     failing, passing = (
         settings_in(reproducer(result)),

@@ -92,6 +92,7 @@ def test_keep_going_finds_every_blocker():
     ]
     result = reducer.reduce("zoo/both.onnx", oracle=options.oracle, keep_going=True)
     assert [(one["signature"], one["folder"]) for one in result.blockers] == [("no erf", "blockers/2")]
+    assert result.rest == "with the bugs cut out, the rest of the model passes compilation"
 
 
 def test_keep_going_ends_with_the_budget():

@@ -272,6 +272,8 @@ class OnnxProgram(Program):
             return [e.StoreAsTensor(name) for name, _ in values.long_lists(self.model)]
         if kind is e.Declare:
             return list(values.undeclared(self.model))
+        if kind is e.HideRank:
+            return list(values.rankless(self.model))
         if kind is e.Tidy:
             return [e.Tidy(what) for what in simplifying.CLUTTER]
         if kind is e.Hoist:

@@ -24,6 +24,14 @@ def undeclared(model: ModelProto) -> Iterator[Edit]:
             yield from (Declare(name) for name in node.output if name in vague)
 
 
+def rankless(model: ModelProto) -> Iterator[Edit]:
+    """Yield each value of the main graph for which inference finds a dtype and no rank."""
+    types = view.infer_types(model, {})
+    for name in (name for node in model.graph.node for name in node.output if name in types):
+        if types[name].tensor_type.elem_type and not protos.is_complete(types[name]):
+            yield HideRank(name)
+
+
 def declare(draft: Draft, edits: Sequence[Declare]) -> None:
     graph = draft.model.graph
     seen = draft.observe([edit.value for edit in edits], True)

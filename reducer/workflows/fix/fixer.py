@@ -189,10 +189,10 @@ class Fixer:
         found = toolchain.runtime.precision_flag(state.case) if toolchain.runtime else None
         if state.checked.obstacle and found:
             flag, effect = found
-            step = ChangeFlag(flag.kind, "", str(flag), f"Add {flag}.")
+            step = ChangeFlag(flag.kind, "", str(flag), f"Use {flag}.")
             return self._tried(state, (step,), Bug(effect, STAGES[-1]))
         if baseline.too_large:
-            steps = (ChangeFlag("import", "", name, f"Add {name}.") for name in toolchain.large_model_flags)
+            steps = (ChangeFlag("import", "", name, f"Use {name}.") for name in toolchain.large_model_flags)
             return self._tried(state, tuple(steps), Bug(baseline.too_large, STAGES[0]))
         return None
 

@@ -68,13 +68,22 @@ def _ask_verifier(op: Any) -> None:
     if not dims:
         return
     result.set_type(ir.Type.parse(spelling.with_dims(old, [_IMPOSSIBLE] * len(dims))))
-    for mentioned in re.findall(r"(?:tensor|memref)<[^<>]*(?:<\w+>)?[,>]", _complaint(op)):
-        its = spelling.dims_of(mentioned) or ()
+    for its in _shapes_in(_complaint(op)):
         if len(its) == len(dims) and _IMPOSSIBLE not in its and its.count(None) <= dims.count(None):
             result.set_type(ir.Type.parse(spelling.with_dims(old, its)))
             if 0 not in its and not _complaint(op):
                 return
     result.set_type(ir.Type.parse(old))
+
+
+def _shapes_in(complaint: str) -> list[spelling.Dims]:
+    """A verifier names a shape as a type, or as a list of sizes."""
+    types = re.findall(r"(?:tensor|memref)<[^<>]*(?:<\w+>)?[,>]", complaint)
+    lists = re.findall(r"'\[(\d+(?:, \d+)*)\]'", complaint)
+    return [
+        *(spelling.dims_of(one) or () for one in types),
+        *(list(map(int, one.split(","))) for one in lists),
+    ]
 
 
 def _adopt(op: Any, inferred: list[spelling.Dims | None], before: tuple[list[str], list[str]]) -> None:
