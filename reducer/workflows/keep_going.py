@@ -40,7 +40,7 @@ def places_of(job: Job, finding: Finding) -> list[str]:
 
 
 def further_blockers(job: Job, first: Finding, folder: Path) -> Iterator[Finding]:
-    """Yield the first finding again with each bug behind it, and last with a word on the rest of the model."""
+    """Yield the first finding again with each bug behind it, and last with a word on what is left."""
     found, last, seen = first, first, {_identity(first)}
     ending = f"was not tried, since the search ends after {MOST_BLOCKERS} bugs"
     for _ in range(MOST_BLOCKERS):

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import pytest
-from helpers import chain, fake_compiler, kinds, model
+from helpers import chain, fake_compiler, kinds, model, program
 
 import reducer
+from reducer.core import edits
 
 
 def mlir_calls(count):
@@ -65,3 +66,13 @@ def test_mlir_calls_are_inlined_in_batches():
     small, large = (reducer.reduce(mlir_calls(n), oracle=check, output=f"{n}", jobs=1) for n in (30, 300))
     assert small.after.nodes == large.after.nodes == 2
     assert large.probes <= small.probes + 15
+
+
+def test_a_chain_of_shape_arithmetic_takes_its_shortest_form_in_one_step():
+    graph = """g (float[n,m] x) => (int64[?] y) <int64 zero = {0}, int64 one = {1}, int64[1] first = {0}> {
+        s = Shape (x)  n = Gather (s, zero)  a = Neg (x)  t = Shape (a)  m = Gather (t, one)
+        u = Unsqueeze (n, first)  v = Unsqueeze (m, first)  both = Concat <axis = 0> (v, u)
+        again = Gather (both, one)  sum = Add (again, zero)  y = Range (zero, sum, one) }"""
+    original = program(graph)
+    shortest = original.apply(original.simplifications(edits.Rewire))
+    assert [op.kind for op in shortest.graph.top] == ["Shape", "Gather", "Range"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import shutil
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ from reducer.core.program import HEAVY_BYTES, Array, Measure, Observe, Program, 
 from reducer.core.repairs import Rewritten, Rule
 from reducer.errors import first_line
 from reducer.formats.onnx import (
+    arithmetic,
     bodies,
     extraction,
     flattening,
@@ -260,7 +261,8 @@ class OnnxProgram(Program):
         if kind is e.DropOperand:
             return list(simplifying.optional_operands(self.model))
         if kind is e.Rewire:
-            return list(simplifying.duplicates(self.model))
+            rewires = [*simplifying.duplicates(self.model), *self._shortcuts()]
+            return list({edit.value: edit for edit in rewires if isinstance(edit, e.Rewire)}.values())
         if kind is e.StubResult:
             return list(bodies.stubbable(self.graph))
         if kind is e.DropResult:
@@ -285,6 +287,12 @@ class OnnxProgram(Program):
         if kind is e.Inline:
             return [e.Inline()] if self.model.functions else []
         return [e.Rename()] if kind is e.Rename else []
+
+    def _shortcuts(self) -> Iterator[e.Edit]:
+        def short_list(name: str) -> Array | None:
+            return self.constant(name) if name in self.constants.known else None
+
+        return arithmetic.shortcuts(self.model, self._view_types, short_list)
 
     def supports(self, kind: type[e.Edit]) -> bool:
         return issubclass(kind, e.Structural) or kind in _REWRITES
