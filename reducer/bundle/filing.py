@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
+import msgspec
+
 from reducer.bundle import archive, issue, stored
 from reducer.bundle.details import details_of, failure_of
 from reducer.bundle.result import Result
+from reducer.errors import BadInput
 from reducer.system import text
 from reducer.toolchains import registry
 
+LINKS = "issues.toml"
 _SITE = "https://github.com"
 _LONGEST_URL = 7500  # GitHub answers 414 from about 8,000 characters
 _SEARCHED_OPS = 2
@@ -27,6 +33,15 @@ class Filing:
     links: dict[str, str] = field(default_factory=dict)  # "new" and "duplicates"
     command: str | None = None
     remains: dict[str, str] = field(default_factory=dict)
+    issues: list[str] = field(default_factory=list)  # those that a triage has for this bug already
+
+
+class _Failure(msgspec.Struct):
+    issues: list[str] = []
+
+
+class _Row(msgspec.Struct):
+    failures: dict[str, _Failure] = {}
 
 
 def filing(path: Path) -> Filing:
@@ -38,6 +53,7 @@ def filing(path: Path) -> Filing:
     found = Filing(
         title, body, str(path if is_zip else home / archive.ZIP), repository, remains=result.remains
     )
+    found.issues = _issues_of(home.resolve())
     if repository is not None and re.fullmatch(r"[\w.-]+/[\w.-]+", repository):
         terms = dict.fromkeys(_search_words(result))
         found.links = {
@@ -49,6 +65,22 @@ def filing(path: Path) -> Filing:
             ["gh", "issue", "create", "--repo", repository, "--title", title, "--body-file", source]
         )
     return found
+
+
+def _issues_of(bundle: Path) -> list[str]:
+    """A triage's bundle is in bugs/ of its folder. The reports there also have the known file's links."""
+    if bundle.parent.name != "bugs":
+        return []
+    triage = bundle.parent.parent
+    found: list[object] = []
+    with contextlib.suppress(BadInput, tomllib.TOMLDecodeError):
+        links = tomllib.loads(text.read_text(triage / LINKS, "list of issue links")).get(bundle.name)
+        found += links if isinstance(links, list) else [links]
+    for report in sorted(triage.glob("report*.json")):
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            for row in msgspec.json.decode(report.read_bytes(), type=dict[str, _Row]).values():
+                found += row.failures.get(bundle.name, _Failure()).issues
+    return list(dict.fromkeys(str(link) for link in found if link))
 
 
 def _search_words(result: Result) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from reducer.cli import options as o
+from reducer.options import DECLARED
 
 DEFAULT = "reduce"
 cli = click.Group()
@@ -168,6 +169,10 @@ def verify(
 @click.option("-t", "--filter", "only", metavar="REGEX", help="Only the models whose names match.")
 @click.option("--config", type=_PATH, metavar="FILE", help="A TOML file of options for each model.")
 @click.option("--compare", type=_PATH, metavar="OLD", help="An earlier report.json; exits 1 on a regression.")
+@click.option("--known", type=_PATH, metavar="FILE", help="The known failures; exits 1 on any other.")
+@click.option("--update-known", is_flag=True, help="Write this run's failures to the --known file.")
+@click.option("--junit", type=_PATH, metavar="FILE", help="Write a JUnit test case for each row.")
+@click.option("--fix", is_flag=True, help="Add a column with what `reduce fix` makes of each failing row.")
 @click.option("--benchmark", is_flag=True, help="Time the models that pass.")
 @click.option("--cluster", metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")
 @click.option("--backend", "backends", metavar="NAME", multiple=True, help="Repeat it for a matrix.")
@@ -186,10 +191,7 @@ def triage(as_json: bool, **values: Any) -> int:
     Each PATH is a model, a folder of models, a text file that lists some, or a run folder of AMD's e2e suite
     (alt_e2eamdshark, formerly alt_e2eshark).
     """
-    own = {
-        name: values.pop(name)
-        for name in ("paths", "backends", "only", "config", "compare", "benchmark", "cluster", "flag_sets")
-    }
+    own = {name: values.pop(name) for name in list(values) if name not in DECLARED}
     options = o.to_options(values)
     from reducer.cli import display, summary
     from reducer.workflows.triage.run import Request, triage
@@ -197,7 +199,7 @@ def triage(as_json: bool, **values: Any) -> int:
     with display.watching() as watcher:
         outcome = triage(Request(options=options, **own), watcher)
     display.show(outcome, as_json, summary.triage)
-    return int(bool(outcome.regressions or (outcome.slowdowns and options.slower_than)))
+    return int(outcome.failed)
 
 
 @cli.command()

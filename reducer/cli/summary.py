@@ -15,7 +15,8 @@ from reducer.system.text import counted, human_bytes, pasteable
 if TYPE_CHECKING:
     from reducer.bundle.filing import Filing
     from reducer.workflows.fix.record import Fix
-    from reducer.workflows.triage.run import Triaged
+    from reducer.workflows.triage.changes import Changes
+    from reducer.workflows.triage.request import Triaged
 
 _SHOWN_LINES = 40
 _SHOWN_OTHERS = 3
@@ -197,6 +198,7 @@ def filing(found: Filing) -> str:
         "Or with gh": found.command,
     }
     ending = [f"{label}:\n  {link}" for label, link in links.items() if link]
+    ending[:0] = _section("This bug already has an issue", found.issues)
     listed, attach = (
         _remains(found.remains) if found.remains else [],
         _attach("Then attach", found.attach, found.remains),
@@ -215,6 +217,24 @@ def _holds(kinds: str) -> str:
     return f"\n     {lead}still in it from the original: {kinds}" if kinds else ""
 
 
+def _repair_line(repair: Mapping[str, Any], output: str) -> str:
+    where = Path(output, repair["folder"]) if repair["folder"] else repair["message"]
+    return f"{repair['model']} ({repair['column']}): {repair['status']}  {where}"
+
+
+def _changes(changes: Changes) -> list[str]:
+    parts = []
+    for heading, bugs in changes.bug_lists.items():
+        lines = (
+            " ".join([bug.id, f"({bug.where})", *filter(None, [bug.reason]), *bug.issues]) for bug in bugs
+        )
+        parts += _section(heading, lines)
+    for heading, listed in changes.model_lists.items():
+        parts += _section(heading, listed)
+    advice = " To accept them, add --update-known." if changes.unknown else ""
+    return [*parts, changes.verdict + advice]
+
+
 def triage(outcome: Triaged) -> str:
     counts = (
         f"{backend}: " + ", ".join(f"{count} {status}" for status, count in tally.items())
@@ -229,9 +249,11 @@ def triage(outcome: Triaged) -> str:
                 "Bugs, by the models that they block",
                 (_bug_line(bug) for bug in outcome.bugs),
             ),
-            *_section("Regressions", outcome.regressions),
-            *_section("Slower", outcome.slowdowns),
-            *_section("Fixes", outcome.fixes),
+            *_section(
+                "What `reduce fix` makes of them",
+                (_repair_line(one, outcome.output) for one in outcome.repairs),
+            ),
+            *(_changes(outcome.changes) if outcome.changes else ()),
             f"Reports: {Path(outcome.output, 'report.md')}, report.json and report.html",
         ]
     )

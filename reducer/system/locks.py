@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -22,7 +23,16 @@ def exclusive(path: Path) -> AbstractContextManager[object]:
 def gpu_turn(device: str) -> AbstractContextManager[object]:
     """Wait for a GPU. Runs on it go one at a time, because a fault in one would spoil the other."""
     name = re.sub(r"\W+", "-", device.removesuffix("://0"))
-    return exclusive(folders.cache_folder("devices", f"{name}.lock"))
+    return FileLock(_machine_folder() / f"{name}.lock", mode=0o666)
+
+
+def _machine_folder() -> Path:
+    """Return a folder that all users and jobs share, whatever their cache folder and their TMPDIR."""
+    folder = Path(os.environ.get("PROGRAMDATA", "/tmp") if os.name == "nt" else "/tmp", "onnx-reduce-devices")
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir()
+        folder.chmod(0o777)  # not sticky: Linux would then refuse one user the lock file of another
+    return folder
 
 
 @contextlib.contextmanager

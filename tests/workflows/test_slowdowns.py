@@ -10,7 +10,7 @@ from helpers import SCRIPTS, chain, cli, kinds, model, replay, reproducer, scrip
 
 import reducer
 from reducer.options import Threshold
-from reducer.workflows.triage.tables import slower
+from reducer.workflows.triage.comparison import slower
 
 
 def toolchain(name, **milliseconds):

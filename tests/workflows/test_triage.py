@@ -19,10 +19,10 @@ from helpers import ROOT, SCRIPTS, chain, cli, fake_compiler, model, script
 import reducer
 from reducer.options import Options
 from reducer.system import stamps
+from reducer.workflows.triage.comparison import direction, read_report
 from reducer.workflows.triage.links import issue_links
 from reducer.workflows.triage.run import Request, triage
 from reducer.workflows.triage.state import Journal, ToolchainStamps, keys_of
-from reducer.workflows.triage.tables import compare, read_report
 from reducer.workflows.triage.tasks import Survey, Task
 
 HOSTILE = "<img src=x onerror=document.title='owned'>|*"
@@ -111,7 +111,8 @@ def test_a_triage_stopped_by_its_budget_cuts_nothing_and_goes_on_without_one():
 def test_an_earlier_report_may_spell_a_status_in_any_case_but_not_invent_one():
     Path("old.json").write_text('{"a": "pass ", "b": "Compilation"}')
     now = {"a": {"exit_status": "compilation"}, "b": {"exit_status": "PASS"}}
-    assert [len(lines) for lines in compare(read_report(Path("old.json")), now, "cpu")] == [1, 1]
+    old = read_report(Path("old.json"))
+    assert [direction(old[name], now[name]) for name in "ab"] == ["back", "fixed"]
     Path("old.json").write_text('{"a": "fine"}')
     with pytest.raises(reducer.BadInput, match="there is no status 'fine'"):
         read_report(Path("old.json"))

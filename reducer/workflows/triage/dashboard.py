@@ -8,6 +8,7 @@ from pathlib import Path
 from reducer.bundle import page, stored
 from reducer.stages import TIMED_STAGES
 from reducer.system import text
+from reducer.workflows.triage.changes import Changes
 from reducer.workflows.triage.rows import NOT_RUN, PASS, STATUSES, Bug, Row
 from reducer.workflows.triage.tables import funnel, is_url, shared_reasons
 
@@ -15,7 +16,12 @@ _SORTED = (*STATUSES[:-1], *TIMED_STAGES, NOT_RUN, PASS)
 
 
 def render(
-    folder: Path, by_backend: Mapping[str, Sequence[Row]], bugs: Sequence[Bug], unfinished: str
+    folder: Path,
+    by_backend: Mapping[str, Sequence[Row]],
+    bugs: Sequence[Bug],
+    changes: Changes | None,
+    with_fixes: bool,
+    unfinished: str,
 ) -> str:
     return page.render(
         "workflows/triage/templates/report.html.j2",
@@ -26,6 +32,8 @@ def render(
         bugs=[(bug, text.read_text(folder / bug.folder / stored.ISSUE, "issue")) for bug in bugs],
         colours={PASS: "good", NOT_RUN: "good"},
         rank=_SORTED.index,
+        changes=changes,
+        with_fixes=with_fixes,
         is_url=is_url,
         unfinished=unfinished,
         shared={backend: shared_reasons(rows) for backend, rows in by_backend.items()},

@@ -7,7 +7,7 @@ import os
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from reducer.formats.registry import suffixes
 from reducer.options import DECLARED, Options, map_text, normalised, typed
 from reducer.system import text
 from reducer.toolchains import registry
+from reducer.workflows.triage.state import JOURNAL
 
 _SPELLINGS = {
     spelling.lstrip("-").replace("-", "_"): name
@@ -27,7 +28,7 @@ _SPELLINGS = {
 }
 
 
-def find_models(paths: Sequence[Path], output: Path, only: str | None) -> dict[str, Path]:
+def find_models(paths: Sequence[Path], output: Path) -> dict[str, Path]:
     """By the name that each has in the table."""
     found = list({path.absolute(): name for root in paths for name, path in _under(root, output)}.items())
     counts = Counter(name for _, name in found)
@@ -39,8 +40,12 @@ def find_models(paths: Sequence[Path], output: Path, only: str | None) -> dict[s
             f"{name} ({len(models)})",
         )
         models[next(choice for choice in choices if choice and choice not in models)] = path
+    return models
+
+
+def matching(found: Mapping[str, Path], only: str | None) -> dict[str, Path]:
     try:
-        models = {name: path for name, path in sorted(models.items()) if re.search(only or "", name)}
+        models = {name: path for name, path in sorted(found.items()) if re.search(only or "", name)}
     except re.error as error:
         raise BadInput(f"--filter is not a regular expression ({error}); escape its brackets") from None
     if not models:
@@ -91,7 +96,8 @@ def _in_folder(root: Path, output: Path) -> Iterator[tuple[str, Path]]:
         ours = (
             here / child
             for child in children
-            if (here / child / "repro.zip").exists() or (here / child).resolve() == output.resolve()
+            if any((here / child / name).exists() for name in ("repro.zip", JOURNAL))
+            or (here / child).resolve() == output.resolve()
         )
         children[:] = sorted(
             set(children) - {child.name for child in ours} - {c for c in children if c.startswith(".")}

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from reducer.core.toolchain import Toolchain
 from reducer.errors import BadInput
 from reducer.formats.registry import default_format
 from reducer.options import Options
@@ -14,7 +15,6 @@ from reducer.progress import Progress, Watcher
 from reducer.system import text
 from reducer.toolchains import registry
 from reducer.toolchains.opening import notes_of, open_toolchain, tool_for
-from reducer.workflows.triage import tables
 from reducer.workflows.triage.discovery import Config
 from reducer.workflows.triage.tasks import Task
 
@@ -35,14 +35,23 @@ def columns(base: Options, backends: Sequence[str], watcher: Watcher, is_local: 
                 device=base.device if known.suits_device(backend, base.device or "") else None,
             )
         label = backend or tool.backends.default or tool.name
-        if is_local:
-            toolchain = open_toolchain(options, default_format())
+        if toolchain := _opened(options, is_local):
             if tool.backends.default:  # the flags may choose another
                 label = backend or toolchain.backend
             for note in notes_of(toolchain):
                 watcher(Progress(note=note))
         found[label] = options
     return found
+
+
+def _opened(options: Options, is_local: bool) -> Toolchain | None:
+    """A cluster's workers may have a toolchain that this machine lacks."""
+    try:
+        return open_toolchain(options, default_format())
+    except BadInput:
+        if is_local:
+            raise
+        return None
 
 
 def with_flag_sets(by_backend: dict[str, Options], sets: Sequence[str], is_local: bool) -> dict[str, Options]:
@@ -55,8 +64,7 @@ def with_flag_sets(by_backend: dict[str, Options], sets: Sequence[str], is_local
                 raise BadInput(f"--flag-set {entry} needs a plain name of its own; write NAME=FLAGS")
             words = text.split_command(flags, "--flag-set") if flags.strip() else []
             column = found[f"{backend}+{name}"] = options.but(flags=[*options.flags, *words])
-            if is_local:  # a wrong flag is refused here
-                open_toolchain(column, default_format())
+            _opened(column, is_local)  # a wrong flag is refused here
     return found or by_backend
 
 
@@ -73,16 +81,3 @@ def tasks_for(models: Mapping[str, Path], by_backend: Mapping[str, Options], con
             if len(backends) == 1 or known.named(options.backend or backend) == backend:
                 found.append(Task(name, label, path, options))
     return found
-
-
-def earlier_reports(path: Path | None, backends: Sequence[str]) -> dict[str, tables.Report]:
-    """Read before anything is written, since the old report may be in this run's folder."""
-    if path is None:
-        return {}
-    first = path / "report.json" if path.is_dir() else path
-    others = {backend: first.with_name(f"report-{backend}.json") for backend in backends[1:]}
-    return {
-        backend: tables.read_report(file)
-        for backend, file in ({backends[0]: first} | others).items()
-        if file is first or file.exists()
-    }

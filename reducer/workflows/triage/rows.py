@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from reducer.bundle.details import Details, details_of
 from reducer.bundle.result import Result
-from reducer.core.patterns import occurs
+from reducer.core.patterns import kinds_only, occurs
 from reducer.failures.kinds import is_like
 from reducer.stages import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING
-from reducer.workflows.triage.tasks import SETUP, Survey, Task
+from reducer.workflows.triage.tasks import SETUP, Cut, Survey, Task
 
 PASS, NOT_RUN = "PASS", "Not run"
 # The suite's words, in the order of its stages.
@@ -28,6 +29,20 @@ STATUSES = (
     "Numerics",
     PASS,
 )
+
+
+def slug(words: str) -> str:
+    """Return the readable start of a folder's name."""
+    return re.sub("[^a-z0-9]+", "-", words.lower())[:40].strip("-") or "bug"
+
+
+@dataclass(frozen=True)
+class Repair:
+    """What `reduce fix` makes of a row. The status is that of fix.json, or `error`."""
+
+    status: str
+    message: str
+    folder: str | None = None  # from that of the triage
 
 
 @dataclass(eq=False)
@@ -58,8 +73,7 @@ class Bug:
                 target,
             )
         )
-        words = re.sub("[^a-z0-9]+", "-", ops.lower())[:40].strip("-") or "bug"
-        return f"{words}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
+        return f"{slug(ops)}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
 
     @property
     def folder(self) -> str:
@@ -71,14 +85,29 @@ class Bug:
 
     @property
     def is_anonymous(self) -> bool:
-        return any(row.task.options.anonymous for row in self.rows)
+        return self.details.anonymous
 
     def is_from(self, row: Row) -> bool:
-        """Return whether the row has the very case that this bug was reduced from."""
+        """Return whether the row has the very case of this bug's first row."""
         return any(row.survey.digest == other.survey.digest for other in self.rows[:1])
+
+    def was_in(self, row: Row) -> bool:
+        """Return whether an earlier run found this bug in the row's model, which may still hold it."""
+        is_its_origin = row.survey.content == self.result.model.get("content")
+        has_its_ops = occurs(kinds_only(self.details.pattern), row.survey.traits)
+        return self.id in row.had and (is_its_origin or has_its_ops)
+
+    def cut_from(self, row: Row) -> Task:
+        """Return the row's task without this bug. A search may have changed the ops' types and attributes."""
+        pattern = self.details.pattern
+        if not occurs(pattern, row.survey.traits):
+            pattern = kinds_only(pattern)
+        return replace(row.task, cuts=[*row.task.cuts, Cut(pattern, self.result.origin)])
 
     def is_confirmed_by(self, row: Row, rest: Survey) -> bool:
         """Return whether the row's failure has moved on in `rest`, its survey without this bug's pattern."""
+        if rest.uncut:
+            return self.was_in(row)
         before = row.survey
         is_same = (
             rest.failed == before.failed
@@ -86,7 +115,7 @@ class Bug:
             and rest.signature
             and is_like(before.signature, rest.signature)
         )
-        return not (is_same or rest.uncut or rest.failed == SETUP)
+        return not (is_same or rest.failed == SETUP)
 
     def may_explain(self, row: Row) -> bool:
         """A message may cover several bugs, so the reproducer's pattern and flags have to be there too."""
@@ -98,11 +127,18 @@ class Bug:
             and survey.signature is not None
             and is_like(self.details.signature, survey.signature)
             and (self.is_portable or row.task.target == self.backend)
+            and (self.is_anonymous or not row.task.options.anonymous)
             and (
                 (needed.issubset(survey.flags) and occurs(self.details.pattern, survey.traits))
+                or (self.was_in(row) and _names(needed) <= _names(survey.flags))
                 or self.is_from(row)
             )
         )
+
+
+def _names(flags: Iterable[str]) -> set[str]:
+    """A search may have changed a flag's value."""
+    return {re.split("[= ]", flag)[0] for flag in flags}
 
 
 @dataclass(eq=False)
@@ -116,7 +152,12 @@ class Row:
     problem: str = ""  # why there is no reproducer
     next: Row | None = None
     milliseconds: float | None = None
-    refuted: set[str] = field(default_factory=set)  # bugs whose pattern was cut out to no effect
+    fix: Repair | None = None
+    had: set[str] = field(default_factory=set)  # the model's bugs in earlier runs
+    refuted: set[str] = field(default_factory=set)  # bugs that were suspected in vain
+    unmoved: set[str] = field(default_factory=set)  # those of them whose pattern was cut out to no effect
+    # Bugs that a search found in it all the same: a second fault has the same signature, so no cut can tell.
+    not_alone: set[str] = field(default_factory=set)
 
     @property
     def status(self) -> str:
@@ -136,6 +177,11 @@ class Row:
         """Every blocker that was found, the first first."""
         later = self.next.bugs if self.next else []
         return list(dict.fromkeys([self.bug, *later] if self.bug else later))
+
+    @property
+    def bugs_not_alone(self) -> list[str]:
+        own = [self.bug.id] if self.bug and self.bug.id in self.not_alone else []
+        return own + (self.next.bugs_not_alone if self.next else [])
 
     @property
     def note(self) -> str:

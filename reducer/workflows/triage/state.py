@@ -27,9 +27,11 @@ JOURNAL = "state.jsonl"
 class Journal:
     """Results by key, each appended as it comes, so that a stopped run loses only the jobs under way."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, read_only: bool = False) -> None:
         self._path = folder / JOURNAL
         self._entries: dict[str, Any] = {}
+        if read_only and not self._path.exists():
+            return
         if folder.exists() and not self._path.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise BadInput(f"{folder} holds something other than a triage; choose another folder with -o")
         if not self._path.exists():
@@ -57,29 +59,38 @@ class Journal:
         return known if is_current else None
 
     def put(self, key: str, value: object) -> None:
+        if self._entries.get(key) == msgspec.to_builtins(value):
+            return
         self._entries[key] = msgspec.to_builtins(value)
         with folders.writing_to(self._path.parent), self._path.open("ab") as file:
             file.write(b"\n" + msgspec.json.encode({"key": key, "value": value}))
 
 
 class ToolchainStamps:
-    """What identifies each toolchain's installation and inherited variables, looked up once."""
+    """What identifies the programs and the inherited variables that a job runs with, looked up once."""
 
-    def __init__(self) -> None:
-        self._known: dict[tuple[str | None, str | None], object] = {}
+    def __init__(self, remote: object = None) -> None:
+        """`remote` identifies the toolchains of a cluster, where this machine does not have them."""
+        self._remote = remote
+        self._known: dict[object, object] = {}
 
     def of(self, options: Options) -> object:
-        which = options.toolchain, options.tool
+        which = options.toolchain, options.good_toolchain, options.tool, options.oracle, options.run_prefix
         if which not in self._known:
             try:
-                tool = registry.named(options.tool)
-                inherited = sorted(
-                    item for item in os.environ.items() if item[0].startswith(tool.variable_prefixes)
-                )
-                self._known[which] = tool.stamp(opening.find_environment(options)), inherited
+                self._known[which] = _stamps_of(options)
             except BadInput:  # the model's row will say so
                 self._known[which] = None
-        return self._known[which]
+        return self._known[which], self._remote
+
+
+def _stamps_of(options: Options) -> object:
+    tool, environment = registry.named(options.tool), opening.find_environment(options)
+    inherited = sorted(item for item in os.environ.items() if item[0].startswith(tool.variable_prefixes))
+    found = [inherited, tool.stamp(environment), stamps.of_files(keys.programs_of(options, environment))]
+    if options.good_toolchain:
+        found.append(tool.stamp(opening.find_environment(options.but(toolchain=options.good_toolchain))))
+    return found
 
 
 def keys_of(work: Sequence[Task], toolchains: ToolchainStamps) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -45,6 +45,7 @@ class Task:
     path: Path
     options: Options
     cuts: Sequence[Cut] = ()  # bugs that were found in this model already
+    bundle: Mapping[str, bytes] = field(default_factory=dict)  # to be run in place of the model
 
     @property
     def target(self) -> str:
@@ -72,6 +73,7 @@ class Survey:
     files: list[stamps.Stamp] = field(default_factory=list)  # those that only the model itself names
     cause: str | None = None
     uncut: bool = False  # the task's last cut could not be made
+    content: str = ""  # the digest of the model as it was loaded
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,7 @@ def _surveyed(baseline: Baseline) -> Survey:
         reducible=is_reducible(baseline),
         note=clean(job, message)[:400],
         digest=baseline.case.digest,
+        content=job.original.digest,
         flags=list(map(str, baseline.case.flags)),
         traits=sorted(map(sorted, set(traits(program).values()))),
         cost=program.nodes + program.bytes / _BYTES_PER_NODE,
@@ -158,9 +161,11 @@ def reduce(task: Task) -> Reduced:
             raise KeyboardInterrupt
         if result.bundle is None:
             return Reduced(problem=f"on a second run {result.message}")
-        home = Path(result.bundle)
-        files = {name: (home / name).read_bytes() for name in folders.files_in(home)}
-    return Reduced(result, files)
+        return Reduced(result, read_files(Path(result.bundle)))
+
+
+def read_files(folder: Path) -> dict[str, bytes]:
+    return {name: (folder / name).read_bytes() for name in folders.files_in(folder)}
 
 
 def benchmark(task: Task) -> float | None:

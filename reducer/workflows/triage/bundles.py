@@ -1,0 +1,104 @@
+"""The bundles under bugs/: this triage's own, and those of the triage that it is compared with."""
+
+from __future__ import annotations
+
+import contextlib
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from reducer.bundle import archive, manifest, script, stored, trust
+from reducer.bundle.result import Result
+from reducer.errors import BadInput
+from reducer.options import Options
+from reducer.system import folders
+from reducer.workflows.triage.state import Journal
+
+BUGS = "bugs"
+_DISPENSABLE = (archive.ZIP, manifest.PAGE, script.LOCAL_PATHS, "others/")  # no reproducer needs these
+
+
+class Bundles:
+    def __init__(self, folder: Path, journal: Journal, compared: Path | None) -> None:
+        self._folder = folder / BUGS
+        self._journal = journal
+        self._homes: dict[str, tuple[Path, Journal]] = {}
+        self.results: dict[str, Result] = {}  # by the bug's id
+        if compared is not None:
+            self._read(compared, Journal(compared, read_only=True))
+        self._read(folder, journal)
+
+    def _read(self, triage: Path, journal: Journal) -> None:
+        for home in sorted(triage.glob(f"{BUGS}/*")):
+            with contextlib.suppress(BadInput):
+                self.results[home.name] = stored.read_result(home)
+                self._homes[home.name] = home, journal
+
+    def suits(self, name: str, options: Options) -> bool:
+        """Return whether a bundle is as good, and as private, as these options would make it."""
+        result = self.results[name]
+        if bool(result.replay.get("anonymous")) != options.anonymous:
+            return False
+        shortcuts = self._homes[name][1].get(f"shortcuts {name}", str)
+        if result.status == "stopped":
+            return shortcuts == _shortcuts(options, result)
+        return shortcuts in (None, _shortcuts(Options(), result), _shortcuts(options, result))
+
+    def files(self, name: str) -> dict[str, bytes] | None:
+        """Return a bundle's files. One that was deleted comes from its zip; without that there is None."""
+        home = self._homes[name][0]
+        found = {}
+        for file in sorted({*manifest.read_manifest(home), stored.ISSUE}):
+            content = (home / file).read_bytes() if (home / file).is_file() else _zipped(home, file)
+            if content is not None:
+                found[file] = content
+            elif not file.startswith(_DISPENSABLE):
+                return None
+        return found
+
+    def take_up(self, name: str) -> bool:
+        """Make an earlier bundle whole in this triage's folder, and return whether that could be done."""
+        files, (home, journal) = self.files(name), self._homes[name]
+        if files is None:
+            return False
+        if home != self._folder / name:
+            self._write(name, files, journal.get(f"shortcuts {name}", str))
+        for file, content in files.items():
+            if not (self._folder / name / file).exists():
+                write_files(self._folder / name, {file: content})
+        return True
+
+    def store(self, name: str, result: Result, files: Mapping[str, bytes], options: Options) -> None:
+        self._write(name, files, _shortcuts(options, result))
+        self.results[name] = result
+        trust.remember(self._folder / name, result)
+
+    def _write(self, name: str, files: Mapping[str, bytes], shortcuts: str | None) -> None:
+        with manifest.staging(self._folder / name) as new:
+            write_files(new, files)
+        self._journal.put(f"shortcuts {name}", shortcuts)
+        self._homes[name] = self._folder / name, self._journal
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        folders.write_whole(folder / name, content)
+        if Path(name).name == script.NAME:
+            (folder / name).chmod(0o755)
+
+
+def _shortcuts(options: Options, result: Result) -> str:
+    """Return what a search left out."""
+    budget = options.budget if result.status == "stopped" else None
+    return repr((options.passes, options.skip_passes, options.no_pass_test, budget))
+
+
+def _zipped(home: Path, file: str) -> bytes | None:
+    try:
+        with zipfile.ZipFile(home / archive.ZIP) as zipped:
+            if zipped.getinfo(file).file_size > archive.UNPACKED_LIMIT:
+                return None
+            return zipped.read(file)
+    except (OSError, KeyError, zipfile.BadZipFile, zlib.error):
+        return None

@@ -1,0 +1,151 @@
+"""Put each failing row under its bug. A search is the last resort."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from reducer.oracle import keys
+from reducer.workflows.keep_going import MOST_BLOCKERS
+from reducer.workflows.triage import tasks
+from reducer.workflows.triage.bundles import Bundles
+from reducer.workflows.triage.earlier import History
+from reducer.workflows.triage.jobs import Jobs
+from reducer.workflows.triage.rechecking import Rechecks
+from reducer.workflows.triage.rows import Bug, Row
+from reducer.workflows.triage.tasks import Lost, Reduced
+
+Suspicion = tuple[Row, Bug]
+
+
+class Grouping:
+    def __init__(self, jobs: Jobs, bundles: Bundles, rechecks: Rechecks, history: History) -> None:
+        self._jobs = jobs
+        self._bundles = bundles
+        self._rechecks = rechecks
+        self._history = history
+        self._earlier: dict[tuple[str, bool], dict[str, Bug]] = {}
+        self._broken: set[str] = set()  # bundles that lack a file
+        self.bugs: dict[str, Bug] = {}
+        self.searches = 0
+
+    def find_bugs(self, rows: Sequence[Row]) -> None:
+        """Give each row its bug, and with --keep-going those behind it."""
+        for _ in range(MOST_BLOCKERS):
+            self._group([row for row in rows if row.survey.reducible])
+            blocked = [
+                (row, row.bug)
+                for row in rows
+                if row.bug and row.task.options.keep_going and row.bug.result.status != "stopped"
+            ]
+            rows = self._jobs.survey([bug.cut_from(row) for row, bug in blocked])
+            for (row, _), rest in zip(blocked, rows, strict=True):
+                row.next = rest
+
+    def _group(self, rows: list[Row]) -> None:
+        """Reduce the cheapest model of each signature, hand its bug to those that it explains, and repeat."""
+        rows = sorted(rows, key=lambda row: (row.survey.cost, row.task.name))
+        for row in rows:
+            row.had = self._history.bugs_of(row.task.name)
+            row.not_alone = self._history.not_alone(row.task)
+            self._recall(row)
+        while rows := [row for row in rows if not (row.bug or row.problem)]:
+            if suspected := [(row, bug) for row in rows if (bug := self._suspect(row))]:
+                self._confirm(self._still_failing(suspected))
+            else:
+                cheapest = {(row.survey.failed, str(row.survey.signature)): row for row in reversed(rows)}
+                self._search(list(cheapest.values()))
+
+    def _earlier_bugs(self, row: Row) -> dict[str, Bug]:
+        """Return the bugs that have a bundle and are for this row's backend, which is part of their ids."""
+        where = row.task.target, row.survey.before_backend
+        if where not in self._earlier:
+            bugs = {name: Bug(result, *where) for name, result in self._bundles.results.items()}
+            self._earlier[where] = {name: bug for name, bug in bugs.items() if bug.id == name}
+        return self._earlier[where]
+
+    def _can_reuse(self, name: str, row: Row) -> bool:
+        return name not in self._broken and self._bundles.suits(name, row.task.options)
+
+    def _recall(self, row: Row) -> None:
+        """Take the bug that the journal has for this very model, options and toolchain."""
+        journal = self._jobs.journal
+        name = journal.get(_entry(row), str) or journal.get(_entry(row, stopped=True), str) or ""
+        bug = self._earlier_bugs(row).get(name)
+        if bug and self._can_reuse(name, row) and self._assign(row, bug):
+            self._jobs.reused += 1
+
+    def _suspect(self, row: Row) -> Bug | None:
+        """Return a bug that may explain a row: one that it had before, one of this run, or an earlier one."""
+        earlier = {name: bug for name, bug in self._earlier_bugs(row).items() if self._can_reuse(name, row)}
+        suspects = (bug for bug in (earlier | self.bugs).values() if bug.may_explain(row))
+        return min(suspects, key=lambda bug: (bug.id not in row.had, not bug.rows, bug.id), default=None)
+
+    def _still_failing(self, suspected: Sequence[Suspicion]) -> list[Suspicion]:
+        """Rule out the earlier bugs whose reproducers no longer fail as they did."""
+        self._rechecks.run({bug.id: row.task for row, bug in suspected if bug.id not in self.bugs})
+        for row, bug in suspected:
+            if bug.id not in self.bugs and self._rechecks.outcome(bug.id) != "same":
+                row.refuted.add(bug.id)
+        return [(row, bug) for row, bug in suspected if bug.id not in row.refuted]
+
+    def _confirm(self, suspected: Sequence[Suspicion]) -> None:
+        """Put each row under its bug if its failure moves on once that bug's pattern is cut out."""
+        to_cut = [(row, bug) for row, bug in suspected if not (bug.is_from(row) or bug.id in row.not_alone)]
+        rests = self._jobs.survey([bug.cut_from(row) for row, bug in to_cut])
+        for (row, bug), rest in zip(to_cut, rests, strict=True):
+            if not bug.is_confirmed_by(row, rest.survey):
+                row.refuted.add(bug.id)
+                row.unmoved.add(bug.id)
+        for row, bug in suspected:
+            if bug.id not in row.refuted:
+                self._assign(row, bug)
+
+    def _search(self, rows: Sequence[Row]) -> None:
+        by_task = {id(row.task): row for row in rows}
+        for task, reduced in self._jobs.results("reduced", tasks.reduce, [row.task for row in rows]):
+            row = by_task[id(task)]
+            self.searches += 1
+            if isinstance(reduced, Lost) or reduced.result is None:
+                row.problem = reduced.reason if isinstance(reduced, Lost) else reduced.problem
+            else:
+                self._store(row, reduced)
+
+    def _store(self, row: Row, reduced: Reduced) -> None:
+        assert reduced.result is not None
+        bug = Bug(reduced.result, row.task.target, row.survey.before_backend)
+        twin = self.bugs.get(bug.id)
+        if twin is None or (bug.is_anonymous and not twin.is_anonymous):
+            self._bundles.store(bug.id, bug.result, reduced.files, row.task.options)
+            self._broken.discard(bug.id)
+            self.bugs[bug.id] = bug
+            for other in twin.rows if twin else ():
+                self._assign(other, bug)
+        if bug.id in row.unmoved:
+            row.not_alone.add(bug.id)
+        self._assign(row, bug)
+
+    def _assign(self, row: Row, bug: Bug) -> bool:
+        """Return whether it could be done, which takes a whole bundle."""
+        if bug.id not in self.bugs and not self._bundles.take_up(bug.id):
+            self._broken.add(bug.id)
+            return False
+        row.bug = self.bugs.setdefault(bug.id, bug)
+        row.bug.rows.append(row)
+        self._jobs.journal.put(_entry(row, stopped=row.bug.result.status == "stopped"), bug.id)
+        return True
+
+
+def _entry(row: Row, stopped: bool = False) -> str:
+    """Return where the journal names a row's bug.
+
+    A search that was stopped is reused only under the same budget, and any only with the same passes.
+    """
+    options = row.task.options
+    steering = (
+        options.passes,
+        options.skip_passes,
+        options.anonymous,
+        options.no_pass_test,
+        options.budget if stopped else "finished",
+    )
+    return f"bug {keys.digest(row.key, steering)}"
