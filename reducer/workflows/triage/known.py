@@ -103,7 +103,7 @@ def _updated(block: str, name: str, entry: Entry) -> str:
 
 def _update_models(table: Any, models: list[str]) -> None:
     """One a line, changed in place: each may have a comment."""
-    if not isinstance(table.get("models"), Array) or not table["models"]:
+    if not isinstance(table.get("models"), Array) or not (table["models"] and models):
         table["models"] = tomlkit.item(sorted(models)).multiline(True)
         return
     listed = table["models"]

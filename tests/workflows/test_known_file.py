@@ -1,0 +1,41 @@
+"""The file of known failures reads back as it was written, and keeps its comments."""
+
+import re
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reducer.workflows.triage.entries import Entry
+from reducer.workflows.triage.known import Known
+
+PATH = Path("known.toml")
+WORDS = st.lists(st.text("ab[]#\"'\\\n =é", min_size=1, max_size=5), unique=True, max_size=3).map(sorted)
+ENTRY = st.builds(
+    Entry, st.just("compilation"), signature=WORDS, reduced=st.booleans(), models=WORDS, issues=WORDS
+)
+ENTRIES = st.dictionaries(st.sampled_from(["abs-1", "cos-2", "erf-3", "sin-4"]), ENTRY)
+
+
+@given(ENTRIES, ENTRIES)
+def test_an_update_is_sorted_reads_back_and_keeps_each_comment_with_its_bug(first, second):
+    PATH.unlink(missing_ok=True)
+    Known(PATH, may_be_new=True).write(first, {})
+    PATH.write_text(re.sub(r"(?m)^\[(.*)\]$", r"# above \1\n[\1]  # beside \1", PATH.read_text()))
+    Known(PATH, may_be_new=False).write(second, {})
+    text, again = PATH.read_text(), Known(PATH, may_be_new=False)
+    assert list(again.entries.items()) == sorted(second.items())
+    for name in first.keys() & second.keys():
+        assert f"# above {name}\n[{name}]  # beside {name}\n" in text
+    again.write(second, {})
+    assert PATH.read_text() == text
+
+
+def test_a_comment_on_a_model_stays_when_others_come_and_go():
+    models = '[\n  "a",\n  "c",  # since March\n]'
+    PATH.write_text(f'# ours\n\n[sin-1]\nstage = "compilation"\nmodels = {models}\nissues = "#7"')
+    known = Known(PATH, may_be_new=False)
+    assert known.entries["sin-1"].issues == ["#7"]
+    known.write({"sin-1": Entry("compilation", models=["b", "c", "d"], issues=["#7"])}, {})
+    assert PATH.read_text().startswith("# ours\n")
+    assert 'models = [\n  "b",\n  "c",  # since March\n  "d",\n]' in PATH.read_text()
