@@ -83,7 +83,7 @@ def five_nights(*where):
     Path("zoo/corrupt.onnx").write_bytes(b"\x08junk")
     fake_compiler(Sin="no sine", Erf="no erf", Tan="no tangent")
     status, outcome = tonight("--update-known")
-    assert (status, outcome["searches"], changes(outcome)) == (0, 2, {"new_bugs": ["corrupt", "erf", "sin"]})
+    assert (status, outcome["searches"], changes(outcome)) == (0, 2, {"new_bugs": ["erf", "sin"]})
     assert known() == {"corrupt": ["corrupt"], "erf": ["c"], "sin": ["a", "b"]}
     add_link()
 

@@ -48,8 +48,10 @@ class Bundles:
     def files(self, name: str) -> dict[str, bytes] | None:
         """Return a bundle's files. One that was deleted comes from its zip; without that there is None."""
         home = self._homes[name][0]
-        found = {}
-        for file in sorted({*manifest.read_manifest(home), stored.ISSUE}):
+        listed, found = manifest.read_manifest(home), {}
+        if stored.ISSUE not in listed:
+            return None
+        for file in sorted(listed):
             content = (home / file).read_bytes() if (home / file).is_file() else _zipped(home, file)
             if content is not None:
                 found[file] = content

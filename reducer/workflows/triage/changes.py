@@ -57,6 +57,7 @@ class Changes:
     @property
     def model_lists(self) -> dict[str, list[str]]:
         lists = {
+            "Failures that are not known": self.unknown,
             "Regressions": self.regressions,
             "Slower": self.slowdowns,
             "Moved on, but still failing": self.moved,

@@ -58,6 +58,14 @@ class _Worker:
     def has_room(self) -> bool:
         return len(self.running) < self.threads and not any(job.alone for job in self.running.values())
 
+    @property
+    def was_restarted(self) -> bool:
+        """One with a fixed port may be back before it is missed."""
+        from distributed import KilledWorker
+
+        errors = (future.exception() for future in self.running if future.status == "error")
+        return any(isinstance(error, KilledWorker) for error in errors)
+
     def takes(self, job: _Job, wanted: dict[str, float]) -> bool:
         has_enough = all(self.offers.get(name, 0) >= amount for name, amount in wanted.items())
         return self.has_room and has_enough and not (job.alone and self.running)
@@ -158,7 +166,7 @@ class ClusterPool(Pool):
         for number, task in enumerate(self._samples):
             future = self._submit(fingerprint, parcels.pack(task, with_model=False), address, {})
             while (found := self._result(future)) is _PENDING:
-                if address not in self._alive():
+                if future.status == "error" or address not in self._alive():
                     return
             if isinstance(found, dict) and self._expected[number] is None:
                 self._expected[number] = found
@@ -227,7 +235,8 @@ class ClusterPool(Pool):
     def _after_deaths(self, waiting: list[_Job]) -> list[tuple[Task, object]]:
         """Put the jobs of dead workers back in line, and return those that are to blame."""
         blamed: list[tuple[Task, object]] = []
-        for address in self._workers.keys() - self._alive().keys():
+        alive = self._alive()
+        for address in [one for one, worker in self._workers.items() if one not in alive or worker.was_restarted]:
             for future, job in self._workers.pop(address).running.items():
                 future.cancel()
                 job.alone = True

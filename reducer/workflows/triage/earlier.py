@@ -78,7 +78,8 @@ def failures_of(row: Mapping[str, Any], bundles: Mapping[str, Result]) -> dict[s
         return msgspec.convert(row["failures"], dict[str, Entry])
     found = {}
     for name in _bundles(row):
-        found[name] = Entry.of(bundles[name]) if name in bundles else Entry(row["exit_status"].lower())
+        noted = Entry(row["exit_status"].lower(), signature=[str(row.get("note"))])
+        found[name] = Entry.of(bundles[name]) if name in bundles else noted
         found[name].issues = list(row.get("issues", ())) if len(_bundles(row)) == 1 else []
     return found
 

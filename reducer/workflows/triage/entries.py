@@ -64,6 +64,8 @@ class Seen:
             return False
         if (old.kind, old.signature) == (new.kind, new.signature):
             return True
+        if not old.kind:  # an older report has only its note
+            return any(old.signature == [row.survey.note] for row in self.rows)
         if not old.signature or not {old.kind, new.kind} <= {kind.name for kind in KINDS}:
             return False
         signatures = filter(None, (row.survey.signature for row in self.rows))

@@ -76,8 +76,8 @@ class Grouping:
 
     def _suspect(self, row: Row) -> Bug | None:
         """Return a bug that may explain a row: one that it had before, one of this run, or an earlier one."""
-        earlier = {name: bug for name, bug in self._earlier_bugs(row).items() if self._can_reuse(name, row)}
-        suspects = (bug for bug in (earlier | self.bugs).values() if bug.may_explain(row))
+        bugs = (bug for bug in (self._earlier_bugs(row) | self.bugs).values() if bug.may_explain(row))
+        suspects = (bug for bug in bugs if bug.id in self.bugs or self._can_reuse(bug.id, row))
         return min(suspects, key=lambda bug: (bug.id not in row.had, not bug.rows, bug.id), default=None)
 
     def _still_failing(self, suspected: Sequence[Suspicion]) -> list[Suspicion]:

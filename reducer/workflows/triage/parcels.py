@@ -47,6 +47,7 @@ class Parcel:
     task: Task
     groups: Mapping[Path, list[File]]  # for each path in the task, the files that have to stay around it
     variables: Mapping[str, str]
+    has_neighbour: bool  # another model is in its folder, so the expected outputs there may not be its own
 
 
 def pack(task: Task, with_model: bool) -> Parcel:
@@ -68,11 +69,13 @@ def pack(task: Task, with_model: bool) -> Parcel:
         packed[anchor] = [
             File(path, status, path.read_bytes() if fits else None) for path, status in statuses.items()
         ]
-    return Parcel(task, packed, _tool_variables())
+    neighbours = (path for path in task.path.parent.glob(f"*{task.path.suffix}") if path != task.path)
+    return Parcel(task, packed, _tool_variables(), with_model and any(neighbours))
 
 
 def _from_anywhere(options: Options) -> Options:
     """Return options that mean the same in any working folder."""
+    options = options.with_paths(_absolute)
     with contextlib.suppress(BadInput):  # the job will say so
         flags = flag_sources.gather(options.part(flag_sources.FlagOptions), (), Path())
         for number, flag in enumerate(flags):
@@ -88,6 +91,14 @@ def _from_anywhere(options: Options) -> Options:
             if command := getattr(options, name):
                 options = options.but(**{name: shlex.join(text.split_command(command, name))})
     return options
+
+
+def _absolute(value: str) -> str:
+    """The value may be a path, or NAME=PATH."""
+    if os.path.exists(value):
+        return os.path.abspath(value)
+    name, _, path = value.partition("=")
+    return f"{name}={os.path.abspath(path)}" if os.path.exists(path) else value
 
 
 def _model_files(task: Task) -> list[Path]:
@@ -123,9 +134,9 @@ def deliver(work: Work, parcel: Parcel) -> object:
         task = replace(
             task, path=Path(moved.get(str(task.path), task.path)), options=_renamed(task.options, moved)
         )
-        back = {there: here for here, there in moved.items()}
-        if task.path != parcel.task.path:  # for the files beside the model
-            back[str(task.path.parent)] = str(parcel.task.path.parent)
+        if parcel.has_neighbour and task.path != parcel.task.path:
+            task.path.with_stem(f"{task.path.stem}-neighbour").touch()
+        back = {os.path.dirname(there): os.path.dirname(here) for here, there in moved.items()}
         return _renamed(guarded(work, task), back)
 
 
@@ -144,7 +155,8 @@ def _renamed(value: Any, paths: Mapping[str, str]) -> Any:
     """Return plain data with some paths replaced, wherever they are in it."""
     if not paths:
         return value
-    pattern = re.compile("|".join(map(re.escape, sorted(paths, key=len, reverse=True))))
+    any_path = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))
+    pattern = re.compile(rf"(?:{any_path})(?![\w.-])")
     return _map_text(value, lambda words: pattern.sub(lambda found: paths[found[0]], words))
 
 

@@ -72,6 +72,8 @@ def recheck(task: Task) -> Recheck:
             outcome, _ = verify.compare(job, failure_of(known), known.failure_rate, Mode(), Cancel())
         except BadInput:  # its models are then searched
             return Recheck()
+        if outcome != "same" and not known.verified:  # it may never have failed
+            return Recheck()
         return Recheck(outcome, job.versions)
 
 

@@ -12,6 +12,7 @@ from reducer.workflows.triage.changes import BugChange, Changes
 from reducer.workflows.triage.entries import Entry, Seen, entries_of, failures_in, recognise
 from reducer.workflows.triage.fates import Fates, Zoo
 from reducer.workflows.triage.rows import Row
+from reducer.workflows.triage.tasks import SETUP
 
 Entries = Mapping[str, Entry]
 
@@ -76,17 +77,7 @@ class Review:
     def changes(self, links: Mapping[str, list[str]]) -> Changes:
         """`links` has the issues of each bug, past or present."""
         changes = Changes(self._past.since)
-        for name, seen in self.today.items():
-            further = sorted({row.task.name for row in seen.rows if not self._lists(name, row)})
-            if further:
-                listed = changes.spread_bugs if self._as_recorded[name] else changes.new_bugs
-                bundle = seen.bug.folder if seen.bug else None
-                listed.append(BugChange(name, seen.title, further, links[name], bundle))
-        for name, fate in sorted(self._fates.items()):
-            if entry := self._recorded.get(name):
-                issues = list(dict.fromkeys([*entry.issues, *links.get(name, ())]))
-                listed = changes.gone_bugs if fate.is_gone else changes.unseen_bugs
-                listed.append(BugChange(name, entry.title, entry.models, issues, reason=fate.reason))
+        self._add_bugs(changes, links)
         lists = {"back": changes.regressions, "further": changes.moved, "fixed": changes.fixes}
         for row in self._zoo.rows:
             for direction, line in self.moves_of(row).items():
@@ -99,6 +90,28 @@ class Review:
                 before.update(entry.models)
         changes.missing = sorted(before - self._zoo.names)
         return changes
+
+    def _add_bugs(self, changes: Changes, links: Mapping[str, list[str]]) -> None:
+        """A failure with no reproducer counts as a bug only once it has an issue."""
+        for name, seen in self.today.items():
+            rows = [row for row in seen.rows if not (self._lists(name, row) or self._may_have_had_any(row))]
+            if seen.bug and rows:
+                listed = changes.spread_bugs if self._as_recorded[name] else changes.new_bugs
+                models = sorted({row.task.name for row in rows})
+                listed.append(BugChange(name, seen.title, models, links[name], seen.bug.folder))
+        for name in sorted(self._fates.keys() & self._recorded.keys()):
+            entry, fate = self._recorded[name], self._fates[name]
+            issues = list(dict.fromkeys([*entry.issues, *links.get(name, ())]))
+            if entry.reduced or issues:
+                listed = changes.gone_bugs if fate.is_gone else changes.unseen_bugs
+                listed.append(BugChange(name, entry.title, entry.models, issues, reason=fate.reason))
+
+    def _may_have_had_any(self, row: Row) -> bool:
+        """Return whether all that is recorded of a row is that it failed at this stage, as by the suite."""
+        old = self._past.reports.get(row.task.backend, {}).get(row.task.name)
+        if self._past.known is not None or old is None or old.get("failures") or old.get("bundles"):
+            return False
+        return comparison.direction(old, {"exit_status": row.status}) == "same"
 
     def moves_of(self, row: Row) -> dict[str, str]:
         """Return a line for each way in which a row has moved: back, further or fixed."""
@@ -116,7 +129,8 @@ class Review:
         if direction != "same":
             return {direction: line} if direction else {}
         first, moves = next(iter(entries_of(row))), {}
-        if had and had.keys().isdisjoint(recognised[first]):
+        may_be_a_bug = row.status != SETUP and not row.survey.rounding
+        if may_be_a_bug and had and had.keys().isdisjoint(recognised[first]):
             moves["back"] = f"{line}, with another bug: {first}"
         if any(self._is_gone(name) and entry.stage == row.survey.failed for name, entry in had.items()):
             moves["further"] = f"{line}, now with {first}"
