@@ -26,7 +26,6 @@ from reducer.toolchains.opening import find_environment, notes_of, open_toolchai
 from reducer.toolchains.pasted_logs import Log, parse_log
 
 _PROBE_MEMORY = 1 << 30  # for a small probe; a large one takes about eight times its program
-_MOST_JOBS = 8  # probes are started on the guess that those before them fail, which pays less with each
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Job:
         if self.toolchain.runs_in_process or self.options.stage in TIMED_STAGES:
             return 1
         affordable = total_memory() * 3 // 4 // (_PROBE_MEMORY + 8 * self.original.bytes)
-        return self.options.jobs or max(min(posix.usable_cores(), affordable, _MOST_JOBS), 1)
+        return self.options.jobs or max(min(posix.usable_cores(), affordable), 1)
 
     @cached_property
     def versions(self) -> dict[str, str]:
@@ -112,7 +111,8 @@ def prepare(path: Path, options: Options, watcher: Watcher = ignore, bundle: Pat
     options = tool_for(options).options_in(model, options)
     if options.stage == NATIVE and options.oracle is None and options.tool in (None, registry.DEFAULT):
         options = _for_native_tool(options, format)
-    toolchain = open_toolchain(options, format, bundle is not None or path.is_dir(), bundle or Path())
+    from_other_release = bundle is not None or log is not None or path.is_dir()
+    toolchain = open_toolchain(options, format, from_other_release, bundle or Path())
     can_be_timed = options.stage in TIMED_STAGES and COMPILATION in toolchain.stages
     if options.stage in TIMED_STAGES and options.oracle is not None:
         raise BadInput("--oracle is not timed; leave out --stage, and let the command fail when it is slow")

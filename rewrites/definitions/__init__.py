@@ -8,8 +8,8 @@ from ..rule import Rule
 from . import (
     bits,
     blocks,
-    casts,
     convolution,
+    detection,
     elementwise,
     fourier,
     gather,
@@ -34,8 +34,8 @@ RULES: tuple[Rule, ...] = (
     *rules_in(
         bits,
         blocks,
-        casts,
         convolution,
+        detection,
         elementwise,
         fourier,
         gather,
