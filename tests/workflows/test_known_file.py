@@ -33,9 +33,9 @@ def test_an_update_is_sorted_reads_back_and_keeps_each_comment_with_its_bug(firs
 
 def test_a_comment_on_a_model_stays_when_others_come_and_go():
     models = '[\n  "a",\n  "c",  # since March\n]'
-    PATH.write_text(f'# ours\n\n[sin-1]\nstage = "compilation"\nmodels = {models}\nissues = "#7"')
+    PATH.write_text(f'# ours\n\n[sin-1]\nstage = "Compilation"\nmodels = {models}\nissues = "#7"')
     known = Known(PATH, may_be_new=False)
-    assert known.entries["sin-1"].issues == ["#7"]
+    assert known.entries == {"sin-1": Entry("compilation", models=["a", "c"], issues=["#7"])}
     known.write({"sin-1": Entry("compilation", models=["b", "c", "d"], issues=["#7"])}, {})
     assert PATH.read_text().startswith("# ours\n")
     assert 'models = [\n  "b",\n  "c",  # since March\n  "d",\n]' in PATH.read_text()

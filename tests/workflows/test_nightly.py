@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ from xml.etree import ElementTree
 import pytest
 from click.testing import CliRunner
 from clusters import cluster, hiding
-from helpers import ROOT, SCRIPTS, chain, cli, fake_compiler, replay, script
+from helpers import ROOT, chain, cli, fake_compiler, replay, script
 
 from reducer import BadInput
 from reducer.cli.commands import cli as commands
@@ -134,7 +133,8 @@ def test_five_nights_on_workers_that_cannot_see_the_working_folder(monkeypatch):
 
         monkeypatch.setenv("IREE_BUG", "Erf")
         Path("bugs.txt").write_text("Sin\n")
-        body = 'grep -aq -e "$IREE_BUG" -f "${2#*=}" "$1" && echo error: no && exit 1; [ -z "$IREE_WORKERS_OWN" ]'
+        body = """grep -aq -e "$IREE_BUG" -f "${2#*=}" "$1" && echo error: no && exit 1
+        [ -z "$IREE_WORKERS_OWN" ]"""
         script("compiler.sh", body)
         words = "--cluster", dask.address, "--passes", "delete-nodes", "-o", "other", "-t", "a|c$|fine"
         _, outcome = night(*words, flags=["--list=bugs.txt"])
@@ -144,12 +144,17 @@ def test_five_nights_on_workers_that_cannot_see_the_working_folder(monkeypatch):
 def test_a_cluster_refuses_another_compiler_blames_only_the_killer_and_reports_a_lost_scheduler(monkeypatch):
     zoo(a=["Sin"], **{f"fine{number}": [] for number in range(4)})
     with cluster() as dask:
-        ours, theirs = (script(f"{name}/cc", f"# {name}\ngrep -aq Sin $1 && kill -9 $PPID; sleep .2") for name in "xy")
+        ours, theirs = (
+            script(f"{name}/cc", f"# {name}\ngrep -aq Sin $1 && kill -9 $PPID; sleep .2") for name in "xy"
+        )
         monkeypatch.setenv("PATH", f"{ours.parent}{os.pathsep}{os.environ['PATH']}")
         for _ in range(4):
             dask.add_worker(threads=2)
         dask.wait_for(4)
-        with monkeypatch.context() as patch, pytest.raises(BadInput, match=r"no worker .* its cc is the file"):
+        with (
+            monkeypatch.context() as patch,
+            pytest.raises(BadInput, match=r"no worker .* its cc is the file"),
+        ):
             patch.setenv("PATH", f"{theirs.parent}{os.pathsep}{os.environ['PATH']}")
             night("--cluster", dask.address, oracle="cc")
         _, outcome = night("--cluster", dask.address, oracle="cc")
@@ -175,7 +180,12 @@ def test_the_known_file_alone_recognises_a_bug_that_is_reduced_differently_and_k
     fake_compiler(Sin="internal error", Tan="internal error")
     status, outcome = night(*KNOWN, "-o", "3")
     found = changes(outcome)
-    assert (status, found["new_bugs"], found["gone_bugs"], found["unseen_bugs"]) == (1, ["tan"], ["erf"], ["sin"])
+    assert (status, found["new_bugs"], found["gone_bugs"], found["unseen_bugs"]) == (
+        1,
+        ["tan"],
+        ["erf"],
+        ["sin"],
+    )
     assert found["missing"] == ["a"]
 
 
@@ -189,7 +199,12 @@ def test_compare_carries_bugs_and_links_to_a_new_folder_and_a_hidden_bug_is_not_
     fake_compiler(Sin="internal error", Cos="internal error", Tan="no tangent", Erf="no erf")
     status, outcome = night("--compare", "old", "-o", "new")
     assert (status, outcome["searches"], len(outcome["regressions"])) == (1, 1, 1)
-    assert changes(outcome) == {"new_bugs": ["tan"], "unseen_bugs": ["erf"], "regressions": ["c"], "added": ["fine"]}
+    assert changes(outcome) == {
+        "new_bugs": ["tan"],
+        "unseen_bugs": ["erf"],
+        "regressions": ["c"],
+        "added": ["fine"],
+    }
     [sine] = Path("new/bugs").glob("sin-*")
     assert json.loads(command("issue", str(sine / "repro.zip"), "--json")[1])["issues"] == [LINK]
     assert before == {file: file.read_bytes() for file in Path("old").rglob("*") if file.is_file()}
@@ -233,7 +248,9 @@ def test_a_replaced_compiler_on_the_path_is_run_again(monkeypatch, oracle):
 def test_a_slowdown_is_measured_again(monkeypatch):
     zoo(disturbed=[], slow=[])
     script("compiler.sh", "exit 0")
-    Path("old.json").write_text(json.dumps({n: {"exit_status": "PASS", "time_ms": 5} for n in ("disturbed", "slow")}))
+    Path("old.json").write_text(
+        json.dumps({n: {"exit_status": "PASS", "time_ms": 5} for n in ("disturbed", "slow")})
+    )
     times = {"disturbed": iter([50.0, 5.0]), "slow": iter([50.0, 40.0, 45.0, 60.0])}
     monkeypatch.setattr(tasks, "benchmark", lambda task: next(times[task.name]))
     status, outcome = night("--compare", "old.json", "--slower-than", "2x", "--junit", "results.xml")

@@ -236,7 +236,9 @@ class ClusterPool(Pool):
         """Put the jobs of dead workers back in line, and return those that are to blame."""
         blamed: list[tuple[Task, object]] = []
         alive = self._alive()
-        for address in [one for one, worker in self._workers.items() if one not in alive or worker.was_restarted]:
+        for address in [
+            one for one, worker in self._workers.items() if one not in alive or worker.was_restarted
+        ]:
             for future, job in self._workers.pop(address).running.items():
                 future.cancel()
                 job.alone = True

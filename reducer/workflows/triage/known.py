@@ -40,8 +40,8 @@ class Known:
         except tomllib.TOMLDecodeError as error:
             raise BadInput(f"{path} is not valid TOML ({first_line(error)}); correct it") from None
         self._has_format = "format" in tables
-        if (number := tables.pop("format", FORMAT)) != FORMAT:
-            raise BadInput(f"{path} has format {number!r}, not {FORMAT}; upgrade onnx-reduce to read it")
+        if (number := str(tables.pop("format", FORMAT))) != str(FORMAT):
+            raise BadInput(f"{path} has format {number}, not {FORMAT}; upgrade onnx-reduce to read it")
         self.entries = {name: self._entry(name, table) for name, table in tables.items()}
         if [found["name"] for found in _HEADING.finditer(self._text)] != list(tables):
             raise BadInput(f"{path} has a bug without a heading of its own; write each under a line [NAME]")
@@ -57,7 +57,7 @@ class Known:
                 f"{self.path}: [{name}] is not a known failure ({first_line(error)}); correct it. Its keys "
                 f"are {', '.join(Entry.__struct_fields__)}, and anything else goes in a comment"
             ) from None
-        return entry
+        return msgspec.structs.replace(entry, stage=entry.stage.strip().lower())
 
     def write(self, entries: Mapping[str, Entry], old_names: Mapping[str, str]) -> None:
         """Write these entries, sorted. `old_names` has the names in the file of those that are renamed.

@@ -37,7 +37,9 @@ class Verdict:
 
     def changes(self, rows: Sequence[Row]) -> Changes:
         changes = self.review.changes(self.links)
-        changes.unknown = [f"{row.task.name} ({row.task.backend}): {row.status}" for row in rows if self._is_unknown(row)]
+        changes.unknown = [
+            f"{row.task.name} ({row.task.backend}): {row.status}" for row in rows if self._is_unknown(row)
+        ]
         changes.slowdowns = list(self.slower.values())
         return changes
 
