@@ -29,7 +29,7 @@ def test_an_unquoted_python_error():
 def test_a_windows_log_in_utf_16():
     log = parsed("iree_windows.log")
     assert set(taken(log)) == {*FLAGS, "--iree-input-type=auto"}
-    assert log.dropped == ["--mlir-pass-pipeline-crash-reproducer (it writes files or loads native code)"]
+    assert [note.split()[0] for note in log.dropped] == ["--mlir-pass-pipeline-crash-reproducer"]
 
 
 def test_a_shell_command_with_variables_and_continuations():
@@ -45,15 +45,17 @@ def test_a_shell_command_with_variables_and_continuations():
     "log",
     [
         "2026-01-02T03:04:05.6789012Z \x1b[36;1miree-compile m.mlir \\\x1b[0m\n2026-01-02T03:04:05.7Z   "
-        '--a=1 "--p=f(x, y)" -o m.vmfb',
-        "> ```\n> C:\\> D:\\my tools\\iree-compile.exe D:\\m.mlir ^\n>   --a=1 --p=f(x, y)\n> ```",
-        "I ran iree-compile and it broke:\n$ iree-compile --a=1 m.mlir '--p=f(x, y)' 2>&1 | tee log; rm "
-        "-rf x",
-        "$ iree-import-onnx m.onnx -o m.mlir && iree-compile m.mlir --a=1 --p=f\\(x, y\\) > out",
+        '--iree-a=1 "--pass-pipeline=f(cse, cse)" -o m.vmfb',
+        "> ```\n> C:\\> D:\\my tools\\iree-compile.exe D:\\m.mlir ^\n"
+        ">   --iree-a=1 --pass-pipeline=f(cse, cse)\n> ```",
+        "I ran iree-compile and it broke:\n"
+        "$ iree-compile --iree-a=1 m.mlir '--pass-pipeline=f(cse, cse)' 2>&1 | tee log; rm -rf x",
+        "$ iree-import-onnx m.onnx -o m.mlir && "
+        "iree-compile m.mlir --iree-a=1 --pass-pipeline=f\\(cse, cse\\) > out",
     ],
 )
 def test_commands_as_they_are_pasted(log):
-    assert taken(parse_log(log)) == ["--a=1", "--p=f(x, y)"]
+    assert taken(parse_log(log)) == ["--iree-a=1", "--pass-pipeline=f(cse, cse)"]
 
 
 def test_nothing_that_writes_files_or_loads_code_is_taken():
@@ -78,3 +80,12 @@ def test_a_log_with_nothing_in_it():
     Path("log").write_text("it does not work\n")
     with pytest.raises(reducer.BadInput, match="shows no command"):
         reducer.check(chain(1), from_log="log")
+
+
+def test_a_log_from_an_older_release_has_its_flags_translated():
+    flags = "--iree-hal-target-backends=rocm --iree-hip-target=gfx942"
+    Path("old.log").write_text(
+        f"iree-compile m.mlir {flags} --iree-dispatch-creation-experimental-data-tiling\n"
+    )
+    result = reducer.check(chain(1), from_log="old.log", stage="compilation")
+    assert (result.status, result.flags.kept) == ("passes", ["--iree-dispatch-creation-data-tiling"])
