@@ -81,13 +81,14 @@ def _options(folder: Path, known: Result, today: Options) -> dict[str, Any]:
     """A bundle may come from anywhere, so it may ask only for what is harmless or what the user gave too."""
     kept = trust.typed_options(known.replay["options"], "the bundle")
     kept = {name: value for name, value in kept.items() if name not in _TODAYS}
-    given = open_toolchain(today, format_in(folder)).flags
-    words, variables = {word for flag in given for word in flag.words}, variables_of(given)
+    toolchain = open_toolchain(today, format_in(folder))
+    given, variables = toolchain.flags, variables_of(toolchain.flags)
+    words = {*toolchain.target_flags, *(word for flag in given for word in flag.words)}
     further = {name: value for name, value in kept.items() if value != getattr(today, name, None)}
     for name in ("flags", "import_flags", "run_flags"):
         further[name] = [word for word in kept.get(name, ()) if word not in words]
     further["env"] = dict(kept.get("env", {}).items() - variables.items())
-    trust.require_harmless(further | {"tool": kept.get("tool")}, (), "the bundle")
+    trust.require_harmless(further | {"tool": kept.get("tool")}, (), "the bundle", today)
     for name, source in (pair for flag in given for pair in flag.files):
         if (folder / name).exists():
             shutil.copyfile(source, folder / name)
