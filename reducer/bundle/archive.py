@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shutil
 import zipfile
 import zlib
@@ -61,6 +62,17 @@ def unpack(path: Path, folder: Path) -> None:
         if (path.parent / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path.parent / name, folder / name)
+
+
+def restore(folder: Path, names: Iterable[str]) -> None:
+    """Take those of the files from the zip that have been deleted beside it, or a new zip would lack them."""
+    deleted = [name for name in names if not (folder / name).exists()]
+    with (
+        contextlib.suppress(OSError, zipfile.BadZipFile, zlib.error),
+        zipfile.ZipFile(folder / ZIP) as archive,
+    ):
+        entries = [entry for entry in archive.infolist() if entry.filename in deleted]
+        archive.extractall(folder, [entry for entry in entries if entry.file_size <= UNPACKED_LIMIT])
 
 
 def files_beside(archive: zipfile.ZipFile) -> list[str]:

@@ -135,6 +135,7 @@ def write_summary(folder: Path, result: Result, issue_text: str, quick: bool = F
 
 def add_section(folder: Path, result: Result, heading: str, section: str) -> None:
     """Add to the issue of a bundle from an earlier run. The user may have edited it, and those edits stay."""
+    archive.restore(folder, manifest.read_manifest(folder))
     content = sections.with_section(text.read_text(folder / ISSUE, "issue"), heading, section)
     manifest.update(folder, _summary(result, content))
     names = [name for name in manifest.read_manifest(folder) if (folder / name).is_file()]

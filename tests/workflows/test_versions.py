@@ -2,15 +2,17 @@
 
 import math
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import chain, cli, script
+from helpers import chain, cli, fake_compiler, script
 from hypothesis import given
 from hypothesis import strategies as st
 
 import reducer
+from reducer.bundle import stored
 from reducer.core import Flag
 from reducer.failures.failure import Observation
 from reducer.job import prepare
@@ -136,3 +138,11 @@ def test_a_search_with_other_inputs_does_not_resume():
     ]
     np.save("x.npy", values)
     assert not resumes({"v0": "x.npy"})
+
+
+def test_a_file_that_was_deleted_beside_the_zip_stays_in_it():
+    result = reducer.reduce(chain(3, {1: "Sin"}), oracle=fake_compiler(Sin="no sine"))
+    folder = Path(result.bundle)
+    (folder / "repro.onnxtxt").unlink()
+    stored.add_section(folder, result, "Releases", "none")
+    assert "repro.onnxtxt" in zipfile.ZipFile(folder / "repro.zip").namelist()
