@@ -89,6 +89,7 @@ def test_a_wrong_archive_is_refused(name, words):
 def test_a_program_carries_only_what_it_reads_and_keeps_that_through_renaming():
     archive("m.irpa")
     program = attached()
+    assert program.files == [Path("m.irpa").absolute()]
     edited = program.apply([edits.Delete(program.graph.top[0].id, prune=True)]).apply(
         [edits.Tidy("parameters")]
     )

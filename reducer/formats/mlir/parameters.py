@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import ml_dtypes  # noqa: F401  # it teaches numpy the name of bfloat16
@@ -31,7 +32,7 @@ class _Entry(NamedTuple):
 class Parameters:
     described: Sequence[Sequence[Any]]  # by the editor
     held: Mapping[str, Array] = field(default_factory=dict)  # by op
-    identity: str = ""  # of the archives
+    archives: Sequence[Path] = ()
 
     @cached_property
     def _entries(self) -> list[_Entry]:
@@ -59,7 +60,7 @@ class Parameters:
             for entry in self._entries
         ]
 
-    def filled(self, found: Mapping[tuple[str, str], Array], identity: str) -> Parameters:
+    def filled(self, found: Mapping[tuple[str, str], Array], archives: Sequence[Path]) -> Parameters:
         """`found` has the bytes of each scope and key. They stay bytes where numpy lacks the dtype."""
         held = {}
         for entry in self._entries:
@@ -67,7 +68,7 @@ class Parameters:
                 held[entry.op] = (
                     data.view(entry.type.dtype).reshape(_shape(entry.type)) if _bytes(entry.type) else data
                 )
-        return Parameters(self.described, held, identity)
+        return Parameters(self.described, held, archives)
 
     def constant(self, name: str) -> Array | None:
         entry = self.by_value.get(name)

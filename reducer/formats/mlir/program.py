@@ -25,7 +25,7 @@ from reducer.formats.mlir.parameters import Parameters
 from reducer.formats.mlir.planning import RESOURCES, Planner
 from reducer.formats.mlir.printing import with_inline_numbers
 from reducer.formats.onnx import inputs
-from reducer.system import folders, text
+from reducer.system import folders, stamps, text
 from reducer.system.process import Limits, Outcome, RunContext
 from reducer.system.warm import warm
 
@@ -108,11 +108,17 @@ class MlirProgram(Program):
         inherited = parent._parameters if parent else Parameters(())
         self._parameters: Parameters = replace(inherited, described=self._about["parameters"])
 
-    def with_parameters(self, found: Mapping[tuple[str, str], Array], identity: str) -> MlirProgram:
-        """Return the program with these bytes for each scope and key. `identity` changes when they do."""
+    def with_parameters(
+        self, found: Mapping[tuple[str, str], Array], archives: Sequence[Path]
+    ) -> MlirProgram:
+        """Return the program with these bytes for each scope and key, which are from `archives`."""
         program = MlirProgram(self._path, self._python, self._folder, self)
-        program._parameters = self._parameters.filled(found, identity)
+        program._parameters = self._parameters.filled(found, archives)
         return program
+
+    @property
+    def files(self) -> list[Path]:
+        return list(self._parameters.archives)
 
     @property
     def external_weights(self) -> Sequence[ExternalWeight]:
@@ -146,7 +152,7 @@ class MlirProgram(Program):
         with self._path.open("rb") as file:
             content = hashlib.file_digest(file, "sha256")
         if self.external_weights:
-            content.update(self._parameters.identity.encode())
+            content.update(repr(stamps.of_files(self.files)).encode())
         return content.hexdigest()
 
     @property

@@ -14,7 +14,7 @@ from reducer.core import Array, Case, Program
 from reducer.core.program import ExternalWeight
 from reducer.errors import BadInput, first_line
 from reducer.formats.mlir.program import MlirProgram
-from reducer.system import stamps, text
+from reducer.system import text
 
 FLAG = "--parameters"
 _SUFFIXES = (".irpa", ".safetensors", ".gguf")
@@ -57,7 +57,7 @@ def attached(case: Case, model: Path, given: Sequence[str]) -> tuple[Case, list[
                 files.append(file)
                 notes.append(f"using the parameters in {file.name} from beside the model")
         found |= {(scope, key): data for key, data in archive.items()}
-    program = program.with_parameters(found, repr(stamps.of_files(files)))
+    program = program.with_parameters(found, [file.absolute() for file in files])
     return replace(case, program=program, flags=tuple(f for f in case.flags if f not in flags)), notes
 
 
