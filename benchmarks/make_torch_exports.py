@@ -2,7 +2,7 @@
 
     python benchmarks/make_torch_exports.py FOLDER [NAME...]     # needs torch and transformers
 
-`large` is over 1 GB, and is written only when it is named.
+`large` and `large_warped` are over 1 GB, and are written only when they are named.
 """
 
 import sys
@@ -65,6 +65,15 @@ class RunningBest(nn.Module):
         return self.model(ids, mask, use_cache=False).logits.cummax(1).values
 
 
+class Warped(RunningBest):
+    """Ends a model with an op for which IREE 3.14 gives wrong numbers."""
+
+    def forward(self, ids, mask):
+        logits = self.model(ids, mask, use_cache=False).logits[:, None]
+        grid = 1.1 * logits[..., 8:10].sign()
+        return nn.functional.grid_sample(logits[..., :8], grid, padding_mode="border", align_corners=False)
+
+
 def llama_kv():
     model, past = WithCache(hf.LlamaForCausalLM(hf.LlamaConfig(**LANGUAGE))), {2: Dim.AUTO}
     return (
@@ -118,14 +127,18 @@ def wav2vec2():
     )
 
 
-def large():
+def large(ending=RunningBest):
     sizes = {
         "hidden_size": 2048,
         "intermediate_size": 5632,
         "num_hidden_layers": 3,
         "num_attention_heads": 16,
     }
-    return RunningBest(hf.LlamaForCausalLM(hf.LlamaConfig(**sizes))), (tokens(1, 8), causal_mask(8)), None
+    return ending(hf.LlamaForCausalLM(hf.LlamaConfig(**sizes))), (tokens(1, 8), causal_mask(8)), None
+
+
+def large_warped():
+    return large(Warped)
 
 
 USUAL = (llama_kv, experts, qwen_bfloat16, bert_dynamic, resnet, vit, whisper_encoder, wav2vec2)
@@ -133,7 +146,7 @@ USUAL = (llama_kv, experts, qwen_bfloat16, bert_dynamic, resnet, vit, whisper_en
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    for make in [one for one in (*USUAL, large) if one.__name__ in sys.argv[2:]] or USUAL:
+    for make in [one for one in (*USUAL, large, large_warped) if one.__name__ in sys.argv[2:]] or USUAL:
         torch.manual_seed(0)
         model, inputs, dynamic_shapes = make()
         exported = torch.export.export(model.eval(), inputs, dynamic_shapes=dynamic_shapes)
