@@ -68,7 +68,7 @@ class Job:
 
     @property
     def identity(self) -> dict[str, str]:
-        """What tells this model from others. It is hashes only, because a bundle is published."""
+        """What tells this model from others. It is hashes only, since users pass bundles around."""
         return {
             "content": self.original.digest,
             "path": hashlib.sha256(bytes(self.path.resolve())).hexdigest(),

@@ -84,10 +84,16 @@ def scrub(content: str, places: Iterable[Path] = (), public: str = "") -> str:
     for place in sorted(private, key=len, reverse=True):
         content = re.sub(rf"(?<![\w./\\]){re.escape(place)}(?![\w.-])", "...", content)
     content = re.sub(r"(?:/home|/Users|[A-Za-z]:\\Users)[/\\][^/\\\s]+", "...", content)
-    with contextlib.suppress(KeyError, OSError):
-        user = re.escape(getpass.getuser())
-        # Names such as root or user are ordinary words too, and give nobody away.
-        common = re.fullmatch("root|user|admin|test|dev|main|build|runner|ubuntu|.{,2}", user)
-        common = common or re.search(rf"(?i)(?<![\w/\\]){user}(?!\w)", public)
-        content = content if common else re.sub(rf"(?<![\w.]){user}(?![\w])", "user", content)
+    for user in user_names():
+        if not re.search(rf"(?i)(?<![\w/\\]){user}", public):
+            content = re.sub(user, "user", content)
     return content
+
+
+def user_names() -> list[str]:
+    """Return a regex for the user's name, unless that is an ordinary word and gives nobody away."""
+    with contextlib.suppress(KeyError, OSError):
+        user = getpass.getuser()
+        if not re.fullmatch("root|user|admin|test|dev|main|build|runner|ubuntu|.{,2}", user):
+            return [rf"(?<![\w.]){re.escape(user)}(?!\w)"]
+    return []

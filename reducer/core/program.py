@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -120,7 +121,9 @@ class Program(ABC):
 
     def save(self, path: Path) -> None:
         """Like `write`, under another name."""
-        path.write_text(self.text(), encoding="utf-8")
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            self.write(Path(folder))
+            Path(folder, self.filename).replace(path)
 
     def extract(self, names: Sequence[str], nearby: bool = False) -> Program | None:
         """Return the part that computes these values as its outputs, or None if the format cannot.

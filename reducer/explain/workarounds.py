@@ -9,6 +9,7 @@ from itertools import chain, islice
 from reducer.core import Case, edits
 from reducer.core.commands import Mode
 from reducer.errors import BadInput
+from reducer.failures.failure import Failure
 from reducer.failures.runner import Runner
 from reducer.job import on_release
 from reducer.progress import Progress
@@ -16,7 +17,7 @@ from reducer.repairs.cures import Cures, Trial
 from reducer.repairs.meaning import Meaning
 from reducer.repairs.steps import ChangeFlag, apply_all
 from reducer.search.session import Session
-from reducer.stages import COMPILATION, IMPORT, PREPROCESSING, RUN_STAGES
+from reducer.stages import COMPILATION, IMPORT, PREPROCESSING, RUN_STAGES, STAGES
 from reducer.system.process import Cancel
 
 _MOST_CURES = 2  # of each kind; each costs a run of the whole model
@@ -66,9 +67,13 @@ def _first_repair(
         seen = runner.observe(changed, Mode(fast=True, backtrace=False), cancel)
         if seen.passed:
             return f"{words} (`reduce fix` writes that model)" if is_rewritten else words
-        if seen.failure and not session.oracle.failure.matches(seen.failure):
+        if seen.failure and _is_behind(seen.failure, session.oracle.failure):
             return f"{words}; the model then meets another bug, and `reduce fix` goes on from there"
     return None
+
+
+def _is_behind(other: Failure, failure: Failure) -> bool:
+    return STAGES.index(other.stage) >= STAGES.index(failure.stage) and not failure.is_like(other)
 
 
 def by_hand(session: Session, cancel: Cancel) -> dict[str, str]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
+from reducer import privacy
 from reducer.core import masking, messages
 from reducer.failures import shell
 from reducer.failures.failure import Ended, Failure
@@ -105,7 +106,9 @@ def _shown(marks: Sequence[str]) -> tuple[str, ...]:
 def _signature(lines: Sequence[str], ended: Ended) -> Signature:
     marks, printed, numbers = [], [], []
     for line in lines:
-        mark, found = masking.mark(line, ended.names, ended.diagnostics.generated_names)
+        mark, found = masking.mark(
+            line, ended.names, (*ended.diagnostics.generated_names, *privacy.user_names())
+        )
         before, after = _surroundings(line, ended.output)
         printed.append(masking.squeezed(before + line.strip() + after))
         anchored = mark + masking.END + after.strip(" \t\r:.")

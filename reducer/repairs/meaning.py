@@ -68,15 +68,14 @@ class Meaning:
         )
 
     def is_kept_by(self, case: Case, cancel: Cancel) -> bool:
-        """Return whether a reference gives the original's outputs for a repaired case."""
+        """Return whether the first reference that runs a repaired case gives the original's outputs."""
         samples, names = self.samples_for(case), case.graph.outputs
         if not samples:
             return not self.samples
         for interpreter in self.interpreters:
             with contextlib.suppress(Unrunnable):
                 runs = interpreter.values(case.program, names, [sample.inputs for sample in samples], cancel)
-                if all(self._agrees(*pair, cancel) for pair in zip(samples, runs, strict=True)):
-                    return True
+                return all(self._agrees(*pair, cancel) for pair in zip(samples, runs, strict=True))
         return False
 
     def _agrees(self, sample: Sample, run: Mapping[str, Array], cancel: Cancel) -> bool:

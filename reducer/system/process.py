@@ -64,6 +64,16 @@ class Cancel:
             raise Cancelled
 
 
+@contextlib.contextmanager
+def cancelling() -> Iterator[Cancel]:
+    """Whatever is started under this is stopped when the block ends."""
+    cancel = Cancel()
+    try:
+        yield cancel
+    finally:
+        cancel.set()
+
+
 @dataclass(frozen=True)
 class RunContext:
     """Where and under what a process runs."""

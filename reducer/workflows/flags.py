@@ -18,8 +18,7 @@ from reducer.passes import PassOptions, strategies
 from reducer.progress import Progress, Watcher
 from reducer.search.session import Session
 from reducer.system import text
-from reducer.system.process import Cancel
-from reducer.workflows.one_bug import cancelling
+from reducer.system.process import Cancel, cancelling
 from reducer.workflows.reduce import prepare_search
 
 

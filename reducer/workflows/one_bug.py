@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,7 +25,7 @@ from reducer.passes import PassOptions
 from reducer.progress import Progress
 from reducer.search.session import Session
 from reducer.search.stripping import stripped
-from reducer.system.process import Cancel
+from reducer.system.process import Cancel, cancelling
 from reducer.workflows.head_start import baseline_with_head_start
 from reducer.workflows.saving import Saver
 
@@ -67,16 +66,6 @@ def reduce_bug(job: Job, folder: Path, early: bool = False, known: Baseline | No
     if not finding.session.state.stopped:
         cache.discard()
     return reduced
-
-
-@contextlib.contextmanager
-def cancelling() -> Iterator[Cancel]:
-    """Whatever is started under this is stopped when the block ends."""
-    cancel = Cancel()
-    try:
-        yield cancel
-    finally:
-        cancel.set()
 
 
 def announce(job: Job, folder: Path) -> None:

@@ -15,9 +15,10 @@ from reducer.job import Job, prepare
 from reducer.options import Options
 from reducer.passes import PassOptions
 from reducer.progress import Watcher
+from reducer.system.process import cancelling
 from reducer.toolchains import registry
 from reducer.workflows import keep_going
-from reducer.workflows.one_bug import announce, cancelling, reduce_bug
+from reducer.workflows.one_bug import announce, reduce_bug
 
 
 def reduce(path: Path, options: Options, watcher: Watcher) -> Result:

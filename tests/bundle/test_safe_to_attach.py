@@ -143,3 +143,10 @@ def test_mlir_is_stripped_even_where_printing_makes_it_longer():
     Path("m.mlir").write_text('func.func @q(%c: i1) { cf.assert %c, "hush" // note\nreturn }')
     result = reducer.reduce("m.mlir", oracle=lambda text: "assert" in text, anonymous=True)
     assert "note" not in Path(result.bundle, "repro.mlir").read_text() and list(result.remains) == ["strings"]
+
+
+def test_the_users_name_in_an_error_is_not_in_the_signature(monkeypatch):
+    monkeypatch.setenv("LOGNAME", "alicew")
+    result = reducer.reduce(chain(3, {1: "Sin"}), oracle=fake_compiler(Sin="sine is not licensed for alicew"))
+    with zipfile.ZipFile(Path(result.bundle, "repro.zip")) as archive:
+        assert result.verified and not any(b"alicew" in archive.read(name) for name in archive.namelist())

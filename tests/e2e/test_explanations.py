@@ -61,9 +61,9 @@ def test_an_op_that_passes_in_another_form_is_a_bug_and_the_checker_does_not_bla
 
 def test_a_chain_that_only_hides_a_rank_becomes_one_op():
     steps = "\n".join(f"v{n + 1} = {('Neg', 'Abs')[n % 2]} (v{n})" for n in range(6))
-    graph = f"""g (float[a,b,c] x) => (float[?,?] y) <int64[1] one = {{1}}> {{
-        s = Shape (x)  n = Size (s)  m = Sub (n, one)  z = Sub (one, one)  t = Slice (s, z, m)
-        r = ReduceSum <keepdims = 0> (x, m)  v0 = Reshape (r, t)  {steps}  y = Softmax <axis = 1> (v6) }}"""
+    graph = f"""g (float[a,b,c] x, int64[1] count) => (float[?,?] y) <int64[1] zero = {{0}}> {{
+        s = Shape (x)  t = Slice (s, zero, count)  r = ReduceSum <keepdims = 0> (x, count)
+        v0 = Reshape (r, t)  {steps}  y = Softmax <axis = 1> (v6) }}"""
 
     def oracle(proto):
         known = onnx.shape_inference.infer_shapes(proto, data_prop=True).graph

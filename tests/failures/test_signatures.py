@@ -100,7 +100,11 @@ def test_a_legalization_failure_names_its_onnx_op():
 
 
 def test_a_crash_names_its_innermost_frames():
-    assert failure(STACK.format("mlir::fold"), 245).parts == ("SIGSEGV", "mlir::fold", "Walker::walk")
+    assert failure(STACK.format("mlir::fold"), 245).signature.parts == (
+        "SIGSEGV",
+        "mlir::fold",
+        "Walker::walk",
+    )
 
 
 def test_the_programs_own_names_are_masked_but_not_words_like_them():

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from reducer.core.commands import Place
@@ -10,6 +11,7 @@ from reducer.system import packages, process
 from reducer.toolchains.iree import forms, targets
 from reducer.toolchains.iree.help import Help
 from reducer.toolchains.iree.releases import RELEASES
+from reducer.toolchains.iree.signature import lost_in_conversion
 
 DEVICE, LOCAL = "--iree-hal-target-device", "--iree-hal-local-target-device-backends"
 
@@ -65,3 +67,9 @@ def test_releases_are_listed_from_the_index_of_uv_toml_and_for_the_oldest_python
     monkeypatch.setattr(process, "ask", ask)
     monkeypatch.setattr(packages, "_has_oldest_python", lambda: False)
     assert packages.versions_of("iree-base-compiler", ()) == ["3.1.0", "2.9.0"]
+
+
+def test_one_large_element_excuses_no_error_in_the_small_ones():
+    want = np.float32([1000, 1, 2])
+    assert lost_in_conversion({"float32": "float16"}, [], [want], [want * 1.002])
+    assert lost_in_conversion({"float32": "float16"}, [], [want], [np.float32([1000, -20, 25])]) is None

@@ -127,3 +127,15 @@ def test_a_budget_that_ends_says_so():
 def test_workarounds_come_from_the_same_search():
     result = reducer.reduce(blocks(), oracle=fake_compiler(DepthToSpace="no blocks"), workarounds=True)
     assert len(result.workarounds) == 1 and "Transpose" in result.workarounds[0]
+
+
+def test_an_mlir_file_too_long_to_show_is_written_whole():
+    program = "func.func @main(%a: tensor<2xf32>) -> tensor<2xf32> {\n  return %a : tensor<2xf32>\n}\n"
+    Path("long.mlir").write_text("// padding\n" * 110_000 + program)
+    result = reducer.fix("long.mlir", oracle="true")
+    assert Path(result.folder, "model.mlir").read_bytes() == Path("long.mlir").read_bytes()
+
+
+def test_a_model_that_no_reference_can_judge_gets_only_plain_rewrites():
+    path = model("g (float[2] x) => (float[2] y) { r = RandomNormalLike (x)  y = HardSwish (r) }")
+    assert reducer.fix(path, oracle=fake_compiler(HardSwish="no swish")).status == "unfixed"

@@ -96,7 +96,8 @@ class Mismatch(Failure):
     def gives_same_result(self, other: Failure | None) -> bool:
         if not isinstance(other, Mismatch) or other.difference.summary != self.difference.summary:
             return False
-        return math.isclose(other.difference.severity, self.difference.severity, rel_tol=0.01)
+        pairs = zip(self.difference.samples, other.difference.samples, strict=True)
+        return all(ours[0] == theirs[0] and _are_alike(ours[2], theirs[2]) for ours, theirs in pairs)
 
     def disagreement_with_log(self, logged: Failure, job: Job) -> None:
         return None
@@ -146,3 +147,10 @@ class Mismatch(Failure):
 
     def result_keys(self) -> dict[str, Any]:
         return {"mismatch": msgspec.to_builtins(self.difference)}
+
+
+def _are_alike(one: str, other: str) -> bool:
+    """Two backends may round the same wrong float differently."""
+    return one == other or (
+        "." in one and "." in other and math.isclose(float(one), float(other), rel_tol=0.01)
+    )

@@ -23,6 +23,7 @@ from reducer.system.process import Limits, RunContext
 _DTYPES = {"i64": "int64", "i32": "int32", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 _TO_THE_SIGNATURE = "--compile-to=abi"
 _ROUNDINGS = 32  # in units of a dtype's precision: what a thousand roundings of random sign add up to
+_LARGEST_SHARE = 0.06  # of an element and of the usual one; more is never taken for rounding
 
 
 @lru_cache(maxsize=64)
@@ -89,7 +90,8 @@ def lost_in_conversion(
     coarsest = max(precisions, key=precisions.__getitem__)
     for want, got in zip(expected, actual, strict=True):
         truth, ours = want.astype(np.float64), got.astype(np.float64)
-        allowed = _ROUNDINGS * precisions[coarsest] * np.abs(np.nan_to_num(truth)).max(initial=0)
-        if not np.allclose(ours, truth, 0, allowed if arrays.is_float(want) else 0, equal_nan=True):
+        share = min(_ROUNDINGS * precisions[coarsest], _LARGEST_SHARE) if arrays.is_float(want) else 0
+        usual = float(np.median(np.abs(np.nan_to_num(truth)))) if truth.size else 0
+        if not np.allclose(ours, truth, share, share * usual, equal_nan=True):
             return None
     return f"the flags change the dtypes, and the outputs agree within the precision of {coarsest}"

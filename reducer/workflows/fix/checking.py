@@ -45,6 +45,11 @@ class Checked:
     def passes(self) -> bool:
         return self.failure is None and self.obstacle is None
 
+    def hides_failure_of(self, before: Checked) -> bool:
+        """Return whether the numbers were wrong on the stand-in, and can now not be checked there at all."""
+        was_wrong = before.failure is not None and before.baseline is before.stand_in
+        return was_wrong and self.stand_in is not None and self.baseline is self.target
+
 
 class Checker:
     def __init__(self, job: Job, meaning: Meaning) -> None:

@@ -47,7 +47,7 @@ def _of_run(baseline: Baseline, tools: str) -> str:
         )
     if baseline.failure:
         return f"On {where} it fails at {baseline.failure.stage}, so no compiled numbers were checked."
-    if baseline.runner.stage == NUMERICS:
+    if baseline.runner.stage == NUMERICS and toolchain.runtime and not toolchain.runtime.judges_itself:
         return f"With {tools}, {where} gives the original's outputs."
     rest = f" The later stages were not run: {baseline.not_run}." if baseline.not_run else ""
     return f"With {tools}, {where} passes {baseline.runner.stage}.{rest}"

@@ -43,12 +43,13 @@ class State:
 
     @property
     def progress(self) -> tuple[int, int]:
+        """The stage that fails, and within it the number of steps, each of which got past a bug."""
         failure = self.checked.failure
         return STAGES.index(failure.stage) if failure else len(STAGES), len(self.taken)
 
 
 class Fixer:
-    """`on_progress` is told of each state that has got past a further bug."""
+    """`on_progress` is told of the best state so far, whenever that may have changed."""
 
     def __init__(
         self, job: Job, meaning: Meaning, folder: Path, cancel: Cancel, on_progress: Callable[[State], None]
@@ -74,12 +75,22 @@ class Fixer:
             return None
         if start:
             self._show(f"trying {', '.join(step.rule for step, _ in applied)} on the whole model")
-        if changed.program is not case.program and not self._meaning.is_kept_by(changed, self._cancel):
+        if changed.program is not case.program and not self._is_known_to_hold(done, changed):
             return None
         try:
-            return State(changed, (*before, *done), self.checker.check(changed, self._cancel))
+            checked = self.checker.check(changed, self._cancel)
         except BadInput:  # such as a flag that this release lacks
             return None
+        if start and checked.hides_failure_of(start.checked):
+            return None
+        return State(changed, (*before, *done), checked)
+
+    def _is_known_to_hold(self, taken: Sequence[Taken], changed: Case) -> bool:
+        """With no samples to compare on, only the plain rewrites are beyond doubt."""
+        if self._meaning.samples:
+            return self._meaning.is_kept_by(changed, self._cancel)
+        plain = {rule.name for rule in changed.program.rules if rule.is_plain}
+        return all(one.step.rule in plain for one in taken if isinstance(one.step, Rewrite))
 
     def go_on(self, state: State, avoided: frozenset[Bug] = frozenset()) -> State:
         """Return the furthest state that can be reached from this one."""
@@ -98,18 +109,21 @@ class Fixer:
         best = replace(state, blocker=bug, blocked_at=ops, is_repeat=bug in avoided)
         if best.is_repeat:
             return best
+        self._on_progress(best)
         for moved in self._moves(state, cures, bug):
-            self._on_progress(moved)
+            if not _fails_alike(moved, state):
+                self._on_progress(moved)
             reached = self.go_on(moved, avoided | {bug})
             is_futile = reached.is_repeat or _is_blocked_by_new_op(reached, state, moved)
-            if reached.checked.passes or (not is_futile and reached.progress > best.progress):
+            is_further = not is_futile and reached.progress > best.progress
+            if reached.checked.passes or is_further:
                 best = reached
                 self._note_workaround(finding, bug, moved.taken[len(state.taken) :])
-            if reached.checked.passes or not (is_futile or _is_sweeping(moved, state)):
+            self._on_progress(best)
+            may_be_to_blame = is_futile or _is_sweeping(moved, state)
+            if reached.checked.passes or not may_be_to_blame or self._retreats == _MOST_RETREATS:
                 break
             self._retreats += 1
-            if self._retreats > _MOST_RETREATS:
-                break
         return best
 
     def without_needless_steps(self, state: State) -> Iterator[State]:

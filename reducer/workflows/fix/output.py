@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -22,13 +23,14 @@ from reducer.repairs.meaning import Meaning
 from reducer.repairs.steps import FixSizes
 from reducer.stages import INFERENCE, NUMERICS
 from reducer.system import folders, locks, text
+from reducer.system.process import cancelling
 from reducer.workflows.fix import evidence
 from reducer.workflows.fix.checking import Checker
 from reducer.workflows.fix.fixer import BUGS, State
 from reducer.workflows.fix.record import RECORD, Bug, Fix, Recipe
-from reducer.workflows.one_bug import cancelling
 
 FLAGS = "compile.flags"
+_KEPT_OPTIONS = ("tool", "provider", "opset", "rtol", "atol", "torchtolinalg", "lowering")
 
 
 @contextlib.contextmanager
@@ -101,7 +103,7 @@ def _write_model(job: Job, meaning: Meaning, case: Case, path: Path) -> list[str
 
 
 def _renamed(words: str) -> str:
-    return words.replace("repro.", "model.")
+    return re.sub(r"\brepro(?=\.|_params\.)", "model", words)
 
 
 def _described(job: Job, ending: Ending, recipe: Recipe) -> Fix:
@@ -157,11 +159,13 @@ def _message(status: str, state: State, blocker: Bug | None, ending: Ending) -> 
 
 def _recipe_options(job: Job) -> dict[str, Any]:
     options, flags = job.options, job.case.flags
-    kept = {name: getattr(options, name) for name in ("tool", "provider", "opset", "rtol", "atol")}
+    kept = {name: getattr(options, name) for name in _KEPT_OPTIONS}
     kept = {name: value for name, value in kept.items() if not options.is_default(name)}
     given = {
         "flags": [*job.toolchain.target_flags, *words_of(flags, "compile")],
         "import_flags": words_of(flags, "import"),
+        "run_flags": words_of(flags, "run"),
+        "env": variables_of(flags),
     }
     return kept | {name: words for name, words in given.items() if words}
 

@@ -90,9 +90,11 @@ def read_recipe(path: Path) -> Recipe:
         if isinstance(data.get("format"), int) and data["format"] > FORMAT:
             raise BadInput(f"{file} is a recipe of format {data['format']}; upgrade onnx-reduce to use it")
         steps = msgspec.convert(data.get("steps"), list[dict[str, Any]])
-        return Recipe(
-            list(map(Taken.of_entry, steps)), msgspec.convert(data.get("options", {}), dict[str, Any])
-        )
+        options = msgspec.convert(data.get("options", {}), dict[str, Any])
+        if "flags" in options:  # the files that they name lie beside the recipe
+            words, beside = msgspec.convert(options["flags"], list[str]), file.absolute().parent
+            options["flags"] = [word.replace("=files/", f"={beside}/files/") for word in words]
+        return Recipe(list(map(Taken.of_entry, steps)), options)
     except (msgspec.MsgspecError, RecursionError) as error:
         raise BadInput(
             f"{file} is not a recipe ({first_line(error)}); give the {RECORD} that `reduce fix` wrote"

@@ -19,11 +19,10 @@ from reducer.repairs.meaning import Meaning
 from reducer.repairs.steps import ChangeFlag
 from reducer.stages import PREPROCESSING, TIMED_STAGES
 from reducer.system import folders
-from reducer.system.process import Cancel
+from reducer.system.process import Cancel, cancelling
 from reducer.workflows.fix import output
 from reducer.workflows.fix.fixer import Fixer, State
 from reducer.workflows.fix.record import Fix, Recipe, Taken, read_recipe
-from reducer.workflows.one_bug import cancelling
 
 
 def fix(
@@ -38,16 +37,18 @@ def fix(
         journal.best = _start(job, fixer, journal.resumed or _without_bundles(recipe, folder), cancel)
         try:
             journal.best = fixer.go_on(journal.best)
-            if len(journal.best.taken) > 1 or recipe.steps:
+            if len(journal.best.taken) > 1 or recipe.steps or journal.resumed:
                 for shorter in fixer.without_needless_steps(journal.best):
                     journal.keep(shorter)
             ending = output.Ending(journal.best)
-            journal.discard()
         except Cancelled:
             ending = output.Ending(journal.best, stopped=True)
         except KeyboardInterrupt:
             ending = output.Ending(journal.best, stopped=True, interrupted=True)
-        return output.write_fix(job, meaning, fixer.checker, ending, recipe, folder)
+        result = output.write_fix(job, meaning, fixer.checker, ending, recipe, folder)
+        if not ending.stopped:
+            journal.discard()
+        return result
 
 
 def _with_recipe(options: Options, recipe: Recipe, trusted: bool) -> Options:
@@ -91,9 +92,10 @@ def _prepare(path: Path, options: Options, watcher: Watcher) -> Job:
 
 def _start(job: Job, fixer: Fixer, taken: Sequence[Taken], cancel: Cancel) -> State:
     """Return the state after the steps that are known already."""
-    state = None
-    with contextlib.suppress(Cancelled):
+    try:
         state = fixer.state_after(taken) if taken else None
+    except Cancelled:
+        raise BadInput("the budget ended before the known steps were checked; raise --budget") from None
     if taken and state is None:
         job.reporter.note(
             "the known steps do not hold for this model or toolchain, so the search starts afresh"
@@ -114,10 +116,11 @@ class _Journal:
             job.reporter.note(f"resuming: {len(self.resumed)} steps of an earlier run are known")
 
     def keep(self, state: State) -> None:
-        self.best = state
-        self._reporter.show(
-            Progress(note=f"so far: {', '.join(one.step.rule for one in state.taken) or 'no step'}")
-        )
+        is_news, self.best = state.taken != self.best.taken, state
+        if not is_news:
+            return
+        rules = ", ".join(one.step.rule for one in state.taken)
+        self._reporter.show(Progress(note=f"steps so far: {rules or 'none'}"))
         with contextlib.suppress(OSError):  # a job needs no cache
             folders.write_whole(
                 self._path, msgspec.json.encode({"steps": [one.as_entry() for one in state.taken]})

@@ -71,6 +71,8 @@ def _typed_links(report: Path) -> Iterator[tuple[str, str]]:
         return
     for line in text.read_text(report, "report").splitlines():
         if bug := re.search(r"\(bugs/([\w.-]+)", line):
-            # Ours are written as [issue](...), and error messages in code spans; anything else was typed.
-            for url in _URL.findall(re.sub(r"\[issue\]\([^)]*\)|(`+).*?\1", "", line)):
+            # Ours are written as [issue](...). A title or an error message may hold others.
+            for url in _URL.findall(
+                re.sub(r"\[issue\]\([^)]*\)|\[(?:\\.|[^\]\\])*\]\(bugs/[^)]*\)|(`+).*?\1", "", line)
+            ):
                 yield bug[1], url

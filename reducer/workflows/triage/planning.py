@@ -80,4 +80,6 @@ def tasks_for(models: Mapping[str, Path], by_backend: Mapping[str, Options], con
             backend, known = label.partition("+")[0], registry.named(column.tool).backends
             if len(backends) == 1 or known.named(options.backend or backend) == backend:
                 found.append(Task(name, label, path, options))
+    if not found:
+        raise BadInput("--config gives every model a backend that is no column; add it with --backend")
     return found

@@ -115,7 +115,7 @@ class Bug:
             and rest.signature
             and is_like(before.signature, rest.signature)
         )
-        return not (is_same or rest.failed == SETUP)
+        return before.failed in rest.passed or (rest.failed == before.failed and not is_same)
 
     def may_explain(self, row: Row) -> bool:
         """A message may cover several bugs, so the reproducer's pattern and flags have to be there too."""

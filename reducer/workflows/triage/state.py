@@ -37,7 +37,7 @@ class Journal:
         if not self._path.exists():
             folders.write_whole(self._path, json.dumps({"format": FORMAT}))
         for line in self._path.read_bytes().splitlines():
-            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, KeyError):
+            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, KeyError, TypeError):
                 entry = msgspec.json.decode(line, type=dict[str, Any])
                 if entry.get("format", FORMAT) > FORMAT:
                     raise BadInput(

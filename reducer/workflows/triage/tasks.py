@@ -64,7 +64,6 @@ class Survey:
     reducible: bool = False
     note: str = ""
     signature: Signature | None = None
-    phase: str | None = None
     digest: str = ""
     flags: list[str] = field(default_factory=list)
     traits: list[list[str]] = field(default_factory=list)
@@ -137,7 +136,6 @@ def _surveyed(baseline: Baseline) -> Survey:
         found,
         failed=failure.stage,
         signature=failure.signature,
-        phase=failure.phase,
         before_backend=job.toolchain.is_before_backend(failure.stage, failure.phase),
         rounding=bool(failure.excuse),
         reducible=is_reducible(baseline),
