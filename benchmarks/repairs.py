@@ -83,6 +83,7 @@ def fix(test: Path, output: Path) -> dict:
         for file in test.glob("test_data_set_0/input_*.pb"):
             shutil.copy(file, inputs)
         options = ["--backend", "llvm-cpu", "--target", node_tests.TARGET, "--budget", str(BUDGET_SECONDS)]
+        options += ["--timeout", str(node_tests.SECONDS)]  # some tests hang the compiler
         if any(inputs.iterdir()):
             options += ["--input", inputs]
         command = [sys.executable, "-m", "reducer", "fix", model, *options, "-o", output, "--json"]
