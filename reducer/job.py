@@ -64,7 +64,7 @@ class Job:
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        return self.toolchain.versions()
+        return self.toolchain.versions() | own_environment().package_versions(*self.format.packages)
 
     @property
     def identity(self) -> dict[str, str]:
@@ -122,10 +122,11 @@ def prepare(path: Path, options: Options, watcher: Watcher = ignore, bundle: Pat
             f"{', '.join(toolchain.stages)}"
         )
     reporter.show(Progress("loading"))
-    original = format.load(model, toolchain.environment)
-    for note in (*notes, *notes_of(toolchain)):
+    case = Case(format.load(model, toolchain.environment), toolchain.flags)
+    case, archives = toolchain.with_parameters(case, model)
+    for note in (*notes, *notes_of(toolchain), *archives):
         reporter.note(note)
-    case = _with_static_dims(Case(original, toolchain.flags), options, format)
+    original, case = case.program, _with_static_dims(case, options, format)
     case = _at_opset(case, options.opset, toolchain, reporter)
     return Job(path, options, toolchain, original, case, reporter, started, log, model)
 

@@ -189,6 +189,13 @@ class Options:
     atol: float = _option(
         1e-3, "--atol X", "Absolute tolerance. Default: 1e-3.", "public", parse=float, stored=True
     )
+    parameters: Sequence[str] = _option(
+        (),
+        "--parameters FILE",
+        "An MLIR module's weights, as FILE or SCOPE=FILE. Default: beside it.",
+        "listed",
+        path=True,
+    )
     reduce_rounding: bool = _option(
         False, "--reduce-rounding", "Reduce a mismatch even if it is only rounding.", "public", stored=True
     )

@@ -37,7 +37,9 @@ def named(graph: Graph, hint: Hint | None) -> list[Op]:
     if hint.kind and (found := [op for op in ops if op.kind == hint.kind]):
         return [found[min(hint.ordinal, len(found) - 1)]]
     for name in hint.names:
-        found = [op for op in ops if name == op.label or name in op.outputs] or graph.users.get(name, [])
+        found = [
+            op for op in ops if name in (op.label, op.location) or name in op.outputs
+        ] or graph.users.get(name, [])
         if found:
             return found[:1]
     by_types: dict[tuple[object, ...], tuple[int, Op]] = {}

@@ -107,7 +107,8 @@ class Finding:
     @property
     def origin(self) -> list[str]:
         """What the original calls the reproducer's ops."""
-        return [op.label for op in self.case.graph.ops.values() if op.label] if self.is_small else []
+        labels = dict.fromkeys(op.label for op in self.case.graph.ops.values() if op.label)
+        return list(labels) if self.is_small else []
 
     @cached_property
     def pattern(self) -> list[list[str]]:

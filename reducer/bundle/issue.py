@@ -137,10 +137,11 @@ def _how_it_fails(finding: Finding) -> str:
 
 def _listings(finding: Finding) -> Iterator[Listing]:
     job, program, folder = finding.job, finding.case.program, finding.replay.folder.path
-    if program.listing_name != program.filename:
+    is_written = (folder / program.listing_name).is_file()  # it is then more than a view of the program
+    if not is_written:
         content = text.printable(program.text()[:_READ_BYTES])
         yield Listing(program.filename, content, form=f"{job.format.name}'s text form")
-    own = [program.filename] if program.listing_name == program.filename else []
+    own = [program.listing_name] if is_written else []
     for name in dict.fromkeys([*own, *job.toolchain.intermediates, *job.toolchain.scripts(finding.case)]):
         if not (folder / name).is_file():
             continue

@@ -116,7 +116,9 @@ def _without_shell(
     session: Session, tries: int, unpacked: Path, work: Path, cancel: Cancel
 ) -> tuple[bool, str]:
     job, oracle = session.job, session.oracle
-    program = job.format.load(unpacked / job.format.filename, job.toolchain.environment)
+    program = job.format.reloaded(
+        session.case.program, unpacked / job.format.filename, job.toolchain.environment
+    )
     with oracle.runner.trials(replace(session.case, program=program), Mode(), cancel, folder=work) as trials:
         for observation in itertools.islice(trials, tries):
             if observation.failure and oracle.failure.matches(observation.failure):

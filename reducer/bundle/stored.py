@@ -18,6 +18,7 @@ from reducer.bundle.manifest import PAGE, STAGING, UNFINISHED
 from reducer.bundle.published import published
 from reducer.bundle.result import FORMAT, RESULT, Result, Size
 from reducer.errors import BadInput, first_line
+from reducer.formats.registry import suffixes
 from reducer.system import folders, locks, text
 
 ISSUE = "issue.md"
@@ -99,7 +100,7 @@ def read_result(folder: Path) -> Result:
 
 
 def is_bundle(path: Path) -> bool:
-    return (path / RESULT).is_file() or (path.is_file() and zipfile.is_zipfile(path))
+    return (path / RESULT).is_file() or (path.suffix not in suffixes() and zipfile.is_zipfile(path))
 
 
 @contextlib.contextmanager

@@ -117,7 +117,7 @@ def reduction(result: Result) -> str:
                 "Fails" if result.replay.get("opaque") else f"Fails at {result.stage}",
                 [error, *_mismatch(result)],
             ),
-            *_section("In the original", result.origin[:_SHOWN_PLACES] if result.mismatch else ()),
+            *_section("In the original", result.origin[:_SHOWN_PLACES]),
             *_section("The same pattern occurs at", result.places),
             *_section("Needs", _needs(result)),
             *_section("Commands", result.commands),

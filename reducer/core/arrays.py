@@ -8,6 +8,7 @@ import numpy as np
 
 from reducer.core.program import Array
 
+_GLANCE = 4096  # elements; a pattern for a whole weight takes several times its memory
 _COUNT_TO = 9  # one digit each, and exact in every dtype
 
 
@@ -47,5 +48,7 @@ def roughness(array: Array) -> int:
     """How hard the numbers are to read: 0 for all ones, up to 4 for anything else."""
     if not is_numeric(array):
         return 0
+    if array.size > _GLANCE and roughness(array.flat[:_GLANCE]) == 4:
+        return 4
     patterns = ("ones", "zeros", "counting", "rounded")
     return next((rank for rank, name in enumerate(patterns) if np.array_equal(array, filled(array, name))), 4)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -37,6 +37,15 @@ class Measure(NamedTuple):
     dynamic_dims: int
     elements: int
     clutter: int
+
+
+class ExternalWeight(NamedTuple):
+    """A weight that a program names and does not hold."""
+
+    scope: str
+    key: str
+    bytes: int | None
+    read: Callable[[], Array] | None  # None while no archive has it
 
 
 class Program(ABC):
@@ -111,12 +120,31 @@ class Program(ABC):
         return []
 
     @property
+    def external_weights(self) -> Sequence[ExternalWeight]:
+        return ()
+
+    @property
+    def examples(self) -> Mapping[str, Array]:
+        """The inputs that the program's own file holds."""
+        return {}
+
+    @property
+    def import_script(self) -> str | None:
+        """The script that `write` leaves in place of `filename`, where the format's importer fails."""
+        return None
+
+    @property
     def rules(self) -> Sequence[Rule]:
         """The format's rewrites, in the order of preference."""
         return ()
 
     def rewritten(self, rule: str, ops: Collection[str] | None) -> Rewritten | None:
         """Return the program with a rule applied at these ops, or everywhere; None if it does not apply."""
+        return None
+
+    @property
+    def advice(self) -> str | None:
+        """How the user makes the rewrites so far in the code that the program came from."""
         return None
 
     def save(self, path: Path) -> None:

@@ -33,6 +33,10 @@ class Runtime(ABC):
         """Return why this machine cannot run what the tool compiles, with the remedy."""
         return None
 
+    def plainest_device(self) -> str | None:
+        """Return another device that runs the same compiled program, with no threads of its own."""
+        return None
+
     def device_limit(self, log: str) -> str | None:
         """Return the remedy, if a failed run has only met a limit of the device."""
         return None

@@ -29,6 +29,7 @@ from reducer.core.program import Array
 from reducer.core.releases import Releases
 from reducer.core.repairs import Switch
 from reducer.core.runtime import Runtime
+from reducer.errors import BadInput
 from reducer.options import Options
 from reducer.stages import COMPILATION, IMPORT, NATIVE, PREPROCESSING
 from reducer.system import process, text
@@ -117,6 +118,12 @@ class Toolchain(ABC):
     @abstractmethod
     def versions(self) -> dict[str, str]:
         """Return the versions that an issue should name, by package."""
+
+    def with_parameters(self, case: Case, model: Path) -> tuple[Case, list[str]]:
+        """Return the case with the weights that its file only names, and notes on where they are from."""
+        if self.setup.options.parameters:
+            raise BadInput(f"{self.name} takes no parameter archives; leave out --parameters")
+        return case, []
 
     def probe_commands(self, case: Case, stage: str) -> list[Command]:
         """Return those of `commands` that a probe needs once the failing stage is known."""

@@ -127,6 +127,8 @@ def _obstacle(job: Job) -> str | None:
     """Return what in the program stands in the way of running it."""
     if odd := unfeedable(job.case.graph):
         return f"{odd}, and a run takes and gives only tensors of whole-byte numbers; use --stage compilation"
+    if missing := [weight.key for weight in job.case.program.external_weights if weight.read is None]:
+        return f"no archive beside the model has its parameter {missing[0]!r}; give one with --parameters"
     if job.case.program.entry is None:
         return "the file has no public function to run; use --stage compilation"
     return None

@@ -87,7 +87,7 @@ def _despite_checker(baseline: Baseline, failure: Failure, complaint: str, cance
         return replace(baseline, cause="bug", witness=witness)
     words = set(re.findall(r"[^\s,:()']+", complaint))
     ops = case.graph.top
-    named = [op for op in ops if op.label in words] or [op for op in ops if op.kind in words]
+    named = [op for op in ops if words & {op.label, op.location}] or [op for op in ops if op.kind in words]
     rest = None
     with contextlib.suppress(EditFailed), editing():
         rest = case.apply([edits.Delete(op.id) for op in named]) if named else None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from reducer.core import Case, can_generate, edits, sizes_of
 from reducer.core.reference import ExpectedOutputs, Interpreter, Reference, Unrunnable
 from reducer.diagnose.observing import Baseline, Look
+from reducer.diagnose.steadier import with_steadier_failure
 from reducer.errors import BadInput, first_line
 from reducer.failures.kinds import runner_for
 from reducer.inputs import legality
@@ -159,6 +160,7 @@ def _run_stages(job: Job, case: Case, look: Look) -> Baseline:
         baseline = _with_random_ops(job, case, look)
     else:
         baseline = look.at(job, case, runner_for(job, stage, reference))
+        baseline = with_steadier_failure(baseline, reference, look)
         baseline = _with_cheapest_reference(baseline, look) if reference else baseline
     if baseline.failure:
         return replace(baseline, objection=choice.objection)

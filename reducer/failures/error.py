@@ -56,8 +56,11 @@ class Error(Failure):
             return all(re.search(masking.as_pattern(masking.from_shown(part)), text) for part in ours.parts)
         if not (ours.marks and theirs.marks):
             return ours.parts == theirs.parts
+        is_older = not ours.lines and len(ours.marks) < len(theirs.marks)  # stored, with fewer key lines
         # A name that is a plain word is marked in only one of the two.
-        return len(ours.marks) == len(theirs.marks) and (ours.finds(theirs) or theirs.finds(ours))
+        return (is_older or len(ours.marks) == len(theirs.marks)) and (
+            ours.finds(theirs) or theirs.finds(ours)
+        )
 
     def after(self, accepted: Failure) -> Failure:
         """Once a name that is a plain word has changed, only the new signature finds the message."""

@@ -61,13 +61,17 @@ def samples_of(job: Job) -> list[Sample]:
     if samples:
         job.reporter.note(f"using {', '.join(sample.name for sample in samples)} from beside the model")
         return samples
+    if not (
+        options.inputs or options.input_sets or options.dims or options.expected or options.expected_sets
+    ):
+        return [Sample(inputs=job.case.program.examples)]
     return _read(options, graph, options.input_sets, with_outputs=not options.inputs)
 
 
 def given_inputs(job: Job) -> Mapping[str, Array]:
     """Return the first sample's inputs, where they only help to show that candidates are legal."""
     has_any = job.options.inputs or job.options.input_sets or (job.model and _sets_in(job.model.parent))
-    if has_any and all(map(can_generate, job.case.graph.inputs)):
+    if (has_any or job.case.program.examples) and all(map(can_generate, job.case.graph.inputs)):
         with contextlib.suppress(BadInput):
             return samples_of(replace(job, reporter=Reporter()))[0].inputs
     return {}

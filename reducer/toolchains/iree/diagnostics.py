@@ -82,8 +82,12 @@ class IreeDiagnostics(Diagnostics):
             return _RUNTIME_STATUS.findall(output)[:1]
         if error is None or not (lines[0] == error[1] or lines[0].startswith(_PASSED_ON)):
             return lines
-        # The ONNX op is on the error's line or, in old releases, on the next.
-        ops = re.findall(r'"(onnx\.\w+)"', error[0]) if "'torch.operator'" in error[1] else []
+        # The ONNX or PyTorch op is on the error's line or, in old releases, on the next.
+        ops = (
+            re.findall(r'"(onnx\.\w+|torch\.\w+\.[\w.]+)"', error[0])
+            if "'torch.operator'" in error[1]
+            else []
+        )
         return [*messages.with_causes(error[1], output), *ops[:1]]
 
     def is_vague(self, key_lines: Sequence[str]) -> bool:

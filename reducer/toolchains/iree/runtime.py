@@ -14,7 +14,7 @@ from reducer.core.runtime import Runtime
 from reducer.core.toolchain import Toolchain
 from reducer.stages import COMPILATION, IMPORT, INFERENCE, NUMERICS, PREPROCESSING
 from reducer.system.process import RunContext
-from reducer.toolchains.iree import installation, signature, tensors
+from reducer.toolchains.iree import installation, parameters, signature, tensors
 from reducer.toolchains.iree.device import Device
 from reducer.toolchains.iree.signature import converted
 
@@ -70,7 +70,7 @@ class IreeRuntime(Runtime):
             f"--device={self._device.name}",
             f"--function={case.program.entry}",
         )
-        flags = (*words_of(case.flags, "run"), *_parameters(case))
+        flags = (*words_of(case.flags, "run"), *_parameters(case), *parameters.flags_of(case.program))
         return Command(INFERENCE, (*argv, *flags, *inputs, *outputs), self._toolchain.prefix)
 
     def cannot_run(self) -> str | None:
@@ -78,6 +78,9 @@ class IreeRuntime(Runtime):
         if not self._toolchain.prefix and environment.find("iree-run-module") is None:
             return f"{environment.label} has no iree-run-module; install iree-base-runtime there"
         return self._device.absence
+
+    def plainest_device(self) -> str | None:
+        return "local-sync" if self._device.name == "local-task" else None
 
     def device_limit(self, log: str) -> str | None:
         return self._device.limit_in(log)

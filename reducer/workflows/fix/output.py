@@ -58,6 +58,8 @@ def write_fix(
     job: Job, meaning: Meaning, checker: Checker, ending: Ending, recipe: Recipe, folder: Path
 ) -> Fix:
     state = ending.state
+    if advice := state.case.program.advice:
+        job.reporter.note(advice)
     with manifest.staging(folder) as new, cancelling() as cancel:
         model = None
         if state.taken or state.checked.passes:
@@ -65,7 +67,8 @@ def write_fix(
             commands = _write_model(job, meaning, state.case, model)
         if model and state.checked.passes and not ending.interrupted:
             job.reporter.show(Progress("checking the result with stock tools"))
-            written = replace(state.case, program=job.format.load(model, job.toolchain.environment))
+            program = job.format.reloaded(state.case.program, model, job.toolchain.environment)
+            written = replace(state.case, program=program)
             state = replace(state, checked=checker.check_with_stock_tools(written, cancel))
         result = _described(job, replace(ending, state=state), recipe)
         if model:
@@ -95,7 +98,7 @@ def _write_model(job: Job, meaning: Meaning, case: Case, path: Path) -> list[str
                 folders.write_whole(folder / _renamed(name), _renamed(scripts[name]))
             elif not name.startswith(case.program.filename):
                 (folder / name).parent.mkdir(exist_ok=True)
-                shutil.copyfile(scratch / name, folder / name)
+                shutil.copyfile(scratch / name, folder / _renamed(name))
     flags = [*toolchain.target_flags, *(str(flag) for flag in case.flags if flag.kind == "compile")]
     folders.write_whole(folder / FLAGS, "".join(f"{flag}\n" for flag in flags))
     commands = toolchain.replay_commands(case, stage)
