@@ -208,6 +208,11 @@ class Canonicalise(Edit):
 
 
 @dataclass(frozen=True)
+class Seed(Edit):
+    """Make each random op draw the same numbers in every first run on one reference."""
+
+
+@dataclass(frozen=True)
 class Upgrade(Edit):
     opset: int
 

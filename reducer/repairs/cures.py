@@ -175,6 +175,8 @@ class Cures:
         oracle, toolchain = self._session.oracle, self._session.job.toolchain
         if toolchain.runtime is None or toolchain.runtime.cannot_run() or unfeedable(case.graph):
             return case
+        if case.program.random_ops:
+            return case
         fed = oracle.inputs.validate(case, case, self._cancel) if not case.needs_execution else case
         if fed is None or fed.missing_inputs or not (fed.ran or fed.needs_execution):
             return case

@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from reducer.core import Array, Case, arrays, sizes_of
-from reducer.core.reference import Interpreter, Unrunnable
+from reducer.core import Array, Case, arrays, edits, sizes_of
+from reducer.core.reference import Interpreter, Unrunnable, Values
 from reducer.core.sizes import is_formula, shape_of, unfeedable
 from reducer.errors import first_line
 from reducer.inputs import legality
@@ -34,10 +34,11 @@ class Meaning:
 
     @classmethod
     def of(cls, job: Job, cancel: Cancel) -> Meaning:
-        options, case = job.options, job.case
+        options, case = job.options, _seeded(job.case)
         interpreters = job.interpreters or job.format.interpreters(job.limits, own_environment())
         numerics = Numerics(options.rtol, options.atol, options.seed, interpreters)
-        obstacle = unfeedable(case.graph) or ("its outputs are random" if case.program.random_ops else None)
+        is_random = case.program.random_ops and not case.program.supports(edits.Seed)
+        obstacle = unfeedable(case.graph) or ("its outputs are random" if is_random else None)
         if obstacle or not interpreters:
             return cls(
                 case, (), None, interpreters, numerics, obstacle or f"{job.format.name} has no reference"
@@ -46,7 +47,7 @@ class Meaning:
         count = sum(bool(sample.inputs) for sample in given)
         for position, interpreter in enumerate(interpreters):
             try:
-                samples = list(_samples(job, given, interpreter, cancel))
+                samples = list(_samples(replace(job, case=case), given, interpreter, cancel))
             except Unrunnable as error:
                 obstacle = obstacle or f"{interpreter.name} cannot run the original: {first_line(error)}"
             else:
@@ -69,12 +70,12 @@ class Meaning:
 
     def is_kept_by(self, case: Case, cancel: Cancel) -> bool:
         """Return whether the first reference that runs a repaired case gives the original's outputs."""
-        samples, names = self.samples_for(case), case.graph.outputs
+        samples = self.samples_for(case)
         if not samples:
             return not self.samples
         for interpreter in self.interpreters:
             with contextlib.suppress(Unrunnable):
-                runs = interpreter.values(case.program, names, [sample.inputs for sample in samples], cancel)
+                runs = _runs(interpreter, _seeded(case), samples, cancel)
                 return all(self._agrees(*pair, cancel) for pair in zip(samples, runs, strict=True))
         return False
 
@@ -86,6 +87,23 @@ class Meaning:
         fed = replace(self.original, inputs=sample.inputs, needs_execution=True)
         difference, _ = self.numerics.compare(fed, expected, [run[name] for name in names], cancel)
         return difference is None or difference.rounding is not None
+
+
+def _seeded(case: Case) -> Case:
+    """Two right answers of a random op differ, so the original and its repair are given the same draws."""
+    can_seed = case.program.random_ops and case.program.supports(edits.Seed)
+    return (case.apply([edits.Seed()]) if can_seed else None) or case
+
+
+def _runs(interpreter: Interpreter, case: Case, samples: Sequence[Sample], cancel: Cancel) -> list[Values]:
+    """Samples share one loading of the model, unless each has to start from the seed."""
+    feeds = [sample.inputs for sample in samples]
+    batches = [[feed] for feed in feeds] if case.program.random_ops else [feeds]
+    return [
+        run
+        for batch in batches
+        for run in interpreter.values(case.program, case.graph.outputs, batch, cancel)
+    ]
 
 
 def _samples(job: Job, given: Sequence[Sample], interpreter: Interpreter, cancel: Cancel) -> Iterator[Sample]:

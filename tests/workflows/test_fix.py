@@ -136,6 +136,13 @@ def test_an_mlir_file_too_long_to_show_is_written_whole():
     assert Path(result.folder, "model.mlir").read_bytes() == Path("long.mlir").read_bytes()
 
 
-def test_a_model_that_no_reference_can_judge_gets_only_plain_rewrites():
+def test_a_model_with_a_random_op_is_compared_on_the_same_draws():
     path = model("g (float[2] x) => (float[2] y) { r = RandomNormalLike (x)  y = HardSwish (r) }")
-    assert reducer.fix(path, oracle=fake_compiler(HardSwish="no swish")).status == "unfixed"
+    result = reducer.fix(path, oracle=fake_compiler(HardSwish="no swish"))
+    assert result.status == "fixed" and any("same draws" in line for line in result.checks)
+    assert b"seed" not in Path(result.folder, "model.onnx").read_bytes()
+
+
+def test_a_model_that_no_reference_can_judge_gets_only_plain_rewrites():
+    graph = "g (float[2] x, string[1] s) => (float[2] y, string[1] t) { t = Identity (s)  y = HardSwish (x) }"
+    assert reducer.fix(model(graph), oracle=fake_compiler(HardSwish="no swish")).status == "unfixed"

@@ -50,6 +50,7 @@ _REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
     e.DropResult: bodies.drop_results,
     e.StoreAsTensor: values.store_as_tensors,
     e.CopyBody: bodies.copy_bodies,
+    e.Seed: values.seed,
     e.Declare: values.declare,
     e.HideRank: values.hide_ranks,
     e.ToInput: values.to_inputs,

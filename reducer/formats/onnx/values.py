@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from onnx import AttributeProto, ModelProto, TensorProto, helper, numpy_helper
 
-from reducer.core.edits import Declare, Edit, HideRank, StoreAsTensor, ToConstant, ToInput
+from reducer.core.edits import Declare, Edit, HideRank, Seed, StoreAsTensor, ToConstant, ToInput
 from reducer.formats.onnx import protos, view
 from reducer.formats.onnx.draft import Draft, Impossible
 
@@ -57,6 +57,12 @@ def hide_ranks(draft: Draft, edits: Sequence[HideRank]) -> None:
             node.input[:] = [hidden if read == name else read for read in node.input]
         graph.input.append(helper.make_tensor_value_info(shape, TensorProto.INT64, [f"{name}/rank"]))
         graph.node.insert(0, helper.make_node("Reshape", [name, shape], [hidden]))
+
+
+def seed(draft: Draft, edits: Sequence[Seed]) -> None:
+    for node in filter(protos.is_random, protos.nodes(draft.model)):
+        if all(attribute.name != "seed" for attribute in node.attribute):
+            node.attribute.append(helper.make_attribute("seed", 1 if node.op_type == "Dropout" else 1.0))
 
 
 def to_inputs(draft: Draft, edits: Sequence[ToInput]) -> None:

@@ -29,7 +29,9 @@ def checks(job: Job, meaning: Meaning, state: State, by_stock_tools: bool) -> li
         found.append(
             f"Outputs are compared at rtol {job.options.rtol:g} and atol {job.options.atol:g}, on: {names}."
         )
-    elif job.case.program.rules:
+    if samples and job.case.program.random_ops:
+        found.append("Random ops are given the same draws on both sides of each comparison.")
+    if not samples and job.case.program.rules:
         found.append(f"Only flags and plain rewrites were tried, since {meaning.obstacle}.")
     if checked.passes:
         tools = "stock tools" if by_stock_tools else "our own probes"

@@ -110,17 +110,20 @@ class Fixer:
         if best.is_repeat:
             return best
         self._on_progress(best)
+        met: set[Bug | None] = set()  # a bug that is behind two different steps is the doing of neither
         for moved in self._moves(state, cures, bug):
             if not _fails_alike(moved, state):
                 self._on_progress(moved)
             reached = self.go_on(moved, avoided | {bug})
             is_futile = reached.is_repeat or _is_blocked_by_new_op(reached, state, moved)
+            is_old_blocker = reached.blocker is not None and reached.blocker in met
+            met.add(reached.blocker)
             is_further = not is_futile and reached.progress > best.progress
             if reached.checked.passes or is_further:
                 best = reached
                 self._note_workaround(finding, bug, moved.taken[len(state.taken) :])
             self._on_progress(best)
-            may_be_to_blame = is_futile or _is_sweeping(moved, state)
+            may_be_to_blame = is_futile or (_is_sweeping(moved, state) and not is_old_blocker)
             if reached.checked.passes or not may_be_to_blame or self._retreats == _MOST_RETREATS:
                 break
             self._retreats += 1
@@ -152,7 +155,7 @@ class Fixer:
             raise Cancelled
         if reduced.finding is None:
             return Bug(reduced.result.message, failure.stage), None
-        identity = str(reduced.result.signature), reduced.finding.case.program.digest
+        identity = str(reduced.result.signature), repr(reduced.finding.pattern)
         bug = Bug(reduced.result.title or failure.headline, failure.stage, name)
         return self._bugs.setdefault(identity, bug), reduced.finding
 
