@@ -136,8 +136,22 @@ def write_summary(folder: Path, result: Result, issue_text: str, quick: bool = F
 
 def add_section(folder: Path, result: Result, heading: str, section: str) -> None:
     """Add to the issue of a bundle from an earlier run. The user may have edited it, and those edits stay."""
+    _store(folder, result, sections.with_section(_stored_issue(folder), heading, section))
+
+
+def retitle(folder: Path, result: Result, title: str) -> None:
+    """Give a stored bundle, and its result, another title. One that the user has written stays."""
+    content = _stored_issue(folder).replace(f"# {result.title}\n", f"# {title}\n", 1)
+    result.title = title
+    _store(folder, result, content)
+
+
+def _stored_issue(folder: Path) -> str:
     archive.restore(folder, manifest.read_manifest(folder))
-    content = sections.with_section(text.read_text(folder / ISSUE, "issue"), heading, section)
+    return text.read_text(folder / ISSUE, "issue")
+
+
+def _store(folder: Path, result: Result, content: str) -> None:
     manifest.update(folder, _summary(result, content))
     names = [name for name in manifest.read_manifest(folder) if (folder / name).is_file()]
     archive.pack(folder, _zipped(names), published=_in_zip(result))

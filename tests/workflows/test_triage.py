@@ -365,3 +365,13 @@ def test_keys_list_a_folder_once_and_change_with_its_samples_alone(monkeypatch):
     after = keys_of(work, ToolchainStamps())
     assert [old != new for old, new in zip(before, after, strict=True)] == [True] * 20 + [False] * 20
     assert (listed.count(Path("a")), listed.count(Path("b"))) == (1, 1)
+
+
+def test_two_bugs_with_one_message_get_two_titles():
+    for name, shape in (("flat", "2"), ("deep", "2,3")):
+        model(f"g (float[{shape}] x) => (float[{shape}] y) {{ y = Sin (x) }}", f"pair/{name}.onnx")
+    options = Options().but(oracle=fake_compiler(Sin="no sine"), skip_passes="lower-ranks", output="out")
+    bugs = triage(Request([Path("pair")], options)).bugs
+    assert len({bug["title"] for bug in bugs}) == len(bugs)
+    for bug in bugs:
+        assert Path(bug["bundle"], "issue.md").read_text().startswith(f"# {bug['title']}\n")

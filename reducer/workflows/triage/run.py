@@ -30,6 +30,7 @@ from reducer.workflows.triage.request import Request, Triaged
 from reducer.workflows.triage.review import Review
 from reducer.workflows.triage.rows import PASS, Bug, Row
 from reducer.workflows.triage.tasks import Task
+from reducer.workflows.triage.titles import distinct_titles
 from reducer.workflows.triage.verdict import Verdict
 
 __all__ = ["Request", "Triaged", "triage"]
@@ -96,8 +97,11 @@ class _Run:
 
         links = memory.link(review)
         bugs = in_order(self.grouping.bugs.values())
+        titles = distinct_titles(bugs)
         for bug in bugs:
             bug.links = links[bug.id]
+            if bug.id in titles:
+                stored.retitle(request.folder / bug.folder, bug.result, titles[bug.id])
             self.add_to_issue(bug)
         verdict = Verdict(request, review, slower, links)
         changes = verdict.changes(rows) if memory.past.since else None

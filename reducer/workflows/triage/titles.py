@@ -1,0 +1,28 @@
+"""Give each bug a title of its own. A vague message may stand for several bugs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from reducer.workflows.triage.rows import Bug
+
+
+def distinct_titles(bugs: Sequence[Bug]) -> dict[str, str]:
+    """Return a longer title, by its bug's id, for each bug that shares its own with another."""
+    by_title = defaultdict(list)
+    for bug in bugs:
+        by_title[bug.result.title].append(bug)
+    found = {}
+    for title, alike in by_title.items():
+        types = {bug.id: _types(bug) for bug in alike} if len(alike) > 1 else {}
+        for name, words in types.items():
+            is_telling = list(types.values()).count(words) == 1
+            found[name] = f"{title} ({words if is_telling else name})"
+    return found
+
+
+def _types(bug: Bug) -> str:
+    sketch = bug.details.sketch
+    inputs = [box.detail for box in sketch if box.role == "input"]
+    return f"{', '.join(inputs[:3])} to {sketch[-1].detail}" if inputs else bug.id
