@@ -67,7 +67,7 @@ def _bodies(case: Case) -> Iterator[Ablation]:
         ranks = {tuple(len(one.dims or ()) for one in results if one) for results in types.values()}
         given = {body: ", ".join(map(str, results)) for body, results in types.items()}
         yield Ablation(
-            f"bodies of {op.id}",
+            "bodies",
             (edit,),
             f"when both branches of {op.kind} are the one that gives {given[edit.body]}",
             label="branches of different ranks" if len(ranks) > 1 else "branches that differ",

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from reducer.bundle import archive, manifest, page, script, sections
+from reducer.bundle import archive, manifest, markdown, page, script, sections
 from reducer.bundle.archive import ZIP
 from reducer.bundle.details import failure_of
 from reducer.bundle.manifest import PAGE, STAGING, UNFINISHED
@@ -141,7 +141,8 @@ def add_section(folder: Path, result: Result, heading: str, section: str) -> Non
 
 def retitle(folder: Path, result: Result, title: str) -> None:
     """Give a stored bundle, and its result, another title. One that the user has written stays."""
-    content = _stored_issue(folder).replace(f"# {result.title}\n", f"# {title}\n", 1)
+    old, new = (f"# {markdown.escape(words)}\n" for words in (result.title or "", title))
+    content = _stored_issue(folder).replace(old, new, 1)
     result.title = title
     _store(folder, result, content)
 

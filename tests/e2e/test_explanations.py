@@ -20,6 +20,7 @@ def issue(result):
 def test_branches_of_different_ranks():
     result = reducer.reduce(CASES / "if_squeeze.onnx", stage="compilation", dims={"T": 1}, **QUICK)
     assert result.cause == "bug" and "branches of different ranks" in result.title
+    assert "names" not in result.remains
 
 
 def test_a_dynamic_dim_that_is_broadcast_has_the_users_name_and_is_the_lowerings():

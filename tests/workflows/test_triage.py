@@ -368,10 +368,12 @@ def test_keys_list_a_folder_once_and_change_with_its_samples_alone(monkeypatch):
 
 
 def test_two_bugs_with_one_message_get_two_titles():
-    for name, shape in (("flat", "2"), ("deep", "2,3")):
-        model(f"g (float[{shape}] x) => (float[{shape}] y) {{ y = Sin (x) }}", f"pair/{name}.onnx")
-    options = Options().but(oracle=fake_compiler(Sin="no sine"), skip_passes="lower-ranks", output="out")
+    for dtype in ("float16", "double"):
+        model(f"g ({dtype}[2] x) => ({dtype}[2] y) {{ y = Sin (x) }}", f"pair/{dtype}.onnx")
+    options = Options().but(
+        oracle=fake_compiler(Sin="no sine"), skip_passes="retype-to-float32", output="out"
+    )
     bugs = triage(Request([Path("pair")], options)).bugs
-    assert len({bug["title"] for bug in bugs}) == len(bugs)
+    assert len({bug["title"] for bug in bugs}) == len(bugs) == 2
     for bug in bugs:
-        assert Path(bug["bundle"], "issue.md").read_text().startswith(f"# {bug['title']}\n")
+        assert Path(bug["bundle"], "issue.md").read_text().replace("\\", "").startswith(f"# {bug['title']}\n")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -25,4 +26,5 @@ def distinct_titles(bugs: Sequence[Bug]) -> dict[str, str]:
 def _types(bug: Bug) -> str:
     sketch = bug.details.sketch
     inputs = [box.detail for box in sketch if box.role == "input"]
-    return f"{', '.join(inputs[:3])} to {sketch[-1].detail}" if inputs else bug.id
+    types = f"{', '.join(inputs[:3])} to {sketch[-1].detail}" if inputs else bug.id
+    return re.sub(r"(?<=[\[,])[^\d\s\],][^\],]*", "?", types)  # the names of dims say nothing
