@@ -37,6 +37,7 @@ SPELT = {
     "input_sets": ("--input a.npz", ("a.npz",)),
     "expected": ("--expected y=y.npy", {"y": "y.npy"}),
     "expected_sets": ("--expected a.npz", ("a.npz",)),
+    "parameters": ("--parameters a.irpa --parameters model=b.irpa", ("a.irpa", "model=b.irpa")),
     "static": ("--static", True),
     "rtol": ("--rtol 0.5", 0.5),
     "atol": ("--atol 0", 0),

@@ -21,11 +21,18 @@ def described(index: Index) -> Iterator[list[Any]]:
             loads.setdefault(symbol, []).extend(index.names(op.results))
     for name, op in index.ops.items():
         holder = literals.holder(op)
-        # The kinds of attribute that hold numbers have classes of their own, and are dear to print.
-        if holder is None or type(op.attributes[holder]) is not ir.Attribute:
+        if holder is None or _holds_numbers(op, holder):
             continue
         printed = str(op.attributes[holder])
         if found := re.search(spelling.PARAMETER, printed):
             scope, key = ops.symbol_name(found[2] or ""), ops.symbol_name(found[3])
             values = index.names(op.results) or loads.get(ops.string(op, "sym_name"), [])
             yield [name, scope, key, printed.rpartition(" : ")[2], values]
+
+
+def _holds_numbers(op: Any, attribute: str) -> bool:
+    """The kinds of attribute that hold numbers have classes of their own, and are dear to print."""
+    try:
+        return type(op.attributes[attribute]) is not ir.Attribute
+    except TypeError:  # the bindings have no class for complex numbers
+        return True
