@@ -93,7 +93,9 @@ def _needs(session: Session, cancel: Cancel) -> Needs:
     needs = by_neighbours(session, cancel)
     if session.failure.is_measured:
         return needs
-    if not needs.telling or _seems_unsupported(session, needs) or _blames_any_constant(needs):
+    topics = {fact.topic for fact in needs.facts}
+    may_be_its_form = _seems_unsupported(session, needs) and "opset" not in topics
+    if not needs.telling or may_be_its_form or "constant" in topics:  # it may be in how that is stored
         forms = controls.by_other_forms(session, cancel)
         needs = forms.plus(needs)
     if not needs.telling or session.job.is_on_native_tool:  # whose probes take milliseconds
@@ -101,11 +103,6 @@ def _needs(session: Session, cancel: Cancel) -> Needs:
     if not needs.facts and not _seems_unsupported(session, needs):
         needs = needs.plus(controls.by_definitions(session, cancel))
     return needs
-
-
-def _blames_any_constant(needs: Needs) -> bool:
-    """Return whether a constant is at fault, which may be only in how it is stored."""
-    return any(fact.topic == "constant" for fact in needs.facts)
 
 
 def _checked_by_references(session: Session, cancel: Cancel) -> Explanation:
