@@ -9,6 +9,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -22,23 +23,43 @@ from reducer.options import Options
 from reducer.toolchains.opening import find_environment, open_toolchain
 
 CAP = 600
+ACCEPTED = re.compile(r"^([\d.]+) .*\| ([\d,]+) nodes?, ([\d.]+) (\w+) \| accepted", re.MULTILINE)
+UNITS = {"B": 1, "KB": 1e3, "MB": 1e6, "GB": 1e9}
 
 
 def timed(argv: list[str], folder: Path, env: dict[str, str] | None = None) -> tuple[float, int | None, str]:
-    """Seconds, exit status (None past the cap) and standard output."""
+    """Seconds, exit status (None past the cap) and standard output. Each line of stderr.log has its time."""
     folder.mkdir(parents=True, exist_ok=True)
     started = time.monotonic()
-    with (folder / "stderr.log").open("w") as log:
+    with (folder / "stderr.log").open("w") as log, (folder / "stdout.log").open("w") as output:
         process = subprocess.Popen(
-            argv, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True
+            argv,
+            cwd=folder,
+            env=env,
+            stdout=output,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            start_new_session=True,
         )
-        try:
-            output = process.communicate(timeout=CAP)[0]
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.communicate()
-            return CAP, None, ""
-    return time.monotonic() - started, process.returncode, output
+        cap = threading.Timer(CAP, os.killpg, (process.pid, signal.SIGKILL))
+        cap.start()
+        for line in process.stderr:
+            log.write(f"{time.monotonic() - started:.1f} {line}")
+        process.wait()
+        cap.cancel()
+    seconds = time.monotonic() - started
+    if seconds >= CAP:
+        return CAP, None, ""
+    return seconds, process.returncode, (folder / "stdout.log").read_text(errors="replace")
+
+
+def accepted_steps(log: Path) -> list[dict]:
+    """When the search came to each smaller case, from the lines of --verbose."""
+    return [
+        {"seconds": float(at), "nodes": int(nodes.replace(",", "")), "bytes": float(size) * UNITS[unit]}
+        for at, nodes, size, unit in ACCEPTED.findall(log.read_text())
+    ]
 
 
 def check_script(case: Case, folder: Path) -> tuple[Path, dict[str, str]]:
@@ -74,7 +95,8 @@ def size_of(path: Path) -> dict[str, int]:
 
 
 def earlier(case: Case, folder: Path, program: str) -> dict:
-    argv = [*shlex.split(program), str(case.model), "--json", "-o", "bundle", *case.arguments()]
+    argv = [*shlex.split(program), str(case.model), "--json", "--no-pass-test", "-o", "bundle"]
+    argv += case.arguments()
     seconds, status, output = timed(argv, folder)
     return {"seconds": seconds} | (json.loads(output)["after"] if status == 0 else {})
 
@@ -82,9 +104,8 @@ def earlier(case: Case, folder: Path, program: str) -> dict:
 def ours(case: Case, folder: Path, driver: str | None) -> dict:
     command = [sys.executable, "-m", "reducer"]
     toolchain = [f"--toolchain={driver}"] if case.settings.get("tool") == "migraphx" else []
-    seconds, status, output = timed(
-        [*command, str(case.model), "--json", "-o", "bundle", *toolchain, *case.arguments()], folder
-    )
+    options = ["--json", "--verbose", "--no-pass-test", "-o", "bundle", *toolchain]
+    seconds, status, output = timed([*command, str(case.model), *options, *case.arguments()], folder)
     if status != 0:
         return {"seconds": seconds, "problem": f"exit status {status}"}
     result, bundle = json.loads(output), folder / "bundle"
@@ -97,6 +118,8 @@ def ours(case: Case, folder: Path, driver: str | None) -> dict:
     checks = {
         "shows": re.search(case.settings.get("shows", ""), (bundle / "error.log").read_text()),
         "says": re.search(case.settings.get("says", ""), "\n".join([result["title"], *result["needs"]])),
+        "cause": result["cause"] == case.settings.get("cause", result["cause"]),
+        "repository": result["repository"] == case.settings.get("repository", result["repository"]),
         "ops": kinds.issuperset(case.settings.get("ops", ())),
         "flags": result["flags"]["kept"] == case.settings.get("needs_flags", result["flags"]["kept"]),
         "nodes": result["after"]["nodes"] <= case.settings["nodes"],
@@ -109,8 +132,8 @@ def ours(case: Case, folder: Path, driver: str | None) -> dict:
         )
     problem = ", ".join(name for name, holds in checks.items() if not holds)
     return {
-        "seconds": seconds - result["timings"].get("pass_test", 0),
-        "pass_test": result["pass_test"],
+        "seconds": seconds,
+        "steps": accepted_steps(folder / "stderr.log"),
         "probes": result["probes"],
         "timings": result["timings"],
         "problem": problem,
@@ -173,11 +196,12 @@ def main() -> None:
         row["reduce"] = ours(case, output / case.name / "reduce", arguments.migraphx)
         if arguments.earlier and "format" not in case.settings and "ratio" not in case.settings:
             row["earlier"] = earlier(case, output / case.name / "earlier", arguments.earlier)
-        if case.compile_only and arguments.polygraphy:
+        if case.compile_only and case.full_size:
             row["stock"] = stock(case, output / case.name / "stock")
+        if "stock" in row and arguments.polygraphy:
             row["polygraphy"] = polygraphy(case, output / case.name / "polygraphy", arguments.polygraphy)
         rows[case.name] = row
-        print(case.name, json.dumps(row), file=sys.stderr, flush=True)
+        print(f"{case.name}: {row['reduce']['seconds']:.1f} s", file=sys.stderr, flush=True)
         (output / "rows.json").write_text(json.dumps(rows, indent=1))
     (output / "table.md").write_text(markdown(rows))
     (output / "chart.svg").write_text(chart(rows))

@@ -5,64 +5,89 @@ import statistics
 
 from reducer.system.text import human_bytes
 
-_PARTS = ("loading", "original", "search", "verification", "pass_test")
+_COLUMNS = ("nodes", "bytes", "probes", "s")
+_PARTS = ("loading", "original", "search", "verification")
 
 
 def table(headings, rows) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows))
 
 
-def _cells(run: dict, stock: float | None) -> list[str]:
+def _cells(run: dict) -> list[str]:
     size = [str(run["nodes"]), human_bytes(run["bytes"])] if "nodes" in run else ["no result", ""]
-    return [
-        *size,
-        str(run.get("probes", "")),
-        f"{run['seconds']:.1f}",
-        f"{run['seconds'] / stock:.1f}" if stock else "",
-    ]
+    return [*size, str(run.get("probes", "")), f"{run['seconds']:.1f}"]
+
+
+def _spread(ratios: list[float]) -> str:
+    return f"{statistics.geometric_mean(ratios):.1f} (geometric mean; {min(ratios):.1f} to {max(ratios):.1f})"
 
 
 def markdown(rows: dict[str, dict]) -> str:
-    columns = ("nodes", "bytes", "probes", "s", "x stock")
-    both = {name: row for name, row in rows.items() if "polygraphy" in row}
-    parts = [
-        table(
-            (
-                "Case",
-                "Stock s",
-                *(f"reduce: {columns[0]}", *columns[1:]),
-                *(f"Polygraphy: {columns[0]}", *columns[1:]),
-            ),
-            [
-                [
-                    f"`{name}`",
-                    f"{row['stock']:.1f}",
-                    *_cells(row["reduce"], row["stock"]),
-                    *_cells(row["polygraphy"], row["stock"]),
-                ]
-                for name, row in both.items()
-            ],
-        ),
-        table(
-            ("Case", "Known smallest", *columns[:-1], *(f"{part} s" for part in _PARTS), "Checks missed"),
-            [
-                [f"`{name}`", str(row["target"]), *_cells(row["reduce"], None)[:-1]]
-                + [f"{row['reduce'].get('timings', {}).get(part, 0):.1f}" for part in _PARTS]
-                + [row["reduce"]["problem"] or "none"]
-                for name, row in rows.items()
-            ],
-        ),
-    ]
-    if ratios := [
-        row["polygraphy"]["seconds"] / row["reduce"]["seconds"] for row in both.values() if row["full_size"]
-    ]:
-        parts.append(
-            f"On the full-size models `reduce` is {statistics.geometric_mean(ratios):.1f} times as fast as "
-            "Polygraphy "
-            f"(geometric mean; from {min(ratios):.1f} to {max(ratios):.1f})."
-        )
+    def having(key: str) -> dict[str, dict]:
+        return {name: row for name, row in rows.items() if key in row}
+
+    parts = [_every_case(rows), *_against_stock(having("stock")), *_against_polygraphy(having("polygraphy"))]
     parts += _against_earlier({name: row for name, row in rows.items() if "nodes" in row.get("earlier", ())})
-    return "\n\n".join(parts[not both :]) + "\n"
+    return "\n\n".join(parts) + "\n"
+
+
+def _every_case(rows: dict[str, dict]) -> str:
+    headings = ("Case", "Known smallest", *_COLUMNS, *(f"{part} s" for part in _PARTS), "Checks missed")
+    cells = [
+        [f"`{name}`", str(row["target"]), *_cells(row["reduce"])]
+        + [f"{row['reduce'].get('timings', {}).get(part, 0):.1f}" for part in _PARTS]
+        + [row["reduce"]["problem"] or "none"]
+        for name, row in rows.items()
+    ]
+    return table(headings, cells)
+
+
+def _against_stock(rows: dict[str, dict]) -> list[str]:
+    if not rows:
+        return []
+    ratios = {name: row["reduce"]["seconds"] / row["stock"] for name, row in rows.items()}
+    cells = [
+        [f"`{name}`", *_cells(row["reduce"]), f"{row['stock']:.1f}", f"{ratios[name]:.1f}"]
+        for name, row in rows.items()
+    ]
+    return [
+        table(("Case", *_COLUMNS, "stock s", "stock compiles"), cells),
+        f"Stock compiles: {_spread(list(ratios.values()))}.",
+    ]
+
+
+def _as_small_after(row: dict) -> float:
+    """The seconds until `reduce` had no more nodes and no more bytes than Polygraphy has at its end."""
+    ours, theirs = row["reduce"], row["polygraphy"]
+    small = (
+        step["seconds"]
+        for step in ours.get("steps", ())
+        if all(step[key] <= theirs.get(key, math.inf) for key in ("nodes", "bytes"))
+    )
+    return next(small, ours["seconds"])
+
+
+def _against_polygraphy(rows: dict[str, dict]) -> list[str]:
+    if not rows:
+        return []
+    cells = [
+        [
+            f"`{name}`",
+            *_cells(row["polygraphy"]),
+            f"{_as_small_after(row):.1f}",
+            f"{row['reduce']['seconds']:.1f}",
+        ]
+        for name, row in rows.items()
+    ]
+    to_the_end = [row["polygraphy"]["seconds"] / row["reduce"]["seconds"] for row in rows.values()]
+    as_small = [row["polygraphy"]["seconds"] / _as_small_after(row) for row in rows.values()]
+    return [
+        table(
+            ("Case", "Polygraphy: nodes", *_COLUMNS[1:], "reduce: as small after s", "done after s"), cells
+        ),
+        f"Times as fast as Polygraphy: {_spread(to_the_end)} to the end, "
+        f"and {_spread(as_small)} to as small a result.",
+    ]
 
 
 def _against_earlier(rows: dict[str, dict]) -> list[str]:
@@ -73,19 +98,13 @@ def _against_earlier(rows: dict[str, dict]) -> list[str]:
         ]
         for name, row in rows.items()
     ]
-    groups = {
-        "compile cases of several nodes": lambda row: (
-            row["stage"] == "compilation" and row["earlier"]["nodes"] > 1
-        ),
-        "numerics cases": lambda row: row["stage"] == "numerics",
-    }
-    lines = [table(("Case", "Earlier: nodes", "Now: nodes"), cells)] if rows else []
-    for name, is_in in groups.items():
-        if shares := [
-            row["reduce"]["seconds"] / row["earlier"]["seconds"] for row in filter(is_in, rows.values())
-        ]:
-            lines.append(f"The {name} take {statistics.geometric_mean(shares):.2f} of the earlier time.")
-    return lines
+    if not rows:
+        return []
+    shares = [row["reduce"]["seconds"] / row["earlier"]["seconds"] for row in rows.values()]
+    return [
+        table(("Case", "Earlier: nodes", "Now: nodes"), cells),
+        f"The cases take {statistics.geometric_mean(shares):.2f} of the earlier time (geometric mean).",
+    ]
 
 
 def chart(rows: dict[str, dict]) -> str:
