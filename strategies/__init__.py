@@ -38,6 +38,7 @@ class Phase:
     passes: tuple[Strategy, ...]
     takes_hint: bool = False  # the failure is first asked for a hint that needs runs of its own
     holds_cause: bool = False  # from here on, what cures the case has to cure each candidate too
+    at_once: bool = False  # all of their edits are tried together, in one probe
 
 
 Schedule = tuple[Phase, ...]
@@ -82,7 +83,8 @@ _NAMES = Phase("names", (strip_names,))  # last, because cut values are recorded
 
 EVERYTHING: Schedule = (
     Phase("structure", _STRUCTURE, takes_hint=True),
-    Phase("details", _DETAILS + _STRUCTURE, holds_cause=True),
+    Phase("leap", (*_DETAILS, lower_ranks, strip_names), holds_cause=True, at_once=True),
+    Phase("details", _DETAILS + _STRUCTURE),
     Phase("ranks", (lower_ranks,)),  # this nearly always works, and opens up nothing for the others
     _NAMES,
 )

@@ -14,6 +14,7 @@ from reducer.passes import Phase, Schedule, Strategy
 from reducer.search import statistics
 from reducer.search.anchoring import anchored
 from reducer.search.attempts import Attempt, Best, attempts
+from reducer.search.leaping import leap
 from reducer.search.lookahead import Lookahead, Place, Skips, best_after
 from reducer.search.numbers import NumberWatch
 from reducer.search.refusals import Refusals
@@ -88,9 +89,12 @@ class _Run:
 
     def through(self, schedule: Schedule) -> Iterator[SearchState]:
         for position, phase in enumerate(schedule):
-            later = [other.passes for other in schedule[position + 1 :] if other.passes]
+            later = [other.passes for other in schedule[position + 1 :] if other.passes and not other.at_once]
             if phase.passes or later:
                 self._prepare(phase)
+            if phase.at_once:
+                yield from self._leap(phase.passes)
+                continue
             yield from self._settle(phase.passes)
             if later and set(phase.passes) <= set(later[0]):
                 continue  # the next phase gives the refused steps their second try
@@ -107,10 +111,21 @@ class _Run:
             oracle, at = anchored(state.oracle, [one.case for one in history], self._jobs, self._cancel)
             self.state = replace(self.state, oracle=oracle, history=history[: at + 1])
 
+    def _best(self) -> Best:
+        last = self.state.history[-1]
+        return Best(last.case, last.failure.hint if last.failure else None)
+
+    def _leap(self, strategies: Sequence[Strategy]) -> Iterator[SearchState]:
+        if found := leap(strategies, self._best(), self.state.oracle, self._cancel):
+            attempt, tried = found
+            self._record(
+                attempt, self._with_numbers_checked(tried, attempt.step) if tried.is_better else tried
+            )
+            yield self.state
+
     def _settle(self, strategies: Sequence[Strategy]) -> Iterator[SearchState]:
         """Accept steps until none is left, but for those that were refused before."""
-        last = self.state.history[-1]
-        best = Best(last.case, last.failure.hint if last.failure else None)
+        best = self._best()
         place, skips = Place.first_of(attempts(strategies, best), best), Skips(self._refusals.steps)
         while place is not None:
             attempt = place.attempt

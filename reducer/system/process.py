@@ -27,7 +27,8 @@ from reducer.system import folders, posix
 DEFAULT_SECONDS = 300.0
 MARK = "REDUCE_JOB"  # janitor.py knows this name too
 _POLL = 0.02  # seconds between looks at the clock and at cancellation
-_WEIGH = 0.1  # seconds between looks at memory, which cost a walk of the process table
+_WEIGH = 0.1  # seconds between looks at memory
+_WALK = 5  # looks between searches for a tool's children. At each look, they took an eighth of our own time
 _GROWTH = 16 << 20  # gained in the second half of a run, this much means that a hang keeps taking memory
 _FLOOD = 2 << 30  # a tool that has printed this much is looping, and would fill the disk
 _KEPT_LINES = 2000  # from each end of the output: one failure can print megabytes of IR
@@ -177,7 +178,8 @@ def supervise(
             elapsed = time.monotonic() - start
             timed_out = elapsed > context.limits.seconds
             if elapsed > _WEIGH * (len(weights) + 1):
-                weights.append(_weigh(child.pid, family))
+                family |= _tree(child.pid, whole=len(weights) % _WALK == _WALK - 1)
+                weights.append(_weigh(family))
                 out_of_memory = weights[-1] > context.limits.memory
                 timed_out |= context.log.exists() and context.log.stat().st_size > _FLOOD
     finally:
@@ -202,11 +204,16 @@ def _refuse_full_disk(output: str, folder: Path) -> None:
         raise folders.DiskFull(code, os.strerror(code), tempfile.gettempdir())
 
 
-def _weigh(pid: int, family: set[psutil.Process]) -> int:
-    """The resident memory of a process tree. Its members join `family`, as they may leave the tree."""
+def _tree(pid: int, whole: bool = True) -> set[psutil.Process]:
+    """Return a process and, if `whole`, those below it. The caller keeps them, as they may leave the tree."""
     with contextlib.suppress(psutil.Error):
         head = psutil.Process(pid)
-        family.update([head, *head.children(recursive=True)])
+        return {head, *(head.children(recursive=True) if whole else ())}
+    return set()
+
+
+def _weigh(family: set[psutil.Process]) -> int:
+    """Return the resident memory of these processes, and drop those that have ended."""
     total = 0
     for member in list(family):
         try:
@@ -218,7 +225,7 @@ def _weigh(pid: int, family: set[psutil.Process]) -> int:
 
 def _kill(child: Child, family: set[psutil.Process]) -> None:
     if not child.ended.is_set():
-        _weigh(child.pid, family)
+        family |= _tree(child.pid)
     posix.kill_group(child.pid)
     for member in family:
         with contextlib.suppress(psutil.Error):

@@ -96,6 +96,15 @@ def test_a_size_shrinks_to_its_exact_threshold_and_the_issue_says_so():
     assert result.probes <= 30
 
 
+def test_a_lone_op_that_fails_in_any_form_loses_its_details_in_one_probe():
+    path = model("g (float16[6,40,8] x, float16[6,40,8] w) => (float16[6,40,8] y) { y = Div (x, w) }")
+    result = reducer.reduce(path, oracle=has("Div"))
+    graph = reproducer(result).graph
+    assert (shapes(graph.input), [value.name for value in graph.input]) == ([[1], [1]], ["x0", "x1"])
+    assert graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+    assert result.probes <= 2
+
+
 def test_shrinking_never_leaves_an_op_with_an_empty_result():
     path = model(
         """g (float[2,16] x) => (float[2,4] y) <float[2] scales = {1, 0.25}> { y = Resize (x, "", scales) }"""
