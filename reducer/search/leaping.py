@@ -1,6 +1,6 @@
 """Make many edits at once, on the guess that a lone op fails whatever its sizes, dtypes and names are.
 
-On four of seven bugs of one op, this saved a third to two thirds of the probes. A wrong guess costs about two.
+On four of seven bugs of one op, this saved a third to two thirds of the probes. A wrong guess costs two.
 """
 
 from __future__ import annotations
