@@ -5,14 +5,21 @@ QUICK := tests/core tests/failures tests/search/test_search.py tests/search/test
 # The versions that tests/tools and docs/pytorch.md were run with.
 TORCH := torch==2.13.0 iree-turbine==3.9.0
 
-.PHONY: demo test test-quick test-tools lint
+# Tests start hundreds of Python processes, which are slow without cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-long test-quick test-tools lint
 
 demo: .venv/installed
 	$(BIN)/reduce examples/cases/shared_memory.onnx --stage compilation --backend rocm \
 		--flagfile examples/cases/noise.flags -- --iree-opt-level=O3
 
 test: .venv/installed
-	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/tools
+	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/tools -m 'not long'
+
+# The slowest tests on the real compiler. With them, `make test` would take over ten minutes on 2 cores.
+test-long: .venv/installed
+	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/tools -m long
 
 # The search, verdicts, bundles and workflows, with no real compiler.
 test-quick: .venv/installed

@@ -23,6 +23,7 @@ def test_branches_of_different_ranks():
     assert "names" not in result.remains
 
 
+@pytest.mark.long
 def test_a_dynamic_dim_that_is_broadcast_has_the_users_name_and_is_the_lowerings():
     graph = "g (bool[rows] c, float[2] a, float[2] b) => (float[2] y) { y = Where (c, a, b) }"
     result = reducer.reduce(model(graph.replace("[2]", "[n]")), dims={"rows": 1, "n": 2}, **QUICK)
@@ -32,6 +33,7 @@ def test_a_dynamic_dim_that_is_broadcast_has_the_users_name_and_is_the_lowerings
     assert "--expected_rtol" not in " ".join(result.commands) and replay(result.bundle).returncode == 1
 
 
+@pytest.mark.long
 def test_an_mlir_op_needs_its_dtype_and_its_padding():
     result = reducer.reduce(CASES / "complex_conv.mlir", stage="compilation", **QUICK)
     assert "complex64" in result.title and "padding" in result.title
@@ -45,6 +47,7 @@ def test_a_tool_that_prints_nothing():
     assert "q=is%3Aissue+STFT" in cli("issue", result.bundle).stdout
 
 
+@pytest.mark.long
 def test_an_op_that_passes_in_another_form_is_a_bug_and_the_checker_does_not_blame_the_model():
     proto = onnx.load(CASES / "llama_int4.onnx")
     node = next(node for node in proto.graph.node if node.op_type == "GroupQueryAttention")
@@ -86,6 +89,7 @@ def test_a_chain_that_only_hides_a_rank_becomes_one_op():
         ("bf16", "addf", "--iree-input-promote-bf16-to-f32"),
     ],
 )
+@pytest.mark.long
 def test_a_flag_that_changes_the_signature_is_no_bug(dtype, op, flag):
     Path("add.mlir").write_text(
         f"func.func @main(%a: tensor<3x{dtype}>) -> tensor<3x{dtype}> {{\n"

@@ -76,6 +76,7 @@ def test_a_codegen_failure_with_its_flag_pass_and_dispatch():
     assert dispatch.signature == result.signature
 
 
+@pytest.mark.long
 def test_a_hang():
     path = model("g (float[2,30000] x) => (float[2,30000] y) { t = Neg (x) y = Softmax (t) }")
     result = reducer.reduce(

@@ -21,6 +21,7 @@ OLD_UNSQUEEZE = """func.func @f(%a: !torch.vtensor<[3],f32>) -> !torch.vtensor<[
 }"""
 
 
+@pytest.mark.long
 def test_complex_constants_and_a_run_line_that_fails_alike():
     done = cli(
         CASES / "complex_vmvx.mlir", "--stage", "compilation", "--backend", "vmvx", "-o", "out", "--json"

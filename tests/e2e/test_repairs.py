@@ -20,7 +20,9 @@ GRAPHS = {
 }
 
 
-@pytest.mark.parametrize("rule", GRAPHS)
+@pytest.mark.parametrize(
+    "rule", [pytest.param("depth-to-space-as-transpose", marks=pytest.mark.long), "raw-tensor-data"]
+)
 def test_stock_tools_confirm_a_fix(rule):
     original = model(GRAPHS[rule])
     result = reducer.fix(original, target="x86-64-v3")
@@ -33,6 +35,7 @@ def test_stock_tools_confirm_a_fix(rule):
     np.testing.assert_allclose(np.load(Path(result.folder, "output_0.npy")), expected, atol=1e-3)
 
 
+@pytest.mark.long
 def test_one_optimiser_of_onnx_runtime_is_named_and_the_plain_form_is_preferred():
     found = reducer.reduce(CASES / "ort_range_gather.onnx", tool="onnxruntime")
     assert "GatherToSliceFusion" in found.title and "GatherToSliceFusion" in found.needs[0]

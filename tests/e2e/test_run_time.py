@@ -148,6 +148,7 @@ def gpu_standin(after_fault=""):
     )
 
 
+@pytest.mark.long
 def test_a_gpu_fault_behind_a_run_prefix():
     result = reducer.reduce(
         chain(3, {1: "Sin"}),
@@ -225,6 +226,7 @@ def test_every_form_of_input(source):
 
 
 @pytest.mark.parametrize(("stuck", "timeout"), [(1, 5), (2, 300)])
+@pytest.mark.long
 def test_a_stray_hang_of_the_runtime_is_not_taken_for_the_failure(stuck, timeout):
     script("bin/iree-compile", f'exec {SCRIPTS}/iree-compile "$@"')
     script(

@@ -38,6 +38,7 @@ def issue(result):
     return Path(result.bundle, "issue.md").read_text()
 
 
+@pytest.mark.long
 def test_each_sample_beside_the_model_is_run_and_one_that_fails_is_reduced():
     data_set(0, [0, 0], [0, 0])
     data_set(1, [1, 2], [-1, -2])
@@ -102,6 +103,7 @@ def test_an_invalid_model_has_no_upstream_repository():
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "bool", "bfloat16"])
+@pytest.mark.long
 def test_a_wrong_result_of_each_dtype_is_verified_and_passes_once_fixed(dtype):
     op, wrong = ("And", "Or") if dtype == "bool" else ("Add", "Mul")
     path = model(f"g ({dtype}[2] a, {dtype}[2] b) => ({dtype}[2] y) {{ y = {op} (a, b) }}")
@@ -130,6 +132,7 @@ def test_float64_demotion_is_named_with_its_flag():
     assert "--iree-input-demote-f64-to-f32=false" in result.message
 
 
+@pytest.mark.long
 def test_a_reference_that_shares_the_compilers_answer_is_not_rounding():
     result = reducer.reduce(CASES / "avgpool_ceil.onnx", target="x86-64-v3", passes="keep-suspects")
     assert (result.verified, kinds(reproducer(result))) == (True, ["AveragePool"])

@@ -5,12 +5,14 @@ import tomllib
 from pathlib import Path
 
 import onnx
+import pytest
 from helpers import CASES, ROOT, chain, cli, fake_compiler, kinds, replay, with_entry_points
 
 GROUP = "reducer.toolchains"
 PLUGIN = ROOT / "examples" / "openvino-plugin"
 
 
+@pytest.mark.long
 def test_the_openvino_plugin_reduces_a_real_bug():
     project = tomllib.loads((PLUGIN / "pyproject.toml").read_text())["project"]
     env = with_entry_points(GROUP, project["entry-points"][GROUP], PLUGIN)

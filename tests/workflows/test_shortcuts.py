@@ -28,6 +28,7 @@ def test_a_first_verified_bundle_comes_while_the_search_goes_on(monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{}, {"skip_passes": "lower-ranks"}])
+@pytest.mark.long
 def test_the_first_wrong_value_is_tried_first(options):
     script(
         "bin/iree-compile",

@@ -103,6 +103,7 @@ def test_an_earlier_time_in_quotes_counts_and_a_word_does_not():
     assert slower(old, new, "cpu", Threshold(2)) == ["a (cpu): 1.25 ms -> 9 ms, 7.2 times"]
 
 
+@pytest.mark.long
 def test_sets_of_flags_are_columns_and_a_slowdown_is_exit_1_only_when_asked():
     chain(1, name="zoo/one.onnx")
     Path("old.json").write_text('{"one": {"exit_status": "PASS", "time_ms": 0.1}}')

@@ -138,6 +138,7 @@ def test_compare_exits_1_on_a_regression():
     assert cli("triage", "zoo", "--oracle", oracle, "-t", "fine|cos", "--compare", "triage").returncode == 0
 
 
+@pytest.mark.long
 def test_a_matrix_on_the_real_compiler_with_options_for_each_model():
     text = "g (float[n,8] x) => (float[n,1,8] y) { t = Abs (x) y = Unsqueeze <axes = [1]> (t) }"
     model(text, "zoo/old/model.onnx", opset=11)

@@ -38,6 +38,7 @@ def test_the_script_repeats_a_flaky_command_and_corruption_may_vary():
     assert [replay(result.bundle).returncode for _ in range(3)] == [1, 1, 1]
 
 
+@pytest.mark.long
 def test_a_candidate_that_was_merely_slow_is_stepped_back_from():
     body = 'grep -aq Sin "$1" || exit 0; grep -aq Cos "$1" && sleep 100; sleep 3.3'
     result = reducer.reduce(

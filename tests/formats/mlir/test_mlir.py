@@ -108,6 +108,7 @@ def test_numerics_against_another_backend():
     assert "math.floor" in Path(result.bundle, "repro.mlir").read_text()
 
 
+@pytest.mark.long
 def test_a_cut_value_is_recorded_so_a_bug_that_depends_on_values_survives():
     plant = (
         'case "$*" in *llvm-cpu*) sed "s/math.absf/arith.negf/" "$1" >p.mlir; '
