@@ -41,7 +41,7 @@ def reduce(model: PathLike, *, progress: Callable[[Progress], None] | None = Non
 
 
 def check(model: PathLike, *, progress: Callable[[Progress], None] | None = None, **options: Any) -> Result:
-    """Run the stages once. The status is passes, fails or rounding."""
+    """Run the stages once. The status is passes, fails, rounding or inconclusive."""
     return run_check(Path(model), Options().but(**options), progress or ignore)
 
 

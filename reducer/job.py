@@ -148,6 +148,11 @@ def on_release(job: Job, release: str | None, **changes: object) -> Job:
     return replace(job, options=options, toolchain=other, case=case, reporter=Reporter())
 
 
+def without_opset(job: Job) -> Job:
+    case = _with_static_dims(replace(job.case, program=job.original), job.options, job.format)
+    return replace(job, options=job.options.but(opset=None), case=case)
+
+
 def on_native_tool(job: Job) -> Job:
     """Return the job on the tool that runs its format directly."""
     options = _for_native_tool(job.options, job.format)

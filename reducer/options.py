@@ -183,11 +183,21 @@ class Options:
         (), "", "Each --expected that has no NAME=.", "listed", group="api", path=True
     )
     static: bool = _option(False, "--static", "Write the --dim sizes into the model before import.", "public")
-    rtol: float = _option(
-        1e-3, "--rtol X", "Relative tolerance. Default: 1e-3.", "public", parse=float, stored=True
+    rtol: float | None = _option(
+        None,
+        "--rtol X",
+        "Relative tolerance, which then holds even for noise. Default: 1e-3.",
+        "public",
+        parse=float,
+        stored=True,
     )
-    atol: float = _option(
-        1e-3, "--atol X", "Absolute tolerance. Default: 1e-3.", "public", parse=float, stored=True
+    atol: float | None = _option(
+        None,
+        "--atol X",
+        "Absolute tolerance, likewise. Default: 1e-3, or less for an output of small numbers.",
+        "public",
+        parse=float,
+        stored=True,
     )
     parameters: Sequence[str] = _option(
         (),
@@ -427,7 +437,7 @@ def _checked(options: Options) -> Options:
             raise BadInput(f"--{name} is {value}; give a number above 0")
     for name in ("rtol", "atol", "seed"):
         value = getattr(options, name)
-        if not (math.isfinite(value) and value >= 0):
+        if value is not None and not (math.isfinite(value) and value >= 0):
             raise BadInput(f"--{name} is {value}; give 0 or more")
     for name, size in options.dims.items():
         if size < 0:

@@ -11,7 +11,7 @@ from reducer.bundle.result import Result
 from reducer.failures import kinds
 from reducer.failures.failure import Failure
 from reducer.failures.signature import Signature
-from reducer.numerics.comparison import Difference
+from reducer.numerics.figures import Difference
 
 
 class Details(msgspec.Struct):

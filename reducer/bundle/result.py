@@ -37,7 +37,7 @@ class Variables:
 
 @dataclass
 class Result:
-    """`status` is reduced, stopped, passes, different or rounding; `check` and `verify` also say fails."""
+    """`status` is reduced, stopped, passes, fails, different, rounding or inconclusive."""
 
     status: str
     message: str = ""
@@ -86,6 +86,8 @@ class Result:
     pass_test: str | None = None
     slowdown: dict[str, Any] | None = None
     rest: str | None = None
+    compared: list[dict[str, Any]] = field(default_factory=list)
+    same_compiler: bool = False
 
     def to_json(self) -> str:
         return to_json(self)

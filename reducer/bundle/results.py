@@ -31,10 +31,15 @@ _HEADLINE = 600
 
 
 def of_baseline(baseline: Baseline) -> Result:
-    """Return the result of a look at the original: passes, fails or rounding."""
+    """Return the result of a look at the original: passes, fails, rounding or inconclusive."""
     failure, near_miss = baseline.failure, baseline.observation.near_miss
     result = _described(baseline, failure, baseline.job.case)
     result = replace(result, stages=baseline.stages, failure_rate=baseline.rate, probes=1)
+    if baseline.is_inconclusive:
+        message = (
+            f"the model passes {baseline.runner.stage}, but its numbers are not checked: {baseline.not_run}"
+        )
+        return replace(result, status="inconclusive", stage=baseline.runner.stage, message=message)
     if failure is None:
         keys = near_miss.result_keys() if near_miss else {}
         return replace(
@@ -183,6 +188,8 @@ def _described(baseline: Baseline, failure: Failure | None, kept: Case) -> Resul
         dims=dict(baseline.dims),
         cause=baseline.cause,
         reference=reference.name if reference else None,
+        same_compiler=baseline.reference_is_same_compiler,
+        compared=msgspec.to_builtins(list(baseline.compared)),
         notes=list(job.reporter.notes),
         seconds=round(time.monotonic() - job.started, 2),
     )

@@ -87,7 +87,7 @@ def fix(model: Path, recipe: Path | None, trust: bool, as_json: bool, **values: 
     with display.watching() as watcher:
         result = run_fix(model, options, watcher, recipe, trust)
     display.show(result, as_json, summary.fix)
-    return 130 if result.interrupted else int(result.status not in ("fixed", "passes"))
+    return 130 if result.interrupted else summary.exit_status(result.status, "fixed", "passes")
 
 
 @cli.command()
@@ -95,7 +95,7 @@ def fix(model: Path, recipe: Path | None, trust: bool, as_json: bool, **values: 
 @o.declared("run", "toolchain")
 @o.JSON
 def check(model: Path, as_json: bool, **values: Any) -> int:
-    """Run the stages once: which one fails, and how. Exits 0 if the model passes, 1 if it fails."""
+    """Run the stages once: which one fails, and how. Exits 0 on a pass, 1 on a failure, 3 if inconclusive."""
     options = o.to_options(values)
     from reducer.cli import display, summary
     from reducer.workflows.check import check as run_check
@@ -103,7 +103,7 @@ def check(model: Path, as_json: bool, **values: Any) -> int:
     with display.watching() as watcher:
         result = run_check(model, options, watcher)
     display.show(result, as_json, summary.check)
-    return int(result.status != "passes")
+    return summary.exit_status(result.status, "passes")
 
 
 @cli.command()
@@ -140,7 +140,7 @@ def versions(
     with display.watching() as watcher:
         found = bisect(path, options, oldest, newest, watcher, trust)
     display.show(found, as_json, summary.versions)
-    return int(found.status != "bisected")
+    return summary.exit_status(found.status, "bisected")
 
 
 @cli.command()
@@ -199,7 +199,7 @@ def triage(as_json: bool, **values: Any) -> int:
     with display.watching() as watcher:
         outcome = triage(Request(options=options, **own), watcher)
     display.show(outcome, as_json, summary.triage)
-    return int(outcome.failed)
+    return 1 if outcome.failed else 3 if outcome.inconclusive else 0
 
 
 @cli.command()

@@ -7,9 +7,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from reducer.bundle import markdown
 from reducer.bundle.remains import warning
 from reducer.bundle.result import Releases, Result, Size
+from reducer.numerics.figures import SAME_COMPILER, Compared
 from reducer.system.text import counted, human_bytes, pasteable
 
 if TYPE_CHECKING:
@@ -23,11 +26,15 @@ _SHOWN_OTHERS = 3
 _SHOWN_PLACES = 6
 
 
+def exit_status(status: str, *wanted: str) -> int:
+    return 0 if status in wanted else 3 if status == "inconclusive" else 1
+
+
 def search_status(result: Result) -> int:
     if result.interrupted:
         return 130
     if result.status not in ("reduced", "stopped"):
-        return 1
+        return exit_status(result.status)
     return 0 if result.verified else 3
 
 
@@ -43,6 +50,11 @@ def _sentence(message: str) -> str:
 def _mismatch(result: Result) -> list[str]:
     samples = result.mismatch["samples"] if result.mismatch else ()
     return [f"{index}: expected {expected}, got {actual}" for index, expected, actual in samples]
+
+
+def _compared(result: Result, heading: str = "Compared") -> list[str]:
+    lines = list(map(str, msgspec.convert(result.compared, list[Compared])))
+    return _section(heading, [*lines, *[SAME_COMPILER] * result.same_compiler])
 
 
 def _needed(result: Result) -> list[str]:
@@ -104,7 +116,7 @@ def _next_steps(result: Result, folder: Path) -> str:
 
 def reduction(result: Result) -> str:
     if result.bundle is None or result.before is None or result.after is None:
-        return f"Nothing to reduce: {result.message}"
+        return "\n".join([f"Nothing to reduce: {result.message}", *_compared(result)])
     folder = Path(result.bundle)
     with (folder / result.replay["listing"]).open(errors="replace", encoding="utf-8") as file:
         listing = markdown.clipped(file.read(1 << 20), _SHOWN_LINES, 200)
@@ -117,6 +129,7 @@ def reduction(result: Result) -> str:
                 "Fails" if result.replay.get("opaque") else f"Fails at {result.stage}",
                 [error, *_mismatch(result)],
             ),
+            *_compared(result, "Compared, for the original"),
             *_section("In the original", result.origin[:_SHOWN_PLACES]),
             *_section("The same pattern occurs at", result.places),
             *_section("Needs", _needs(result)),
@@ -170,7 +183,7 @@ def check(result: Result) -> str:
     if result.signature:
         lines.append(f"signature: {result.signature}")
     lines += (f"{key}: {value}" for key in ("cause", "reference") if (value := getattr(result, key)))
-    return "\n".join(lines)
+    return "\n".join([*lines, *_compared(result)])
 
 
 def flags(result: Result) -> str:

@@ -33,6 +33,15 @@ class Mode:
 
 
 @dataclass(frozen=True)
+class Margins:
+    """What a stock tool is to let pass. One that has no relative tolerance takes `threshold`."""
+
+    rtol: float
+    atol: float
+    threshold: float
+
+
+@dataclass(frozen=True)
 class Comparison:
     """Stock commands that compare the outputs with `expected/`, and what they print for each mismatch."""
 

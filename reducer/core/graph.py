@@ -25,6 +25,7 @@ class Tag(enum.Enum):
     PARTIAL = enum.auto()  # is undefined for some inputs
     CAST = enum.auto()
     EXACT = enum.auto()  # moves, picks or compares numbers, and so has no rounding error
+    APPROXIMATED = enum.auto()  # is only as precise as the number 1 is, however small its result
     DATA_SHAPED = enum.auto()  # the shapes of its results depend on the numbers in its operands
     BROADCASTS = enum.auto()  # stretches its operands' dims of size 1
     SCATTER = enum.auto()  # writes at the indices in its second operand, in no fixed order
@@ -183,6 +184,22 @@ class Graph:
         for op in self.top:
             if not reached.isdisjoint(self.reads(op)):
                 reached.update(op.outputs)
+        return reached
+
+    def from_numbers(self, names: Iterable[str]) -> set[str]:
+        """These values, and all that are computed from their numbers rather than from their shapes."""
+        reached = set(names)
+        for op in self.ops.values():
+            if Tag.SHAPE_QUERY not in op.tags and not reached.isdisjoint(self.reads(op)):
+                reached.update(op.outputs)
+        return reached
+
+    def upstream(self, names: Iterable[str]) -> set[str]:
+        """These values, and all whose numbers they are computed from."""
+        reached = set(names)
+        for op in reversed(self.ops.values()):
+            if Tag.SHAPE_QUERY not in op.tags and not reached.isdisjoint(op.outputs):
+                reached.update(self.reads(op))
         return reached
 
     def boundary_types(self) -> dict[str, Type | None]:

@@ -106,8 +106,11 @@ class Program(ABC):
         """The function to run: the one whose arguments are the graph's inputs."""
 
     @abstractmethod
-    def generate(self, value: Value, sizes: Mapping[str, int], seed: int) -> Array:
-        """Return numbers for an input that are valid for the ops which read it."""
+    def generate(self, value: Value, sizes: Mapping[str, int], seed: int, wide: bool = False) -> Array:
+        """Return numbers for an input that are valid for the ops which read it.
+
+        With `wide`, integers that are data are not kept small.
+        """
 
     @property
     def parameters(self) -> frozenset[str]:
@@ -200,6 +203,10 @@ class Program(ABC):
     def attributes(self, op: str) -> dict[str, str]:
         """Return each attribute's value in a few characters, or as an empty text."""
         return {}
+
+    def spelling(self, op: str) -> str:
+        """Return a text that is equal for two ops which do the same with their operands."""
+        return repr((self.graph.ops[op].kind, self.attributes(op)))
 
     def inexact_attributes(self) -> list[Edit]:
         """Return the edits that take away each op's leave to compute in fewer bits."""

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from reducer.core.case import Case
 from reducer.core.program import Array, Program
 from reducer.system.process import Cancel
 
 Values = dict[str, Array]
+Feeds = Sequence[Mapping[str, Array]]
+EXACT_UP_TO = 256  # every float dtype holds the whole numbers up to here, so no nudge moves one
+_REMEMBERED = 12  # the outputs for a case's samples are asked for by several checks in a row
 
 
 class Unrunnable(Exception):
@@ -25,6 +30,17 @@ class Unrunnable(Exception):
         self.invalid = invalid
 
 
+@dataclass(frozen=True)
+class Nudges:
+    """Runs in which each element of some values is moved by a random share of itself, as rounding does."""
+
+    dtypes: Mapping[str, str]  # by value
+    results: Mapping[str, bool]  # each value to move. With True it also moves as far as the number 1 would
+    operands: Mapping[str, Sequence[str]]  # by op: values that are moved for it alone
+    sizes: Sequence[Mapping[str, float]]  # for each run, the largest share in each dtype
+    seed: int
+
+
 class Reference(ABC):
     name: str  # as an issue names it
 
@@ -32,40 +48,98 @@ class Reference(ABC):
     def outputs(self, case: Case, cancel: Cancel) -> list[Array]:
         """Return the case's outputs, or raise Unrunnable."""
 
+    def source_of(self, case: Case) -> Case:
+        """Return the case that the outputs come from. Its noise is the noise that counts."""
+        return case
+
 
 class Interpreter(Reference):
     """A reference that needs no compilation, and can show any value inside a program."""
 
     rounds_each_op = False  # it keeps no more precision from op to op than the dtypes say
 
+    def __init__(self) -> None:
+        self._recent: deque[tuple[str, list[Array]]] = deque(maxlen=_REMEMBERED)
+
     @abstractmethod
-    def values(
+    def _run(
         self,
         program: Program,
         names: Sequence[str],
-        feeds: Sequence[Mapping[str, Array]],
+        feeds: Feeds,
         cancel: Cancel,
-        brief: bool = False,
-    ) -> list[Values]:
-        """Return these values for each feed, or raise Unrunnable. `brief` gives only dtypes and shapes."""
+        brief: bool,
+        tolerant: bool,
+    ) -> list[Values | None]:
+        """Run each feed on one loading of the program. If `tolerant`, one that fails gets None."""
 
     @abstractmethod
+    def nudged(self, case: Case, nudges: Nudges, cancel: Cancel) -> list[Values]:
+        """Return the outputs of those nudged runs that come to an end, or raise Unrunnable."""
+
+    def outputs(self, case: Case, cancel: Cancel) -> list[Array]:
+        [outputs] = self.outputs_of_each(case.program, [case.inputs], cancel, tolerant=False)
+        assert outputs is not None
+        return outputs
+
+    def outputs_of_each(
+        self, program: Program, feeds: Feeds, cancel: Cancel, tolerant: bool = True
+    ) -> list[list[Array] | None]:
+        """Return the outputs for each feed, or None where its run fails."""
+        names, known = program.graph.outputs, dict(self._recent.copy())
+        keys = [Case(program, (), feed, needs_execution=True).digest for feed in feeds]
+        new = {key: feed for key, feed in zip(keys, feeds, strict=True) if key not in known}
+        runs = self._run(program, names, list(new.values()), cancel, False, tolerant) if new else []
+        for key, values in zip(new, runs, strict=True):
+            if values is None:
+                continue
+            if missing := [name for name in names if name not in values]:
+                raise Unrunnable(f"output {missing[0]!r} is not a tensor of numbers", at_load=True)
+            known[key] = [values[name] for name in names]
+            self._recent.append((key, known[key]))
+        return [known.get(key) for key in keys]
+
+    def values(
+        self, program: Program, names: Sequence[str], feeds: Feeds, cancel: Cancel, brief: bool = False
+    ) -> list[Values]:
+        """Return these values for each feed, or raise Unrunnable. `brief` gives only dtypes and shapes."""
+        runs = self._run(self._part(program, names), names, feeds, cancel, brief, False)
+        return [run or {} for run in runs]
+
     def try_feeds(
-        self, program: Program, names: Sequence[str], feeds: Sequence[Mapping[str, Array]], cancel: Cancel
+        self, program: Program, names: Sequence[str], feeds: Feeds, cancel: Cancel, brief: bool = True
     ) -> list[Values | None]:
-        """Like `values` with `brief`, but a feed on which the run fails gets None."""
+        """Like `values`, but a feed on which the run fails gets None."""
+        return self._run(self._part(program, names), names, feeds, cancel, brief, True)
+
+    def _part(self, program: Program, names: Sequence[str]) -> Program:
+        """Return the program to run for these values."""
+        return program
+
+    def optimised(self) -> Interpreter | None:
+        """Return this interpreter with its optimisations on, if it has any."""
+        return None
 
     def start(self) -> None:
         """Begin to load in the background, since it will be needed soon."""
 
 
 class ExpectedOutputs(Reference):
-    """The outputs that the user gave. `fallback` has those that they left out."""
+    """The outputs that came with a case. `fallback` has those that were left out.
+
+    `source` is the program that gave them, where the case's own is a repair of it. A repair that is
+    unstable would otherwise be excused by its own noise.
+    """
 
     name = "the reporter's expected outputs"
 
-    def __init__(self, fallback: Reference | None = None) -> None:
+    def __init__(self, fallback: Reference | None = None, source: Program | None = None) -> None:
         self._fallback = fallback
+        self.source = source
+
+    def source_of(self, case: Case) -> Case:
+        has_its_ends = self.source is not None and self.source.graph.outputs == case.graph.outputs
+        return replace(case, program=self.source) if self.source and has_its_ends else case
 
     def outputs(self, case: Case, cancel: Cancel) -> list[Array]:
         names, values = case.graph.outputs, dict(case.expected)

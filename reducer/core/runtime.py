@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reducer.core.case import Case
-from reducer.core.commands import Attachment, Comparison, Timer
+from reducer.core.commands import Attachment, Comparison, Margins, Timer
 from reducer.core.flags import Flag
 from reducer.core.program import Array
 from reducer.system.process import RunContext
@@ -21,13 +21,8 @@ class Runtime(ABC):
         """Read the outputs that the run stage left in `folder`."""
 
     @abstractmethod
-    def comparison(
-        self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float
-    ) -> Comparison:
-        """Return how stock tools show a mismatch.
-
-        `scale` is the size of the expected value at the worst element, for tools without an rtol.
-        """
+    def comparison(self, case: Case, expected: Sequence[Array], margins: Margins) -> Comparison:
+        """Return how stock tools show a mismatch."""
 
     def cannot_run(self) -> str | None:
         """Return why this machine cannot run what the tool compiles, with the remedy."""
@@ -49,8 +44,12 @@ class Runtime(ABC):
         """Return the RMS error that the tool has printed, as a share of the largest value."""
         return None
 
-    def excuse(self, case: Case, expected: Sequence[Array], actual: Sequence[Array]) -> str | None:
-        """Return why outputs that differ show no bug, if the flags have asked for other dtypes."""
+    def overflow(self, case: Case, expected: Sequence[Array]) -> str | None:
+        """Return why outputs that differ show no bug, if the flags ask for dtypes that are too narrow."""
+        return None
+
+    def narrowing_noise(self, case: Case, expected: Sequence[Array], actual: Sequence[Array]) -> str | None:
+        """Return the evidence, if outputs differ only as much as the dtypes that the flags ask for allow."""
         return None
 
     def precision_flag(self, case: Case) -> tuple[Flag, str] | None:

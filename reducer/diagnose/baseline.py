@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from reducer.core.commands import Mode
 from reducer.core.sizes import unfeedable
-from reducer.diagnose import causes, execution, large_models
+from reducer.diagnose import causes, execution, large_models, sampling
 from reducer.diagnose.observing import FIRST_LOOK, Baseline, Look
 from reducer.errors import BadInput
 from reducer.failures import kinds
@@ -44,7 +44,7 @@ def run_baseline(
 ) -> Baseline:
     """Run up to the stage asked for; with `past_stage`, at least through compilation, to say what fails.
 
-    `samples` take the place of the job's own.
+    `samples` take the place of the job's own, and none are added to them.
     """
     started = time.monotonic()
     job.reporter.show(Progress("running the original", job.original.nodes, job.original.bytes))
@@ -54,7 +54,7 @@ def run_baseline(
         job = execution.with_fitting_sizes(job, cancel)
     try:
         with folders.scratch() as folder:
-            look = Look(mode, cancel, folder, cache, controls)
+            look = Look(mode, cancel, folder, cache, controls, adds_samples=not samples)
             owner = kinds.owner_of(job.options.stage)
             baseline = _own_stage(job, owner, look) if owner else _all_stages(job, look, past_stage, samples)
         baseline = causes.attribute(baseline, cancel) if controls else baseline
@@ -103,9 +103,11 @@ def _all_stages(job: Job, look: Look, past_stage: bool, samples: Sequence[Sample
         return replace(helped, job=job)
     if baseline.failure or runtime is None or not runs:
         return baseline
-    if obstacle or (obstacle := runtime.cannot_run() if wanted is None else None):
-        return replace(baseline, not_run=obstacle)
-    return execution.run_samples(baseline, samples, replace(look, cache=None))
+    absence = runtime.cannot_run() if wanted is None else None
+    if obstacle or absence:
+        has_no_target = bool(absence) or job.case.program.entry is None
+        return replace(baseline, not_run=absence or obstacle, has_no_target=has_no_target)
+    return sampling.run_samples(baseline, samples, replace(look, cache=None))
 
 
 def _own_stage(job: Job, kind: type[Failure], look: Look) -> Baseline:
@@ -114,7 +116,7 @@ def _own_stage(job: Job, kind: type[Failure], look: Look) -> Baseline:
     if job.options.stage not in NEED_INPUTS:
         return afresh.at(job, job.case, kind.runner_for(job, job.case, runner_for(job, COMPILATION)))
     plain = replace(job, options=job.options.but(stage=INFERENCE, good_toolchain=None))
-    ran = _all_stages(plain, replace(look, cache=None), past_stage=False)
+    ran = _all_stages(plain, replace(look, cache=None, adds_samples=False), past_stage=False)
     if ran.not_run:
         raise BadInput(ran.not_run)
     if ran.failure:

@@ -42,7 +42,7 @@ def attribute(baseline: Baseline, cancel: Cancel) -> Baseline:
         return replace(baseline, cause=baseline.cause or ("bug" if failure else None))
     runtime = job.toolchain.runtime
     if failure.stage == INFERENCE and runtime and (limit := runtime.device_limit(failure.log)):
-        return _not_run(baseline, limit)
+        return replace(_not_run(baseline, limit), has_no_target=True)
     if baseline.case.needs_execution and (limit := _precision_limit(baseline, failure, cancel)):
         return _not_run(baseline, limit)
     if failure.excuse:

@@ -1,11 +1,10 @@
-"""Run the compiled original: on which inputs, and against which reference."""
+"""Run the compiled original on one sample: with which inputs, and against which reference."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from reducer.core import Case, can_generate, edits, sizes_of
+from reducer.core import Case, Program, can_generate, edits, sizes_of
 from reducer.core.reference import ExpectedOutputs, Interpreter, Reference, Unrunnable
 from reducer.diagnose.observing import Baseline, Look
 from reducer.diagnose.steadier import with_steadier_failure
@@ -23,21 +22,7 @@ from reducer.system.process import Cancel
 _SHOWN_GUESSES = 3
 
 
-def run_samples(compiled: Baseline, samples: Sequence[Sample], look: Look) -> Baseline:
-    """Return the baseline of the first sample that fails, or else of one that differs by rounding."""
-    seen = []
-    for sample in samples:
-        baseline = _run_sample(compiled, sample, look)
-        if baseline.failure and len(samples) > 1:
-            compiled.job.reporter.note(f"sample {sample.name} fails at {baseline.failure.stage}")
-        if baseline.failure and not baseline.failure.excuse:
-            return baseline
-        seen.append(baseline)
-        look = replace(look, repeats_a_pass=False)
-    return next((baseline for baseline in seen if baseline.failure), seen[-1])
-
-
-def _run_sample(compiled: Baseline, sample: Sample, look: Look) -> Baseline:
+def run_sample(compiled: Baseline, sample: Sample, look: Look) -> Baseline:
     job, options = compiled.job, compiled.job.options
     given = replace(job.case, inputs=sample.inputs, expected=sample.expected, needs_execution=True)
     is_guessed = has_choices(given, options.dims)
@@ -49,7 +34,7 @@ def _run_sample(compiled: Baseline, sample: Sample, look: Look) -> Baseline:
     assumed = [f"{dim}={size}" for dim, size in dims.items() if dim not in options.dims]
     if assumed and not given.inputs:
         job.reporter.note(f"assuming {', '.join(assumed)}; choose other sizes with --dim")
-    baseline = _run_stages(job, case, look)
+    baseline = _run_stages(job, case, sample.source, look)
     is_unchecked = is_guessed and guess is None and baseline.runner.reference is None
     if baseline.failure and is_unchecked and options.stage is None:
         reason = (
@@ -58,7 +43,7 @@ def _run_sample(compiled: Baseline, sample: Sample, look: Look) -> Baseline:
             f"give real ones with --input, or reduce it anyway with --stage {baseline.failure.stage}"
         )
         return replace(compiled, not_run=reason, cause="inputs", dims=dims)
-    return replace(baseline, dims=dims, generated=bool(given.missing_inputs))
+    return replace(baseline, dims=dims, generated=sample.generated or bool(given.missing_inputs))
 
 
 def with_fitting_sizes(job: Job, cancel: Cancel) -> Job:
@@ -112,10 +97,10 @@ class _Choice:
     objection: str | None = None  # an interpreter's, to the model or to the user's inputs
 
 
-def _choose_reference(job: Job, case: Case, cancel: Cancel) -> _Choice:
+def _choose_reference(job: Job, case: Case, cancel: Cancel, source: Program | None = None) -> _Choice:
     """Return the most trusted reference that can run the case."""
     if case.expected and set(case.expected) >= set(case.graph.outputs):
-        return _Choice(ExpectedOutputs())
+        return _Choice(ExpectedOutputs(source=source))
     problem = objection = None
     for reference in references_of(job):
         try:
@@ -136,9 +121,9 @@ def _choose_reference(job: Job, case: Case, cancel: Cancel) -> _Choice:
     return _Choice(None, problem, objection)
 
 
-def _run_stages(job: Job, case: Case, look: Look) -> Baseline:
+def _run_stages(job: Job, case: Case, source: Program | None, look: Look) -> Baseline:
     wanted, afresh = job.options.stage, replace(look, folder=None)
-    choice = _choose_reference(job, case, look.cancel)
+    choice = _choose_reference(job, case, look.cancel, source)
     reference, problem = choice.reference, choice.problem
     if reference is None and problem and job.format.native_tool is None:
         raise BadInput(f"the reference {problem}; choose another with --reference-backend")
@@ -161,7 +146,8 @@ def _run_stages(job: Job, case: Case, look: Look) -> Baseline:
     else:
         baseline = look.at(job, case, runner_for(job, stage, reference))
         baseline = with_steadier_failure(baseline, reference, look)
-        baseline = _with_cheapest_reference(baseline, look) if reference else baseline
+        if reference and (baseline.failure or source is None):
+            baseline = _with_cheapest_reference(baseline, look)
     if baseline.failure:
         return replace(baseline, objection=choice.objection)
     if reference is None and wanted is None:
@@ -185,7 +171,7 @@ def _with_cheapest_reference(baseline: Baseline, look: Look) -> Baseline:
     if failure is None:  # one second opinion will do
         others = others[:1]
     for other in others:
-        opinion = second_opinion(runner.numerics, case, trusted, other, look.cancel)
+        opinion = second_opinion(runner.judge, case, trusted, other, look.cancel)
         if opinion is None:
             continue
         if not opinion.agrees:
@@ -213,8 +199,8 @@ def _with_random_ops(job: Job, case: Case, look: Look) -> Baseline:
     inputs, deletions = input_provider(job, case, reference), map(edits.Delete, case.program.random_ops)
     steady = case.apply(list(deletions), inputs.observer(case, look.cancel)) if reference else None
     if steady is None or steady.program.random_ops:
-        job.reporter.note("the outputs are random, so they are not compared")
-        return baseline
+        reason = "the outputs are random, and no one draw can take the random ops' place"
+        return replace(baseline, not_run=f"{reason}; make their results inputs, or use --stage {INFERENCE}")
     job.reporter.note("random ops are replaced by one recorded draw before results are compared")
     steady = inputs.provide(steady, case, look.cancel)
     return replace(look, folder=None).at(job, steady, runner_for(job, NUMERICS, reference))

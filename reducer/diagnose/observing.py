@@ -14,10 +14,12 @@ from reducer.errors import BadInput
 from reducer.failures.failure import Failure, Observation
 from reducer.failures.runner import Runner
 from reducer.failures.timeouts import second_chance
+from reducer.inputs.compiled_reference import CompiledReference
 from reducer.job import Job
+from reducer.numerics.figures import Compared
 from reducer.oracle import flakiness
 from reducer.oracle.cache import Cache
-from reducer.stages import COMPILATION, INFERENCE, NATIVE, RUN_STAGES, TIMED_STAGES
+from reducer.stages import COMPILATION, INFERENCE, NATIVE, NUMERICS, RUN_STAGES, TIMED_STAGES
 from reducer.system.process import Cancel
 
 Cause = Literal["environment", "inputs", "model", "unsupported", "bug"]
@@ -32,6 +34,8 @@ class Baseline:
     observation: Observation
     rate: float = 1.0  # the share of runs that show the failure
     not_run: str | None = None  # why the later stages could not run here
+    has_no_target: bool = False  # that is only that this machine has nothing to run, or to run it on
+    compared: Sequence[Compared] = ()
     too_large: str | None = None  # the evidence that only the model's size stops the importer
     dims: Mapping[str, int] = field(default_factory=dict)
     timings: Mapping[str, float] = field(default_factory=dict)
@@ -54,6 +58,20 @@ class Baseline:
     @property
     def failure(self) -> Failure | None:
         return self.observation.failure
+
+    @property
+    def is_inconclusive(self) -> bool:
+        """Whether nothing failed, but the numbers should have been compared and were not."""
+        return self.failure is None and self.not_run is not None and not self.has_no_target
+
+    @property
+    def reference_is_same_compiler(self) -> bool:
+        """Whether the numbers were held against the tool's own, so that a fault on both sides is hidden."""
+        job, reference, runtime = self.job, self.runner.reference, self.job.toolchain.runtime
+        if self.runner.stage != NUMERICS or runtime is None:
+            return False
+        is_its_interpreter = job.is_on_native_tool and reference in job.interpreters[:1]
+        return runtime.judges_itself or is_its_interpreter or isinstance(reference, CompiledReference)
 
     @property
     def stages(self) -> dict[str, str]:
@@ -82,6 +100,7 @@ class Look:
     cache: Cache | None = None
     controls: bool = True  # it has to be shown that a failure is the tool's; a bundle's is known to be
     repeats_a_pass: bool = True  # to see whether it is flaky; once is enough for one program
+    adds_samples: bool = True  # of our own, beside those that it is given
 
     def at(self, job: Job, case: Case, runner: Runner) -> Baseline:
         observation, rate = self._observe(job, case, runner)

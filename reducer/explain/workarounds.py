@@ -62,7 +62,7 @@ def _first_repair(
         words = ", then ".join(step.description[:1].lower() + step.description[1:-1] for step, _ in done)
         session.job.reporter.show(Progress(f"trying to {words}"))
         is_rewritten = changed.program is not original.program
-        if is_rewritten and meaning and not meaning.is_kept_by(changed, cancel):
+        if is_rewritten and meaning and meaning.after_steps(original, done, cancel).objection:
             continue
         seen = runner.observe(changed, Mode(fast=True, backtrace=False), cancel)
         if seen.passed:

@@ -13,6 +13,7 @@ from reducer.core.commands import Command, Place
 from reducer.core.diagnostics import Diagnostics
 from reducer.failures.signature import Cleaner, Signature
 from reducer.failures.timeouts import AdaptiveTimeout
+from reducer.numerics.figures import Figures
 from reducer.passes import Schedule, strategies
 from reducer.stages import RUN_STAGES
 from reducer.system import folders, posix, text
@@ -246,6 +247,7 @@ class Observation:
     seconds: float = 0.0
     note: str | None = None
     near_miss: Failure | None = None  # what was measured, where that is too little to be a failure
+    figures: tuple[Figures, ...] = ()  # of each output, where they were compared
 
     @property
     def passed(self) -> bool:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from reducer.core.reference import Reference
+from reducer.core.reference import Interpreter, Reference
 from reducer.failures.crash import Corruption, Crash
 from reducer.failures.error import Error, SilentExit
 from reducer.failures.failure import Failure
@@ -19,7 +19,8 @@ from reducer.failures.signature import Signature
 from reducer.failures.slowdown.kind import Slowdown
 from reducer.inputs.references import interpreters_from
 from reducer.job import Job
-from reducer.numerics.comparison import Numerics
+from reducer.numerics.judge import Judge
+from reducer.numerics.tolerance import Tolerance
 
 # A command's failure is of the first kind that reads one in it.
 KINDS: tuple[type[Failure], ...] = (
@@ -36,11 +37,17 @@ KINDS: tuple[type[Failure], ...] = (
 
 
 def runner_for(job: Job, stage: str, reference: Reference | None = None) -> Runner:
-    options = job.options
-    numerics = Numerics(options.rtol, options.atol, options.seed, interpreters_from(job, reference))
+    judge = judge_for(job, interpreters_from(job, reference))
     return Runner(
-        job.toolchain, stage, job.limits, numerics, KINDS, reference, options.match, job.interpreters
+        job.toolchain, stage, job.limits, judge, KINDS, reference, job.options.match, job.interpreters
     )
+
+
+def judge_for(job: Job, interpreters: Sequence[Interpreter]) -> Judge:
+    options = job.options
+    optimised = interpreters[0].optimised() if interpreters and not job.is_on_native_tool else None
+    tolerance = Tolerance(options.rtol, options.atol)
+    return Judge(tolerance, interpreters, optimised, options.seed, options.reduce_rounding)
 
 
 def owner_of(stage: str | None) -> type[Failure] | None:

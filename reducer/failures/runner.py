@@ -15,7 +15,7 @@ from reducer.core.toolchain import Toolchain
 from reducer.errors import first_line
 from reducer.failures.failure import Ended, Failure, Observation
 from reducer.failures.timeouts import repeat_limit
-from reducer.numerics.comparison import Numerics
+from reducer.numerics.judge import Judge
 from reducer.numerics.narrowing import Narrowed
 from reducer.stages import NUMERICS, RUN_STAGES
 from reducer.system import folders
@@ -27,7 +27,7 @@ class Runner:
     toolchain: Toolchain
     stage: str  # the last to run
     limits: Limits
-    numerics: Numerics
+    judge: Judge
     kinds: Sequence[type[Failure]]
     reference: Reference | None = None  # has to run each case, at the stages that we feed
     match: str | None = None
@@ -127,7 +127,7 @@ class Runner:
         if runtime is None or narrowing is None:
             return None
         narrowed = Narrowed(*narrowing, runtime.reported_error(outcome.output))
-        return narrowed.evidence(self.numerics.interpreters, case, expected, context.cancel)
+        return narrowed.evidence(self.judge.interpreters, case, expected, context.cancel)
 
     def failure(self, case: Case, command: Command, outcome: Outcome) -> Failure | None:
         """Return the failure that one command's outcome shows, if any."""

@@ -158,7 +158,7 @@ def _rounds(case: Case, chosen: Sizes, dims: Sizes, seed: int, grow: bool) -> It
         return guesses
 
     yield batch(_related(free, usual))
-    yield list(itertools.islice(_other_numbers(case, with_generated(case, seed, chosen)), _MOST_GUESSES))
+    yield list(itertools.islice(other_numbers(case, with_generated(case, seed, chosen)), _MOST_GUESSES))
     if not grow:
         return
     yield batch(_like_static(case, free))
@@ -192,7 +192,7 @@ def _like_static(case: Case, free: Sequence[str]) -> Iterator[Sizes]:
         yield from ({dim: size} for dim in free[:8] if size > 1)
 
 
-def _other_numbers(case: Case, first: Case) -> Iterator[Case]:
+def other_numbers(case: Case, first: Case) -> Iterator[Case]:
     """Yield the first guess with plain numbers in the inputs that steer it: in all of them, then in each."""
     names = _steering_inputs(case)
     size = sum(array.size for array in first.inputs.values())

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 
-from reducer.core import Array, Case, Program, edits, masking, sizes_of
+from reducer.core import Array, Case, Graph, Op, Program, edits, masking, sizes_of
 from reducer.core.sizes import can_generate, shape_of, unfeedable
 
 _CHEAP_NODES = 300  # a larger candidate's types are inferred only if it is about to be accepted
@@ -41,6 +42,28 @@ def _passes_checker(case: Case, parent: Case) -> bool:
     start = masking.mark(inherited, parent.program.names)[0][:40]
     is_the_same = re.search(masking.as_pattern(start), masking.squeezed(problem))
     return case.program.nodes < parent.program.nodes or bool(is_the_same)
+
+
+def keeps_operands(case: Case, parent: Case) -> bool:
+    """Return whether each op has operands of the types that an op of its kind has in the parent."""
+
+    def operands(graph: Graph, op: Op) -> list[object]:
+        """An operand that is left out is "", and one of unknown rank is None."""
+        types = map(graph.type_of, op.inputs)
+        outlines = (one.outline if one and one.dims is not None else None for one in types)
+        return [outline if name else "" for name, outline in zip(op.inputs, outlines, strict=True)]
+
+    def fits(now: list[object], before: list[object]) -> bool:
+        return len(now) == len(before) and all(
+            old in (None, new) for new, old in zip(now, before, strict=True)
+        )
+
+    known = defaultdict(list)
+    for op in parent.graph.ops.values():
+        known[op.kind].append(operands(parent.graph, op))
+    return all(
+        any(fits(operands(case.graph, op), old) for old in known[op.kind]) for op in case.graph.ops.values()
+    )
 
 
 def gains_empty_result(case: Case, parent: Case) -> bool:

@@ -44,6 +44,7 @@ class InputProvider:
         self._dims = dims
         self._shapes: dict[tuple[str, str], Array | None] = {}  # by case and value
         self._guesses: dict[tuple[str, str, bool], Case | None] = {}  # by program, interpreter and effort
+        self._loading: dict[str, bool] = {}  # by program
         self._failed_runs: set[tuple[frozenset[str], bool]] = set()  # of the original, by what was asked
 
     def provide(self, case: Case, parent: Case, cancel: Cancel) -> Case:
@@ -65,14 +66,21 @@ class InputProvider:
                 return replace(found, ran=interpreter.name)
             if parent.ran == interpreter.name or (not parent.ran and self._runs(parent, interpreter, cancel)):
                 return None
-        return case
+        # No run vouches for it. It may still do without some ops, if those that are left get what they got.
+        if not self._loads(parent if self._is_small(parent) else self._original, cancel):
+            return case
+        return case if legality.keeps_operands(case, parent) and self._loads(case, cancel) else None
 
     def _loads(self, case: Case, cancel: Cancel) -> bool:
-        """With inputs that we cannot make, such as strings, this is all that can be checked."""
-        if self._interpreters:
-            with contextlib.suppress(Unrunnable):
-                return self._interpreters[0].try_feeds(case.program, case.graph.outputs, [], cancel) == []
-        return False
+        """With inputs that we cannot make or guess, this is all that a reference can check."""
+        key = case.program.digest
+        if key not in self._loading:
+            loads = False
+            for interpreter in self._interpreters[:1]:
+                with contextlib.suppress(Unrunnable):
+                    loads = interpreter.try_feeds(case.program, case.graph.outputs, [], cancel) == []
+            self._loading[key] = loads
+        return self._loading[key]
 
     def with_witness(self, case: Case, cancel: Cancel) -> Case:
         """Return the case with the user's inputs for the original, if a reference runs it on those."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from reducer.core import Array, Graph, can_generate
+from reducer.core import Array, Graph, Program, can_generate
 from reducer.errors import BadInput
 from reducer.formats.tensor_files import Side
 from reducer.job import Job
@@ -24,6 +24,13 @@ class Sample:
     name: str = ""
     inputs: Mapping[str, Array] = field(default_factory=dict)
     expected: Mapping[str, Array] = field(default_factory=dict)
+    source: Program | None = None  # that gave `expected`, where they are the original's for a repair of it
+    generated: bool = False  # some of `inputs` are ours
+    has_failed: bool = False  # on another toolchain, so it is known that it can
+
+    @property
+    def label(self) -> str:
+        return self.name or ("the given inputs" if self.inputs else "generated inputs")
 
 
 @dataclass(frozen=True)

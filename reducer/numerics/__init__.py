@@ -1,1 +1,1 @@
-"""Whether two sets of outputs differ by more than ties and rounding."""
+"""Whether outputs are right, and on what evidence. Start at judge.py; docs/numerics.md has the method."""

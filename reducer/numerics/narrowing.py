@@ -10,7 +10,8 @@ import numpy as np
 
 from reducer.core import Array, Case, arrays, edits
 from reducer.core.reference import Interpreter, Unrunnable
-from reducer.numerics.precision import EVALUATOR_BYTES, largest, rms
+from reducer.numerics.honest_runs import EVALUATOR_BYTES
+from reducer.numerics.tolerance import largest, rms
 from reducer.system.process import Cancel
 
 # The largest code of each dtype that stands for floats only together with a scale.

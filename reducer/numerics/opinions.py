@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from reducer.core import Case
 from reducer.core.reference import Reference, Unrunnable
-from reducer.numerics.comparison import Numerics
+from reducer.numerics.judge import Judge
 from reducer.system.process import Cancel
 
 
@@ -17,14 +17,14 @@ class Opinion:
 
 
 def second_opinion(
-    numerics: Numerics, case: Case, reference: Reference, other: Reference, cancel: Cancel
+    judge: Judge, case: Case, reference: Reference, other: Reference, cancel: Cancel
 ) -> Opinion | None:
     """Return whether `other` gives the reference's outputs, but for rounding; None if it cannot run."""
     try:
         expected, theirs = reference.outputs(case, cancel), other.outputs(case, cancel)
     except Unrunnable:
         return None
-    mismatch, _ = numerics.compare(case, expected, theirs, cancel)
+    mismatch = judge.compare(reference.source_of(case), expected, theirs, cancel).difference
     if mismatch is None or mismatch.rounding:
         return Opinion(True, f"{other.name} agrees with it")
     detail = f"its output {mismatch.output!r} {mismatch.summary}"

@@ -11,6 +11,7 @@ import msgspec
 
 from reducer.failures import kinds
 from reducer.failures.failure import Observation
+from reducer.numerics.figures import Figures
 
 
 class Cache:
@@ -26,6 +27,7 @@ class Cache:
                 key, fields = msgspec.json.decode(line, type=tuple[str, dict[str, Any]])
                 for name in ("failure", "near_miss"):
                     fields[name] = kinds.decoded(fields[name])
+                fields["figures"] = msgspec.convert(fields["figures"], tuple[Figures, ...])
                 self._known[key] = Observation(**fields)
         self.resumed = len(self._known)
         self.probes = 0  # the distinct cases that this run has probed

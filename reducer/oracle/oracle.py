@@ -149,18 +149,17 @@ class Oracle:
         with contextlib.suppress(Unrunnable):
             now = reference.outputs(case, cancel)
             wanted = [before.get(name, array) for name, array in zip(case.graph.outputs, now, strict=True)]
-            difference, _ = self.runner.numerics.compare(case, wanted, now, cancel)
-            return difference is not None and difference.rounding is None
+            return self.runner.judge.compare(case, wanted, now, cancel).is_wrong
         return False
 
     def _seconders(self, case: Case, cancel: Cancel) -> set[str]:
         """Return the other references that agree with the first. A candidate that loses one is in doubt."""
-        reference, numerics = self.runner.reference, self.runner.numerics
+        reference, judge = self.runner.reference, self.runner.judge
         return {
             other.name
-            for other in numerics.interpreters
+            for other in judge.interpreters
             if reference and other.name != reference.name
-            if (opinion := second_opinion(numerics, case, reference, other, cancel)) and opinion.agrees
+            if (opinion := second_opinion(judge, case, reference, other, cancel)) and opinion.agrees
         }
 
     def passes_when_good(self, case: Case, cancel: Cancel) -> bool:

@@ -192,7 +192,9 @@ class Cures:
         """A cure has to hold through every stage that can be run, or it only trades one bug for another."""
         runner, toolchain = self._session.oracle.runner, self._session.job.toolchain
         if self.small.expected:
-            return replace(runner, stage=NUMERICS, reference=ExpectedOutputs(), match=None)
+            return replace(
+                runner, stage=NUMERICS, reference=ExpectedOutputs(source=self.small.program), match=None
+            )
         if self.small.needs_execution or runner.stage not in toolchain.upto(toolchain.last_static_stage):
             return runner
         return replace(runner, stage=toolchain.last_static_stage)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from reducer.core import Case, Flag, edits, patterns, sizes_of
+from reducer.core import Case, Flag, Program, edits, patterns, sizes_of
 from reducer.core.editing import EditFailed, editing
 from reducer.core.flags import Kind, group_words
 
@@ -40,6 +40,11 @@ class Rewrite(msgspec.Struct, frozen=True, tag="rewrite", tag_field="kind"):
         if rewritten is None or (rewritten.program.problem and not case.program.problem):
             return None
         return Applied(replace(case, program=rewritten.program), rewritten.places)
+
+    def everywhere(self, program: Program) -> Program | None:
+        """Return the program with the rule applied wherever it can be."""
+        applied = Rewrite(self.rule).apply(Case(program))
+        return applied.case.program if applied else None
 
     def widened(self) -> Rewrite:
         """Return the step for all ops of the same kinds, however they are used."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
 from reducer.core import Array, Case, Flag, files
-from reducer.core.commands import Command, Comparison, Mode, Timer
+from reducer.core.commands import Command, Comparison, Margins, Mode, Timer
 from reducer.core.releases import Releases
 from reducer.core.runtime import Runtime
 from reducer.core.toolchain import Setup, Toolchain
@@ -102,7 +103,6 @@ class ScriptToolchain(Toolchain):
             steps=list(self.steps.values()),
             case=case,
             inputs=[(name, path, array) for name, (path, array) in inputs],
-            options=self.setup.options,
             clock=("process_time" if self.times_one_thread else "perf_counter") if self.is_timed else None,
         )
         return {SCRIPT: script}
@@ -145,7 +145,7 @@ class _ScriptRuntime(Runtime):
         command = Command(INFERENCE, ("python", SCRIPT, "time"), self._toolchain.prefix)
         return Timer(command, "milliseconds:", self._toolchain.times_one_thread)
 
-    def comparison(
-        self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float
-    ) -> Comparison:
-        return Comparison([self._toolchain.command(NUMERICS)], _MISMATCHES)
+    def comparison(self, case: Case, expected: Sequence[Array], margins: Margins) -> Comparison:
+        command = self._toolchain.command(NUMERICS)
+        argv = (*command.argv, f"{margins.rtol:g}", f"{margins.atol:g}")
+        return Comparison([replace(command, argv=argv)], _MISMATCHES)

@@ -57,6 +57,7 @@ def further_blockers(job: Job, first: Finding, folder: Path) -> Iterator[Finding
         baseline = run_baseline(rest, Cancel())
         if baseline.failure is None or baseline.failure.excuse:
             ending = f"passes {baseline.runner.stage}"
+            ending += ", but its numbers were not checked" if baseline.is_inconclusive else ""
             break
         job, stage, name = rest, baseline.failure.stage, f"blockers/{len(seen) + 1}"
         reduced = reduce_bug(replace(job, options=job.options.but(stage=stage)), folder / name)

@@ -19,10 +19,12 @@ from reducer.diagnose.observing import Baseline
 from reducer.errors import BadInput
 from reducer.failures.failure import Failure
 from reducer.formats import registry
+from reducer.inputs.samples import Sample, samples_of
 from reducer.job import Job, prepare
 from reducer.options import Options
 from reducer.oracle import flakiness
 from reducer.progress import Watcher
+from reducer.stages import NEED_INPUTS
 from reducer.system.process import Cancel
 
 
@@ -67,9 +69,16 @@ def _tensors(folder: Path, stem: str, shapes: Mapping[str, Sequence[int]]) -> di
     return found
 
 
-def compare(job: Job, failure: Failure, rate: float, mode: Mode, cancel: Cancel) -> tuple[str, Baseline]:
-    """Return whether a job shows a known failure: same, different or passes."""
-    baseline = run_baseline(job, cancel, mode=mode, past_stage=False, controls=False)
+def compare(
+    job: Job, failure: Failure, rate: float, mode: Mode, cancel: Cancel, sample: Sample | None = None
+) -> tuple[str, Baseline]:
+    """Return whether a job shows a known failure: same, different or passes.
+
+    `sample` is the one that failed, where that may not be the job's own.
+    """
+    given = [sample] if sample else samples_of(job) if failure.stage in NEED_INPUTS else []
+    samples = [replace(one, has_failed=True) for one in given]
+    baseline = run_baseline(job, cancel, mode=mode, past_stage=False, controls=False, samples=samples)
     seen = baseline.failure
     is_near = seen is not None and seen.stage == failure.stage and seen.name == failure.name
     if not failure.matches(seen) and (rate < 1 or is_near):

@@ -15,6 +15,7 @@ from reducer.diagnose.baseline import run_baseline
 from reducer.diagnose.expectations import is_reducible
 from reducer.errors import BadInput
 from reducer.failures.failure import Failure, Observation
+from reducer.inputs.samples import Sample
 from reducer.job import Job, on_release, prepare
 from reducer.options import Options
 from reducer.oracle import keys
@@ -42,7 +43,9 @@ def bisect(
         nothing = results.nothing_to_reduce(baseline)
         return Releases(nothing.status, f"{nothing.message}; name the release that fails with --toolchain")
     job = replace(baseline.job, options=baseline.job.options.but(stage=baseline.failure.stage))
-    return _bisect(job, baseline.failure, baseline.rate, oldest, newest)
+    # The sample that fails may be one that was added, and that another release's run would not come to.
+    sample = Sample(inputs=baseline.case.inputs, generated=True) if baseline.generated else None
+    return _bisect(job, baseline.failure, baseline.rate, oldest, newest, sample)
 
 
 def _bisect_bundle(
@@ -79,7 +82,14 @@ def _release_of(tool: type[Toolchain], versions: Mapping[str, str]) -> str:
     return release
 
 
-def _bisect(job: Job, failure: Failure, rate: float, oldest: str | None, newest: str | None) -> Releases:
+def _bisect(
+    job: Job,
+    failure: Failure,
+    rate: float,
+    oldest: str | None,
+    newest: str | None,
+    sample: Sample | None = None,
+) -> Releases:
     tool = type(job.toolchain)
     start = _release_of(tool, job.versions)
     releases = opening.releases_of(job.options)
@@ -91,7 +101,7 @@ def _bisect(job: Job, failure: Failure, rate: float, oldest: str | None, newest:
 
     def outcome(release: str) -> str:
         job.reporter.show(Progress(f"trying {release}", probes=len(outcomes)))
-        seen = cache.get(f"release {release}") or _try_release(job, release, failure, rate)
+        seen = cache.get(f"release {release}") or _try_release(job, release, failure, rate, sample)
         cache.put(f"release {release}", seen)
         outcomes[release] = "unusable" if seen.unresolved else seen.note or ""
         if outcomes[release] in ("unusable", "different"):
@@ -125,11 +135,11 @@ def _bisect(job: Job, failure: Failure, rate: float, oldest: str | None, newest:
     return replace(found, table=sections.releases(found, last_good, releases.compare_link))
 
 
-def _try_release(job: Job, release: str, failure: Failure, rate: float) -> Observation:
+def _try_release(job: Job, release: str, failure: Failure, rate: float, sample: Sample | None) -> Observation:
     """Return the observation on a release, with same, different or passes as its note."""
     try:
         outcome, baseline = verify.compare(
-            on_release(job, opening.as_release(release)), failure, rate, Mode(fast=True), Cancel()
+            on_release(job, opening.as_release(release)), failure, rate, Mode(fast=True), Cancel(), sample
         )
     except packages.Unreachable:
         raise

@@ -11,20 +11,11 @@ from helpers import CASES, SCRIPTS, chain, kinds, model, program, replay, reprod
 
 import reducer
 from reducer.core import Case
-from reducer.formats.onnx.reference import Evaluator, PlainRuntime
 from reducer.formats.tensor_files import Side
 from reducer.inputs.guessing import with_generated
-from reducer.numerics.comparison import Numerics
-from reducer.system.process import Cancel, Limits
 
 SUMS = """g (float16[64] x) => (float16[64] y) <float wide = {512}> {
   big = Cast <to = 10> (wide) t = Add (x, big) u = Sub (t, big) y = Abs (u) }"""
-GUARDED = """g (float[4] x) => (float[4] y) <float zero = {0}> {
-  c = Greater (x, zero) r = Sqrt (x) y = Where (c, r, zero) }"""
-SWALLOWED = """g (float[2] x) => (float[2] y) <float one = {1}> {
-  r = Sqrt (x) c = Greater (r, one) y = Where (c, r, one) }"""
-SCATTERED = """g (float[2] x) => (float[2] y) <float[2] data = {0, 0}, int64[2] i = {0, 0}> {
-  y = ScatterElements (data, i, x) }"""
 
 
 def test_an_error_of_the_runtime():
@@ -76,40 +67,6 @@ def test_random_ops_unsigned_and_boolean_outputs_pass():
     )
     result = reducer.check(path, inputs={"u": [100, 1, 2, 3]})
     assert (result.status, result.stages["numerics"], result.dims) == ("passes", "passes", {"n": 1})
-
-
-@pytest.mark.parametrize(
-    ("graph", "given", "actual", "kind"),
-    [
-        ("g (float[3] x) => (int64[1] y) { y = ArgMax (x) }", [2, 2, 1], np.array([1]), "values"),
-        ("g (float[3] x) => (int64[1] y) { t = Exp (x) y = ArgMax (t) }", [2, 2, 1], np.array([1]), None),
-        (GUARDED, [-1, 4, 9, 16], np.float32([777] * 4), "values"),
-        (GUARDED, [-1, 4, 9, 16], np.float32([777, 2, 3, 4]), "values"),
-        (SWALLOWED, [-1, 4], np.float32([7, 2]), None),
-        (SWALLOWED, [-1, 4], np.float32([7, 7]), "values"),
-        ("g (float[2] x) => (float[2] y) { y = Log (x) }", [0, 1], np.float32([0, 0]), "values"),
-        ("g (float[2] x) => (int32[2] y) { y = Cast <to = 6> (x) }", [1e20, 3], np.int32([7, 7]), "values"),
-        (SCATTERED, [1, 2], np.float32([1, 0]), None),
-        ("g (float[2] x) => (float[2] y) { y = Add (x, x) }", [np.nan, 1], np.float32([7, 2]), "values"),
-        (SCATTERED, [1, 2], np.float32([1, 5]), "values"),
-        ("g (float[3] x) => (int64[1] y) { y = ArgMax (x) }", [3, 2, 1], np.array([1]), "values"),
-        ("g (float[2] x) => (float[2] y) { y = Log (x) }", [-1, 1], np.float32([5, 0]), None),
-        ("g (float[2] x) => (float[2] y) { y = Log (x) }", [-1, 1], np.float32([5, np.nan]), "nan"),
-        ("g (float[1] x) => (bool[1] y) { t = Sqrt (x) y = Less (x, t) }", [-1], np.array([True]), None),
-        ("g (float[1] x) => (int32[1] y) { y = Cast <to = 6> (x) }", [1e20], np.int32([7]), None),
-        ("g (float[2] x) => (float[2] y) { y = Neg (x) }", [1, 1], np.float32([[-1, -1]]), "shape"),
-        ("g (float[2] x) => (float[2] y) { y = Neg (x) }", [1, 1], np.float16([-1, -1]), "dtype"),
-    ],
-)
-def test_the_compiler_is_not_blamed_for_ties_or_inputs_outside_a_domain(graph, given, actual, kind):
-    case, reference = (
-        Case(program(graph), inputs={"x": np.float32(given)}, needs_execution=True),
-        PlainRuntime(Limits()),
-    )
-    mismatch, _ = Numerics(1e-3, 1e-3, 0, [reference]).compare(
-        case, reference.outputs(case, Cancel()), [actual], Cancel()
-    )
-    assert (mismatch and mismatch.kind) == kind
 
 
 def test_a_failure_of_the_reference_goes_to_onnx_runtime():
@@ -239,32 +196,3 @@ def test_a_stray_hang_of_the_runtime_is_not_taken_for_the_failure(stuck, timeout
     path = model("g (float[2] x) => (float[2] y) { y = Sin (x) }")
     result = reducer.check(path, stage="compiled_inference", toolchain="bin", timeout=timeout)
     assert result.signature == "INTERNAL; no sine"
-
-
-def test_an_interpreter_that_misses_the_expected_value_excuses_no_tie():
-    path = program("g (float[3] x) => (float[3] y) { t = Exp (x) u = Log (t) y = Floor (u) }")
-    case = Case(path, inputs={"x": np.float32([2, 2, 2])}, needs_execution=True)
-    numerics = Numerics(1e-3, 1e-3, 0, [PlainRuntime(Limits())])
-    assert numerics.compare(case, [np.float32([50] * 3)], [np.float32([2] * 3)], Cancel())[0].differing == 3
-
-
-@pytest.mark.parametrize(
-    ("graph", "given", "actual"),
-    [
-        (
-            "g (float[3] x) => (float[3] y) <float[3] m = {0, -1e9, -1e9}> { y = Add (x, m) }",
-            [30, 1, 1],
-            [np.float32([-30, -1e9, -1e9])],
-        ),
-        (
-            "g (float[1] x) => (float[1] y, float[1] w) "
-            "{ y = Neg (x) t = Cast <to = 10> (x) w = Cast <to = 1> (t) }",
-            [1],
-            [np.float32([-1.005]), np.float32([1])],
-        ),
-    ],
-)
-def test_neither_a_huge_element_nor_an_unrelated_narrow_value_makes_an_error_rounding(graph, given, actual):
-    case, reference = Case(program(graph), (), {"x": np.float32(given)}, True), PlainRuntime(Limits())
-    numerics = Numerics(1e-3, 1e-3, 0, [reference, Evaluator(Limits())])
-    assert numerics.compare(case, reference.outputs(case, Cancel()), actual, Cancel())[0].rounding is None

@@ -9,7 +9,7 @@ from helpers import program
 from reducer.core import Case, edits
 from reducer.formats.onnx.reference import PlainRuntime
 from reducer.inputs.provider import InputProvider
-from reducer.numerics.comparison import Numerics
+from reducer.numerics.judge import Judge
 from reducer.numerics.narrowing import Narrowed
 from reducer.oracle.oracle import Oracle
 from reducer.system.process import Cancel, Limits
@@ -38,7 +38,7 @@ def test_a_weight_may_become_an_input_only_if_the_reference_keeps_its_answer(mov
             return [array + (moves and "w" in case.inputs) for array in super().outputs(case, cancel)]
 
     parent, reference = product(), Moody(Limits())
-    runner = SimpleNamespace(reference=reference, numerics=Numerics(1e-3, 1e-3, 0, ()))
+    runner = SimpleNamespace(reference=reference, judge=Judge())
     failure = SimpleNamespace(depends_on_reference=True, is_measured=False)
     oracle = Oracle(
         SimpleNamespace(runner=runner, failure=failure), InputProvider([reference], parent, 0, {})

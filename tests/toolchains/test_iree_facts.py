@@ -71,5 +71,5 @@ def test_releases_are_listed_from_the_index_of_uv_toml_and_for_the_oldest_python
 
 def test_one_large_element_excuses_no_error_in_the_small_ones():
     want = np.float32([1000, 1, 2])
-    assert lost_in_conversion({"float32": "float16"}, [], [want], [want * 1.002])
-    assert lost_in_conversion({"float32": "float16"}, [], [want], [np.float32([1000, -20, 25])]) is None
+    assert lost_in_conversion({"float32": "float16"}, [want], [want * 1.002])
+    assert lost_in_conversion({"float32": "float16"}, [want], [np.float32([1000, -20, 25])]) is None

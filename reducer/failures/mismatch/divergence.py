@@ -9,14 +9,13 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from reducer.core import Array, Case, Hint, Op, edits
 from reducer.core.editing import EditFailed, editing
 from reducer.core.reference import Unrunnable
 from reducer.core.sizes import is_feedable
 from reducer.failures.runner import Runner
 from reducer.inputs.compiled_reference import CompiledReference
+from reducer.numerics.tolerance import Tolerance, distances
 from reducer.system.process import Cancel
 
 _FEW_NODES = 24  # so few go as quickly without a hint
@@ -50,17 +49,16 @@ def _wrong_values(runner: Runner, case: Case, names: list[str], cancel: Cancel) 
         return set()
     compiled = CompiledReference("", runner.toolchain, runner.limits, keeps_flags=True)
     expected, actual = runner.reference.outputs(exposed, cancel), compiled.outputs(exposed, cancel)
-    rtol, atol = _GROSS * runner.numerics.rtol, _GROSS * runner.numerics.atol
     triples = zip(exposed.graph.outputs, expected, actual, strict=True)
-    return {name for name, want, got in triples if _differ(want, got, rtol, atol)}
+    return {name for name, want, got in triples if _differ(want, got, runner.judge.tolerance)}
 
 
 def _at(op: Op) -> Hint:
     return Hint(names=op.outputs[:1])
 
 
-def _differ(want: Array, got: Array, rtol: float, atol: float) -> bool:
+def _differ(want: Array, got: Array, tolerance: Tolerance) -> bool:
     if want.size != got.size:
         return True
     got = (got.view(want.dtype) if got.itemsize == want.itemsize else got).reshape(want.shape)
-    return not np.allclose(got.astype(np.float64), want.astype(np.float64), rtol, atol, equal_nan=True)
+    return bool((distances(want, got) > _GROSS * tolerance.bounds(want)).any())

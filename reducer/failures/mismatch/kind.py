@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import msgspec
-import numpy as np
 
-from reducer.core import Array, Case, Hint, Program, arrays
+from reducer.core import Array, Case, Hint, Program
+from reducer.core.commands import Margins
 from reducer.errors import first_line
 from reducer.failures import shell
 from reducer.failures.failure import Check, Failure, Observation
@@ -19,7 +19,7 @@ from reducer.failures.mismatch.divergence import first_difference
 from reducer.failures.runner import Runner
 from reducer.failures.signature import Signature
 from reducer.job import Job
-from reducer.numerics.comparison import Difference, Numerics
+from reducer.numerics.figures import Difference
 from reducer.numerics.opinions import second_opinion
 from reducer.passes import strategies
 from reducer.stages import NUMERICS
@@ -51,15 +51,22 @@ class Mismatch(Failure):
             actual = runtime.outputs(case, context.folder, expected)
         except (OSError, ValueError, EOFError) as error:
             return Observation(unresolved=f"the run left no readable outputs ({first_line(error)})")
-        difference, note = runner.numerics.compare(case, expected, actual, context.cancel)
+        source = runner.reference.source_of(case) if runner.reference else case
+        judgement = runner.judge.compare(source, expected, actual, context.cancel)
+        difference, figures = judgement.difference, judgement.figures
+        if difference and judgement.is_wrong and difference.kind in ("values", "nan"):
+            noise = runtime.narrowing_noise(case, expected, actual)
+            if noise and not runner.judge.is_strict:
+                return Observation(note=noise, figures=figures)
+            difference = replace(difference, rounding=noise or runtime.overflow(case, expected))
         if difference is None:
-            return Observation(note=note)
-        if difference.kind in ("values", "nan") and not difference.rounding:
-            difference = replace(difference, rounding=runtime.excuse(case, expected, actual))
+            return Observation(figures=figures)
         signature = Signature(cls.name, (_SUMMARIES[difference.kind],))
         headline = f"output {difference.output!r} {difference.summary}"
         hint = Hint(wrong_output=difference.output)
-        return Observation(cls(NUMERICS, signature, headline, hint=hint, difference=difference))
+        return Observation(
+            cls(NUMERICS, signature, headline, hint=hint, difference=difference), figures=figures
+        )
 
     def may_vary(self, tool_is_steady: bool) -> bool:
         return not self.excuse
@@ -103,28 +110,14 @@ class Mismatch(Failure):
         return None
 
     def check(self, runner: Runner, case: Case, expected: Sequence[Array], folder: Path) -> Check:
-        runtime, numerics = runner.toolchain.runtime, runner.numerics
+        runtime, difference = runner.toolchain.runtime, self.difference
         if not expected or runtime is None:
             return super().check(runner, case, expected, folder)
-        comparison = runtime.comparison(
-            case, expected, numerics.rtol, numerics.atol, self._scale(numerics, expected)
-        )
+        margins = Margins(runner.judge.tolerance.relative, difference.atol, difference.threshold)
+        comparison = runtime.comparison(case, expected, margins)
         for name, content in comparison.files.items():
             folders.write_whole(folder / name, content)
         return Check(comparison.commands, shell.printed(comparison.patterns[self.difference.kind]))
-
-    def _scale(self, numerics: Numerics, expected: Sequence[Array]) -> float:
-        """Return the size of value for which a tool that has no rtol is to work out its one tolerance.
-
-        The largest value lets every right result pass, but the worst error must still be twice the tolerance.
-        """
-        at_worst = self.difference.scale
-        if not numerics.rtol:
-            return at_worst
-        worst = self.difference.severity * (numerics.atol + numerics.rtol * at_worst)
-        floats = (np.abs(array.astype(np.float64)) for array in expected if arrays.is_float(array))
-        largest = max((float(sizes[np.isfinite(sizes)].max(initial=0)) for sizes in floats), default=0)
-        return max(at_worst, min(largest, (worst / 2 - numerics.atol) / numerics.rtol))
 
     @classmethod
     def restored(cls, stage: str, signature: Signature, headline: str, result: Mapping[str, Any]) -> Self:
@@ -134,7 +127,7 @@ class Mismatch(Failure):
         reference, opinions = runner.reference, []
         for other in runner.interpreters:
             if reference and other.name != reference.name:
-                opinions.append(second_opinion(runner.numerics, case, reference, other, cancel))
+                opinions.append(second_opinion(runner.judge, case, reference, other, cancel))
         return replace(self, opinions=tuple(opinion.sentence for opinion in opinions if opinion))
 
     def renamed(self, program: Program) -> Failure:

@@ -73,7 +73,7 @@ class Slowdown(Failure):
             job.toolchain,
             stage,
             plain.limits,
-            plain.numerics,
+            plain.judge,
             plain.kinds,
             plain.reference,
             timed=stage,

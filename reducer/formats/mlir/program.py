@@ -205,9 +205,9 @@ class MlirProgram(Program):
     def names(self) -> frozenset[str]:
         return frozenset(self._about["names"])
 
-    def generate(self, value: Value, sizes: Mapping[str, int], seed: int) -> Array:
+    def generate(self, value: Value, sizes: Mapping[str, int], seed: int, wide: bool = False) -> Array:
         """Imported ONNX ops keep their names, so their rules for inputs hold here too."""
-        return inputs.generate(self, value, sizes, seed)
+        return inputs.generate(self, value, sizes, seed, wide)
 
     def remains(self) -> dict[str, str]:
         found = {}

@@ -21,10 +21,12 @@ _MOVERS = frozenset(
 )
 _LOOKUPS = frozenset({"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"})
 _NEEDS_POSITIVE = frozenset({"Log", "Sqrt", "Pow", "Div", "Reciprocal", "Mod", "BatchNormalization"})
+_NEEDS_SMALL = frozenset({"Pow", "BitShift", "ReduceProd"})  # their overflow has no defined result
+_WIDE_INTEGERS = {"uint8": (1, 255), "int8": (-127, 127)}
 _FEW = 4  # so few floats are scales and rates rather than data
 
 
-def generate(program: Program, value: Value, sizes: Mapping[str, int], seed: int) -> Array:
+def generate(program: Program, value: Value, sizes: Mapping[str, int], seed: int, wide: bool) -> Array:
     assert value.type is not None
     graph, shape, dtype = program.graph, shape_of(value, sizes), value.type.dtype
     random = np.random.default_rng([seed, zlib.crc32(value.name.encode())])
@@ -41,7 +43,7 @@ def generate(program: Program, value: Value, sizes: Mapping[str, int], seed: int
         )
         numbers = 0.5 + numbers / 2 if positive else 2 * numbers - 1
     else:
-        numbers = _integers(program, value, readers, sizes, random)
+        numbers = _integers(program, value, readers, sizes, random, wide)
     return np.asarray(numbers).astype(dtype)
 
 
@@ -65,6 +67,7 @@ def _integers(
     readers: list[tuple[Op, int]],
     sizes: Mapping[str, int],
     random: np.random.Generator,
+    wide: bool,
 ) -> Array:
     graph, shape = program.graph, shape_of(value, sizes)
     bounds = [
@@ -80,7 +83,11 @@ def _integers(
         return np.full(shape, max(sizes.values()))
     if program.is_shape_operand(value.name):
         return np.ones(shape)
-    return np.asarray(random.integers(1, 5, shape))  # never 0, which cannot divide
+    least, most = 1, 4
+    if wide and value.type and not any(op.kind in _NEEDS_SMALL for op, _ in readers):
+        least, most = _WIDE_INTEGERS.get(value.type.dtype, (1, 100))
+    drawn = np.asarray(random.integers(least, most, shape, endpoint=True))
+    return np.where(drawn == 0, 1, drawn)  # 0 cannot divide
 
 
 def _table_size(graph: Graph, op: Op, table: tuple[int, ...]) -> int:

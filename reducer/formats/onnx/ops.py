@@ -17,6 +17,8 @@ _TAGGED = {
     "GatherElements GatherND Where Neg Abs Relu Sign Floor Ceil Round Clip Max Min MaxPool ReduceMax "
     "ArgMax ArgMin Hardmax TopK Unique NonZero Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor Not "
     "ReduceMin IsInf IsNaN Shape Size Cast CastLike",
+    Tag.APPROXIMATED: "Sigmoid Tanh Erf Softplus Elu Selu Celu Gelu Swish Mish Sin Cos Sinh Asinh Atanh Log "
+    "LogSoftmax ReduceLogSum ReduceLogSumExp",
     Tag.DATA_SHAPED: "NonZero Unique Compress NonMaxSuppression Loop If Scan",
     Tag.BROADCASTS: "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Expand Greater "
     "GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor",

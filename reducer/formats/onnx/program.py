@@ -235,6 +235,12 @@ class OnnxProgram(Program):
     def attributes(self, op: str) -> dict[str, str]:
         return {one.name: printing.attribute_text(one) or "" for one in self._nodes[op].attribute}
 
+    def spelling(self, op: str) -> str:
+        node = self._nodes[op]
+        schema = protos.schema_of(node, protos.opsets(self.model))
+        attributes = sorted(one.SerializeToString(deterministic=True) for one in node.attribute)
+        return repr((node.domain, node.op_type, schema and schema.since_version, attributes))
+
     def inexact_attributes(self) -> list[e.Edit]:
         return [
             e.DropAttribute(op, one.name)
@@ -347,8 +353,8 @@ class OnnxProgram(Program):
             extraction.extract(self.model, self.graph, self.types, names, nearby), self.origin, {}
         )
 
-    def generate(self, value: Value, sizes: Mapping[str, int], seed: int) -> Array:
-        return inputs.generate(self, value, sizes, seed)
+    def generate(self, value: Value, sizes: Mapping[str, int], seed: int, wide: bool = False) -> Array:
+        return inputs.generate(self, value, sizes, seed, wide)
 
     @property
     def parameters(self) -> frozenset[str]:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import pickle
 import re
 import sys
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from reducer.core import Array, Case, Program
-from reducer.core.reference import Interpreter, Unrunnable, Values
+from reducer.core.reference import Feeds, Interpreter, Nudges, Unrunnable, Values
 from reducer.system import folders
 from reducer.system.environment import Environment, own_environment
 from reducer.system.process import Cancel, Limits, RunContext
@@ -26,17 +26,17 @@ RUNTIME_VARIABLES = {"ORT_DISABLE_TELEMETRY": "1"}  # or it starts a thread that
 _BEYOND_IT = re.compile(r"NotImplemented|NOT_IMPLEMENTED")
 _INVALID = re.compile(r"InvalidArgument|(Shape|Type)InferenceError")
 _NOT_NUMPYS = re.compile(r"bfloat|float\d_|u?int[24]$")
-_REMEMBERED = 4  # the outputs of a case are asked for by several checks in a row
 _EVALUATOR_SECONDS = 60  # it is plain numpy, and would take hours on a full-size model
 
 
 class _InWorker(Interpreter):
     _module: str
+    _is_optimised = False
 
     def __init__(self, limits: Limits, python: Path | None = None) -> None:
+        super().__init__()
         self._limits = limits
         self._python = python or Path(sys.executable)
-        self._recent: deque[tuple[str, list[Array]]] = deque(maxlen=_REMEMBERED)
 
     def start(self) -> None:
         self._server()
@@ -44,48 +44,43 @@ class _InWorker(Interpreter):
     def _server(self) -> WarmPython:
         return warm(self._python, self._module, env=RUNTIME_VARIABLES)
 
-    def outputs(self, case: Case, cancel: Cancel) -> list[Array]:
-        names, key = case.graph.outputs, Case(case.program, (), case.inputs, needs_execution=True).digest
-        if (known := dict(self._recent.copy()).get(key)) is not None:
-            return known
-        values = self._run(self._part(case.program, names, whole=True), names, [case.inputs], cancel)[0] or {}
-        if missing := [name for name in names if name not in values]:
-            raise Unrunnable(f"output {missing[0]!r} is not a tensor of numbers", at_load=True)
-        outputs = [values[name] for name in names]
-        self._recent.append((key, outputs))
-        return outputs
+    def nudged(self, case: Case, nudges: Nudges, cancel: Cancel) -> list[Values]:
+        from reducer.formats.onnx import nudging  # onnx takes a second to import
+        from reducer.formats.onnx.program import OnnxProgram
 
-    def values(
-        self,
-        program: Program,
-        names: Sequence[str],
-        feeds: Sequence[Mapping[str, Array]],
-        cancel: Cancel,
-        brief: bool = False,
-    ) -> list[Values]:
+        assert isinstance(case.program, OnnxProgram)
+        program = OnnxProgram(nudging.nudged(case.program.model, nudges), case.program.origin, {})
+        feeds, afresh = nudging.feeds_of(nudges, case.inputs), bool(case.program.random_ops)
+        return list(filter(None, self._ask(program, case.graph.outputs, feeds, cancel, False, True, afresh)))
+
+    def _part(self, program: Program, names: Sequence[str]) -> Program:
         """Only what the values depend on is run, or held in memory."""
-        answers = self._run(self._part(program, names), names, feeds, cancel, brief)
-        return [answer or {} for answer in answers]
-
-    def try_feeds(
-        self, program: Program, names: Sequence[str], feeds: Sequence[Mapping[str, Array]], cancel: Cancel
-    ) -> list[Values | None]:
-        return self._run(self._part(program, names), names, feeds, cancel, brief=True, tolerant=True)
-
-    def _part(self, program: Program, names: Sequence[str], whole: bool = False) -> Program:
-        """Return the program to run for these values."""
-        return program if whole else program.extract(names) or program
+        return program.extract(names) or program
 
     def _run(
         self,
         program: Program,
         names: Sequence[str],
-        feeds: Sequence[Mapping[str, Array]],
+        feeds: Feeds,
         cancel: Cancel,
-        brief: bool = False,
-        tolerant: bool = False,
+        brief: bool,
+        tolerant: bool,
     ) -> list[Values | None]:
+        return self._ask(program, names, feeds, cancel, brief, tolerant, bool(program.random_ops))
+
+    def _ask(
+        self,
+        program: Program,
+        names: Sequence[str],
+        feeds: Feeds,
+        cancel: Cancel,
+        brief: bool,
+        tolerant: bool,
+        afresh: bool,
+    ) -> list[Values | None]:
+        """With `afresh` each feed loads the model anew, so that random ops start from their seeds."""
         request = {"module": self._module, "names": list(names), "brief": brief, "tolerant": tolerant}
+        request |= {"afresh": afresh, "optimised": self._is_optimised}
         with folders.scratch() as folder:
             program.write(folder)
             packed = _pack(feeds, program.parameters)
@@ -117,14 +112,30 @@ class PlainRuntime(_InWorker):
         versions = environment.package_versions(RUNTIME_MODULE, f"{RUNTIME_MODULE}-*").values()
         self.name = " ".join(["ONNX Runtime", *list(versions)[:1], "with optimisations off"])
 
-    def _part(self, program: Program, names: Sequence[str], whole: bool = False) -> Program:
-        """Its Python API takes and gives only the dtypes that numpy has."""
-        part = super()._part(program, names, whole)
-        fed = sorted(part.parameters.intersection(value.name for value in program.graph.inputs))
-        types = map(program.graph.type_of, (*fed, *names))
-        if narrow := [type_.dtype for type_ in types if type_ and _NOT_NUMPYS.match(type_.dtype)]:
-            raise Unrunnable(f"its Python API does not pass {narrow[0]} tensors", at_load=True)
+    def optimised(self) -> Interpreter:
+        twin = copy.copy(self)
+        Interpreter.__init__(twin)  # it has outputs of its own to remember
+        twin._is_optimised = True
+        return twin
+
+    def outputs_of_each(
+        self, program: Program, feeds: Feeds, cancel: Cancel, tolerant: bool = True
+    ) -> list[list[Array] | None]:
+        _require_numpys(program, program, program.graph.outputs)
+        return super().outputs_of_each(program, feeds, cancel, tolerant)
+
+    def _part(self, program: Program, names: Sequence[str]) -> Program:
+        part = super()._part(program, names)
+        _require_numpys(program, part, names)
         return part
+
+
+def _require_numpys(program: Program, part: Program, names: Sequence[str]) -> None:
+    """ONNX Runtime's Python API takes and gives only the dtypes that numpy has."""
+    fed = sorted(part.parameters.intersection(value.name for value in program.graph.inputs))
+    types = map(program.graph.type_of, (*fed, *names))
+    if narrow := [type_.dtype for type_ in types if type_ and _NOT_NUMPYS.match(type_.dtype)]:
+        raise Unrunnable(f"its Python API does not pass {narrow[0]} tensors", at_load=True)
 
 
 class Evaluator(_InWorker):
@@ -139,7 +150,7 @@ class Evaluator(_InWorker):
 Packed = tuple[str, tuple[int, ...], bytes]
 
 
-def _pack(feeds: Sequence[Mapping[str, Array]], wanted: frozenset[str]) -> list[dict[str, Packed]]:
+def _pack(feeds: Feeds, wanted: frozenset[str]) -> list[dict[str, Packed]]:
     """An array that several feeds share is packed once."""
     arrays = {id(array): array for feed in feeds for name, array in feed.items() if name in wanted}
     once = {key: (array.dtype.name, array.shape, array.tobytes()) for key, array in arrays.items()}

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 
-def onnx_runtime() -> Callable[..., Any]:
+def onnx_runtime(optimised: bool) -> Callable[..., Any]:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimised:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     run: Callable[..., Any] = ort.InferenceSession("repro.onnx", options, ["CPUExecutionProvider"]).run
     return run
@@ -39,11 +40,17 @@ def pack(value: Any, brief: bool) -> tuple[str, tuple[int, ...], bytes] | None:
     return value.dtype.name, value.shape, b"" if brief else value.tobytes()
 
 
+def load(request: dict[str, Any]) -> Callable[..., Any]:
+    return onnx_runtime(request["optimised"]) if request["module"] == "onnxruntime" else onnx_evaluator()
+
+
 def main() -> None:
     request = pickle.loads(Path("request.pickle").read_bytes())
-    run = onnx_runtime() if request["module"] == "onnxruntime" else onnx_evaluator()
+    run = load(request)
     answers: list[Any] = []
     for feed in request["feeds"]:
+        if answers and request["afresh"]:
+            run = load(request)
         try:
             values = run(request["names"], {name: unpack(*packed) for name, packed in feed.items()})
         except Exception:

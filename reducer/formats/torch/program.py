@@ -131,12 +131,12 @@ class TorchProgram(Program):
         pairs = (pair for spec in specs for pair in zip(spec.dims, spec.example, strict=True))
         return {dim: size for dim, size in pairs if isinstance(dim, str)}
 
-    def generate(self, value: Value, sizes: Mapping[str, int], seed: int) -> Array:
+    def generate(self, value: Value, sizes: Mapping[str, int], seed: int, wide: bool = False) -> Array:
         """The example's integers are known to be valid, whatever they index."""
         example = self._examples.get(value.name)
-        if example and value.type and example.dtype == value.type.dtype and not value.type.is_float:
+        if example and value.type and example.dtype == value.type.dtype and not (value.type.is_float or wide):
             return arrays.cropped(example.array(), shape_of(value, sizes))
-        return inputs.generate(self, value, sizes, seed)
+        return inputs.generate(self, value, sizes, seed, wide)
 
     @property
     def external_weights(self) -> Sequence[ExternalWeight]:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from reducer.core import Array, Case, Program
-from reducer.core.reference import Interpreter, Unrunnable, Values
+from reducer.core.reference import Feeds, Interpreter, Nudges, Unrunnable, Values
 from reducer.formats.torch import client
 from reducer.formats.torch.module import Module, Spec
 from reducer.formats.torch.program import TorchProgram
@@ -16,36 +15,20 @@ from reducer.system import folders
 from reducer.system.environment import own_environment
 from reducer.system.process import Cancel, Limits, RunContext
 
-_REMEMBERED = 4  # the outputs of a case are asked for by several checks in a row
-
-Feeds = Sequence[Mapping[str, Array]]
-
 
 class Eager(Interpreter):
     rounds_each_op = True
 
     def __init__(self, limits: Limits) -> None:
+        super().__init__()
         self._limits = limits
-        self._recent: deque[tuple[str, list[Array]]] = deque(maxlen=_REMEMBERED)
         self.name = " ".join(["eager PyTorch", *own_environment().package_versions("torch").values()])
 
-    def outputs(self, case: Case, cancel: Cancel) -> list[Array]:
-        names, key = case.graph.outputs, Case(case.program, (), case.inputs, needs_execution=True).digest
-        if (known := dict(self._recent.copy()).get(key)) is None:
-            values = self.values(case.program, names, [case.inputs], cancel)[0]
-            known = [values[name] for name in names]
-            self._recent.append((key, known))
-        return known
-
-    def values(
-        self, program: Program, names: Sequence[str], feeds: Feeds, cancel: Cancel, brief: bool = False
-    ) -> list[Values]:
-        return [answer or {} for answer in self._run(program, names, feeds, cancel, brief, tolerant=False)]
-
-    def try_feeds(
-        self, program: Program, names: Sequence[str], feeds: Feeds, cancel: Cancel
-    ) -> list[Values | None]:
-        return self._run(program, names, feeds, cancel, brief=True, tolerant=True)
+    def nudged(self, case: Case, nudges: Nudges, cancel: Cancel) -> list[Values]:
+        feeds = [case.inputs] * len(nudges.sizes)
+        return list(
+            filter(None, self._run(case.program, case.graph.outputs, feeds, cancel, False, True, nudges))
+        )
 
     def _run(
         self,
@@ -55,6 +38,7 @@ class Eager(Interpreter):
         cancel: Cancel,
         brief: bool,
         tolerant: bool,
+        nudges: Nudges | None = None,
     ) -> list[Values | None]:
         assert isinstance(program, TorchProgram)
         part = program.module.needed_for(tuple(names))
@@ -65,7 +49,7 @@ class Eager(Interpreter):
         with folders.scratch() as folder:
             try:
                 context = RunContext(folder, self._limits, cancel)
-                answers = client.ask("run", (part, wanted, brief, tolerant), context)
+                answers = client.ask("run", (part, wanted, brief, tolerant, nudges), context)
             except client.Refused as error:
                 raise Unrunnable(str(error), at_load="not implemented" in str(error)) from None
         return [

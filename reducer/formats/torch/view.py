@@ -20,6 +20,8 @@ _TAGGED = {
     "stack split split_with_sizes clone alias flip roll gather index index_select embedding where neg abs "
     "relu sign floor ceil round clamp max min maximum minimum amax amin argmax argmin topk sort cummax "
     "cummin searchsorted bucketize nonzero eq ne lt le gt ge isinf isnan max_pool2d convert_element_type",
+    Tag.APPROXIMATED: "sigmoid tanh erf erfc softplus elu selu celu gelu silu mish sin cos log log2 log10 "
+    "log1p expm1 _log_softmax log_softmax",
     Tag.DATA_SHAPED: "nonzero masked_select item _local_scalar_dense _unique2 cond while_loop",
 }
 _RANDOM = re.compile(r"aten\.(rand\w*|bernoulli|normal\w*|uniform|multinomial|native_dropout|exponential)")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reducer.core import Array, Case, Flag, files
-from reducer.core.commands import Attachment, Command, Comparison, Mode, Timer
+from reducer.core.commands import Attachment, Command, Comparison, Margins, Mode, Timer
 from reducer.core.flags import words_of
 from reducer.core.runtime import Runtime
 from reducer.core.toolchain import Toolchain
@@ -50,13 +50,11 @@ class IreeRuntime(Runtime):
         dtypes = self.changed_dtypes(case)
         return replace(case, inputs={name: converted(array, dtypes) for name, array in case.inputs.items()})
 
-    def excuse(self, case: Case, expected: Sequence[Array], actual: Sequence[Array]) -> str | None:
-        dtypes = self.changed_dtypes(case)
-        return (
-            signature.lost_in_conversion(dtypes, list(case.inputs.values()), expected, actual)
-            if dtypes
-            else None
-        )
+    def overflow(self, case: Case, expected: Sequence[Array]) -> str | None:
+        return signature.misfit(self.changed_dtypes(case), [*case.inputs.values(), *expected])
+
+    def narrowing_noise(self, case: Case, expected: Sequence[Array], actual: Sequence[Array]) -> str | None:
+        return signature.lost_in_conversion(self.changed_dtypes(case), expected, actual)
 
     def command(
         self, case: Case, outputs: Sequence[str], tool: str = "iree-run-module", raw: bool = False
@@ -88,9 +86,7 @@ class IreeRuntime(Runtime):
     def outputs(self, case: Case, folder: Path, expected: Sequence[Array]) -> list[Array]:
         return tensors.read_outputs(case, folder, expected, self.changed_dtypes(case))
 
-    def comparison(
-        self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float
-    ) -> Comparison:
+    def comparison(self, case: Case, expected: Sequence[Array], margins: Margins) -> Comparison:
         expected = [converted(array, self.changed_dtypes(case)) for array in expected]
         if all(array.dtype.name.startswith("float8") for array in expected):  # the tool cannot compare these
             pairs = zip(tensors.output_paths(case), files.expected_paths(expected), strict=True)
@@ -102,7 +98,7 @@ class IreeRuntime(Runtime):
         names = [f"--expected_{name}_threshold" for name in ("f16", "f32", "f64") if name in used]
         paths = tensors.comparable(files.expected_paths(expected))
         flags = [f"--expected_output={tensors.tensor_argument(*pair)}" for pair in paths]
-        flags += [f"{name}={atol + rtol * scale:g}" for name in names]
+        flags += [f"{name}={margins.threshold:g}" for name in names]
         # A result may be an input's own buffer, with that input's sign.
         compare = replace(self.command(case, flags, raw=True), stage=NUMERICS)
         paths += tensors.comparable(files.input_paths(self.as_compiled(case)))

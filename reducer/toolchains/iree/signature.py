@@ -74,15 +74,20 @@ def converted(array: Array, dtypes: Mapping[str, str]) -> Array:
         return array.astype(dtypes.get(array.dtype.name, array.dtype), copy=False)
 
 
-def lost_in_conversion(
-    dtypes: Mapping[str, str], fed: Sequence[Array], expected: Sequence[Array], actual: Sequence[Array]
-) -> str | None:
-    """Return why outputs may differ, if the dtypes that the flags ask for account for it."""
-    for array in (*fed, *expected):
+def misfit(dtypes: Mapping[str, str], tensors: Sequence[Array]) -> str | None:
+    """Return which of the dtypes that the flags ask for is too narrow for these numbers, in words."""
+    for array in (array for array in tensors if array.dtype.name in dtypes):
         back = converted(array, dtypes).astype(array.dtype)
         fits = np.isfinite(back) == np.isfinite(array) if arrays.is_float(array) else back == array
         if not fits.all():
             return f"some numbers do not fit {dtypes[array.dtype.name]}, which the flags ask for"
+    return None
+
+
+def lost_in_conversion(
+    dtypes: Mapping[str, str], expected: Sequence[Array], actual: Sequence[Array]
+) -> str | None:
+    """Return why outputs may differ, if the precision that the flags ask for accounts for it."""
     floats = [name for pair in dtypes.items() for name in pair if "float" in name]
     if not floats:
         return None

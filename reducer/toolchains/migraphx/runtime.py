@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from reducer.core import Array, Case, files
-from reducer.core.commands import Command, Comparison, Timer
+from reducer.core.commands import Command, Comparison, Margins, Timer
 from reducer.core.runtime import Runtime
 from reducer.stages import INFERENCE, NUMERICS
 
@@ -68,9 +68,7 @@ class DriverRuntime(Runtime):
     def outputs(self, case: Case, folder: Path, expected: Sequence[Array]) -> list[Array]:
         raise ValueError("the driver writes no outputs")
 
-    def comparison(
-        self, case: Case, expected: Sequence[Array], rtol: float, atol: float, scale: float
-    ) -> Comparison:
+    def comparison(self, case: Case, expected: Sequence[Array], margins: Margins) -> Comparison:
         raise ValueError("the driver compares with its own reference")
 
     def narrowing(self, case: Case) -> tuple[str, float] | None:

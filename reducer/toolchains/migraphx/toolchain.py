@@ -14,7 +14,7 @@ from reducer.core.commands import Attachment, Command, Mode, Place, SameFailure
 from reducer.core.repairs import Switch
 from reducer.core.toolchain import FOR_OTHER_COMPILERS, Setup, Toolchain
 from reducer.errors import BadInput
-from reducer.options import DEFAULTS, Options
+from reducer.options import Options
 from reducer.stages import COMPILATION, IMPORT, INFERENCE, NUMERICS
 from reducer.system import locks, process
 from reducer.system.process import Outcome, RunContext
@@ -120,7 +120,7 @@ class MIGraphX(Toolchain):
         given = {
             f"--{name}": getattr(options, name)
             for name in ("atol", "rtol")
-            if getattr(options, name) != getattr(DEFAULTS, name)
+            if getattr(options, name) is not None
         }
         given |= {"--rms-tol": max(given.values())} if given else {}
         theirs = {flag.name for flag in case.flags}

@@ -16,13 +16,13 @@ from reducer.progress import Reporter
 from reducer.repairs.meaning import Meaning
 from reducer.stages import RUN_STAGES
 from reducer.system.process import Cancel
+from reducer.workflows.fix.record import Bug
 
 
 @dataclass(frozen=True)
 class Checked:
     target: Baseline
     stand_in: Baseline | None = None  # on the CPU, where the target cannot run here
-    rounding: Failure | None = None  # a difference on inputs of our own, which is shown to be rounding
 
     @property
     def baseline(self) -> Baseline:
@@ -33,7 +33,7 @@ class Checked:
 
     @property
     def failure(self) -> Failure | None:
-        return None if self.rounding else self.baseline.failure
+        return self.baseline.failure
 
     @property
     def obstacle(self) -> str | None:
@@ -45,10 +45,21 @@ class Checked:
     def passes(self) -> bool:
         return self.failure is None and self.obstacle is None
 
+    def stage_of(self, bug: Bug) -> str:
+        """Return how the stage of a bug went where the bug was seen: passes, fails or not run."""
+        baseline = self.stand_in if bug.on_stand_in and self.stand_in else self.target
+        return baseline.stages.get(bug.stage, "not run" if baseline.failure or baseline.not_run else "passes")
+
     def hides_failure_of(self, before: Checked) -> bool:
-        """Return whether the numbers were wrong on the stand-in, and can now not be checked there at all."""
-        was_wrong = before.failure is not None and before.baseline is before.stand_in
-        return was_wrong and self.stand_in is not None and self.baseline is self.target
+        """Return whether a run failed before, and that stage can now not be run at all."""
+        failure = before.failure
+        if failure is None or failure.stage not in RUN_STAGES or self.failure or self.obstacle:
+            return False
+        return self.stage_of(Bug("", failure.stage, on_stand_in=before.is_on_stand_in)) == "not run"
+
+    @property
+    def is_on_stand_in(self) -> bool:
+        return self.baseline is self.stand_in
 
 
 class Checker:
@@ -66,14 +77,6 @@ class Checker:
         return self._run(case, Mode(), cancel)
 
     def _run(self, case: Case, mode: Mode, cancel: Cancel) -> Checked:
-        """On the user's own inputs the tolerance decides, even if only rounding exceeds it."""
-        checked = self._on_each_backend(case, mode, cancel)
-        failure = checked.failure
-        if failure and failure.excuse and not self._meaning.are_the_users(checked.baseline.case.inputs):
-            return replace(checked, rounding=failure)
-        return checked
-
-    def _on_each_backend(self, case: Case, mode: Mode, cancel: Cancel) -> Checked:
         target = self._baseline(self._job, case, mode, cancel)
         if target.failure or self._stand_in is None or not self._meaning.samples:
             return Checked(target)

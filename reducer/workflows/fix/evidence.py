@@ -1,8 +1,9 @@
-"""What was checked about a fix, and what it costs."""
+"""What was checked about a fix, what was not, and what the fix costs. Each sentence comes from a record."""
 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from reducer.core import Case
@@ -10,49 +11,91 @@ from reducer.diagnose.observing import Baseline
 from reducer.errors import BadInput
 from reducer.failures.slowdown.once import milliseconds
 from reducer.job import Job, on_native_tool
-from reducer.repairs.meaning import Meaning
+from reducer.numerics.figures import SAME_COMPILER
+from reducer.numerics.spoiling import blind_spot, untested
+from reducer.repairs.meaning import Kept, Meaning
 from reducer.stages import NUMERICS
 from reducer.system.process import Cancel
+from reducer.system.text import counted
 from reducer.workflows.fix.fixer import State
+from reducer.workflows.fix.record import Taken
+
+
+def gap(job: Job, meaning: Meaning, state: State, known: Sequence[Taken]) -> str | None:
+    """Return why a model that no longer fails is not known to be right, with the remedy.
+
+    `known` are the steps of a recipe, whether they are still taken or not.
+    """
+    checked, kept = state.checked, state.kept
+    for one in (*known, *state.taken):
+        if checked.stage_of(one.bug) != "passes" and checked.target.has_no_target:
+            return f"a step is for a failure at {one.bug.stage}, which was not run: {checked.target.not_run}"
+    has_numbers = checked.baseline.runner.stage == NUMERICS
+    if job.toolchain.runtime and not has_numbers and job.case.program.entry is not None:
+        return (
+            None if meaning.samples or not job.interpreters else meaning.obstacle
+        ) or checked.baseline.not_run
+    if state.case.program is job.original or (has_numbers and meaning.samples):
+        return None
+    if not kept.compared:
+        return meaning.obstacle
+    blind = untested([one.blind for one in kept.compared])
+    return blind_spot(blind, len(kept.compared)) if blind else None
 
 
 def checks(job: Job, meaning: Meaning, state: State, by_stock_tools: bool) -> list[str]:
     """Return a sentence for each check, and for each that could not be made."""
-    checked, samples = state.checked, meaning.samples_for(state.case)
-    found = []
-    if samples and state.case.program is not job.case.program:
-        found.append(
-            f"The reference gives the original's outputs for the new model. It is {meaning.reference}."
-        )
-    if samples:
-        names = "; ".join(sample.name for sample in samples)
-        found.append(
-            f"Outputs are compared at rtol {job.options.rtol:g} and atol {job.options.atol:g}, on: {names}."
-        )
-    if samples and job.case.program.random_ops:
+    checked, found = state.checked, list(_of_meaning(state.kept, state.case.program.noun))
+    if state.kept.compared and job.case.program.random_ops:
         found.append("Random ops are given the same draws on both sides of each comparison.")
-    if not samples and job.case.program.rules:
+    if not meaning.samples and job.case.program.rules:
         found.append(f"Only flags and plain rewrites were tried, since {meaning.obstacle}.")
     if checked.passes:
         tools = "stock tools" if by_stock_tools else "our own probes"
-        found += (_of_run(baseline, tools) for baseline in (checked.target, checked.stand_in) if baseline)
+        for baseline in filter(None, (checked.target, checked.stand_in)):
+            found += _of_run(baseline, meaning, tools)
     return found
 
 
-def _of_run(baseline: Baseline, tools: str) -> str:
+def _of_meaning(kept: Kept, noun: str) -> Iterator[str]:
+    if kept.ops.compared:
+        yield (
+            f"Each rewritten {noun} was compared alone with its replacement: "
+            f"{counted(kept.ops.compared, f'distinct {noun}')}, "
+            f"on {counted(kept.ops.inputs, 'set')} of hard inputs."
+        )
+    if kept.ops.unchecked:
+        yield f"{counted(kept.ops.unchecked, f'distinct {noun}')} that changed could not be compared alone."
+    if kept.compared:
+        worst = max(kept.compared, key=lambda one: one.figures.error)
+        samples = counted(len(kept.compared), "sample")
+        yield (
+            f"On {kept.reference}, the new model gives the original's outputs for {samples}. "
+            f"It is furthest on {worst}."
+        )
+
+
+def _of_run(baseline: Baseline, meaning: Meaning, tools: str) -> Iterator[str]:
     toolchain = baseline.job.toolchain
     where = " for ".join(filter(None, [toolchain.name, toolchain.backend]))
-    if baseline.failure and baseline.failure.excuse:
-        return (
-            f"With {tools}, {where} gives the original's outputs but for rounding. On generated inputs, "
-            f"{baseline.failure.headline}: {baseline.failure.excuse}. Check it on your own with --input."
-        )
     if baseline.failure:
-        return f"On {where} it fails at {baseline.failure.stage}, so no compiled numbers were checked."
-    if baseline.runner.stage == NUMERICS and toolchain.runtime and not toolchain.runtime.judges_itself:
-        return f"With {tools}, {where} gives the original's outputs."
+        yield f"On {where} it fails at {baseline.failure.stage}, so no compiled numbers were checked."
+        return
     rest = f" The later stages were not run: {baseline.not_run}." if baseline.not_run else ""
-    return f"With {tools}, {where} passes {baseline.runner.stage}.{rest}"
+    yield f"With {tools}, {where} passes {baseline.runner.stage}.{rest}"
+    if baseline.compared and (reference := baseline.runner.reference):
+        source = (
+            f"the original's, from {meaning.reference}" if meaning.samples else f"those of {reference.name}"
+        )
+        yield f"Its outputs were compared with {source}, at {baseline.runner.judge.tolerance}."
+        yield from (f"On {one}." for one in baseline.compared)
+    if shares_compiler(baseline):
+        yield SAME_COMPILER
+
+
+def shares_compiler(baseline: Baseline) -> bool:
+    """The samples of a fix have their outputs from the tool's own interpreter, if it has one."""
+    return baseline.reference_is_same_compiler or bool(baseline.compared and baseline.job.is_on_native_tool)
 
 
 def run_times(job: Job, meaning: Meaning, case: Case, cancel: Cancel) -> dict[str, float]:

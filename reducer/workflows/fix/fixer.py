@@ -16,8 +16,8 @@ from reducer.failures.failure import Failure
 from reducer.job import Job
 from reducer.progress import Progress
 from reducer.repairs.cures import Cures
-from reducer.repairs.meaning import Meaning
-from reducer.repairs.steps import Chain, ChangeFlag, FixSizes, Rewrite, apply_all
+from reducer.repairs.meaning import Kept, Meaning
+from reducer.repairs.steps import Applied, Chain, ChangeFlag, FixSizes, Rewrite, Step, apply_all
 from reducer.stages import STAGES
 from reducer.system.process import Cancel
 from reducer.workflows.fix.checking import Checked, Checker
@@ -37,6 +37,7 @@ class State:
     case: Case
     taken: tuple[Taken, ...]
     checked: Checked
+    kept: Kept
     blocker: Bug | None = None  # once its failure has been reduced
     blocked_at: frozenset[tuple[str, str]] = frozenset()  # the ids and kinds of that bug's ops
     is_repeat: bool = False  # that bug is one that an earlier step was meant to avoid
@@ -49,13 +50,23 @@ class State:
 
 
 class Fixer:
-    """`on_progress` is told of the best state so far, whenever that may have changed."""
+    """`on_progress` is told of the best state so far, whenever that may have changed.
+
+    `kept` is the record for the job's own case, which --opset or --static may have changed.
+    """
 
     def __init__(
-        self, job: Job, meaning: Meaning, folder: Path, cancel: Cancel, on_progress: Callable[[State], None]
+        self,
+        job: Job,
+        meaning: Meaning,
+        kept: Kept,
+        folder: Path,
+        cancel: Cancel,
+        on_progress: Callable[[State], None],
     ) -> None:
         self._job = job
         self._meaning = meaning
+        self._kept = kept
         self._folder = folder
         self._cancel = Cancel(cancel, job.deadline)
         self._on_progress = on_progress
@@ -75,22 +86,29 @@ class Fixer:
             return None
         if start:
             self._show(f"trying {', '.join(step.rule for step, _ in applied)} on the whole model")
-        if changed.program is not case.program and not self._is_known_to_hold(done, changed):
-            return None
+        kept = start.kept if start else self._kept
+        if changed.program is not case.program:
+            found = self._meaning_after(case, applied)
+            if found.objection:
+                rules = ", ".join(step.rule for step, _ in applied)
+                self._job.reporter.note(f"{rules} is not used, since {found.objection}")
+                return None
+            kept = replace(found, ops=kept.ops + found.ops)
         try:
             checked = self.checker.check(changed, self._cancel)
         except BadInput:  # such as a flag that this release lacks
             return None
         if start and checked.hides_failure_of(start.checked):
             return None
-        return State(changed, (*before, *done), checked)
+        return State(changed, (*before, *done), checked, kept)
 
-    def _is_known_to_hold(self, taken: Sequence[Taken], changed: Case) -> bool:
-        """With no samples to compare on, only the plain rewrites are beyond doubt."""
-        if self._meaning.samples:
-            return self._meaning.is_kept_by(changed, self._cancel)
-        plain = {rule.name for rule in changed.program.rules if rule.is_plain}
-        return all(one.step.rule in plain for one in taken if isinstance(one.step, Rewrite))
+    def _meaning_after(self, start: Case, applied: Sequence[tuple[Step, Applied]]) -> Kept:
+        """With no samples to compare the whole on, a step may at most write the same graph more plainly."""
+        plain = {rule.name for rule in start.program.rules if rule.is_plain}
+        is_plain = all(step.rule in plain for step, _ in applied if isinstance(step, Rewrite))
+        if not (self._meaning.samples or is_plain):
+            return Kept(objection="no reference can check it")
+        return self._meaning.after_steps(start, applied, self._cancel)
 
     def go_on(self, state: State, avoided: frozenset[Bug] = frozenset()) -> State:
         """Return the furthest state that can be reached from this one."""
@@ -133,11 +151,14 @@ class Fixer:
         """Yield the state again after each step that it can do without. A later one may cover an earlier."""
         for one in state.taken:
             rest = [other for other in state.taken if other.step != one.step]
-            if len(rest) == len(state.taken):
+            # Only a run of the stage that a step is for can show that it is not needed.
+            if len(rest) == len(state.taken) or state.checked.stage_of(one.bug) == "not run":
                 continue
             self._show(f"trying without {one.step.rule}")
             shorter = self.state_after(rest)
-            if shorter and (shorter.checked.passes or _fails_alike(shorter, state, exactly=True)):
+            if shorter is None or shorter.checked.stage_of(one.bug) == "not run":
+                continue
+            if shorter.checked.passes or _fails_alike(shorter, state, exactly=True):
                 state = replace(shorter, blocker=state.blocker if not shorter.checked.passes else None)
                 yield state
 
@@ -156,7 +177,7 @@ class Fixer:
         if reduced.finding is None:
             return Bug(reduced.result.message, failure.stage), None
         identity = str(reduced.result.signature), repr(reduced.finding.pattern)
-        bug = Bug(reduced.result.title or failure.headline, failure.stage, name)
+        bug = Bug(reduced.result.title or failure.headline, failure.stage, name, state.checked.is_on_stand_in)
         return self._bugs.setdefault(identity, bug), reduced.finding
 
     def _moves(self, state: State, cures: Cures, bug: Bug) -> Iterator[State]:
@@ -207,17 +228,19 @@ class Fixer:
         if state.checked.obstacle and found:
             flag, effect = found
             step = ChangeFlag(flag.kind, "", str(flag), f"Use {flag}.")
-            return self._tried(state, (step,), Bug(effect, STAGES[-1]))
+            return self._tried(
+                state, (step,), Bug(effect, STAGES[-1], on_stand_in=state.checked.is_on_stand_in)
+            )
         if baseline.too_large:
             steps = (ChangeFlag("import", "", name, f"Use {name}.") for name in toolchain.large_model_flags)
             return self._tried(state, tuple(steps), Bug(baseline.too_large, STAGES[0]))
         return None
 
     def _without_rounding(self, state: State) -> State | None:
-        """Rounding has no culprit to reduce to, so the whole model is given more precision."""
+        """An overflow, or noise beyond the user's tolerance, has no culprit. All gets more precision."""
         if state.checked.failure is None:
             return None
-        bug = Bug("rounding beyond the tolerance", STAGES[-1])
+        bug = Bug("rounding beyond the tolerance", STAGES[-1], on_stand_in=state.checked.is_on_stand_in)
         for rule in state.case.program.rules:
             tried = self._tried(state, (Rewrite(rule.name, rule.description),), bug) if rule.widens else None
             if tried and tried.checked.passes:

@@ -11,6 +11,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from reducer.bundle import manifest, markdown, stored
 from reducer.bundle.result import Size
 from reducer.core import Case
@@ -70,7 +72,7 @@ def write_fix(
             program = job.format.reloaded(state.case.program, model, job.toolchain.environment)
             written = replace(state.case, program=program)
             state = replace(state, checked=checker.check_with_stock_tools(written, cancel))
-        result = _described(job, replace(ending, state=state), recipe)
+        result = _described(job, meaning, replace(ending, state=state), recipe)
         if model:
             result.model, result.commands = model.name, commands
             result.checks = evidence.checks(job, meaning, state, by_stock_tools=not ending.interrupted)
@@ -109,10 +111,13 @@ def _renamed(words: str) -> str:
     return re.sub(r"\brepro(?=\.|_params\.)", "model", words)
 
 
-def _described(job: Job, ending: Ending, recipe: Recipe) -> Fix:
+def _described(job: Job, meaning: Meaning, ending: Ending, recipe: Recipe) -> Fix:
     state, case = ending.state, ending.state.case
     blocker = _blocker(job, state)
-    if blocker is None:
+    gap = evidence.gap(job, meaning, state, recipe.steps) if blocker is None else None
+    if gap:
+        status = "inconclusive"
+    elif blocker is None:
         status = "fixed" if state.taken else "passes"
     else:
         status = "partial" if state.taken else "unfixed"
@@ -120,10 +125,10 @@ def _described(job: Job, ending: Ending, recipe: Recipe) -> Fix:
     for one in state.taken:
         if isinstance(one.step, FixSizes):
             pinned |= {dim: one.step.sizes[dim] for dim in one.places}
-    steps = [one.step for one in state.taken]
+    dropped = [one for one in recipe.steps if all(one.step != other.step for other in state.taken)]
     return Fix(
         status,
-        _message(status, state, blocker, ending),
+        _message(state, blocker, gap, ending),
         steps=[one.as_entry() for one in state.taken],
         flags=words_of(case.flags, "compile"),
         import_flags=words_of(case.flags, "import"),
@@ -131,7 +136,9 @@ def _described(job: Job, ending: Ending, recipe: Recipe) -> Fix:
         env=variables_of(case.flags),
         pinned=pinned,
         blockers=[asdict(blocker)] if blocker else [],
-        unneeded=[one.step.description for one in recipe.steps if one.step not in steps],
+        unneeded=[one.step.description for one in dropped if state.checked.stage_of(one.bug) == "passes"],
+        compared=msgspec.to_builtins(list(state.checked.baseline.compared or state.kept.compared)),
+        same_compiler=evidence.shares_compiler(state.checked.baseline),
         before=Size(job.original.nodes, job.original.bytes),
         after=Size(case.program.nodes, case.program.bytes),
         options=_recipe_options(job),
@@ -151,8 +158,11 @@ def _blocker(job: Job, state: State) -> Bug | None:
     return state.blocker or Bug(clean(job, failure.headline[:300]), failure.stage)
 
 
-def _message(status: str, state: State, blocker: Bug | None, ending: Ending) -> str:
+def _message(state: State, blocker: Bug | None, gap: str | None, ending: Ending) -> str:
     steps = text.counted(len(state.taken), "step")
+    if gap:
+        lead = f"after {steps} no failure is left" if state.taken else "no failure shows"
+        return f"{lead}, but the model's numbers are not checked: {gap}"
     if blocker is None:
         return f"the model passes after {steps}" if state.taken else "the model passes as it is"
     lead = f"after {steps}, the model still" if state.taken else "the model"

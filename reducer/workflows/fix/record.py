@@ -12,6 +12,7 @@ import msgspec
 from reducer.bundle.result import Size, to_json
 from reducer.errors import BadInput, first_line
 from reducer.repairs.steps import Step
+from reducer.stages import NUMERICS
 from reducer.system import text
 
 FORMAT = 1
@@ -23,6 +24,7 @@ class Bug:
     title: str
     stage: str
     bundle: str | None = None  # its folder, from that of the fix
+    on_stand_in: bool = False  # it was seen on the CPU, in the place of a target that cannot run
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Taken:
     step: Step
     places: Sequence[str] = ()
     avoids: Bug | None = None
+
+    @property
+    def bug(self) -> Bug:
+        """A step that names no bug may be for any stage."""
+        return self.avoids or Bug("", NUMERICS)
 
     def as_entry(self) -> dict[str, Any]:
         entry: dict[str, Any] = msgspec.to_builtins(self.step)
@@ -46,7 +53,7 @@ class Taken:
 
 @dataclass
 class Fix:
-    """`status` is fixed, passes (with no step), partial or unfixed. docs/fix.md describes each key."""
+    """`status` is fixed, passes, inconclusive, partial or unfixed. docs/fix.md has each key."""
 
     status: str
     message: str = ""
@@ -72,6 +79,8 @@ class Fix:
     stopped: bool = False
     interrupted: bool = False
     folder: str | None = None
+    compared: list[dict[str, Any]] = field(default_factory=list)
+    same_compiler: bool = False
 
     def to_json(self) -> str:
         return to_json(self)

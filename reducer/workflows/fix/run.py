@@ -10,12 +10,15 @@ from pathlib import Path
 import msgspec
 
 from reducer.bundle import trust
+from reducer.core import Case, Program
+from reducer.core.format import UpgradeFailed
 from reducer.errors import BadInput, Cancelled
-from reducer.job import Job, prepare
+from reducer.job import Job, prepare, without_opset
 from reducer.options import Options
 from reducer.oracle import keys
 from reducer.progress import Progress, Watcher
-from reducer.repairs.meaning import Meaning
+from reducer.repairs.meaning import Kept, Meaning
+from reducer.repairs.op_checks import OpRecord
 from reducer.repairs.steps import ChangeFlag
 from reducer.stages import PREPROCESSING, TIMED_STAGES
 from reducer.system import folders
@@ -32,9 +35,11 @@ def fix(
     job = _prepare(path, _with_recipe(options, recipe, trusted), watcher)
     with output.claimed_folder(job) as folder, cancelling() as cancel:
         job.reporter.show(Progress("running the original on the reference"))
-        meaning, journal = Meaning.of(job, cancel), _Journal(job, recipe_path)
-        fixer = Fixer(job, meaning, folder, cancel, journal.keep)
-        journal.best = _start(job, fixer, journal.resumed or _without_bundles(recipe, folder), cancel)
+        meaning = Meaning.of(job, cancel)
+        job, kept = _with_checked_options(job, meaning, cancel)
+        journal = _Journal(job, recipe_path)
+        fixer = Fixer(job, meaning, kept, folder, cancel, journal.keep)
+        journal.best = _start(job, fixer, kept, journal.resumed or _without_bundles(recipe, folder), cancel)
         try:
             journal.best = fixer.go_on(journal.best)
             if len(journal.best.taken) > 1 or recipe.steps or journal.resumed:
@@ -90,7 +95,31 @@ def _prepare(path: Path, options: Options, watcher: Watcher) -> Job:
     return job
 
 
-def _start(job: Job, fixer: Fixer, taken: Sequence[Taken], cancel: Cancel) -> State:
+def _with_checked_options(job: Job, meaning: Meaning, cancel: Cancel) -> tuple[Job, Kept]:
+    """Hold what --opset and --static have made against the user's file. A wrong conversion is left out."""
+    program, opset = job.case.program, job.options.opset
+    if program is job.original:
+        return job, Kept()
+    ops = OpRecord()
+    if opset and program.opset != job.original.opset:
+
+        def convert(part: Program) -> Program | None:
+            with contextlib.suppress(UpgradeFailed):
+                return job.format.upgraded(part, opset)
+            return None
+
+        ops = meaning.ops_after("--opset", convert, Case(job.original), program, cancel)
+    kept = replace(meaning.of_whole(job.case, cancel), ops=ops)
+    objection = ops.objection or kept.objection
+    if objection is None:
+        return job, kept
+    if program.opset == job.original.opset:
+        raise BadInput(f"with --static the model is not the same: {objection}; check --dim")
+    job.reporter.note(f"--opset {opset} is not used, since {objection}")
+    return _with_checked_options(without_opset(job), meaning, cancel)
+
+
+def _start(job: Job, fixer: Fixer, kept: Kept, taken: Sequence[Taken], cancel: Cancel) -> State:
     """Return the state after the steps that are known already."""
     try:
         state = fixer.state_after(taken) if taken else None
@@ -100,7 +129,7 @@ def _start(job: Job, fixer: Fixer, taken: Sequence[Taken], cancel: Cancel) -> St
         job.reporter.note(
             "the known steps do not hold for this model or toolchain, so the search starts afresh"
         )
-    return state or State(job.case, (), fixer.checker.check(job.case, cancel))
+    return state or State(job.case, (), fixer.checker.check(job.case, cancel), kept)
 
 
 class _Journal:

@@ -43,6 +43,7 @@ class Changes:
     fixes: list[str] = field(default_factory=list)
     added: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
 
     @property
     def bug_lists(self) -> dict[str, list[BugChange]]:
@@ -59,6 +60,7 @@ class Changes:
         lists = {
             "Failures that are not known": self.unknown,
             "Regressions": self.regressions,
+            "No longer checked": self.unchecked,
             "Slower": self.slowdowns,
             "Moved on, but still failing": self.moved,
             "Fixes": self.fixes,

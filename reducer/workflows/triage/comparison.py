@@ -72,13 +72,15 @@ def _reached(entry: Mapping[str, Any]) -> tuple[int, bool]:
 def direction(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
     """Return how a row's stage has changed: back, fixed, further, or same if it fails where it did.
 
-    A stage that one side did not run is no change.
+    It is unchecked if a stage that was run before could not be run now.
     """
     (was, failed), (now, fails) = _reached(old), _reached(new)
     if fails and now < was:
         return "back"
     if failed and now > was:
         return "further" if fails else "fixed"
+    if new["exit_status"] == NOT_RUN and now < was + failed:
+        return "unchecked"
     return "same" if failed and fails else None
 
 

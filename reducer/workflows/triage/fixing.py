@@ -24,7 +24,12 @@ def fix_rows(jobs: Jobs, rows: Sequence[Row], folder: Path) -> None:
     work: dict[int, tuple[Task, Row]] = {}
     for row in (row for row in rows if row.survey.failed not in (None, SETUP)):
         known = jobs.journal.get(_entry(row), Repair)
-        if known and (folder / _home(row) / RECORD).is_file() and _holds(jobs, row):
+        if (
+            known
+            and known.status != "inconclusive"
+            and (folder / _home(row) / RECORD).is_file()
+            and _holds(jobs, row)
+        ):
             row.fix = known
             jobs.reused += 1
             continue

@@ -23,6 +23,7 @@ class Jobs:
         self.run = 0
         self.reused = 0
         self._observer = observer
+        self._absences: dict[str, object] = {}  # by column
 
     def results(self, activity: str, work: Work, some: Sequence[Task]) -> Iterator[tuple[Task, Any]]:
         for done, (task, result) in enumerate(self.pool.run(work, some), 1):
@@ -42,7 +43,7 @@ class Jobs:
             add(rows[id(task)])
 
         for task in work:
-            if known := self.journal.survey(keyed[id(task)]):
+            if (known := self.journal.survey(keyed[id(task)])) and self._still_holds(known, task):
                 self.reused += 1
                 settle(task, known)
         for task, result in self.results("surveyed", tasks.survey, [t for t in work if id(t) not in rows]):
@@ -51,6 +52,16 @@ class Jobs:
                 self.journal.put(f"survey {keyed[id(task)]}", found)
             settle(task, found)
         return [rows[id(task)] for task in work]
+
+    def _still_holds(self, known: Survey, task: Task) -> bool:
+        """Stages that were not run are tried again, unless the same device is still missing."""
+        if known.not_run is None or known.inconclusive:
+            return known.not_run is None
+        options = task.options
+        which = repr((task.backend, options.toolchain, options.target, options.device, options.run_prefix))
+        if which not in self._absences:
+            [(_, self._absences[which])] = self.pool.run(tasks.absence, [task])
+        return self._absences[which] == known.not_run
 
 
 def _outcome(result: object) -> str:

@@ -18,7 +18,7 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 class Mark(NamedTuple):
     """What a case that does not pass is marked with."""
 
-    tag: Literal["failure", "skipped"]
+    tag: Literal["failure", "error", "skipped"]
     message: str
 
 

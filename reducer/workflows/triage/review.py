@@ -79,6 +79,7 @@ class Review:
         changes = Changes(self._past.since)
         self._add_bugs(changes, links)
         lists = {"back": changes.regressions, "further": changes.moved, "fixed": changes.fixes}
+        lists["unchecked"] = changes.unchecked
         for row in self._zoo.rows:
             for direction, line in self.moves_of(row).items():
                 lists[direction].append(line)
@@ -114,7 +115,7 @@ class Review:
         return comparison.direction(old, {"exit_status": row.status}) == "same"
 
     def moves_of(self, row: Row) -> dict[str, str]:
-        """Return a line for each way in which a row has moved: back, further or fixed."""
+        """Return a line for each way in which a row has moved: back, further, fixed or unchecked."""
         task = row.task
         old = self._past.reports.get(task.backend, {}).get(task.name)
         entries, recognised = self._past.reported, self._as_reported
@@ -126,6 +127,8 @@ class Review:
         old = old or {"exit_status": min((entry.stage for entry in had.values()), key=comparison.rank)}
         line = f"{task.name} ({task.backend}): {old['exit_status']} -> {row.status}"
         direction = comparison.direction(old, {"exit_status": row.status, "passed": row.survey.passed})
+        if direction == "unchecked":
+            return {direction: f"{line}: {row.survey.not_run}"}
         if direction != "same":
             return {direction: line} if direction else {}
         first, moves = next(iter(entries_of(row))), {}
@@ -135,6 +138,11 @@ class Review:
         if any(self._is_gone(name) and entry.stage == row.survey.failed for name, entry in had.items()):
             moves["further"] = f"{line}, now with {first}"
         return moves
+
+    def has_lost_evidence(self, row: Row) -> bool:
+        """Return whether an earlier run of ours got further. The suite's may be from a machine with a GPU."""
+        old = self._past.reports.get(row.task.backend, {}).get(row.task.name, {})
+        return "passed" in old and "unchecked" in self.moves_of(row)
 
     def _is_gone(self, name: str) -> bool:
         return name in self._fates and self._fates[name].is_gone

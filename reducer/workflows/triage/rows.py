@@ -170,6 +170,8 @@ class Row:
         """The status for people. A model whose run stages could not run has still got as far as it can."""
         if self.status != NOT_RUN:
             return self.status
+        if self.survey.inconclusive:
+            return "Inconclusive"
         return "Runs" if INFERENCE in self.survey.passed else "Compiles"
 
     @property

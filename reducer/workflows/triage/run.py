@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from reducer.bundle import markdown, sections, stored
 from reducer.options import parse_threshold
@@ -109,7 +109,8 @@ class _Run:
         if request.junit:
             junit.write(request.junit, self.reports.by_backend(rows), verdict.mark)
         memory.finish(review, links, rows[0].task.options)
-        return self.outcome(bugs, changes, failed=any(map(verdict.fails_the_job, rows)))
+        outcome = self.outcome(bugs, changes, failed=any(map(verdict.fails_the_job, rows)))
+        return replace(outcome, inconclusive=any(map(verdict.leaves_the_job_open, rows)))
 
     def slower_rows(self) -> Mapping[Row, str]:
         request = self.request

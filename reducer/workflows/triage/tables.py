@@ -93,6 +93,7 @@ def json_report(rows: Sequence[Row]) -> Report:
             "bundles": [bug.folder for bug in row.bugs],
             "issues": [link for bug in row.bugs for link in bug.links],
             "passed": row.survey.passed,
+            "inconclusive": row.survey.inconclusive,
             "note": row.note,
             "stopped": any(bug.result.status == "stopped" for bug in row.bugs),
             "cause": (row.bug and row.bug.result.cause) or row.survey.cause,

@@ -18,6 +18,7 @@ from reducer.diagnose.observing import Baseline
 from reducer.errors import BadInput, first_line, own_fault
 from reducer.failures.signature import Signature
 from reducer.failures.slowdown.once import milliseconds
+from reducer.formats.registry import default_format
 from reducer.job import Job, prepare
 from reducer.options import Options
 from reducer.privacy import clean
@@ -25,6 +26,7 @@ from reducer.progress import Progress
 from reducer.system import folders, stamps, text
 from reducer.system.process import Cancel
 from reducer.toolchains import registry
+from reducer.toolchains.opening import open_toolchain
 from reducer.workflows.keep_going import without_culprit
 from reducer.workflows.one_bug import reduce_bug
 
@@ -73,6 +75,7 @@ class Survey:
     cause: str | None = None
     uncut: bool = False  # the task's last cut could not be made
     content: str = ""  # the digest of the model as it was loaded
+    inconclusive: bool = False  # the later stages were not run, although there is a device for them
 
 
 @dataclass(frozen=True)
@@ -121,11 +124,20 @@ def survey(task: Task) -> Survey:
     return found
 
 
+def absence(task: Task) -> str | None:
+    """Return why this machine cannot run what the task's toolchain compiles, if it cannot."""
+    with contextlib.suppress(BadInput):
+        runtime = open_toolchain(task.options, default_format()).runtime
+        return runtime.cannot_run() if runtime else None
+    return None
+
+
 def _surveyed(baseline: Baseline) -> Survey:
     job, failure, program = baseline.job, baseline.failure, baseline.case.program
     found = Survey(
         passed=[stage for stage, state in baseline.stages.items() if state == "passes"],
         not_run=baseline.not_run,
+        inconclusive=baseline.is_inconclusive,
         cause=baseline.cause,
         files=stamps.of_files(job.original.files),
     )

@@ -23,6 +23,10 @@ class Verdict:
     def fails_the_job(self, row: Row) -> bool:
         return self._is_unknown(row) or self._is_regression(row) or self._is_too_slow(row)
 
+    def leaves_the_job_open(self, row: Row) -> bool:
+        """Return whether the job was asked for a comparison, and cannot make it for this row."""
+        return bool(self.request.compare) and self.review.has_lost_evidence(row)
+
     def _is_unknown(self, row: Row) -> bool:
         return bool(self.request.known) and not self.request.update_known and not self.review.is_known(row)
 
@@ -46,8 +50,10 @@ class Verdict:
     def mark(self, row: Row) -> Mark | None:
         if self._is_too_slow(row):
             return Mark("failure", self.slower[row])
+        if self.leaves_the_job_open(row):
+            return Mark("error", f"no longer checked: {row.survey.not_run}")
         if row.survey.failed is None:
-            return None
+            return Mark("skipped", f"inconclusive: {row.survey.not_run}") if row.survey.inconclusive else None
         failures = (" ".join([self.review.today[name].title, *self.links[name]]) for name in entries_of(row))
         message = f"{row.status}: {'; then '.join(failures)}"
         if self.request.known and not self.fails_the_job(row):

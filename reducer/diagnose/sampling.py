@@ -1,0 +1,165 @@
+"""Run the compiled original on one sample after another, until one fails or each output has been tested."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from reducer.core.reference import Interpreter, Unrunnable
+from reducer.diagnose.execution import run_sample
+from reducer.diagnose.observing import Baseline, Cause, Look
+from reducer.errors import first_line
+from reducer.inputs.samples import Sample
+from reducer.inputs.varying import Varier
+from reducer.numerics.figures import Compared, Figures
+from reducer.numerics.spoiling import Agreement, blind_outputs, blind_spot, untested
+from reducer.stages import INFERENCE, NUMERICS
+from reducer.system.process import Cancel
+
+_QUICK_SECONDS = 0.1  # further samples take the place of repeats, unless a run is as quick as this
+
+
+def run_samples(compiled: Baseline, samples: Sequence[Sample], look: Look) -> Baseline:
+    """Return the baseline of the first sample that fails, or else of one that differs by rounding.
+
+    A pass has the first sample's case, and a record of each comparison.
+    """
+    runs = _Runs(compiled, look)
+    job, is_partial = (
+        compiled.job,
+        any(one.name not in samples[0].inputs for one in compiled.case.graph.inputs),
+    )
+    # Each further sample costs a whole compile where the tool judges itself, or a random op is taken out.
+    is_cheap = not (
+        job.case.program.random_ops or (job.toolchain.runtime and job.toolchain.runtime.judges_itself)
+    )
+    varies = look.adds_samples and is_partial and is_cheap and bool(job.interpreters)
+    if failed := runs.first_failure(samples, repeated=None if varies else samples[0]):
+        return failed
+    first = runs.seen[0][1]
+    if unfinished := next((baseline for _, baseline in runs.seen if baseline.not_run), None):
+        return unfinished
+    varier = _varier(first, samples[0])
+    if varies:
+        usual = varier.usual(look.cancel)
+        is_quick = first.observation.seconds < _QUICK_SECONDS
+        if failed := runs.first_failure(usual, repeated=usual[-1] if usual and is_quick else None):
+            return failed
+        for op in varier.one_sided_branches([Sample(inputs=first.case.inputs), *usual], look.cancel):
+            job.reporter.note(
+                f"the samples take only one branch of {op.label or op.kind}; add one with --input"
+            )
+    if runs.untested() and look.adds_samples:
+        varier = varier if is_partial else replace(varier, kept=())
+        for sample in [*([] if varies else varier.usual(look.cancel)), *varier.extreme(look.cancel)]:
+            if failed := runs.first_failure([sample]):
+                return failed
+            if not runs.untested():
+                break
+    return runs.outcome()
+
+
+def _varier(first: Baseline, sample: Sample) -> Varier:
+    job, interpreters = first.job, first.runner.judge.interpreters
+    inputs = {
+        value.name: first.case.inputs[value.name]
+        for value in job.case.graph.inputs
+        if value.name in first.case.inputs
+    }
+    case = replace(job.case, inputs=inputs, needs_execution=True)
+    has_reference = interpreters and first.runner.reference is not None and not case.missing_inputs
+    interpreter: Interpreter | None = interpreters[0] if has_reference else None
+    return Varier(
+        case, interpreter, job.options.seed, {*sample.inputs, *case.missing_inputs}, job.options.dims
+    )
+
+
+class _Runs:
+    def __init__(self, compiled: Baseline, look: Look) -> None:
+        self._compiled, self._look = compiled, look
+        self.seen: list[tuple[Sample, Baseline]] = []
+        self._blind: list[list[str]] = []  # for the first of those
+
+    def first_failure(self, samples: Sequence[Sample], repeated: Sample | None = None) -> Baseline | None:
+        for sample in samples:
+            baseline = run_sample(
+                self._compiled, sample, replace(self._look, repeats_a_pass=sample is repeated)
+            )
+            if self.seen and sample.generated and self._proves_nothing(baseline):
+                continue
+            self.seen.append((sample, baseline))
+            if baseline.failure and not baseline.failure.excuse:
+                if len(samples) > 1 or len(self.seen) > 1:
+                    which = f"the sample of {sample.name}" if sample.generated else f"sample {sample.name}"
+                    baseline.job.reporter.note(f"{which} fails at {baseline.failure.stage}")
+                return replace(baseline, compared=self._records())
+        return None
+
+    @staticmethod
+    def _proves_nothing(baseline: Baseline) -> bool:
+        """Our further samples may lie outside the range that a model is made for, and make it overflow."""
+        failure = baseline.failure
+        return bool(baseline.not_run or (failure and failure.excuse and not baseline.runner.judge.is_strict))
+
+    def untested(self) -> list[str]:
+        """Return the outputs in which no sample so far could have shown a fault."""
+        first = self.seen[0][1]
+        if first.runner.stage != NUMERICS or any(
+            sample.has_failed or one.failure for sample, one in self.seen
+        ):
+            return []
+        agreements = list(map(self._agreement, self.seen[len(self._blind) :]))
+        self._blind += blind_outputs(first.runner.judge, agreements, self._look.cancel)
+        return untested(self._blind)
+
+    def _agreement(self, run: tuple[Sample, Baseline]) -> Agreement:
+        _, baseline = run
+        case, reference = baseline.case, baseline.runner.reference
+        try:
+            expected = baseline.runner.expected(case, self._look.cancel)
+        except Unrunnable:
+            expected = []
+        return Agreement(
+            reference.source_of(case) if reference else case, expected, baseline.observation.figures
+        )
+
+    def _records(self) -> list[Compared]:
+        blind = self._blind + [[]] * len(self.seen)
+        return [
+            Compared(sample.label, Figures.together(baseline.observation.figures), tuple(names))
+            for (sample, baseline), names in zip(self.seen, blind, strict=False)
+            if baseline.observation.figures
+        ]
+
+    def outcome(self) -> Baseline:
+        blind, baselines = self.untested(), [baseline for _, baseline in self.seen]
+        baseline = next((one for one in baselines if one.failure), baselines[0])
+        disagreements = list(dict.fromkeys(words for one in baselines for words in one.disagreements))
+        baseline = replace(baseline, compared=self._records(), disagreements=disagreements)
+        if blind:
+            return _unchecked(baseline, blind_spot(blind, len(self.seen)), "inputs")
+        if not baseline.failure and (change := _change_by_opset(baseline, self._look.cancel)):
+            return _unchecked(baseline, change, None)
+        return baseline
+
+
+def _unchecked(baseline: Baseline, reason: str, cause: Cause | None) -> Baseline:
+    return replace(baseline, runner=replace(baseline.runner, stage=INFERENCE), not_run=reason, cause=cause)
+
+
+def _change_by_opset(baseline: Baseline, cancel: Cancel) -> str | None:
+    """Return the reason, if the reference has run a model that --opset has made into another one."""
+    job, case, reference = baseline.job, baseline.case, baseline.runner.reference
+    is_converted = case.program is job.case.program and case.program.opset != job.original.opset
+    if not is_converted or baseline.runner.stage != NUMERICS or not isinstance(reference, Interpreter):
+        return None
+    original = replace(case, program=job.original)
+    try:
+        expected, converted = (reference.outputs(one, cancel) for one in (original, case))
+    except Unrunnable as error:
+        problem = f"{reference.name} runs the model only after --opset has converted it ({first_line(error)})"
+        return f"{problem}; give --input and --expected"
+    judgement = baseline.runner.judge.compare(original, expected, converted, cancel)
+    if not judgement.is_wrong or (found := judgement.difference) is None:
+        return None
+    return f"--opset changes what the model computes: output {found.output!r} {found.summary}; leave it out"

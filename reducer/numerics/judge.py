@@ -1,0 +1,134 @@
+"""The one judge of outputs, for `check`, the search, `fix` and triage."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from reducer.core import Array, Case
+from reducer.core.reference import Interpreter, Values
+from reducer.numerics.figures import Difference, Figures
+from reducer.numerics.honest_runs import HonestRuns, Pair
+from reducer.numerics.tolerance import Tolerance
+from reducer.numerics.undefined import is_nan
+from reducer.numerics.weighing import Weighing
+from reducer.system.process import Cancel
+
+_REMEMBERED = 4  # a case is judged several times in a row
+
+
+@dataclass(frozen=True)
+class Judgement:
+    figures: tuple[Figures, ...]  # of each output
+    difference: Difference | None = None  # the worst. With `rounding`, it is no fault of the compiler
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.difference is not None and self.difference.rounding is None
+
+
+@dataclass(frozen=True)
+class Judge:
+    tolerance: Tolerance = Tolerance()
+    interpreters: Sequence[Interpreter] = ()  # to measure the noise. Without any, the tolerance decides
+    optimised: Interpreter | None = None  # the first of them with optimisations, unless it is the accused
+    seed: int = 0
+    reports_noise: bool = False  # what lies beyond the tolerance is a difference, even if it is only noise
+    _recent: deque[tuple[str, HonestRuns]] = field(
+        default_factory=lambda: deque(maxlen=_REMEMBERED), init=False, compare=False, repr=False
+    )
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether noise beyond the tolerance is reported. The user's tolerance is taken as given."""
+        return self.reports_noise or self.tolerance.is_given
+
+    def compare(
+        self, case: Case, expected: Sequence[Array], actual: Sequence[Array], cancel: Cancel
+    ) -> Judgement:
+        """`expected` are the outputs of `case`. Nothing is run if `actual` lie within the tolerance."""
+        names = case.graph.outputs
+        sides = {name: (want, got) for name, want, got in zip(names, expected, actual, strict=True)}
+        for name, (want, got) in sides.items():
+            if want.shape != got.shape and not self._has_shape_at_a_tie(case, name, cancel):
+                summary = f"has shape {list(got.shape)}, not {list(want.shape)}"
+                return Judgement((), Difference("shape", name, summary))
+            if want.dtype != got.dtype:
+                summary = f"has dtype {got.dtype.name}, not {want.dtype.name}"
+                return Judgement((), Difference("dtype", name, summary))
+        alike = {name: pair for name, pair in sides.items() if pair[0].shape == pair[1].shape}
+        weighed = self._weighed(case, alike, cancel)
+        figures = (weighed[name].figures if name in alike else Figures(sides[name][0].size) for name in names)
+        return Judgement(tuple(figures), self._worst(list(weighed.values())))
+
+    def notices(self, case: Case, expected: Values, spoilt: Values, noisy: bool, cancel: Cancel) -> set[str]:
+        """Return the outputs for which `spoilt` would be called wrong. Without `noisy`, nothing is run."""
+        both = {name: (want, spoilt[name]) for name, want in expected.items() if name in spoilt}
+        alike = {name: pair for name, pair in both.items() if pair[0].shape == pair[1].shape}
+        if noisy:
+            weighed = self._weighed(case, alike, cancel)
+        else:
+            weighed = {n: Weighing(n, *pair, self.tolerance, is_nan(pair[0])) for n, pair in alike.items()}
+        return {name for name in both if name not in alike or weighed[name].wrong.any()}
+
+    def _weighed(
+        self, case: Case, sides: dict[str, tuple[Array, Array]], cancel: Cancel
+    ) -> dict[str, Weighing]:
+        weighed = {name: Weighing(name, *pair, self.tolerance) for name, pair in sides.items()}
+        if not any(one.beyond.any() for one in weighed.values()):
+            return weighed
+        runs = self._honest_runs(case)
+        undefined = runs.undefined(cancel)
+
+        def in_the_light_of(pairs: Sequence[Pair]) -> dict[str, Weighing]:
+            return {
+                n: Weighing(n, *pair, self.tolerance, undefined.get(n), pairs) for n, pair in sides.items()
+            }
+
+        for number, pairs in enumerate(itertools.chain([[]], runs.rounds(cancel))):
+            weighed = in_the_light_of(pairs)
+            if not any(one.wrong.any() for one in weighed.values()):
+                break
+            if number == 2 and any(one.is_plainly_wrong for one in weighed.values()):
+                break
+        return weighed
+
+    def _honest_runs(self, case: Case) -> HonestRuns:
+        case = Case(case.program, (), case.inputs, needs_execution=True, weights=case.weights)
+        if (runs := dict(self._recent.copy()).get(case.digest)) is None:
+            runs = HonestRuns(self.interpreters, self.optimised, case, self.seed)
+            self._recent.append((case.digest, runs))
+        return runs
+
+    def _has_shape_at_a_tie(self, case: Case, name: str, cancel: Cancel) -> bool:
+        """Return whether honest runs differ in an output's shape. Its elements can then not be compared."""
+        pairs = next(self._honest_runs(case).rounds(cancel))
+        return any(name in pair.other and pair.usual[name].shape != pair.other[name].shape for pair in pairs)
+
+    def _worst(self, weighed: Sequence[Weighing]) -> Difference | None:
+        with_noise = not self.tolerance.is_given
+        found = [one.difference(one.wrong, with_noise, weighed) for one in weighed if one.wrong.any()]
+        if found:
+            return max(found, key=lambda one: (one.kind == "nan", one.severity))
+        for one in (one for one in weighed if one.overflows.any()):
+            evidence = (
+                "the numbers overflow the model's own dtype, as they do in honest runs of the reference"
+            )
+            return replace(one.difference(one.overflows, False, weighed), rounding=evidence)
+        noisy = [one for one in weighed if one.beyond.any()]
+        if not noisy or not self.is_strict:
+            return None
+        worst = max(noisy, key=lambda one: one.passing_tolerance)
+        evidence = f"it lies within the noise of honest runs ({worst.figures.errors_in_words})"
+        if all(one.has_floats for one in noisy):
+            enough = _rounded_up(worst.passing_tolerance)
+            evidence += f"; it passes with --rtol {enough} --atol {enough}"
+        return replace(worst.difference(worst.beyond, False, weighed), rounding=evidence)
+
+
+def _rounded_up(number: float) -> str:
+    unit = 10.0 ** math.floor(math.log10(number))
+    return f"{(math.floor(number / unit) + 1) * unit:.0e}"

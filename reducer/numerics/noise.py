@@ -1,0 +1,56 @@
+"""The one rule for whether an output's errors lie within the noise of honest runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from reducer.core import Array
+from reducer.numerics.tolerance import largest, rms
+
+# A right answer may lie this many times as far off as an honest run. See docs/benchmarks.md for its effect.
+FACTOR = 3
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Of one output, flattened."""
+
+    moves: Array  # for each honest run, how far it moved each element
+    bounds: Array  # the tolerance of each element
+    sizes: Array  # of the expected elements
+
+    @cached_property
+    def allowed(self) -> Array:
+        """The error that is excused in each element by what was seen in that very element."""
+        return np.asarray(self.bounds + FACTOR * self.moves.max(axis=0, initial=0))
+
+    @property
+    def level(self) -> float | None:
+        return rms(np.array([rms(run) for run in self.moves])) if len(self.moves) else None
+
+    def unexplained(self, errors: Array) -> Array:
+        """Return the elements whose errors are more than noise.
+
+        Ties fall at random, so a right answer may stray beyond `allowed` in a few elements. Honest runs show
+        how few and how far, when each is held against the others. An element that no run moves is compared
+        with its like, so that noise in one part of an output excuses nothing in a part without any.
+        """
+        strays = np.asarray(errors > self.allowed)
+        if len(self.moves) < 2 or not strays.any():
+            return strays
+        # Errors count against their element's size, or one huge element would excuse all the others.
+        units = self.sizes + (np.median(self.sizes[strays]) or rms(self.sizes) or 1)
+        second, first = np.partition(self.moves, -2, axis=0)[-2:]
+        furthest, stands_out = self.moves.argmax(axis=0), FACTOR * first > self.bounds + FACTOR * second
+        wrong = np.zeros_like(strays)
+        for is_noisy in (False, True):
+            ours = strays & ((FACTOR * first > self.bounds) == is_noisy)
+            theirs = stands_out & ((FACTOR * second > self.bounds) == is_noisy)
+            seen, found = FACTOR * first[theirs] / units[theirs], errors[ours] / units[ours]
+            in_one_run = largest(np.bincount(furthest[theirs], np.square(seen)))
+            if largest(found) > largest(seen) or np.square(found).sum() > in_one_run:
+                wrong |= ours
+        return wrong

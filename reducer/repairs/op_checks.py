@@ -1,0 +1,203 @@
+"""Compare each distinct op that a rewrite changes, alone, with its replacement on the reference.
+
+A whole model's samples reach neither every branch nor the numbers on which a formula breaks down.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reducer.core import Array, Case, Op, Program, arrays, edits
+from reducer.core.editing import EditFailed, editing
+from reducer.core.reference import Interpreter, Unrunnable, Values
+from reducer.core.sizes import unfeedable
+from reducer.inputs.guessing import guess_inputs
+from reducer.numerics.judge import Judge
+from reducer.numerics.tolerance import Tolerance
+from reducer.numerics.undefined import is_nan
+from reducer.repairs.hard_inputs import HardInput, hard_inputs
+from reducer.system.process import Cancel
+
+_MOST_ELEMENTS = 30_000_000  # in all the inputs for one op
+
+Change = Callable[[Program], Program | None]
+Outputs = Sequence[Array]
+
+
+@dataclass(frozen=True)
+class OpRecord:
+    """What was compared. Each count is of distinct ops."""
+
+    compared: int = 0
+    inputs: int = 0  # the sets of inputs that those were compared on
+    unchecked: int = 0  # no reference runs them alone, or the rewrite needs their neighbours
+    objection: str | None = None
+
+    def __add__(self, other: OpRecord) -> OpRecord:
+        counts = self.compared + other.compared, self.inputs + other.inputs, self.unchecked + other.unchecked
+        return OpRecord(*counts, self.objection or other.objection)
+
+
+class OpChecker:
+    def __init__(self, judge: Judge) -> None:
+        self._judge = replace(judge, tolerance=Tolerance(), reports_noise=False)
+        self._known: dict[object, OpRecord] = {}
+
+    def check(self, name: str, change: Change, before: Case, after: Program, cancel: Cancel) -> OpRecord:
+        """`change`, which goes by `name`, has made `after`. `before` may have a sample's inputs."""
+        ops = {(name, _identity(before.program, after, op)): op for op in _changed(before.program, after)}
+        new = [op for key, op in ops.items() if key not in self._known]
+        real, record = self._recorded(before, new, cancel), OpRecord()
+        for key, op in ops.items():
+            if key not in self._known:
+                self._known[key] = self._check_op(change, before.program, op, real, cancel)
+            record += self._known[key]
+            if record.objection:
+                break
+        return record
+
+    def _recorded(self, case: Case, ops: Sequence[Op], cancel: Cancel) -> Values:
+        """Return what the ops read and give in a run of the whole. That shows sizes and integers that fit."""
+        graph = case.graph
+        main = (op for op in ops if graph.bodies[op.body].open)
+        values = (graph.values.get(name) for op in main for name in (*graph.reads(op), *op.outputs))
+        names = [one.name for one in values if one and one.producer and graph.bodies[one.body].open]
+        if names and not case.missing_inputs:
+            for interpreter in self._judge.interpreters[:1]:
+                with contextlib.suppress(Unrunnable):
+                    seen = interpreter.values(case.program, list(dict.fromkeys(names)), [case.inputs], cancel)
+                    return {**case.inputs, **seen[0]}
+        return dict(case.inputs)
+
+    def _check_op(self, change: Change, program: Program, op: Op, real: Values, cancel: Cancel) -> OpRecord:
+        alone = _alone(program, op, real)
+        replacement = change(alone) if alone and not unfeedable(alone.graph) else None
+        if alone is None or replacement is None:
+            return OpRecord(unchecked=1)
+        inputs = {value.name: real[value.name] for value in alone.graph.inputs if value.name in real}
+        record = self.compare(Case(alone, (), inputs, needs_execution=True), replacement, cancel)
+        return replace(record, objection=record.objection and f"{op.label or op.kind} {record.objection}")
+
+    def compare(self, original: Case, replacement: Program, cancel: Cancel) -> OpRecord:
+        """Compare two small programs on hard inputs."""
+        if original.program.random_ops:
+            return OpRecord(unchecked=1)
+        interpreters = self._judge.interpreters
+        for position, interpreter in enumerate(interpreters):
+            with contextlib.suppress(Unrunnable):
+                case = guess_inputs(original, interpreter, {}, self._judge.seed, cancel, grow=False).case
+                hard = list(_affordable(hard_inputs(case, self._judge.seed)))
+                wanted = _runs([interpreter], case.program, hard, cancel)
+                valid = [(one, want) for one, want in zip(hard, wanted, strict=True) if _is_valid(one, want)]
+                if valid:
+                    judge = replace(self._judge, interpreters=interpreters[position:])
+                    return _compared(judge, case, replacement, valid, cancel)
+        return OpRecord(unchecked=1)
+
+
+def _compared(
+    judge: Judge, case: Case, new: Program, valid: Sequence[tuple[HardInput, Outputs | None]], cancel: Cancel
+) -> OpRecord:
+    runs = _runs(judge.interpreters, new, [hard for hard, _ in valid], cancel)
+    for (hard, want), got in zip(valid, runs, strict=True):
+        assert want is not None
+        fed = replace(case, inputs=hard.inputs)
+        judgement = got and judge.compare(fed, want, got, cancel)
+        if (judgement and not judgement.is_wrong) or (
+            hard.may_be_open and _is_open(judge, fed, want, cancel)
+        ):
+            continue
+        difference = judgement.difference if judgement else None
+        outcome = f"its result {difference.summary}" if difference else "its run fails"
+        return OpRecord(objection=f"is not the same on {hard.name}: {outcome}")
+    return OpRecord(compared=1, inputs=len(valid))
+
+
+def _is_valid(hard: HardInput, outputs: Outputs | None) -> bool:
+    """An op that makes NaN of an infinity is not meant for one."""
+    has_infinity = any(arrays.is_float(one) and np.isinf(one).any() for one in hard.inputs.values())
+    return outputs is not None and not (has_infinity and any(is_nan(one).any() for one in outputs))
+
+
+def _is_open(judge: Judge, case: Case, want: Outputs, cancel: Cancel) -> bool:
+    """Return whether the references have no one answer. One that lacks the op has no say on sizes."""
+    for other in judge.interpreters[1:]:
+        try:
+            return judge.compare(case, want, other.outputs(case, cancel), cancel).is_wrong
+        except Unrunnable as error:
+            return not error.at_load or any(
+                (one < 0).any() for one in case.inputs.values() if one.dtype.kind == "i"
+            )
+    return False
+
+
+def _runs(
+    interpreters: Sequence[Interpreter], program: Program, hard: Sequence[HardInput], cancel: Cancel
+) -> list[list[Array] | None]:
+    """Return the outputs on the first interpreter that loads the program, or raise Unrunnable."""
+    interpreter, *others = interpreters
+    try:
+        return interpreter.outputs_of_each(program, [one.inputs for one in hard], cancel)
+    except Unrunnable as error:
+        if error.at_load and others:
+            return _runs(others, program, hard, cancel)
+        if error.at_load:
+            raise
+    # One of the inputs has taken the whole process with it.
+    return [None] if len(hard) == 1 else [_runs(interpreters, program, [one], cancel)[0] for one in hard]
+
+
+def _affordable(hard: Iterator[HardInput]) -> Iterator[HardInput]:
+    elements = 0
+    for one in hard:
+        yield one
+        elements += sum(array.size for array in one.inputs.values())
+        if elements > _MOST_ELEMENTS:
+            return
+
+
+def _changed(before: Program, after: Program) -> Iterator[Op]:
+    """Yield the changed ops that work on run-time numbers. A run of the whole shows the others."""
+    graph, now = before.graph, after.graph.ops
+    from_inputs = graph.from_numbers(
+        name for name, value in graph.values.items() if value.role in ("input", "parameter")
+    )
+    for op in graph.ops.values():
+        is_same = (
+            op.id in now
+            and op.inputs == now[op.id].inputs
+            and before.spelling(op.id) == after.spelling(op.id)
+        )
+        if not is_same and not from_inputs.isdisjoint(op.outputs):
+            yield op
+
+
+def _identity(before: Program, after: Program, op: Op) -> tuple[object, ...]:
+    """Sizes do not set an op apart if it stays the same kind of op, as most do at another opset."""
+    stays = op.id in after.graph.ops and after.graph.ops[op.id].kind == op.kind
+    operands: list[object] = []
+    for name in op.inputs:
+        type_ = before.graph.type_of(name)
+        numbers = before.constant(name) if type_ and not type_.is_data else None
+        operands.append(type_ and ((type_.dtype, len(type_.dims or ())) if stays else type_.outline))
+        operands.append(None if numbers is None else numbers.tobytes())
+    return before.spelling(op.id), len(op.outputs), *operands
+
+
+def _alone(program: Program, op: Op, real: Mapping[str, Array]) -> Program | None:
+    """Return a program of this one op. One inside a body is first brought to the top."""
+    found: Program | None = program
+    with contextlib.suppress(EditFailed), editing():
+        while (
+            found
+            and op.id in found.graph.ops
+            and (body := found.graph.bodies[found.graph.ops[op.id].body]).owner
+        ):
+            found = found.apply([edits.Hoist(body.owner, body.id)])
+        if found and op.id in found.graph.ops:
+            return found.apply([edits.Keep(frozenset([op.id]))], lambda *_, **__: real)
+    return None

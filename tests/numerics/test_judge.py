@@ -1,0 +1,223 @@
+"""The judge, with outputs that are written down or planted in the place of a compiler's."""
+
+import numpy as np
+import pytest
+from helpers import CASES, program
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reducer.core import Case
+from reducer.core.reference import ExpectedOutputs
+from reducer.formats.onnx.load import load_onnx
+from reducer.formats.onnx.reference import Evaluator, PlainRuntime
+from reducer.inputs.guessing import with_generated
+from reducer.numerics.judge import Judge
+from reducer.numerics.noise import Noise
+from reducer.numerics.spoiling import Agreement, blind_outputs
+from reducer.numerics.tolerance import Tolerance
+from reducer.system.process import Cancel, Limits
+
+GUARDED = """g (float[4] x) => (float[4] y) <float zero = {0}> {
+  c = Greater (x, zero) r = Sqrt (x) y = Where (c, r, zero) }"""
+SWALLOWED = """g (float[2] x) => (float[2] y) <float one = {1}> {
+  r = Sqrt (x) c = Greater (r, one) y = Where (c, r, one) }"""
+SCATTERED = """g (float[2] x) => (float[2] y) <float[2] data = {0, 0}, int64[2] i = {0, 0}> {
+  y = ScatterElements (data, i, x) }"""
+STEPS = "g (float[n] x) => (float[n] y) { t = Exp (x) u = Log (t) y = Floor (u) }"
+MASKED = """g (float[2] x, float[2] mask) => (float[2] y) <float one = {1}, float low = {-3.4e38}> {
+  hidden = Sub (one, mask) bias = Mul (hidden, low) s = Add (x, bias) y = Softmax (s) }"""
+HALF = "g (float16[n] x) => (float16[n] y) { square = Mul (x, x) y = Sqrt (square) }"
+IN_A_BRANCH = """g (float[2] x) => (float[2] y) <bool c = {1}> { y = If (c) <
+  then_branch = a () => (float[2] p) { t = Exp (x) u = Log (t) p = Floor (u) },
+  else_branch = b () => (float[2] q) { q = Neg (x) }> }"""
+
+
+def fed(graph, *inputs, **more):
+    found = program(graph, **more)
+    pairs = zip(found.graph.inputs, inputs, strict=True)
+    return Case(found, (), {value.name: np.array(one, value.type.dtype) for value, one in pairs}, True)
+
+
+def judge(**more):
+    return Judge(interpreters=[PlainRuntime(Limits()), Evaluator(Limits())], **more)
+
+
+def judged(case, *actual, **more):
+    """Each of `actual` is an array, or a function of the right one."""
+    own = judge(**more)
+    expected = own.interpreters[0].outputs(case, Cancel())
+    pairs = zip(actual, expected, strict=True)
+    return own.compare(case, expected, [got(want) if callable(got) else got for got, want in pairs], Cancel())
+
+
+def changed(index, amount):
+    def change(want):
+        got = want.copy()
+        got.flat[index] += amount
+        return got
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("graph", "given", "actual", "kind"),
+    [
+        ("g (float[3] x) => (int64[1] y) { y = ArgMax (x) }", [2, 2, 1], np.array([1]), "values"),
+        ("g (float[3] x) => (int64[1] y) { t = Exp (x) y = ArgMax (t) }", [2, 2, 1], np.array([1]), None),
+        (GUARDED, [-1, 4, 9, 16], np.float32([777, 2, 3, 4]), "values"),
+        (SWALLOWED, [-1, 4], np.float32([7, 2]), None),
+        (SWALLOWED, [-1, 4], np.float32([7, 7]), "values"),
+        ("g (float[2] x) => (float[2] y) { y = Log (x) }", [0, 1], np.float32([0, 0]), "values"),
+        ("g (float[2] x) => (int32[2] y) { y = Cast <to = 6> (x) }", [1e20, 3], np.int32([7, 7]), "values"),
+        (SCATTERED, [1, 2], np.float32([1, 0]), None),
+        (SCATTERED, [1, 2], np.float32([1, 5]), "values"),
+        ("g (float[2] x) => (float[2] y) { y = Add (x, x) }", [np.nan, 1], np.float32([7, 2]), "values"),
+        ("g (float[2] x) => (float[2] y) { y = Log (x) }", [-1, 1], np.float32([5, 0]), None),
+        ("g (float[2] x) => (float[2] y) { y = Log (x) }", [-1, 1], np.float32([5, np.nan]), "nan"),
+        ("g (float[1] x) => (bool[1] y) { t = Sqrt (x) y = Less (x, t) }", [-1], np.array([True]), None),
+        ("g (float[1] x) => (int32[1] y) { y = Cast <to = 6> (x) }", [1e20], np.int32([7]), None),
+        ("g (float[2] x) => (float[2] y) { y = Neg (x) }", [1, 1], np.float32([[-1, -1]]), "shape"),
+        ("g (float[2] x) => (float[2] y) { y = Neg (x) }", [1, 1], np.float16([-1, -1]), "dtype"),
+        ("g (int64[1] x) => (int64[1] y) { y = Neg (x) }", [2**60 + 1], np.int64([-(2**60)]), "values"),
+        # A tie excuses its own step, in its own element.
+        (STEPS, [2, 2.5, 7.5], np.float32([1, 2, 7]), None),
+        (STEPS, [2, 2.5, 7.5], np.float32([-8, 2, 7]), "values"),
+        (STEPS, [2, 2.5, 7.5], np.float32([2, 1, 7]), "values"),
+        (IN_A_BRANCH, [2, 2.5], np.float32([1, 2]), None),
+        # An approximation is precise beside 1, and a product beside itself.
+        ("g (float[2] x) => (float[2] y) { y = Softplus (x) }", [-20, -21], np.float32([0, 0]), None),
+        ("g (float[2] x) => (float[2] y) { y = Mul (x, x) }", [1e-5, 2e-5], np.float32([0, 0]), "values"),
+    ],
+)
+def test_what_is_excused_and_what_is_not(graph, given, actual, kind):
+    difference = judged(fed(graph, given), actual).difference
+    assert (difference and difference.kind) == kind
+
+
+def test_an_interpreter_that_misses_the_expected_value_excuses_no_tie():
+    found = judge().compare(fed(STEPS, [2] * 3), [np.float32([50] * 3)], [np.float32([2] * 3)], Cancel())
+    assert found.difference.differing == 3
+
+
+def test_neither_a_huge_element_nor_an_unrelated_narrow_value_excuses_an_error():
+    huge = "g (float[3] x) => (float[3] y) <float[3] m = {0, -1e9, -1e9}> { y = Add (x, m) }"
+    assert judged(fed(huge, [30, 1, 1]), np.float32([-30, -1e9, -1e9])).is_wrong
+    narrow = """g (float[1] x) => (float[1] y, float[1] w) {
+        y = Neg (x) t = Cast <to = 10> (x) w = Cast <to = 1> (t) }"""
+    assert judged(fed(narrow, [1]), np.float32([-1.005]), np.float32([1])).is_wrong
+
+
+def test_the_arithmetic_of_a_mask_is_exact_and_makes_no_noise():
+    assert judged(fed(MASKED, [0.3, 0.4], [1, 1]), changed(0, 0.1)).is_wrong
+
+
+def test_the_default_tolerance_fits_small_numbers_and_the_users_is_taken_as_given():
+    case = fed("g (float[4096] x) => (float[4096] y) { y = Softmax (x) }", np.linspace(-1, 1, 4096))
+    assert judged(case, np.flip).is_wrong
+    assert judged(case, np.flip, tolerance=Tolerance(1e-3, 1e-3)).difference is None
+
+
+def test_noise_passes_with_its_figures_unless_a_tolerance_was_given():
+    case = fed(STEPS, [2, 2.5, 7.5])
+    found = judged(case, np.float32([1, 2, 7]))
+    [figures] = found.figures
+    assert (found.difference, figures.compared, figures.beyond, figures.largest_error) == (None, 3, 1, 1)
+    assert 0.2 < figures.noise < 0.6 and figures.cosine == pytest.approx(55 / np.sqrt(57 * 54))
+    for strict in ({"tolerance": Tolerance(atol=0.1)}, {"reports_noise": True}):
+        found = judged(case, np.float32([1, 2, 7]), **strict)
+        assert not found.is_wrong and "within the noise" in found.difference.rounding
+
+
+def test_a_close_result_costs_no_run():
+    class Unused(PlainRuntime):
+        def _ask(self, *_):
+            raise AssertionError
+
+    case, right = fed(STEPS, [2.5]), [np.float32([2])]
+    assert Judge(interpreters=[Unused(Limits())]).compare(case, right, right, Cancel()).difference is None
+
+
+def test_a_quantised_model_of_token_ids_may_be_a_step_off_but_not_ten():
+    case = Case(load_onnx(CASES / "dynq_ids.onnx"), (), dict(np.load(CASES / "dynq_ids.npz")), True)
+    optimised = PlainRuntime(Limits()).optimised().outputs(case, Cancel())[0]
+    assert not judged(case, optimised).is_wrong
+    assert not judged(case, lambda want: want + 0.02 * (np.arange(512) == 7)[:, None].astype("f")).is_wrong
+    assert judged(case, changed(5, 0.6)).is_wrong
+
+
+def test_ties_everywhere_do_not_excuse_everything():
+    case = with_generated(Case(load_onnx(CASES / "hidden_by_ties.onnx"), needs_execution=True), 0)
+    assert not judged(case, lambda want: want + np.float32(0.02)).is_wrong
+    assert judged(case, lambda want: want + np.float32(0.5)).is_wrong
+
+
+def test_an_overflow_of_the_models_own_dtype_is_no_bug_and_no_pass():
+    found = judged(fed(HALF, [300, 3]), np.float16([np.inf, 3]))
+    assert not found.is_wrong and "overflow" in found.difference.rounding
+    assert judged(fed(HALF, [300, 3]), np.float16([300, np.inf])).is_wrong
+
+
+def test_a_bug_of_the_optimised_reference_is_not_noise():
+    class Wrong(PlainRuntime):
+        def outputs(self, case, cancel):
+            return [array + 1 for array in super().outputs(case, cancel)]
+
+    case = fed("g (float[2] x) => (float[2] y) { y = Exp (x) }", [1, 2])
+    assert judged(case, lambda want: want + 1, optimised=Wrong(Limits())).is_wrong
+
+
+def test_a_shape_that_rests_on_a_tie_is_not_compared():
+    graph = "g (float[2] x) => (int64[1,?] y) { t = Exp (x) u = Log (t) f = Floor (u) y = NonZero (f) }"
+    found = judged(fed(graph, [1, 5.5]), lambda want: np.int64([[0, 1][want.size - 1 :]]))
+    assert (found.difference, found.figures[0].compared) == (None, 0)
+    assert judged(fed(graph, [1.5, 5.5]), np.int64([[1]])).difference.kind == "shape"
+
+
+def test_a_repair_is_not_excused_by_its_own_noise():
+    original = fed("g (float[2] x) => (float[2] y) { y = Identity (x) }", [0.3, 0.7], name="first.onnx")
+    graph = "g (float[2] x) => (float[2] y) <float big = {1e7}> { t = Add (x, big) y = Sub (t, big) }"
+    repaired, sides = fed(graph, [0.3, 0.7]), ([np.float32([0.3, 0.7])], [np.float32([0, 1])])
+    assert not judge().compare(repaired, *sides, Cancel()).is_wrong
+    assert (
+        judge()
+        .compare(ExpectedOutputs(source=original.program).source_of(repaired), *sides, Cancel())
+        .is_wrong
+    )
+
+
+@given(st.integers(0, 10_000), st.sampled_from([2, 30, 1500, 20_000]))
+def test_an_honest_run_is_noise_and_ten_times_as_much_or_a_bad_border_is_not(seed, size):
+    random = np.random.default_rng(seed)
+    spread = np.exp(random.normal(size=size) / 2) * (np.arange(size) > 0)  # the first element has no noise
+    honest, *runs = np.abs(random.normal(size=(65, size))) * spread
+    noise = Noise(np.array(runs), np.full(size, 1e-3), np.full(size, 100.0))
+    assert not noise.unexplained(1.5 * honest).any()
+    assert noise.unexplained(12 * spread).any()
+    assert noise.unexplained(honest + (np.arange(size) == 0))[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "given", "blind"),
+    [
+        ("t = Neg (x) y = Exp (t)", [1, 2], []),
+        ("t = Neg (x) y = Log (t)", [1, 2], ["y"]),
+        ("t = Neg (x) y = Tanh (t)", [-100, -200], ["y"]),
+        ("t = Neg (x) u = Relu (t) y = Add (u, bias)", [1, 2], ["y"]),
+        ("t = IsNaN (x) y = Cast <to = 1> (t)", [1, 2], []),
+        ("s = Shape (x) t = Cast <to = 1> (s) y = Add (t, bias)", [1, 2], []),
+    ],
+)
+def test_a_sample_counts_only_if_it_could_have_failed(body, given, blind):
+    case, own = fed(f"g (float[2] x) => (float[2] y) <float[2] bias = {{3, 5}}> {{ {body} }}", given), judge()
+    assert blind_outputs(own, [Agreement(case, own.interpreters[0].outputs(case, Cancel()))], Cancel()) == [
+        blind
+    ]
+
+
+def test_an_output_that_is_lost_in_its_noise_could_not_have_failed():
+    graph = """g (float[2] x) => (float[2] y) <float big = {1e7}> {
+        early = Abs (x) t = Add (early, big) y = Sub (t, big) }"""
+    case, own = fed(graph, [0.3, 2.7]), judge()
+    expected = own.interpreters[0].outputs(case, Cancel())
+    figures = own.compare(case, expected, [case.inputs["x"]], Cancel()).figures
+    assert blind_outputs(own, [Agreement(case, expected, figures)], Cancel()) == [["y"]]
