@@ -1,13 +1,14 @@
 """Write the models of detection.py: python make_detection_models.py DIR [NAME...].
 
 Transformers have their published weights, and are cut to two layers so that they compile in seconds.
-Needs torch==2.13.0, 'transformers<5', huggingface_hub, onnx and onnxruntime.
+Needs torch==2.13.0, 'transformers<5', huggingface_hub, onnx, onnxscript and onnxruntime.
 """
 
 import sys
 from pathlib import Path
 
 import onnx
+import onnxscript.optimizer
 import torch
 import transformers as t
 from huggingface_hub import hf_hub_download
@@ -90,8 +91,9 @@ def gpt2_f16(path):
 def smollm2_int4(path):
     model = t.AutoModel.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", num_hidden_layers=2, **EAGER)
     export(path, model.float(), {"input_ids": (torch.randint(1, 1000, (1, 16)), {})}, causal)
-    typed = onnx.shape_inference.infer_shapes(onnx.load(path), data_prop=True)  # IREE needs the types
-    quantizer = MatMulNBitsQuantizer(typed, block_size=32, is_symmetric=True)
+    typed = onnxscript.optimizer.optimize(onnx.load(path))  # IREE needs the shapes around MatMulNBits
+    angles = [node.name for node in typed.graph.node if "rotary" in node.name]
+    quantizer = MatMulNBitsQuantizer(typed, block_size=32, is_symmetric=True, nodes_to_exclude=angles)
     quantizer.process()
     onnx.save(quantizer.model.model, path)
 

@@ -4,13 +4,27 @@ A rule is about what an op means, never about a tool's message or release. This 
 `reducer`, so its modules import each other by relative names. It imports nothing of `reducer`.
 """
 
+import onnx
+
 from . import definitions, general, plain
 from .forms import OTHER_FORMS
 from .rule import Rule, Tier
 from .tidying import tidy
 
-# In the order in which they are preferred.
-RULES: tuple[Rule, ...] = (*plain.RULES, *general.RULES, *definitions.RULES)
+_WITH_BODIES = {
+    schema.name for schema in onnx.defs.get_all_schemas() if general.expansion.is_function(schema)
+}
+_BODIES_AT = general.RULES.index(general.expansion.expand_function)
+_BEFORE_BODIES = [rule for rule in definitions.RULES if _WITH_BODIES.intersection(rule.kinds)]
+
+# In the order in which they are preferred. Our definition of an op comes before the standard's body for it.
+RULES: tuple[Rule, ...] = (
+    *plain.RULES,
+    *general.RULES[:_BODIES_AT],
+    *_BEFORE_BODIES,
+    *general.RULES[_BODIES_AT:],
+    *(rule for rule in definitions.RULES if rule not in _BEFORE_BODIES),
+)
 MORE_PRECISE: tuple[Rule, ...] = (general.widening.wider_floats,)
 
 __all__ = ["MORE_PRECISE", "OTHER_FORMS", "RULES", "Rule", "Tier", "tidy"]

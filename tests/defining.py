@@ -82,6 +82,8 @@ class Trial:
             operand = given_operand if isinstance(given_operand, Operand) else Operand(given_operand)
             (constants if operand.is_constant else feeds)[names[-1]] = np.asarray(operand.array)
             dynamic[names[-1]] = operand.dynamic_axes
+        if self.is_dynamic:  # before opset 14, a Reshape cannot be given a size that may be 0
+            opset = max(opset, 14)
         while not names[-1]:
             names.pop()
         results = [f"y{number}" for number in range(outputs)] if isinstance(outputs, int) else outputs

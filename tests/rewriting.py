@@ -4,6 +4,10 @@ model = one_node("Relu", {"x": x}, dynamic={"x": [0]})
 check(rule, model, {"x": x})
 """
 
+import os
+from collections import Counter
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -13,7 +17,17 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import rewrites
+from reducer.core import Case
+from reducer.core.sizes import unfeedable
+from reducer.formats.onnx.load import load_onnx
+from reducer.formats.onnx.reference import Evaluator, PlainRuntime
+from reducer.numerics.judge import Judge
+from reducer.repairs.op_checks import OpChecker, OpRecord
+from reducer.system.process import Cancel, Limits
 
+# So many examples of each rule are also run on hard inputs. After changing a rule, run its test with all.
+HARD_EXAMPLES = int(os.environ.get("HARD_EXAMPLES", 2))
+_CHECKED = Counter()
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 
 
@@ -113,7 +127,24 @@ def check(rule, model, feeds, tolerance=None, reference=run):
             np.testing.assert_allclose(have.astype(np.float64), want.astype(np.float64), bound, bound)
         else:
             np.testing.assert_array_equal(have, want)
+    _CHECKED[rule.name] += 1
+    if _CHECKED[rule.name] <= HARD_EXAMPLES:
+        objection = on_hard_inputs(model, result, feeds, evaluated=reference is not run).objection
+        assert objection is None, f"{rule.name} {objection}"
     return result
+
+
+def on_hard_inputs(model, result, feeds, evaluated=False):
+    """Compare two models as `reduce fix` compares a node with its replacement."""
+    programs = []
+    for name, proto in (("before.onnx", model), ("after.onnx", result)):
+        onnx.save(proto, name)
+        programs.append(load_onnx(Path(name)))
+    if unfeedable(programs[0].graph):
+        return OpRecord(unchecked=1)
+    interpreters = [PlainRuntime(Limits(20)), Evaluator(Limits(20))]
+    checker = OpChecker(Judge(interpreters=interpreters[::-1] if evaluated else interpreters))
+    return checker.compare(Case(programs[0], (), feeds, needs_execution=True), programs[1], Cancel())
 
 
 def check_declines(rule, model):

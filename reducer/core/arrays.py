@@ -20,6 +20,10 @@ def is_numeric(array: Array) -> bool:
     return array.dtype.kind not in "OUSc"
 
 
+def is_nan(array: Array) -> Array:
+    return np.asarray(np.isnan(array.astype(np.float64)))
+
+
 def cropped(array: Array, shape: Sequence[int]) -> Array:
     """The first elements along each axis, repeated where the new shape is larger."""
     array = np.asarray(array[tuple(slice(size) for size in shape)])

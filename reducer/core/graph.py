@@ -26,6 +26,7 @@ class Tag(enum.Enum):
     CAST = enum.auto()
     EXACT = enum.auto()  # moves, picks or compares numbers, and so has no rounding error
     APPROXIMATED = enum.auto()  # is only as precise as the number 1 is, however small its result
+    FINITE_ONLY = enum.auto()  # weighs or measures its operands, which has no meaning for an infinity
     DATA_SHAPED = enum.auto()  # the shapes of its results depend on the numbers in its operands
     BROADCASTS = enum.auto()  # stretches its operands' dims of size 1
     SCATTER = enum.auto()  # writes at the indices in its second operand, in no fixed order

@@ -109,7 +109,7 @@ class _Runs:
         ):
             return []
         agreements = list(map(self._agreement, self.seen[len(self._blind) :]))
-        self._blind += blind_outputs(first.runner.judge, agreements, self._look.cancel)
+        self._blind += blind_outputs(agreements, self._look.cancel)
         return untested(self._blind)
 
     def _agreement(self, run: tuple[Sample, Baseline]) -> Agreement:
@@ -119,9 +119,8 @@ class _Runs:
             expected = baseline.runner.expected(case, self._look.cancel)
         except Unrunnable:
             expected = []
-        return Agreement(
-            reference.source_of(case) if reference else case, expected, baseline.observation.figures
-        )
+        source = reference.source_of(case) if reference else case
+        return Agreement(baseline.runner.judge, source, expected, baseline.observation.figures)
 
     def _records(self) -> list[Compared]:
         blind = self._blind + [[]] * len(self.seen)

@@ -46,9 +46,11 @@ class Varier:
             return []
         wishes = [
             self._drawn("wider numbers", 1, lambda drawn: 8 * drawn, flips=True),
-            self._drawn("positive numbers", 2, lambda drawn: 2 * np.abs(drawn)),
             self._at_sizes(_other_sizes(self._free_sizes())),
         ]
+        with contextlib.suppress(Unrunnable):
+            if any(arrays.is_nan(one).any() for one in self.interpreter.outputs(self.first, cancel)):
+                wishes.append(self._drawn("positive numbers", 2, lambda drawn: 2 * np.abs(drawn)))
         found = self._first_that_run(wishes, cancel)
         return found + self._for_other_branches(found, cancel)
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from reducer.core import Case, edits
+from reducer.core import Array, Case, edits
 from reducer.core.reference import Interpreter, Unrunnable, Values
 from reducer.numerics.nudges import nudges_for
 from reducer.numerics.undefined import undefined_elements
 from reducer.system.process import Cancel
 
 EVALUATOR_BYTES = 10 << 20  # only the first interpreter is fast enough for a larger program
-_FIRST_RUNS, _FURTHER_RUNS = 16, 48
+_FIRST_RUNS, _USUAL_RUNS, _FURTHER_RUNS = 3, 13, 48
 _MOST_ELEMENTS = 2**27  # in the outputs of one batch of runs
 _FEWEST_RUNS = 4
 
@@ -27,8 +27,15 @@ class Pair:
     is_doubtful: bool = False  # a bug of the interpreter's could be in that difference too
 
 
+@dataclass(frozen=True)
+class Evidence:
+    pairs: Sequence[Pair] = ()
+    undefined: Mapping[str, Array] = field(default_factory=dict)  # elements with no right value, by output
+    is_ample: bool = False  # further runs could only come upon a rare tie
+
+
 class HonestRuns:
-    """For one case. Each kind of run is made when it is first asked for."""
+    """For one case. Most results that are not close need only the first few runs."""
 
     def __init__(
         self, interpreters: Sequence[Interpreter], optimised: Interpreter | None, case: Case, seed: int
@@ -37,32 +44,34 @@ class HonestRuns:
         self._optimised = optimised
         self._case = case
         self._seed = seed
-        self._pairs: dict[str, list[Pair]] = {}
-        self._undefined: Values | None = None
+        self._rounds: dict[int, Evidence] = {}
 
-    def undefined(self, cancel: Cancel) -> Values:
-        """Return a mask of the elements that have no right value, for the outputs that could be run."""
-        if self._undefined is None:
-            found: Values = {}
-            for interpreter in self._interpreters:
-                with contextlib.suppress(Unrunnable):
-                    found = undefined_elements(interpreter, self._case, cancel)
-                    break
-            self._undefined = found
-        return self._undefined
+    @property
+    def so_far(self) -> Evidence:
+        return self._rounds.get(len(self._rounds) - 1, Evidence())
 
-    def rounds(self, cancel: Cancel) -> Iterator[list[Pair]]:
-        """Yield more and more runs, so that a caller can stop once it has its answer."""
-        pairs = self._once("first", lambda: self._nudged(_FIRST_RUNS, self._seed, cancel))
-        yield pairs
-        pairs = pairs + self._once("other ways", lambda: list(self._other_ways(cancel)))
-        yield pairs
-        yield pairs + self._once("further", lambda: self._nudged(_FURTHER_RUNS, self._seed + 1, cancel))
+    def rounds(self, cancel: Cancel) -> Iterator[Evidence]:
+        """Yield more and more evidence, so that a caller can stop once it has its answer."""
+        steps: list[Callable[[Evidence], Evidence]] = [
+            lambda known: self._with_nudged(known, _FIRST_RUNS, cancel),
+            lambda known: replace(known, undefined=self._undefined(cancel)),
+            lambda known: self._with_nudged(known, _USUAL_RUNS, cancel),
+            lambda known: replace(known, pairs=[*known.pairs, *self._other_ways(cancel)], is_ample=True),
+            lambda known: self._with_nudged(known, _FURTHER_RUNS, cancel),
+        ]
+        for number, step in enumerate(steps):
+            if number not in self._rounds:
+                self._rounds[number] = step(self._rounds.get(number - 1, Evidence()))
+            yield self._rounds[number]
 
-    def _once(self, name: str, make: Callable[[], list[Pair]]) -> list[Pair]:
-        if name not in self._pairs:
-            self._pairs[name] = make()
-        return self._pairs[name]
+    def _undefined(self, cancel: Cancel) -> Values:
+        for interpreter in self._interpreters:
+            with contextlib.suppress(Unrunnable):
+                return undefined_elements(interpreter, self._case, cancel)
+        return {}
+
+    def _with_nudged(self, known: Evidence, runs: int, cancel: Cancel) -> Evidence:
+        return replace(known, pairs=[*known.pairs, *self._nudged(runs, self._seed + runs, cancel)])
 
     def _nudged(self, runs: int, seed: int, cancel: Cancel) -> list[Pair]:
         case = self._case

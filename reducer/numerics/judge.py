@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from reducer.core import Array, Case
+from reducer.core.arrays import is_nan
 from reducer.core.reference import Interpreter, Values
 from reducer.numerics.figures import Difference, Figures
-from reducer.numerics.honest_runs import HonestRuns, Pair
+from reducer.numerics.honest_runs import Evidence, HonestRuns
 from reducer.numerics.tolerance import Tolerance
-from reducer.numerics.undefined import is_nan
 from reducer.numerics.weighing import Weighing
 from reducer.system.process import Cancel
 
-_REMEMBERED = 4  # a case is judged several times in a row
+_REMEMBERED = 16  # the samples of one model are judged several times
+
+Sides = dict[str, tuple[Array, Array]]  # the expected and the actual numbers of each output
 
 
 @dataclass(frozen=True)
@@ -64,37 +65,29 @@ class Judge:
         figures = (weighed[name].figures if name in alike else Figures(sides[name][0].size) for name in names)
         return Judgement(tuple(figures), self._worst(list(weighed.values())))
 
-    def notices(self, case: Case, expected: Values, spoilt: Values, noisy: bool, cancel: Cancel) -> set[str]:
-        """Return the outputs for which `spoilt` would be called wrong. Without `noisy`, nothing is run."""
+    def notices(self, case: Case, expected: Values, spoilt: Values) -> set[str]:
+        """Return the outputs for which `spoilt` is wrong, by the noise measured so far for the case."""
         both = {name: (want, spoilt[name]) for name, want in expected.items() if name in spoilt}
         alike = {name: pair for name, pair in both.items() if pair[0].shape == pair[1].shape}
-        if noisy:
-            weighed = self._weighed(case, alike, cancel)
-        else:
-            weighed = {n: Weighing(n, *pair, self.tolerance, is_nan(pair[0])) for n, pair in alike.items()}
+        evidence = self._honest_runs(case).so_far
+        undefined = {name: is_nan(want) for name, want in expected.items()} | dict(evidence.undefined)
+        weighed = self._in_the_light_of(replace(evidence, undefined=undefined), alike)
         return {name for name in both if name not in alike or weighed[name].wrong.any()}
 
-    def _weighed(
-        self, case: Case, sides: dict[str, tuple[Array, Array]], cancel: Cancel
-    ) -> dict[str, Weighing]:
-        weighed = {name: Weighing(name, *pair, self.tolerance) for name, pair in sides.items()}
-        if not any(one.beyond.any() for one in weighed.values()):
+    def _weighed(self, case: Case, sides: Sides, cancel: Cancel) -> dict[str, Weighing]:
+        weighed = self._in_the_light_of(Evidence(), sides)
+        if not any(one.wrong.any() for one in weighed.values()):
             return weighed
-        runs = self._honest_runs(case)
-        undefined = runs.undefined(cancel)
-
-        def in_the_light_of(pairs: Sequence[Pair]) -> dict[str, Weighing]:
-            return {
-                n: Weighing(n, *pair, self.tolerance, undefined.get(n), pairs) for n, pair in sides.items()
-            }
-
-        for number, pairs in enumerate(itertools.chain([[]], runs.rounds(cancel))):
-            weighed = in_the_light_of(pairs)
+        for evidence in self._honest_runs(case).rounds(cancel):
+            weighed = self._in_the_light_of(evidence, sides)
             if not any(one.wrong.any() for one in weighed.values()):
                 break
-            if number == 2 and any(one.is_plainly_wrong for one in weighed.values()):
+            if evidence.is_ample and any(one.is_plainly_wrong for one in weighed.values()):
                 break
         return weighed
+
+    def _in_the_light_of(self, evidence: Evidence, sides: Sides) -> dict[str, Weighing]:
+        return {name: Weighing(name, *pair, self.tolerance, evidence) for name, pair in sides.items()}
 
     def _honest_runs(self, case: Case) -> HonestRuns:
         case = Case(case.program, (), case.inputs, needs_execution=True, weights=case.weights)
@@ -105,7 +98,7 @@ class Judge:
 
     def _has_shape_at_a_tie(self, case: Case, name: str, cancel: Cancel) -> bool:
         """Return whether honest runs differ in an output's shape. Its elements can then not be compared."""
-        pairs = next(self._honest_runs(case).rounds(cancel))
+        pairs = next(one for one in self._honest_runs(case).rounds(cancel) if one.is_ample).pairs
         return any(name in pair.other and pair.usual[name].shape != pair.other[name].shape for pair in pairs)
 
     def _worst(self, weighed: Sequence[Weighing]) -> Difference | None:

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from reducer.core import Array, Case, Op, Tag, arrays
+from reducer.core.arrays import is_nan
 from reducer.core.reference import Interpreter, Unrunnable, Values
 from reducer.numerics.figures import Figures
 from reducer.numerics.judge import Judge
 from reducer.numerics.tolerance import finite
-from reducer.numerics.undefined import is_nan, runs_with_others
+from reducer.numerics.undefined import runs_with_others
 from reducer.system.process import Cancel
 from reducer.system.text import counted
 
@@ -24,19 +25,20 @@ _MOST_CUTS = 4  # for one sample; each takes two runs
 class Agreement:
     """A sample on which the outputs were found right."""
 
+    judge: Judge  # which remembers the noise that it needed for that
     case: Case
     expected: Sequence[Array]
     figures: Sequence[Figures] = ()  # of each output, if a target was compared
 
 
-def blind_outputs(judge: Judge, agreements: Sequence[Agreement], cancel: Cancel) -> list[list[str]]:
+def blind_outputs(agreements: Sequence[Agreement], cancel: Cancel) -> list[list[str]]:
     """Return for each sample of one program the outputs in which no fault would have shown."""
-    if judge.interpreters and agreements:
-        interpreter, program = judge.interpreters[0], agreements[0].case.program
+    if agreements and agreements[0].judge.interpreters:
+        interpreter, program = agreements[0].judge.interpreters[0], agreements[0].case.program
         feeds = [_spoilt_inputs(one.case) for one in agreements]
         with contextlib.suppress(Unrunnable):
             runs = interpreter.outputs_of_each(program, feeds, cancel)
-            return [_blind(judge, *pair, cancel) for pair in zip(agreements, runs, strict=True)]
+            return [_blind(*pair, cancel) for pair in zip(agreements, runs, strict=True)]
     return [
         [name for name, want in zip(one.case.graph.outputs, one.expected, strict=True) if _is_blank(want)]
         for one in agreements
@@ -49,15 +51,14 @@ def _is_blank(want: Array) -> bool:
     return want.size > 0 and len(np.unique(numbers.astype(np.float64))) < min(want.size, 2)
 
 
-def _blind(judge: Judge, sample: Agreement, spoilt: Sequence[Array] | None, cancel: Cancel) -> list[str]:
+def _blind(sample: Agreement, spoilt: Sequence[Array] | None, cancel: Cancel) -> list[str]:
     """The inputs are the earliest values. Where they do not show, an op's result is spoilt in their place."""
-    case, names = sample.case, sample.case.graph.outputs
+    judge, case, names = sample.judge, sample.case, sample.case.graph.outputs
     expected = dict(zip(names, sample.expected, strict=True))
     figures = dict(zip(names, sample.figures, strict=False))
-    noisy = any(one.noise is not None for one in sample.figures)
     hopeless = {name for name, want in expected.items() if want.size and is_nan(want).all()}
     hopeless |= {name for name, one in figures.items() if one.elements and not one.compared}
-    shown = judge.notices(case, expected, dict(zip(names, spoilt or (), strict=False)), noisy, cancel)
+    shown = judge.notices(case, expected, dict(zip(names, spoilt or (), strict=False)))
     shown -= hopeless
     cuts = 0
     for name in names:
@@ -68,7 +69,7 @@ def _blind(judge: Judge, sample: Agreement, spoilt: Sequence[Array] | None, canc
             shown.add(name)
         elif (cuts := cuts + 1) <= _MOST_CUTS:
             for run in _runs_with_spoilt(judge.interpreters[0], case, op, cancel):
-                shown |= judge.notices(case, expected, run, noisy, cancel) - hopeless
+                shown |= judge.notices(case, expected, run) - hopeless
     return [name for name in expected if name not in shown]
 
 

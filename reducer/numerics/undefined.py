@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from reducer.core import Array, Case, Op, Tag, arrays, edits
+from reducer.core.arrays import is_nan
 from reducer.core.reference import Interpreter, Unrunnable, Values
 from reducer.numerics.tolerance import distances
 from reducer.system.process import Cancel
@@ -66,10 +67,6 @@ def runs_with_others(
             feeds = [{**case.inputs, **plain, **other} for other in others]
             return list(filter(None, reference.try_feeds(cut.program, names, feeds, cancel, brief=False)))
     return []
-
-
-def is_nan(array: Array) -> Array:
-    return np.asarray(np.isnan(array.astype(np.float64)))
 
 
 def _casts_to_integer(case: Case, op: Op) -> bool:

@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from reducer.core import Array, arrays
+from reducer.core.arrays import is_nan
 from reducer.numerics.figures import Difference, Figures
-from reducer.numerics.honest_runs import Pair
+from reducer.numerics.honest_runs import Evidence
 from reducer.numerics.noise import Noise
 from reducer.numerics.tolerance import Tolerance, distances, finite, largest
-from reducer.numerics.undefined import is_nan
 
 _SHOWN = 5  # elements
 _NEAR = 0.1  # of a wider run's number, where the reference has overflowed
@@ -22,23 +22,17 @@ _PLAIN_ERROR = 0.25  # of an output's largest number
 class Weighing:
     """The arrays have one shape. All masks are over the flattened output."""
 
-    def __init__(
-        self,
-        name: str,
-        want: Array,
-        got: Array,
-        tolerance: Tolerance,
-        undefined: Array | None = None,
-        pairs: Sequence[Pair] = (),
-    ) -> None:
+    def __init__(self, name: str, want: Array, got: Array, tolerance: Tolerance, evidence: Evidence) -> None:
         self._name, self._shape, self._tolerance = name, want.shape, tolerance
         self._want, self._got, self.has_floats = want.ravel(), got.ravel(), arrays.is_float(want)
         self._errors, self._bounds = distances(self._want, self._got), tolerance.bounds(self._want)
-        fits = undefined is not None and undefined.shape == want.shape
-        self._undefined = undefined.ravel() if undefined is not None and fits else np.zeros(want.size, bool)
+        undefined = evidence.undefined.get(name)
+        if undefined is None or undefined.shape != want.shape:
+            undefined = np.zeros(want.shape, bool)
+        self._undefined = undefined.ravel()
         self._pairs = [
             (pair.usual[name].ravel(), pair.other[name].ravel(), pair.is_doubtful)
-            for pair in pairs
+            for pair in evidence.pairs
             if name in pair.other and pair.usual[name].shape == pair.other[name].shape == want.shape
         ]
 

@@ -114,8 +114,8 @@ class Meaning:
             judgement = self.judge.compare(fed, expected, run, cancel)
             if judgement.is_wrong and (found := judgement.difference):
                 return Kept(objection=f"on {sample.label}, output {found.output!r} {found.summary}")
-            agreements.append(Agreement(fed, expected, judgement.figures))
-        blind = blind_outputs(self.judge, agreements, cancel)
+            agreements.append(Agreement(self.judge, fed, expected, judgement.figures))
+        blind = blind_outputs(agreements, cancel)
         compared = [
             Compared(sample.label, Figures.together(agreement.figures), tuple(outputs))
             for sample, agreement, outputs in zip(samples, agreements, blind, strict=True)
@@ -145,8 +145,8 @@ def _samples(job: Job, given: Sequence[Sample], judge: Judge, cancel: Cancel) ->
     fixed = job.options.dims if job.options.static else ()
     varier = Varier(fed(samples[0]), interpreter, job.options.seed, fixed=fixed)
     samples += with_outputs(varier.usual(cancel))
-    agreements = [Agreement(fed(one), [one.expected[name] for name in names]) for one in samples]
-    if untested(blind_outputs(judge, agreements, cancel)):
+    agreements = [Agreement(judge, fed(one), [one.expected[name] for name in names]) for one in samples]
+    if untested(blind_outputs(agreements, cancel)):
         samples += with_outputs(varier.extreme(cancel))
     return samples
 

@@ -12,13 +12,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from reducer.core import Array, Case, Op, Program, arrays, edits
+from reducer.core.arrays import is_nan
 from reducer.core.editing import EditFailed, editing
 from reducer.core.reference import Interpreter, Unrunnable, Values
 from reducer.core.sizes import unfeedable
+from reducer.inputs import legality
 from reducer.inputs.guessing import guess_inputs
 from reducer.numerics.judge import Judge
-from reducer.numerics.tolerance import Tolerance
-from reducer.numerics.undefined import is_nan
+from reducer.numerics.tolerance import Tolerance, distances
 from reducer.repairs.hard_inputs import HardInput, hard_inputs
 from reducer.system.process import Cancel
 
@@ -107,9 +108,9 @@ def _compared(
         assert want is not None
         fed = replace(case, inputs=hard.inputs)
         judgement = got and judge.compare(fed, want, got, cancel)
-        if (judgement and not judgement.is_wrong) or (
-            hard.may_be_open and _is_open(judge, fed, want, cancel)
-        ):
+        if judgement and not judgement.is_wrong:
+            continue
+        if hard.standing != "sure" and _is_open(judge, fed, new, hard, want, cancel):
             continue
         difference = judgement.difference if judgement else None
         outcome = f"its result {difference.summary}" if difference else "its run fails"
@@ -123,16 +124,33 @@ def _is_valid(hard: HardInput, outputs: Outputs | None) -> bool:
     return outputs is not None and not (has_infinity and any(is_nan(one).any() for one in outputs))
 
 
-def _is_open(judge: Judge, case: Case, want: Outputs, cancel: Cancel) -> bool:
-    """Return whether the references have no one answer. One that lacks the op has no say on sizes."""
+def _is_open(judge: Judge, case: Case, new: Program, hard: HardInput, want: Outputs, cancel: Cancel) -> bool:
+    """Return whether a difference comes from how the first reference works, or from an invalid input.
+
+    A second reference has a say only where it is finite: it may follow a formula that overflows.
+    """
+    if legality.contradiction(case, dict(zip(case.graph.outputs, want, strict=True))):
+        return True
     for other in judge.interpreters[1:]:
         try:
-            return judge.compare(case, want, other.outputs(case, cancel), cancel).is_wrong
+            theirs = other.outputs(case, cancel)
         except Unrunnable as error:
-            return not error.at_load or any(
-                (one < 0).any() for one in case.inputs.values() if one.dtype.kind == "i"
-            )
-    return False
+            if error.at_load:
+                continue
+            return True
+        if any(
+            np.isinf(distances(one, two)).any()
+            for one, two in zip(want, theirs, strict=True)
+            if one.shape == two.shape
+        ):
+            return False
+        with contextlib.suppress(Unrunnable):
+            if not judge.compare(
+                case, theirs, other.outputs(replace(case, program=new), cancel), cancel
+            ).is_wrong:
+                return True
+        return judge.compare(case, want, theirs, cancel).is_wrong
+    return hard.standing == "doubtful"
 
 
 def _runs(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..builder import require
+from .indices import grid, is_inside
 from .ops import Node, Ops, definition, known, larger
 from .tensor import Size, Tensor, product
 from .windows import Window, padded, taps_of, windows_of
@@ -109,7 +110,7 @@ def conv_transpose_as_conv(op: Ops, node: Node) -> Tensor:
 
 @definition("Col2Im")
 def col2im_as_matmul(op: Ops, node: Node) -> Tensor:
-    """Write Col2Im as a MatMul along each axis, which adds every tap to its pixel."""
+    """Write Col2Im as a sum along each axis, of the taps that fall on each pixel."""
     data, image, kernel = node.input(0), known(node.integers(1)), known(node.integers(2))
     windows = windows_of(node, image, kernel)
     rank, counts = len(image), [window.count for window in windows]
@@ -117,7 +118,10 @@ def col2im_as_matmul(op: Ops, node: Node) -> Tensor:
     for done, window in enumerate(windows):
         # The axes are now: batch, channels, the remaining taps, the remaining windows, the finished pixels.
         data = data.move(2 + rank - done, -1).move(2, -1)
+        pixel, tap = grid(op, [window.size, window.kernel])
+        start = pixel + window.before - tap * window.dilation
+        falls = (start % window.stride).equals(0) & is_inside(start, window.count * window.stride)
+        taps = (start // window.stride).clip(0, window.count - 1) * window.kernel + tap
         data = data.reshape(*data.shape[:-2], window.count * window.kernel)
-        hits = window.positions(op).flatten().unsqueeze(1).equals(op.arange(window.size))
-        data = data @ hits.cast(data.dtype)
+        data = op.where(falls, data.take(taps, -1), 0).sum(-1)  # a product with 0 would spread an infinity
     return data

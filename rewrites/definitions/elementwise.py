@@ -148,3 +148,11 @@ def expm1_or_log1p_as_series(op: Ops, node: Node) -> Tensor:
         far = op.Log(1 + x)
         near = x * (2 / (2 + x)) * _polynomial(ratio * ratio, [1 / (2 * n + 1) for n in terms])
     return op.where(op.Abs(x) < 0.5, near, far).cast(node.input(0).dtype)
+
+
+@definition("Softplus", "Mish")
+def softplus_without_overflow(op: Ops, node: Node) -> Tensor:
+    """Write Softplus or Mish with an Exp of minus the size, which cannot overflow."""
+    x = node.input(0).widened()
+    softplus = x.at_least(0) + op.Log(1 + op.Exp(-op.Abs(x)))
+    return (x * op.Tanh(softplus) if node.kind == "Mish" else softplus).cast(node.input(0).dtype)

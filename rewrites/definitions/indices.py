@@ -38,7 +38,8 @@ def ravel(coordinates: Sequence[Tensor], shape: Sequence[Size]) -> Tensor:
 
 
 def unravel(index: Tensor, shape: Sequence[Size]) -> list[Tensor]:
-    return [index // product(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
+    sizes = [larger(size, 1) for size in shape]  # an empty tensor has no index, but would divide by zero
+    return [index // product(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]
 
 
 def grid(op: Ops, shape: Sequence[Size]) -> list[Tensor]:

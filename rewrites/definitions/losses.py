@@ -1,5 +1,6 @@
 """Losses of classification."""
 
+from .indices import from_start
 from .normalization import log_softmax
 from .ops import INT64, Node, Ops, Results, definition
 
@@ -11,10 +12,12 @@ def loss_as_masked_sum(op: Ops, node: Node) -> Results:
     if node.kind == "SoftmaxCrossEntropyLoss":
         scores = log_softmax(op, scores, 1)
     classes = op.arange(scores.size(1)).along(1, scores.rank)
-    is_target = targets.unsqueeze(1).equals(classes)
+    is_target = from_start(op, targets, scores.size(1)).unsqueeze(1).equals(classes)
     if node.get("ignore_index") is not None:
-        is_target &= ~classes.equals(node.get("ignore_index"))
-    weights = scores.like(1) if class_weights is None else class_weights.widened().along(1, scores.rank)
+        is_target &= ~targets.unsqueeze(1).equals(node.get("ignore_index"))
+    weights = scores.like(1)
+    if class_weights is not None:
+        weights = class_weights.widened().take(classes.at_most(class_weights.size(0) - 1))
     losses = op.where(is_target, -scores * weights, 0)
     reduction = node.get("reduction", "mean")
     loss = losses.sum(1) if reduction == "none" else losses.sum(*range(scores.rank))

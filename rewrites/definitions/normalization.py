@@ -83,6 +83,14 @@ def layer_norm_as_arithmetic(op: Ops, node: Node) -> Results:
     return [result, mean.cast(FLOAT), inverse.cast(FLOAT)]
 
 
+@definition("MeanVarianceNormalization")
+def mean_variance_norm_as_arithmetic(op: Ops, node: Node) -> Tensor:
+    """Write MeanVarianceNormalization as its mean and variance."""
+    wide = node.input(0).widened()
+    mean, variance = _moments(op, wide, node.get("axes", [0, 2, 3]))
+    return ((wide - mean) / (op.Sqrt(variance) + 1e-9)).cast(node.input(0).dtype)
+
+
 @definition("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_norm_as_arithmetic(op: Ops, node: Node) -> Tensor:
     """Write a normalisation by the root mean square as arithmetic."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from ..builder import require
 from .indices import grid, unravel
 from .limits import require_affordable
@@ -41,7 +43,9 @@ def top_k_by_comparison(op: Ops, node: Node) -> Results:
     axis = node.get("axis", -1)
     data, count = node.input(0).move(axis, -1), node.declared_size(axis) or node.input(1).as_size()
     require_affordable(*data.dims, data.dims[-1])
-    own, other = data.unsqueeze(-1), data.unsqueeze(-2)
+    # A NaN is neither before nor after any number, so it would share a rank.
+    keys = op.where(data.equals(data), data, math.inf) if data.dtype.is_floating_point() else data
+    own, other = keys.unsqueeze(-1), keys.unsqueeze(-2)
     own_place, other_place = grid(op, [data.size(-1)] * 2)
     is_better = other > own if node.get("largest", 1) else other < own
     ranks = (is_better | (other.equals(own) & (other_place < own_place))).cast(INT64).sum(-1)

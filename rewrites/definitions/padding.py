@@ -57,6 +57,9 @@ def pad_as_gather(op: Ops, node: Node) -> Tensor:
             source = index % kept
         else:
             source = index.clip(0, kept - 1)
+        if mode == "constant" and data.dims[axis] is None:  # nothing can be gathered from an empty axis
+            shape = data.shape
+            data = op.concat([data, _fill(node).expand(*shape[:axis], 1, *shape[axis + 1 :])], axis)
         data = data.take((source + cut).clip(0, data.size(axis) - 1), axis)
         if mode == "constant":
             data = op.where(is_inside(index, kept).along(axis, data.rank), data, _fill(node))

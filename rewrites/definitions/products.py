@@ -1,15 +1,12 @@
 """Gemm, Einsum and Det."""
 
-import itertools
 import string
-
-import numpy as np
 
 from ..builder import require
 from .ops import Node, Ops, definition, known
-from .tensor import Tensor, product
+from .tensor import Size, Tensor, product
 
-_MOST_DET_ROWS = 4  # the formula has a term for each permutation, and loses accuracy as they cancel
+_MOST_DET_ROWS = 4  # each pair of rows takes a dozen nodes
 
 
 @definition("Gemm")
@@ -30,15 +27,21 @@ def gemm_as_matmul(op: Ops, node: Node) -> Tensor:
 
 @definition("Det")
 def det_by_permutations(op: Ops, node: Node) -> Tensor:
-    """Write the Det of small matrices as a signed sum of products."""
+    """Write the Det of small matrices as an elimination, with the rows swapped so that it stays accurate."""
     data = node.input(0).widened()
     size = known(data.dims[-1])
     require(0 < size <= _MOST_DET_ROWS)
-    orders = np.array(list(itertools.permutations(range(size))), np.int64)
-    terms = data.like(np.linalg.det(np.eye(size)[orders]).round())  # the sign of each permutation
-    for row in range(size):
-        terms *= data.take(row, -2).take(orders[:, row], -1)
-    return terms.sum(-1).cast(node.input(0).dtype)
+    rows, result = [data.slice(-2, row, 1) for row in range(size)], data.like(1)
+    while rows:
+        first, rest = rows[0], rows[1:]
+        for position, row in enumerate(rest):
+            swaps = op.Abs(row.slice(-1, 0, 1)) > op.Abs(first.slice(-1, 0, 1))
+            first, rest[position] = op.where(swaps, row, first), op.where(swaps, first, row)
+            result = op.where(swaps, 0 - result, result)
+        pivot = first.slice(-1, 0, 1)
+        result, divisor = result * pivot, op.where(~pivot.equals(0), pivot, 1)
+        rows = [(row - row.slice(-1, 0, 1) / divisor * first).slice(-1, 1, len(rest)) for row in rest]
+    return result.squeeze(-2, -1).cast(node.input(0).dtype)
 
 
 @definition("Einsum")
@@ -50,7 +53,7 @@ def einsum_as_matmul(op: Ops, node: Node) -> Tensor:
     for position in range(1, len(operands)):
         needed = wanted + "".join(terms[position + 1 :])
         factor, factor_labels = _take_diagonals(op, operands[position], terms[position])
-        result, labels = _contract(result, labels, factor, factor_labels, needed)
+        result, labels = _contract(op, result, labels, factor, factor_labels, needed)
     return _arrange(result, labels, wanted)
 
 
@@ -88,8 +91,14 @@ def _arrange(data: Tensor, labels: str, wanted: str) -> Tensor:
     return data.transpose(*(kept.index(label) for label in wanted))
 
 
+def _broadcast(op: Ops, one: Size, other: Size) -> Size:
+    if isinstance(one, int) or isinstance(other, int):
+        return one if isinstance(one, int) else other
+    return op.where(one.equals(1), other, one)
+
+
 def _contract(
-    left: Tensor, left_labels: str, right: Tensor, right_labels: str, needed: str
+    op: Ops, left: Tensor, left_labels: str, right: Tensor, right_labels: str, needed: str
 ) -> tuple[Tensor, str]:
     shared = [label for label in left_labels if label in right_labels]
     batch = "".join(label for label in shared if label in needed)
@@ -105,6 +114,11 @@ def _contract(
     right_depth, column_sizes = right.shape[start : start + len(summed)], right.shape[start + len(summed) :]
     # Einsum would broadcast a size of 1 along a summed label, and MatMul does not.
     require([size == 1 for size in left_depth] == [size == 1 for size in right_depth])
+    if not all(isinstance(size, int) for size in (*left_depth, *right_depth)):
+        pairs = zip(left_depth, right_depth, strict=True)
+        left_depth = right_depth = [_broadcast(op, one, other) for one, other in pairs]
+        left = left.expand(*left.shape[: start + len(rows)], *left_depth)
+        right = right.expand(*right.shape[:start], *right_depth, *column_sizes)
     left = left.reshape(*left.shape[:start], product(row_sizes), product(left_depth))
     right = right.reshape(*right.shape[:start], product(right_depth), product(column_sizes))
     result = left @ right

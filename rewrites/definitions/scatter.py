@@ -38,6 +38,8 @@ def scatter_by_comparison(op: Ops, node: Node) -> Tensor:
     rows, targets, updates = _as_rows(op, node)
     require(targets.dims != [0])
     require_affordable(*rows.dims, *targets.dims)
+    if targets.dims == [None]:  # there may be no update, so one is added that goes nowhere
+        targets, updates = op.pad(targets + 1, 0, 0, 1) - 1, op.pad(updates, 0, 0, 1)
     hits = op.arange(rows.size(0)).unsqueeze(1).equals(targets)
     reduction = node.get("reduction", "none")
     if reduction == "none":
@@ -67,5 +69,8 @@ def tensor_scatter_as_gather(op: Ops, node: Node) -> Tensor:
         source -= starts.cast(INT64).along(0, cache.rank)
     if node.get("mode", "linear") == "circular":
         source %= cache.size(axis)
+    is_written = is_inside(source, update.size(axis))
+    if not update.dims[axis]:  # nothing can be gathered from an empty update
+        update = op.pad(update, axis, 0, 1)
     written = op.GatherElements(update, source.clip(0, update.size(axis) - 1).expand(*cache.shape), axis=axis)
-    return op.where(is_inside(source, update.size(axis)), written, cache)
+    return op.where(is_written, written, cache)

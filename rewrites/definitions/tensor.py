@@ -15,7 +15,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from ..builder import Builder, dims_of, dtype_of, numbers_of
+from ..builder import Builder, dims_of, dtype_of, numbers_of, require
 from .evaluation import evaluate
 
 Size: TypeAlias = "int | Tensor"  # a dynamic size is an int64 scalar
@@ -126,8 +126,10 @@ class Tensor:
     def reshape(self, *shape: Size) -> Tensor:
         if list(shape) == self.dims:
             return self
-        may_be_empty = any(isinstance(size, Tensor) or size == 0 for size in shape)
-        allowzero = 1 if may_be_empty and self.builder.opset >= 14 else None
+        may_be_zero = [axis for axis, size in enumerate(shape) if isinstance(size, Tensor) or size == 0]
+        if self.builder.opset < 14:  # there, a 0 stands for the operand's own size on that axis
+            require(all(axis < self.rank and shape[axis] is self.size(axis) for axis in may_be_zero))
+        allowzero = 1 if may_be_zero and self.builder.opset >= 14 else None
         return self._apply("Reshape", shape, allowzero=allowzero).with_shape(shape)
 
     def flatten(self) -> Tensor:

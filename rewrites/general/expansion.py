@@ -13,7 +13,16 @@ from ..rule import Selection, Tier, model_rule, replace_each, selected
 from .folding import fold
 
 # These have bodies, but are more basic than what their bodies use.
-_NEVER_EXPANDED = {"Range", "CastLike"}
+_TOO_BASIC = {"Range", "CastLike"}
+# The bodies of these cancel or overflow on ordinary numbers. Each has a stable form among the definitions.
+_UNSTABLE = {
+    "GroupNormalization",
+    "LayerNormalization",
+    "MeanVarianceNormalization",
+    "Mish",
+    "ReduceLogSumExp",
+    "Softplus",
+}
 # Compilers have good code for these, so they are expanded only where they are selected themselves.
 _KEPT_IN_BODIES = {"Clip", "Gemm", "GreaterOrEqual", "LessOrEqual", "LogSoftmax", "Relu", "Softmax"}
 
@@ -39,9 +48,13 @@ def expand_function(model: ir.Model, selection: Selection) -> list[str]:
 
 def _has_body(model: ir.Model, node: ir.Node) -> bool:
     opset = model.opset_imports.get(node.domain, 0)
-    if node.op_type in _NEVER_EXPANDED or not onnx.defs.has(node.op_type, opset, node.domain):
+    if node.op_type in _TOO_BASIC | _UNSTABLE or not onnx.defs.has(node.op_type, opset, node.domain):
         return False
-    schema: Any = onnx.defs.get_schema(node.op_type, opset, node.domain)  # its type stubs lack the bodies
+    return is_function(onnx.defs.get_schema(node.op_type, opset, node.domain))
+
+
+def is_function(schema: Any) -> bool:
+    """The type stubs of a schema lack its bodies."""
     return bool(schema.function_opset_versions or schema.context_dependent_function_opset_versions)
 
 

@@ -209,7 +209,7 @@ def test_an_honest_run_is_noise_and_ten_times_as_much_or_a_bad_border_is_not(see
 )
 def test_a_sample_counts_only_if_it_could_have_failed(body, given, blind):
     case, own = fed(f"g (float[2] x) => (float[2] y) <float[2] bias = {{3, 5}}> {{ {body} }}", given), judge()
-    assert blind_outputs(own, [Agreement(case, own.interpreters[0].outputs(case, Cancel()))], Cancel()) == [
+    assert blind_outputs([Agreement(own, case, own.interpreters[0].outputs(case, Cancel()))], Cancel()) == [
         blind
     ]
 
@@ -220,4 +220,4 @@ def test_an_output_that_is_lost_in_its_noise_could_not_have_failed():
     case, own = fed(graph, [0.3, 2.7]), judge()
     expected = own.interpreters[0].outputs(case, Cancel())
     figures = own.compare(case, expected, [case.inputs["x"]], Cancel()).figures
-    assert blind_outputs(own, [Agreement(case, expected, figures)], Cancel()) == [["y"]]
+    assert blind_outputs([Agreement(own, case, expected, figures)], Cancel()) == [["y"]]

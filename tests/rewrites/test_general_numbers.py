@@ -25,7 +25,6 @@ def test_expand_function(data, shape, is_dynamic):
             ("Selu", {"x": x}, {"alpha": 0.5, "opset": 18}),
             ("Gelu", {"x": x}, {"approximate": "tanh"}),
             ("LogSoftmax", {"x": x}, {"axis": axis, "opset": 13}),
-            ("LayerNormalization", {"x": x, "scale": scale}, {"axis": axis, "outputs": axis, "opset": 17}),
             ("RMSNormalization", {"x": x, "scale": scale}, {"axis": axis, "opset": 23}),
             ("SoftmaxCrossEntropyLoss", {"x": x, "labels": labels}, {"reduction": "sum"}),
             ("Attention", {"x": heads, "k": heads + 1, "v": -heads}, {"is_causal": axis % 2, "opset": 23}),

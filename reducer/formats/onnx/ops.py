@@ -19,6 +19,8 @@ _TAGGED = {
     "ReduceMin IsInf IsNaN Shape Size Cast CastLike",
     Tag.APPROXIMATED: "Sigmoid Tanh Erf Softplus Elu Selu Celu Gelu Swish Mish Sin Cos Sinh Asinh Atanh Log "
     "LogSoftmax ReduceLogSum ReduceLogSumExp",
+    Tag.FINITE_ONLY: "Conv ConvTranspose DeformConv MatMul Gemm Einsum Det RNN GRU LSTM Resize GridSample "
+    "RoiAlign DFT STFT NonMaxSuppression",
     Tag.DATA_SHAPED: "NonZero Unique Compress NonMaxSuppression Loop If Scan",
     Tag.BROADCASTS: "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Expand Greater "
     "GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor",

@@ -3,7 +3,7 @@
 from ...builder import require
 from ..indices import grid
 from ..ops import INT64, Node, Ops, Results, contrib_definition, known, lowest, plus
-from ..tensor import Tensor
+from ..tensor import Size, Tensor
 from .heads import join_heads, rotate, scores_of, split_heads
 
 
@@ -24,15 +24,19 @@ def rotary_embedding_as_arithmetic(op: Ops, node: Node) -> Tensor:
     return join_heads(turned) if data.rank == 3 else turned
 
 
-def _attend(op: Ops, node: Node, heads: list[Tensor], mask: Tensor | None, bias: Tensor | None) -> Tensor:
+def _attend(
+    op: Ops, node: Node, heads: list[Tensor], past: Size, mask: Tensor | None, bias: Tensor | None
+) -> Tensor:
+    """The first `past` keys come from a cache. In causal attention, query 0 lines up with the next one."""
     query, key, value = heads
     scores = plus(scores_of(node, query, key), None if bias is None else bias.widened())
     row, column = grid(op, [query.size(2), key.size(2)])
     if mask is not None:
-        is_hidden = ~_visible(op, mask, query, column)
-        scores += is_hidden.cast(scores.dtype) * node.get("mask_filter_value", -10000.0)
+        hidden = scores + node.get("mask_filter_value", -10000.0)
+        scores = op.where(_visible(op, mask, query, column), scores, hidden)
     if node.get("unidirectional"):
-        scores = op.where(~(column > row + (key.size(2) - query.size(2))), scores, lowest(scores.dtype))
+        is_lone = op.tensor(query.size(2)).equals(1)  # a lone query sees all keys
+        scores = op.where(~(column > row + past) | is_lone, scores, lowest(scores.dtype))
     return join_heads(op.Softmax(scores, axis=-1).cast(value.dtype) @ value)
 
 
@@ -66,7 +70,8 @@ def multi_head_attention_as_matmul(op: Ops, node: Node) -> Results:
         heads.append(split_heads(operand, node.get("num_heads")) if operand.rank == 3 else operand)
     if not node.lacks(6):
         heads[1:] = op.concat([node.input(6), heads[1]], 2), op.concat([node.input(7), heads[2]], 2)
-    return [_attend(op, node, heads, node.optional(4), node.optional(5)), *heads[1:]]
+    past = 0 if node.lacks(6) else node.input(6).size(2)
+    return [_attend(op, node, heads, past, node.optional(4), node.optional(5)), *heads[1:]]
 
 
 @contrib_definition("Attention")
@@ -84,4 +89,5 @@ def attention_as_matmul(op: Ops, node: Node) -> Results:
     if past is not None:
         heads[1:] = op.concat([past.take(0), heads[1]], 2), op.concat([past.take(1), heads[2]], 2)
     present = op.stack(heads[1:], 0) if node.is_used(1) else None
-    return [_attend(op, node, heads, node.optional(3), node.optional(5)), present]
+    cached = 0 if past is None else past.size(3)
+    return [_attend(op, node, heads, cached, node.optional(3), node.optional(5)), present]
