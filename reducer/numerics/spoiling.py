@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,7 +64,7 @@ def _blind(sample: Agreement, spoilt: Sequence[Array] | None, cancel: Cancel) ->
     for name in names:
         if name in shown or name in hopeless:
             continue
-        op = next(_early_ops(case, name, shown), None)
+        op = _early_op(case, name, shown)
         if op is None or name in op.outputs:  # any fault of that op is one of the output
             shown.add(name)
         elif (cuts := cuts + 1) <= _MOST_CUTS:
@@ -73,12 +73,20 @@ def _blind(sample: Agreement, spoilt: Sequence[Array] | None, cancel: Cancel) ->
     return [name for name in expected if name not in shown]
 
 
-def _early_ops(case: Case, output: str, shown: set[str]) -> Iterator[Op]:
-    """Yield the ops that compute this output from the inputs' numbers, and that no other output covers."""
+def _early_op(case: Case, output: str, shown: set[str]) -> Op | None:
+    """Return the first op that leads from the inputs' numbers to this output, and that no other one covers.
+
+    One that gives floats is preferred. Integers may be lengths, and a wrong length ends the run.
+    """
     graph = case.graph
     values = graph.upstream([output]) - graph.upstream(shown)
     values &= graph.from_numbers(value.name for value in graph.inputs)
-    return (op for op in graph.top if Tag.SHAPE_QUERY not in op.tags and not values.isdisjoint(op.outputs))
+    ops = [op for op in graph.top if Tag.SHAPE_QUERY not in op.tags and not values.isdisjoint(op.outputs)]
+    return min(
+        ops,
+        key=lambda op: not any(one and one.is_float for one in map(graph.type_of, op.outputs)),
+        default=None,
+    )
 
 
 def _runs_with_spoilt(interpreter: Interpreter, case: Case, op: Op, cancel: Cancel) -> list[Values]:
@@ -94,8 +102,10 @@ def _runs_with_spoilt(interpreter: Interpreter, case: Case, op: Op, cancel: Canc
 
 
 def _spoilt_inputs(case: Case) -> Values:
-    is_size = case.program.is_shape_operand
-    return {name: array if is_size(name) else _spoilt(array) for name, array in case.inputs.items()}
+    """Integers only change places, and so stay valid."""
+    data = {name: array for name, array in case.inputs.items() if not case.program.is_shape_operand(name)}
+    spoilt = {name: _spoilt(one) if arrays.is_float(one) else np.roll(one, 1) for name, one in data.items()}
+    return {**case.inputs, **spoilt}
 
 
 def _spoilt(array: Array) -> Array:

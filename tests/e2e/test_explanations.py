@@ -102,10 +102,11 @@ def test_a_flag_that_changes_the_signature_is_no_bug(dtype, op, flag):
         assert (wrong.stage, wrong.verified) == ("numerics", True)
 
 
-def test_precision_that_an_attribute_allows_is_rounding():
+@pytest.mark.long
+def test_the_ties_of_an_op_that_rounds_to_int8_are_noise():
     name = CASES / "nbits_int8_activations"
     result = reducer.check(f"{name}.onnx", inputs=dict(np.load(f"{name}.npz")), target="x86-64-v3")
-    assert result.status == "rounding" and "attributes allow" in result.message
+    assert result.status == "passes" and result.compared[0]["figures"]["noise"] > 0
 
 
 def test_external_data_needs_no_length():

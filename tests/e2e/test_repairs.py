@@ -49,4 +49,5 @@ def test_for_mlir_flags_are_the_only_repairs():
         "func.func @main(%a: tensor<2xf32>) -> tensor<2xf32> {\n  return %a : tensor<2xf32>\n}\n"
     )
     result = reducer.fix("add.mlir", target="x86-64-v3")
-    assert result.status == "passes" and any("flags are the only repairs" in note for note in result.notes)
+    assert result.status == "inconclusive" and "--reference-backend" in result.message
+    assert any("flags are the only repairs" in note for note in result.notes)

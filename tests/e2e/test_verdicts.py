@@ -91,7 +91,7 @@ def test_a_guess_that_the_reference_rejects_is_no_failure():
         "{ s = Concat <axis = 0> (a, b) y = Reshape (x, s) }"
     )
     result = reducer.reduce(path)
-    assert (result.status, result.cause, result.bundle) == ("passes", "inputs", None)
+    assert (result.status, result.cause, result.bundle) == ("inconclusive", "inputs", None)
     assert (result.stages["compilation"], result.stages["numerics"]) == ("passes", "not run")
     assert "n=16" in result.message and "--dim" in result.message
 
@@ -242,7 +242,7 @@ def test_floats_that_decide_a_shape_are_a_guess_too():
         "g (float[8] x) => (int64[2,4] y) <int64[2] s = {2, 4}> "
         "{ r = Relu (x) n = NonZero (r) y = Reshape (n, s) }"
     )
-    assert reducer.check(path, tool="onnxruntime").stages["numerics"] == "passes"
+    assert reducer.check(path, tool="onnxruntime").stages["compiled_inference"] == "passes"
 
 
 def test_wrong_numbers_under_an_oracle_are_no_request_for_support():

@@ -68,7 +68,7 @@ def test_the_runtimes_own_flag_counts_as_the_option():
 def test_a_missing_archive_is_no_bug_of_the_compiler():
     archive("other.irpa", **{"secret.gain": GAIN[:4]})
     result = reducer.check("m.mlir")
-    assert (result.status, result.stages["compiled_inference"]) == ("passes", "not run")
+    assert (result.status, result.stages["compiled_inference"]) == ("inconclusive", "not run")
     assert "--parameters" in result.message
 
 
