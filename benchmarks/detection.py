@@ -8,6 +8,7 @@ gets; the reference runs the healthy model. Noise and effects are measured here,
 """
 
 import argparse
+import itertools
 import json
 import os
 import shlex
@@ -84,13 +85,33 @@ def distance(one, other):
     return float(np.nan_to_num(apart, nan=np.inf))
 
 
-def noise_of(path, model, feeds, plain, tool):
-    """The RMS distance of the furthest honest run, and at least the precision of the output's dtype."""
+def with_last_digits_moved(model, places):
+    """Return a copy in which each sum of products is off by up to one unit in its last place, at random."""
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    for position, (dtype, _) in sorted(places.items(), reverse=True):
+        node, unit = copy.graph.node[position], float(np.finfo(dtype).eps)
+        if node.op_type in ("Conv", "Gemm", "MatMul", "MatMulNBits"):
+            name, node.output[0] = node.output[0], f"exact{position}"
+            draw = {"low": -unit, "high": unit, "seed": float(position)}
+            added = [
+                helper.make_node("RandomUniformLike", node.output, [f"share{position}"], **draw),
+                helper.make_node("Mul", [*node.output, f"share{position}"], [f"change{position}"]),
+                helper.make_node("Add", [*node.output, f"change{position}"], [name]),
+            ]
+            for one in reversed(added):
+                copy.graph.node.insert(position + 1, one)
+    return copy
+
+
+def noise_of(path, model, places, feeds, plain, tool):
+    """The RMS distance of the noisiest kind of honest run, and at least the precision of the output."""
     honest = [on_onnx_runtime(model, feeds, optimised=True)]
+    honest.append(on_onnx_runtime(with_last_digits_moved(model, places), feeds * 4))
     if tool == "iree":
         honest.append(list(on_iree(path, feeds)))
     floor = max(float(np.finfo(one.dtype).eps) * distance(one, 0 * one) for one in plain)
-    return max(floor, *(distance(*pair) for runs in honest for pair in zip(runs, plain, strict=True)))
+    squares = ([distance(*pair) ** 2 for pair in zip(runs, itertools.cycle(plain))] for runs in honest)
+    return max(floor, *(float(np.sqrt(np.mean(some))) for some in squares))
 
 
 def activations(model, feed):
@@ -188,7 +209,8 @@ def rows_of(path, arguments, known):
     model = onnx.load(path)
     feeds = list(ordinary_inputs(model))
     plain = on_onnx_runtime(model, feeds)
-    noise, places = noise_of(path, model, feeds, plain, arguments.tool), activations(model, feeds[0])
+    places = activations(model, feeds[0])
+    noise = noise_of(path, model, places, feeds, plain, arguments.tool)
     for number in sorted(set(range(1, arguments.faults + 1)) - known):
         random = np.random.default_rng([arguments.seed, number, *path.stem.encode()])
         position = int(random.choice(list(places)))

@@ -137,6 +137,8 @@ class InputProvider:
         grow = not parent.ran or not set(case.graph.inputs) <= set(parent.graph.inputs)
         if not grow and _FEW_NODES < case.program.nodes < parent.program.nodes:
             return None
+        if not parent.ran and self._is_small(parent) and not self._runs(parent, interpreter, cancel):
+            grow = False  # they have not helped the parent
         if guessed := self._guessed(case, interpreter, cancel, grow):
             return guessed
         if parent.ran or not has_choices(replace(case, inputs={}), {}):

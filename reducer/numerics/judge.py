@@ -66,13 +66,18 @@ class Judge:
         return Judgement(tuple(figures), self._worst(list(weighed.values())))
 
     def notices(self, case: Case, expected: Values, spoilt: Values) -> set[str]:
-        """Return the outputs for which `spoilt` is wrong, by the noise measured so far for the case."""
-        both = {name: (want, spoilt[name]) for name, want in expected.items() if name in spoilt}
-        alike = {name: pair for name, pair in both.items() if pair[0].shape == pair[1].shape}
+        """Return the outputs for which `spoilt` is clearly wrong, by the noise that is known so far."""
         evidence = self._honest_runs(case).so_far
         undefined = {name: is_nan(want) for name, want in expected.items()} | dict(evidence.undefined)
-        weighed = self._in_the_light_of(replace(evidence, undefined=undefined), alike)
-        return {name for name in both if name not in alike or weighed[name].wrong.any()}
+        evidence = replace(evidence, undefined=undefined)
+
+        def is_wrong(name: str, want: Array, got: Array) -> bool:
+            tolerance = self.tolerance.with_margin(want)
+            return want.shape != got.shape or bool(Weighing(name, want, got, tolerance, evidence).wrong.any())
+
+        return {
+            name for name, want in expected.items() if name in spoilt and is_wrong(name, want, spoilt[name])
+        }
 
     def _weighed(self, case: Case, sides: Sides, cancel: Cancel) -> dict[str, Weighing]:
         weighed = self._in_the_light_of(Evidence(), sides)

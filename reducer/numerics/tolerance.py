@@ -9,6 +9,7 @@ import numpy as np
 from reducer.core import Array, arrays
 
 DEFAULT = 1e-3
+_MARGIN = 10
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Tolerance:
         if not arrays.is_float(want):
             return np.zeros(want.shape)
         return np.asarray(self.absolute(want) + self.relative * np.abs(finite(want)))
+
+    def with_margin(self, want: Array) -> Tolerance:
+        """Return a tolerance well above the default, which a saturated output does not exceed by chance."""
+        atol = max(self.absolute(want), _MARGIN * Tolerance().absolute(want))
+        return Tolerance(max(self.relative, _MARGIN * DEFAULT), atol)
 
     def __str__(self) -> str:
         if not self.is_given:

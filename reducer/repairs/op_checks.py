@@ -190,7 +190,8 @@ def _changed(before: Program, after: Program) -> Iterator[Op]:
             and op.inputs == now[op.id].inputs
             and before.spelling(op.id) == after.spelling(op.id)
         )
-        if not is_same and not from_inputs.isdisjoint(op.outputs):
+        is_in_main = graph.bodies[graph.outermost(op).body].open
+        if is_in_main and not is_same and not from_inputs.isdisjoint(op.outputs):
             yield op
 
 
@@ -207,15 +208,14 @@ def _identity(before: Program, after: Program, op: Op) -> tuple[object, ...]:
 
 
 def _alone(program: Program, op: Op, real: Mapping[str, Array]) -> Program | None:
-    """Return a program of this one op. One inside a body is first brought to the top."""
-    found: Program | None = program
+    """Return a program of this one op. One inside a body is first brought out of it."""
     with contextlib.suppress(EditFailed), editing():
-        while (
-            found
-            and op.id in found.graph.ops
-            and (body := found.graph.bodies[found.graph.ops[op.id].body]).owner
-        ):
-            found = found.apply([edits.Hoist(body.owner, body.id)])
-        if found and op.id in found.graph.ops:
-            return found.apply([edits.Keep(frozenset([op.id]))], lambda *_, **__: real)
+        body = program.graph.bodies[op.body]
+        if body.owner is None:
+            return program.apply([edits.Keep(frozenset([op.id]))], lambda *_, **__: real)
+        hoisted = program.apply([edits.Hoist(body.owner, body.id)])
+        names = {op.id, *program.graph.ops[body.owner].outputs}  # a body's result takes its owner's name
+        for moved in hoisted.graph.ops.values() if hoisted else ():
+            if hoisted and moved.id in names and (moved.kind, moved.label) == (op.kind, op.label):
+                return _alone(hoisted, moved, real)
     return None

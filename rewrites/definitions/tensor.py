@@ -128,7 +128,7 @@ class Tensor:
             return self
         may_be_zero = [axis for axis, size in enumerate(shape) if isinstance(size, Tensor) or size == 0]
         if self.builder.opset < 14:  # there, a 0 stands for the operand's own size on that axis
-            require(all(axis < self.rank and shape[axis] is self.size(axis) for axis in may_be_zero))
+            require(all(shape[axis] is self._sizes.get(axis) for axis in may_be_zero))
         allowzero = 1 if may_be_zero and self.builder.opset >= 14 else None
         return self._apply("Reshape", shape, allowzero=allowzero).with_shape(shape)
 
@@ -149,7 +149,11 @@ class Tensor:
         return self.unsqueeze(*range(self.rank, rank - axis % rank))
 
     def transpose(self, *order: int) -> Tensor:
-        return self if list(order) == sorted(order) else self._apply("Transpose", perm=list(order))
+        if list(order) == sorted(order):
+            return self
+        result = self._apply("Transpose", perm=list(order))
+        result._sizes = {new: self._sizes[old] for new, old in enumerate(order) if old in self._sizes}
+        return result
 
     def move(self, axis: int, place: int) -> Tensor:
         order = list(range(self.rank))

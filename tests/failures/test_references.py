@@ -51,3 +51,19 @@ def test_a_convolution_whose_weights_do_not_fit_is_flawed():
     graph = "g (float[1,C,5] x, float[2,3,2] w) => (float[?,?,?] y) { y = Conv (x, w) }"
     assert not program(graph.replace("C,", "3,")).flaws
     assert program(graph.replace("C,", "1,")).flaws
+
+
+@pytest.mark.parametrize(
+    ("edit", "is_legal"),
+    [
+        (edits.Delete("t"), True),
+        (edits.DropAttribute("y", "num_heads"), False),
+        (edits.Resize(((37, 1),)), False),
+    ],
+)
+def test_a_candidate_is_not_legal_just_because_its_parent_cannot_be_run(edit, is_legal):
+    graph = """g (float[1,2,37] x) => (float[1,2,37] y) <float[1,2,37] t> {
+        t = Neg (x) y = com.microsoft.MultiHeadAttention <num_heads = 5> (t, x, x) }"""
+    parent = Case(program(graph, domains=', "com.microsoft" : 1'))
+    provider = InputProvider([PlainRuntime(Limits())], parent, 0, {})
+    assert (provider.validate(parent.apply([edit]), parent, Cancel()) is not None) == is_legal

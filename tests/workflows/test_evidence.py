@@ -17,10 +17,10 @@ from reducer.workflows.triage import run
 from reducer.workflows.triage.pools import InlinePool
 
 WRONG_SINE = swapping("Sin", "Cos")
-RESIZE = """g (float[1,1,3,7] x) => (float[1,1,4,11] y) <float[4] s = {1, 1, 1.5, 1.6}> {
+RESIZE = """g (float[1,1,3,7] x) => (float[1,1,1,4] y) <float[4] s = {1, 1, 0.6, 0.6}> {
     y = Resize <mode = "nearest"> (x, s) }"""
 TIES = "g (float[8] x) => (float[8] y) { t = Exp (x) u = Log (t) y = Floor (u) }"
-A_STEP_OFF = "outputs[0][0] = inputs['x'][0] - 1"
+A_STEP_OFF = "outputs[0][0] -= 'x' in inputs"
 AT_A_TIE = {"x": [2, 2.5, 7.5, 1.5, 11.5, 3.5, 20.5, 4.5]}
 
 
@@ -50,8 +50,8 @@ def test_no_tail_hides_a_miscompile(plant, name):
         branching("", "m = ReduceMax <keepdims = 0> (x) c = Less (m, far)"),
         branching(", int64 k", "c = Greater (k, zero)"),
         # The tail is saturated unless the numbers are tiny.
-        """g (float[64] x) => (float[64] y) <float gain = {1e4}> {
-            s = Sin (x) t = Mul (s, gain) a = Abs (t) y = Tanh (a) }""".replace("1e4", "1e6"),
+        """g (float[64] x) => (float[64] y) <float gain = {1e6}> {
+            s = Sin (x) t = Mul (s, gain) a = Abs (t) y = Tanh (a) }""",
     ],
 )
 def test_samples_reach_each_branch_and_leave_saturation(plant, graph):
@@ -70,7 +70,7 @@ def test_samples_reach_each_branch_and_leave_saturation(plant, graph):
     ],
 )
 def test_samples_leave_the_usual_numbers_flags_and_sizes(plant, inputs, body, is_hit):
-    plant(on_run=f"outputs[0] += {is_hit}")
+    plant(on_run=f"outputs[0] += 'x' in inputs and {is_hit}")
     path = model(f"g ({inputs}) => (float[?] y) <int64[2] axes = {{0, 1}}> {{ {body} }}")
     assert reducer.check(path, tool="toy").status == "fails"
 
@@ -153,7 +153,7 @@ def test_the_script_and_the_issue_agree_with_the_judge(plant):
 
 
 def test_the_script_lets_the_noise_of_a_right_result_pass(plant):
-    plant(on_run=f"{A_STEP_OFF}; outputs[0][1] += 100")
+    plant(on_run=f"{A_STEP_OFF}; outputs[0][1] += 100 * ('x' in inputs)")
     result = reducer.reduce(model(TIES), tool="toy", inputs=AT_A_TIE, passes="strip-names")
     assert (result.verified, result.mismatch["differing"]) == (True, 1)
     script = Path(result.bundle, "repro.py")
@@ -169,10 +169,16 @@ def test_a_reproducer_whose_right_output_is_constant_can_still_pass(plant):
     assert reducer.verify(bundle, trust=True).status == "passes"
 
 
-def test_a_candidate_is_not_legal_just_because_its_parent_cannot_be_run():
+@pytest.mark.long
+def test_the_reproducer_of_an_op_that_no_guess_fits_still_loads():
     tool = "grep -aq GroupQueryAttention {} && exit 0; exit 1"
     oracle = f"sh -c '{tool.replace('{}', '$0')}' {{}}"
-    result = reducer.reduce(CASES / "gqa_trailing.onnx", oracle=oracle, interesting=True, no_pass_test=True)
+    result = reducer.reduce(
+        CASES / "gqa_trailing.onnx",
+        oracle=oracle,
+        interesting=True,
+        passes=["drop-optional-parts", "shrink-dims"],
+    )
     found = reproducer(result)
     assert (
         kinds(found) == ["GroupQueryAttention"] and len(list(filter(None, found.graph.node[-1].input))) >= 3

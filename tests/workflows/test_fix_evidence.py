@@ -10,16 +10,17 @@ from helpers import fake_compiler, kinds, model
 from toy import plant_fixture, refusing, swapping  # noqa: F401
 
 import reducer
-import rewrites
 from reducer.formats.onnx import rewriting
 from reducer.formats.onnx.program import OnnxProgram
-from rewrites.definitions.ops import definition
+
+rewrites = rewriting.rewrites  # as the product has loaded it
+definition = rewrites.definitions.ops.definition
 
 SOFTPLUS = "g (float[n,4] x) => (float[n,4] y) { y = Softplus (x) }"
 BLOCKS = (
     """g (float[1,8,1,2] x) => (float[1,2,2,4] y) { y = DepthToSpace <blocksize = 2, mode = "CRD"> (x) }"""
 )
-RESIZE = """g (float[1,1,3,7] x{more}) => (float[1,1,4,11] y) <float[4] s = {{1, 1, 1.5, 1.6}}> {{
+RESIZE = """g (float[1,1,3,7] x{more}) => (float[1,1,1,4] y) <float[4] s = {{1, 1, 0.6, 0.6}}> {{
     y = Resize <mode = "nearest"> (x, s) }}"""
 STABLE, BLOCK_RULE = "softplus-without-overflow", "depth-to-space-as-transpose"
 
@@ -71,7 +72,7 @@ def test_a_rule_that_fails_on_hard_numbers_gives_way_to_the_next(only_rules):
     only_rules(naive, STABLE)
     result = reducer.fix(model(SOFTPLUS), oracle=no_softplus)
     assert (result.status, steps(result)) == ("fixed", [STABLE])
-    assert any(note.startswith("naive is not used") and "numbers up to 100" in note for note in result.notes)
+    assert any(note.startswith("naive is not used") and "numbers near 100" in note for note in result.notes)
     assert "1 distinct node, on" in Path(result.folder, "fix.md").read_text()
 
 

@@ -35,8 +35,8 @@ def _attend(
         hidden = scores + node.get("mask_filter_value", -10000.0)
         scores = op.where(_visible(op, mask, query, column), scores, hidden)
     if node.get("unidirectional"):
-        is_lone = op.tensor(query.size(2)).equals(1)  # a lone query sees all keys
-        scores = op.where(~(column > row + past) | is_lone, scores, lowest(scores.dtype))
+        sees_all = row.equals(query.size(2) - 1)  # in ONNX Runtime the last query does, whatever the lengths
+        scores = op.where(~(column > row + past) | sees_all, scores, lowest(scores.dtype))
     return join_heads(op.Softmax(scores, axis=-1).cast(value.dtype) @ value)
 
 
