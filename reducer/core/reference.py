@@ -14,6 +14,7 @@ from reducer.system.process import Cancel
 Values = dict[str, Array]
 Feeds = Sequence[Mapping[str, Array]]
 EXACT_UP_TO = 256  # every float dtype holds the whole numbers up to here, so no nudge moves one
+APPROXIMATION = 0.25  # of a nudge: how far an approximated result moves, however small it is
 _REMEMBERED = 12  # the outputs for a case's samples are asked for by several checks in a row
 
 
@@ -35,7 +36,7 @@ class Nudges:
     """Runs in which each element of some values is moved by a random share of itself, as rounding does."""
 
     dtypes: Mapping[str, str]  # by value
-    results: Mapping[str, bool]  # each value to move. With True it also moves as far as the number 1 would
+    results: Mapping[str, bool]  # each value to move, and whether it is approximated
     operands: Mapping[str, Sequence[str]]  # by op: values that are moved for it alone
     sizes: Sequence[Mapping[str, float]]  # for each run, the largest share in each dtype
     seed: int

@@ -194,7 +194,9 @@ def _other_sizes(sizes: Sizes) -> Iterator[dict[str, int]]:
     }
     for ranks in (by_dim, by_size):
         apart = {dim: size + 1 + 2 * ranks[dim] for dim, size in sizes.items()}
-        yield apart | {total: apart[one] + apart[other] for total, (one, other) in sums.items()}
+        for total in sorted(sums, key=sizes.__getitem__):  # such as a total length, of past and new tokens
+            apart[total] = sum(apart[dim] for dim in sums[total])
+        yield apart
     yield {dim: 2 * size for dim, size in sizes.items()}
     yield {dim: size + 1 if size > 1 else size for dim, size in sizes.items()}
     yield {dim: 2 * size if size > 1 else size for dim, size in sizes.items()}

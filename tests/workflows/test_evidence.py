@@ -50,7 +50,7 @@ def test_no_tail_hides_a_miscompile(plant, name):
         branching("", "m = ReduceMax <keepdims = 0> (x) c = Less (m, far)"),
         branching(", int64 k", "c = Greater (k, zero)"),
         # The tail is saturated unless the numbers are tiny.
-        """g (float[64] x) => (float[64] y) <float gain = {1e6}> {
+        """g (float[64] x) => (float[64] y) <float gain = {1e5}> {
             s = Sin (x) t = Mul (s, gain) a = Abs (t) y = Tanh (a) }""",
     ],
 )

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from reducer.core.program import Array
-from reducer.core.reference import EXACT_UP_TO, Nudges
+from reducer.core.reference import APPROXIMATION, EXACT_UP_TO, Nudges
 from reducer.formats.onnx import protos
 
 _PHASE = "nudge/phase"
@@ -86,7 +86,7 @@ class _Writer:
         factor = add("Add", self._cast(relative, "float32", wide), self._cast(number(1), "float32", wide))
         moved = add("Mul", value if dtype == wide else single, factor)
         if is_approximated:
-            moved = add("Add", moved, self._cast(change, "float32", wide))
+            moved = add("Add", moved, self._cast(add("Mul", change, number(APPROXIMATION)), "float32", wide))
         if dtype == "float16":  # ONNX Runtime drops the last cast, and with it any overflow
             fits = add("Less", size, number(_FLOAT16_OVERFLOW))
             moved = add("Div", moved, self._cast(fits, "bool", wide))

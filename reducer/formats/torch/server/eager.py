@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from reducer.core import Array
-from reducer.core.reference import EXACT_UP_TO, Feeds, Nudges
+from reducer.core.reference import APPROXIMATION, EXACT_UP_TO, Feeds, Nudges
 from reducer.formats.torch import script
 from reducer.formats.torch.module import Call, Module, Spec
 from reducer.formats.torch.server.exporting import run_script
@@ -62,7 +62,7 @@ class _Nudger:
         is_rounded = (size.floor() < size) | (
             (size > EXACT_UP_TO) & (size < torch.finfo(value.dtype).max / 2)
         )
-        moved = wide * (1 + change * is_rounded) + change * is_approximated
+        moved = wide * (1 + change * is_rounded) + change * APPROXIMATION * is_approximated
         return torch.empty_like(value).copy_(moved)  # a later view may rely on the strides
 
 
