@@ -12,6 +12,7 @@ from reducer.numerics.tolerance import largest, rms
 
 # A right answer may lie this many times as far off as an honest run. See docs/benchmarks.md for its effect.
 FACTOR = 3
+_MANY_RUNS = 10  # with fewer, an element at an exact tie may move in one run only, and pass for a rare tie
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Noise:
         for is_noisy in (False, True):
             ours = strays & ((FACTOR * first > self.bounds) == is_noisy)
             theirs = stands_out & ((FACTOR * second > self.bounds) == is_noisy)
+            theirs &= is_noisy or len(self.moves) >= _MANY_RUNS
             seen, found = FACTOR * first[theirs] / units[theirs], errors[ours] / units[ours]
             in_one_run = largest(np.bincount(furthest[theirs], np.square(seen)))
             if largest(found) > largest(seen) or np.square(found).sum() > in_one_run:
