@@ -19,7 +19,7 @@ Results = dict[str, Array | Spec]
 
 
 def run(
-    module: Module, feeds: Feeds, brief: bool, tolerant: bool, nudges: Nudges | None
+    module: Module, feeds: Feeds, brief: bool, tolerant: bool, nudges: Nudges | None = None
 ) -> list[Results | None]:
     """Return the outputs for each feed, or with `brief` their specs. If `tolerant`, a failure gives None."""
     defined = run_script(replace(module, weights={}), {})
