@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from reducer.core.reference import Interpreter, Unrunnable
 from reducer.diagnose.execution import run_sample
 from reducer.diagnose.observing import Baseline, Cause, Look
 from reducer.errors import first_line
+from reducer.inputs.guessing import with_generated
 from reducer.inputs.samples import Sample
 from reducer.inputs.varying import Varier
+from reducer.job import Job
 from reducer.numerics.figures import Compared, Figures
 from reducer.numerics.spoiling import Agreement, blind_outputs, blind_spot, untested
 from reducer.stages import INFERENCE, NUMERICS
@@ -24,33 +26,25 @@ def run_samples(compiled: Baseline, samples: Sequence[Sample], look: Look) -> Ba
 
     A pass has the first sample's case, and a record of each comparison.
     """
-    runs = _Runs(compiled, look)
-    job, is_partial = (
-        compiled.job,
-        any(one.name not in samples[0].inputs for one in compiled.case.graph.inputs),
-    )
-    # Each further sample costs a whole compile where the tool judges itself, or a random op is taken out.
-    is_cheap = not (
-        job.case.program.random_ops or (job.toolchain.runtime and job.toolchain.runtime.judges_itself)
-    )
-    varies = look.adds_samples and is_partial and is_cheap and bool(job.interpreters)
+    job, runs = compiled.job, _Runs(compiled, look)
+    is_generated = any(value.name not in samples[0].inputs for value in job.case.graph.inputs)
+    varies = look.adds_samples and is_generated and _are_samples_cheap(job)
     if failed := runs.first_failure(samples, repeated=None if varies else samples[0]):
         return failed
-    first = runs.seen[0][1]
     if unfinished := next((baseline for _, baseline in runs.seen if baseline.not_run), None):
         return unfinished
-    varier = _varier(first, samples[0])
+    first = runs.seen[0][1]
+    varier = _varier(first, kept=samples[0].inputs if is_generated else {})
     if varies:
+        own = Sample(inputs=varier.first.inputs, generated=True, name="generated inputs again")
         usual = varier.usual(look.cancel)
-        is_quick = first.observation.seconds < _QUICK_SECONDS
-        if failed := runs.first_failure(usual, repeated=usual[-1] if usual and is_quick else None):
+        further = usual or [own]
+        is_repeated = not usual or first.observation.seconds < _QUICK_SECONDS
+        if failed := runs.first_failure(further, repeated=further[-1] if is_repeated else None):
             return failed
-        for op in varier.one_sided_branches([Sample(inputs=first.case.inputs), *usual], look.cancel):
-            job.reporter.note(
-                f"the samples take only one branch of {op.label or op.kind}; add one with --input"
-            )
+        for op in varier.one_sided_branches([own, *usual], look.cancel):
+            job.reporter.note(f"the samples take one branch of {op.label or op.kind}; add one with --input")
     if runs.untested() and look.adds_samples:
-        varier = varier if is_partial else replace(varier, kept=())
         for sample in [*([] if varies else varier.usual(look.cancel)), *varier.extreme(look.cancel)]:
             if failed := runs.first_failure([sample]):
                 return failed
@@ -59,19 +53,19 @@ def run_samples(compiled: Baseline, samples: Sequence[Sample], look: Look) -> Ba
     return runs.outcome()
 
 
-def _varier(first: Baseline, sample: Sample) -> Varier:
+def _are_samples_cheap(job: Job) -> bool:
+    """Each costs a compile if the tool judges itself, if the reference is compiled, or with random ops."""
+    runtime = job.toolchain.runtime
+    return bool(job.interpreters) and not (job.case.program.random_ops or (runtime and runtime.judges_itself))
+
+
+def _varier(first: Baseline, kept: Collection[str]) -> Varier:
     job, interpreters = first.job, first.runner.judge.interpreters
-    inputs = {
-        value.name: first.case.inputs[value.name]
-        for value in job.case.graph.inputs
-        if value.name in first.case.inputs
-    }
-    case = replace(job.case, inputs=inputs, needs_execution=True)
-    has_reference = interpreters and first.runner.reference is not None and not case.missing_inputs
-    interpreter: Interpreter | None = interpreters[0] if has_reference else None
-    return Varier(
-        case, interpreter, job.options.seed, {*sample.inputs, *case.missing_inputs}, job.options.dims
-    )
+    names = {value.name for value in job.case.graph.inputs}
+    inputs = {name: array for name, array in first.case.inputs.items() if name in names}
+    case = with_generated(replace(job.case, inputs=inputs, needs_execution=True), job.options.seed)
+    interpreter = interpreters[0] if interpreters and first.runner.reference else None
+    return Varier(case, interpreter, job.options.seed, kept, job.options.dims)
 
 
 class _Runs:
@@ -85,7 +79,9 @@ class _Runs:
             baseline = run_sample(
                 self._compiled, sample, replace(self._look, repeats_a_pass=sample is repeated)
             )
-            if self.seen and sample.generated and self._proves_nothing(baseline):
+            # An added sample may lie outside the range that the model, or a tolerance, is meant for.
+            is_excused = baseline.not_run or (baseline.failure and baseline.failure.excuse)
+            if self.seen and sample.generated and is_excused:
                 continue
             self.seen.append((sample, baseline))
             if baseline.failure and not baseline.failure.excuse:
@@ -95,32 +91,20 @@ class _Runs:
                 return replace(baseline, compared=self._records())
         return None
 
-    @staticmethod
-    def _proves_nothing(baseline: Baseline) -> bool:
-        """Our further samples may lie outside the range that a model is made for, and make it overflow."""
-        failure = baseline.failure
-        return bool(baseline.not_run or (failure and failure.excuse and not baseline.runner.judge.is_strict))
-
     def untested(self) -> list[str]:
         """Return the outputs in which no sample so far could have shown a fault."""
-        first = self.seen[0][1]
-        if first.runner.stage != NUMERICS or any(
-            sample.has_failed or one.failure for sample, one in self.seen
-        ):
+        has_failed = any(sample.has_failed or baseline.failure for sample, baseline in self.seen)
+        if has_failed or self.seen[0][1].runner.stage != NUMERICS:
             return []
-        agreements = list(map(self._agreement, self.seen[len(self._blind) :]))
+        agreements = [self._agreement(baseline) for _, baseline in self.seen[len(self._blind) :]]
         self._blind += blind_outputs(agreements, self._look.cancel)
         return untested(self._blind)
 
-    def _agreement(self, run: tuple[Sample, Baseline]) -> Agreement:
-        _, baseline = run
-        case, reference = baseline.case, baseline.runner.reference
-        try:
-            expected = baseline.runner.expected(case, self._look.cancel)
-        except Unrunnable:
-            expected = []
-        source = reference.source_of(case) if reference else case
-        return Agreement(baseline.runner.judge, source, expected, baseline.observation.figures)
+    def _agreement(self, baseline: Baseline) -> Agreement:
+        runner, case = baseline.runner, baseline.case
+        source = runner.reference.source_of(case) if runner.reference else case
+        expected = runner.expected(case, self._look.cancel)
+        return Agreement(runner.judge, source, expected, baseline.observation.figures)
 
     def _records(self) -> list[Compared]:
         blind = self._blind + [[]] * len(self.seen)

@@ -78,7 +78,7 @@ class Varier:
             new = program.generate(value, sizes, self.seed + draw, wide=flips)
             if arrays.is_float(new) and not (program.is_shape_operand(value.name) or _is_mask(new)):
                 new = floats[value.name] = np.asarray(scaling(new.astype(np.float64))).astype(new.dtype)
-            elif flips and new.dtype == bool:
+            elif flips and new.dtype == bool and "mask" not in value.name.lower():  # no row is all masked
                 new = np.asarray(~old)
             everything[value.name] = new
         if self.interpreter is not None:

@@ -14,7 +14,7 @@ from reducer.system.process import Cancel
 
 EVALUATOR_BYTES = 10 << 20  # only the first interpreter is fast enough for a larger program
 _FIRST_RUNS, _USUAL_RUNS, _FURTHER_RUNS = 3, 13, 48
-_MOST_ELEMENTS = 2**27  # in the outputs of one batch of runs
+_MOST_ELEMENTS = 2**24  # in the outputs of one batch of runs
 _FEWEST_RUNS = 4
 
 

@@ -16,7 +16,7 @@ from reducer.numerics.tolerance import Tolerance
 from reducer.numerics.weighing import Weighing
 from reducer.system.process import Cancel
 
-_REMEMBERED = 16  # the samples of one model are judged several times
+_REMEMBERED = 12  # the samples of one model are judged several times
 
 Sides = dict[str, tuple[Array, Array]]  # the expected and the actual numbers of each output
 

@@ -10,6 +10,7 @@ from reducer.core import Array, arrays
 
 DEFAULT = 1e-3
 _MARGIN = 10
+_FLUSHED = 2.0**-126  # hardware may take a smaller float32 for zero
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Tolerance:
         if self.atol is not None:
             return self.atol
         sizes = np.minimum(np.abs(finite(want)), 1)
-        return DEFAULT * (rms(sizes[sizes > 0]) or 1)
+        return max(DEFAULT * (rms(sizes[sizes > 0]) or 1), _FLUSHED)
 
     def bounds(self, want: Array) -> Array:
         if not arrays.is_float(want):

@@ -19,6 +19,7 @@ from reducer.core.sizes import unfeedable
 from reducer.inputs import legality
 from reducer.inputs.guessing import guess_inputs
 from reducer.numerics.judge import Judge
+from reducer.numerics.opinions import second_opinion
 from reducer.numerics.tolerance import Tolerance, distances
 from reducer.repairs.hard_inputs import HardInput, hard_inputs
 from reducer.system.process import Cancel
@@ -93,7 +94,8 @@ class OpChecker:
                 case = guess_inputs(original, interpreter, {}, self._judge.seed, cancel, grow=False).case
                 hard = list(_affordable(hard_inputs(case, self._judge.seed)))
                 wanted = _runs([interpreter], case.program, hard, cancel)
-                valid = [(one, want) for one, want in zip(hard, wanted, strict=True) if _is_valid(one, want)]
+                ran = zip(hard, wanted, strict=True)
+                valid = [(one, want) for one, want in ran if want and _is_valid(one, want)]
                 if valid:
                     judge = replace(self._judge, interpreters=interpreters[position:])
                     return _compared(judge, case, replacement, valid, cancel)
@@ -101,56 +103,57 @@ class OpChecker:
 
 
 def _compared(
-    judge: Judge, case: Case, new: Program, valid: Sequence[tuple[HardInput, Outputs | None]], cancel: Cancel
+    judge: Judge, case: Case, new: Program, valid: Sequence[tuple[HardInput, Outputs]], cancel: Cancel
 ) -> OpRecord:
     runs = _runs(judge.interpreters, new, [hard for hard, _ in valid], cancel)
     for (hard, want), got in zip(valid, runs, strict=True):
-        assert want is not None
         fed = replace(case, inputs=hard.inputs)
         judgement = got and judge.compare(fed, want, got, cancel)
         if judgement and not judgement.is_wrong:
             continue
-        if hard.standing != "sure" and _is_open(judge, fed, new, hard, want, cancel):
-            continue
+        if hard.standing != "sure":
+            second = _seconder(judge, replace(case, inputs=valid[0][0].inputs), cancel)
+            is_invalid = legality.contradiction(fed, dict(zip(case.graph.outputs, want, strict=True)))
+            is_open = (
+                _is_open(judge, second, fed, new, want, cancel) if second else hard.standing == "doubtful"
+            )
+            if is_invalid or is_open:
+                continue
         difference = judgement.difference if judgement else None
         outcome = f"its result {difference.summary}" if difference else "its run fails"
         return OpRecord(objection=f"is not the same on {hard.name}: {outcome}")
     return OpRecord(compared=1, inputs=len(valid))
 
 
-def _is_valid(hard: HardInput, outputs: Outputs | None) -> bool:
+def _is_valid(hard: HardInput, outputs: Outputs) -> bool:
     """An op that makes NaN of an infinity is not meant for one."""
     has_infinity = any(arrays.is_float(one) and np.isinf(one).any() for one in hard.inputs.values())
-    return outputs is not None and not (has_infinity and any(is_nan(one).any() for one in outputs))
+    return not (has_infinity and any(is_nan(one).any() for one in outputs))
 
 
-def _is_open(judge: Judge, case: Case, new: Program, hard: HardInput, want: Outputs, cancel: Cancel) -> bool:
-    """Return whether a difference comes from how the first reference works, or from an invalid input.
+def _seconder(judge: Judge, ordinary: Case, cancel: Cancel) -> Interpreter | None:
+    """Return a second reference that agrees with the first on an ordinary input."""
+    first, *others = judge.interpreters
+    opinions = ((other, second_opinion(judge, ordinary, first, other, cancel)) for other in others)
+    return next((other for other, opinion in opinions if opinion and opinion.agrees), None)
 
-    A second reference has a say only where it is finite: it may follow a formula that overflows.
-    """
-    if legality.contradiction(case, dict(zip(case.graph.outputs, want, strict=True))):
+
+def _is_open(
+    judge: Judge, second: Interpreter, case: Case, new: Program, want: Outputs, cancel: Cancel
+) -> bool:
+    """Return whether a second reference shows that a difference comes from how the first one works."""
+    try:
+        theirs = second.outputs(case, cancel)
+    except Unrunnable:
         return True
-    for other in judge.interpreters[1:]:
-        try:
-            theirs = other.outputs(case, cancel)
-        except Unrunnable as error:
-            if error.at_load:
-                continue
+    alike = (pair for pair in zip(want, theirs, strict=True) if pair[0].shape == pair[1].shape)
+    if any(np.isinf(distances(*pair)).any() for pair in alike):
+        return False  # it follows a formula that overflows, as the replacement may
+    with contextlib.suppress(Unrunnable):
+        replaced = second.outputs(replace(case, program=new), cancel)
+        if not judge.compare(case, theirs, replaced, cancel).is_wrong:
             return True
-        if any(
-            np.isinf(distances(one, two)).any()
-            for one, two in zip(want, theirs, strict=True)
-            if one.shape == two.shape
-        ):
-            return False
-        with contextlib.suppress(Unrunnable):
-            if not judge.compare(
-                case, theirs, other.outputs(replace(case, program=new), cancel), cancel
-            ).is_wrong:
-                return True
-        return judge.compare(case, want, theirs, cancel).is_wrong
-    return hard.standing == "doubtful"
+    return judge.compare(case, want, theirs, cancel).is_wrong
 
 
 def _runs(
@@ -181,17 +184,16 @@ def _affordable(hard: Iterator[HardInput]) -> Iterator[HardInput]:
 def _changed(before: Program, after: Program) -> Iterator[Op]:
     """Yield the changed ops that work on run-time numbers. A run of the whole shows the others."""
     graph, now = before.graph, after.graph.ops
-    from_inputs = graph.from_numbers(
-        name for name, value in graph.values.items() if value.role in ("input", "parameter")
-    )
+    given = (value.name for value in graph.values.values() if value.role in ("input", "parameter"))
+    from_inputs = graph.from_numbers(given)
     for op in graph.ops.values():
-        is_same = (
-            op.id in now
-            and op.inputs == now[op.id].inputs
-            and before.spelling(op.id) == after.spelling(op.id)
-        )
-        is_in_main = graph.bodies[graph.outermost(op).body].open
-        if is_in_main and not is_same and not from_inputs.isdisjoint(op.outputs):
+        if from_inputs.isdisjoint(op.outputs) or not graph.bodies[graph.outermost(op).body].open:
+            continue
+        if (
+            op.id not in now
+            or op.inputs != now[op.id].inputs
+            or before.spelling(op.id) != after.spelling(op.id)
+        ):
             yield op
 
 

@@ -87,6 +87,7 @@ def changed(index, amount):
         # An approximation is precise beside 1, and a product beside itself.
         ("g (float[2] x) => (float[2] y) { y = Softplus (x) }", [-20, -21], np.float32([0, 0]), None),
         ("g (float[2] x) => (float[2] y) { y = Mul (x, x) }", [1e-5, 2e-5], np.float32([0, 0]), "values"),
+        ("g (float[2] x) => (float[2] y) { y = Mul (x, x) }", [1e-20, 2e-20], np.float32([0, 0]), None),
     ],
 )
 def test_what_is_excused_and_what_is_not(graph, given, actual, kind):
