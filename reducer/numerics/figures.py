@@ -54,7 +54,8 @@ class Figures:
     @property
     def errors_in_words(self) -> str:
         words = f"RMS error {self.error:.1e}"
-        words += "" if self.noise is None else f" beside a noise of {self.noise:.1e}"
+        if self.noise is not None:
+            words += f" beside a noise of {self.noise:.1e}" if self.noise else " beside no noise"
         words += f", largest {self.largest_error:.1e}"
         return words + ("" if self.cosine is None else f", cosine similarity {self.cosine:.6f}")
 
