@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 QUICK := tests/core tests/failures tests/numerics tests/search/test_search.py tests/search/test_minima.py tests/strategies \
 	tests/bundle/test_markers.py tests/workflows/test_fix.py tests/workflows/test_needs.py \
-	tests/workflows/test_evidence.py tests/workflows/test_fix_evidence.py tests/test_layout.py
+	tests/workflows/test_evidence.py tests/workflows/test_fix_evidence.py tests/rewrites/test_hard_inputs.py \
+	tests/test_layout.py
 # The versions that tests/tools and docs/pytorch.md were run with.
 TORCH := torch==2.13.0 iree-turbine==3.9.0
 

@@ -67,3 +67,12 @@ def test_a_candidate_is_not_legal_just_because_its_parent_cannot_be_run(edit, is
     parent = Case(program(graph, domains=', "com.microsoft" : 1'))
     provider = InputProvider([PlainRuntime(Limits())], parent, 0, {})
     assert (provider.validate(parent.apply([edit]), parent, Cancel()) is not None) == is_legal
+
+
+def test_a_candidate_that_cannot_be_fed_still_has_to_load():
+    graph = """g (float[1,2,4] x, string[1] s) => (float[1,2,4] y, string[1] t) {
+        t = Identity (s) y = com.microsoft.MultiHeadAttention <num_heads = 2> (x, x, x) }"""
+    parent = Case(program(graph, domains=', "com.microsoft" : 1'))
+    provider = InputProvider([PlainRuntime(Limits())], parent, 0, {})
+    assert provider.validate(parent, parent, Cancel())
+    assert not provider.validate(parent.apply([edits.DropAttribute("y", "num_heads")]), parent, Cancel())

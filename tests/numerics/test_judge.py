@@ -27,6 +27,9 @@ STEPS = "g (float[n] x) => (float[n] y) { t = Exp (x) u = Log (t) y = Floor (u) 
 MASKED = """g (float[2] x, float[2] mask) => (float[2] y) <float one = {1}, float low = {-3.4e38}> {
   hidden = Sub (one, mask) bias = Mul (hidden, low) s = Add (x, bias) y = Softmax (s) }"""
 HALF = "g (float16[n] x) => (float16[n] y) { square = Mul (x, x) y = Sqrt (square) }"
+THIRDS = """g (float[n] x) => (float[?] y) <float three = {3}, int64[1] zero = {0}> {
+  s = Shape (x) f = Cast <to = 1> (s) t = Div (f, three) u = Mul (t, three) end = Cast <to = 7> (u)
+  y = Slice (x, zero, end) }"""
 IN_A_BRANCH = """g (float[2] x) => (float[2] y) <bool c = {1}> { y = If (c) <
   then_branch = a () => (float[2] p) { t = Exp (x) u = Log (t) p = Floor (u) },
   else_branch = b () => (float[2] q) { q = Neg (x) }> }"""
@@ -62,7 +65,7 @@ def changed(index, amount):
 @pytest.mark.parametrize(
     ("graph", "given", "actual", "kind"),
     [
-        ("g (float[3] x) => (int64[1] y) { y = ArgMax (x) }", [2, 2, 1], np.array([1]), "values"),
+        ("g (float[3] x) => (int64[1] y) { y = ArgMax (x) }", [2.5, 2.5, 1], np.array([1]), "values"),
         ("g (float[3] x) => (int64[1] y) { t = Exp (x) y = ArgMax (t) }", [2, 2, 1], np.array([1]), None),
         (GUARDED, [-1, 4, 9, 16], np.float32([777, 2, 3, 4]), "values"),
         (SWALLOWED, [-1, 4], np.float32([7, 2]), None),
@@ -79,6 +82,10 @@ def changed(index, amount):
         ("g (float[2] x) => (float[2] y) { y = Neg (x) }", [1, 1], np.float32([[-1, -1]]), "shape"),
         ("g (float[2] x) => (float[2] y) { y = Neg (x) }", [1, 1], np.float16([-1, -1]), "dtype"),
         ("g (int64[1] x) => (int64[1] y) { y = Neg (x) }", [2**60 + 1], np.int64([-(2**60)]), "values"),
+        # The reference overflows, and a wider run does not.
+        (HALF.replace("16", ""), [1e30, 3], np.float32([1e30, 3]), None),
+        (HALF.replace("16", ""), [1e30, 3], np.float32([5, 3]), "values"),
+        (THIRDS, [1, 2, 3, 4], np.float32([1, 2, 3]), "shape"),
         # A tie excuses its own step, in its own element.
         (STEPS, [2, 2.5, 7.5], np.float32([1, 2, 7]), None),
         (STEPS, [2, 2.5, 7.5], np.float32([-8, 2, 7]), "values"),
@@ -167,6 +174,24 @@ def test_a_bug_of_the_optimised_reference_is_not_noise():
     assert judged(case, lambda want: want + 1, optimised=Wrong(Limits())).is_wrong
 
 
+def test_an_ops_leave_to_use_fewer_bits_is_noise():
+    random = np.random.default_rng(0)
+    numbers, weights = random.normal(size=(4, 32)), ", ".join(map(str, random.integers(256, size=32)))
+
+    def at_level(level):
+        graph = f"""g (float[4,32] x) => (float[4,2] y)
+            <uint8[2,1,16] w = {{{weights}}}, float[2] s = {{1, 1}}>
+            {{ y = com.microsoft.MatMulNBits <K = 32, N = 2, block_size = 32, accuracy_level = {level}>
+                (x, w, s) }}"""
+        return fed(graph, numbers, name=f"{level}.onnx", domains=', "com.microsoft" : 1')
+
+    rough, exact = at_level(4), at_level(0)
+    found = judged(rough, PlainRuntime(Limits()).outputs(exact, Cancel())[0])
+    if not found.figures[0].beyond:
+        pytest.skip("on this processor ONNX Runtime ignores accuracy_level")
+    assert not found.is_wrong
+
+
 def test_a_shape_that_rests_on_a_tie_is_not_compared():
     graph = "g (float[2] x) => (int64[1,?] y) { t = Exp (x) u = Log (t) f = Floor (u) y = NonZero (f) }"
     found = judged(fed(graph, [1, 5.5]), lambda want: np.int64([[0, 1][want.size - 1 :]]))
@@ -197,12 +222,24 @@ def test_an_honest_run_is_noise_and_ten_times_as_much_or_a_bad_border_is_not(see
     assert noise.unexplained(honest + (np.arange(size) == 0))[0]
 
 
+def test_rare_ties_excuse_a_few_strays_and_not_many():
+    noise = Noise(np.eye(20, 200), np.full(200, 1e-3), np.ones(200))
+    assert not noise.unexplained(1.0 * (np.arange(200) >= 198)).any()
+    assert noise.unexplained(1.0 * (np.arange(200) >= 100)).any()
+
+
+@pytest.mark.parametrize(("output", "blind"), [([1, 2], []), ([0, 0], ["y"]), ([np.nan, np.nan], ["y"])])
+def test_with_no_interpreter_an_output_has_to_show_some_variety(output, blind):
+    assert blind_outputs([Agreement(Judge(), fed(STEPS, [1, 2]), [np.float32(output)])], Cancel()) == [blind]
+
+
 @pytest.mark.parametrize(
     ("body", "given", "blind"),
     [
         ("t = Neg (x) y = Exp (t)", [1, 2], []),
         ("t = Neg (x) y = Log (t)", [1, 2], ["y"]),
         ("t = Neg (x) y = Tanh (t)", [-100, -200], ["y"]),
+        ("t = Neg (x) y = Tanh (t)", [-3.5, -3.6], ["y"]),
         ("t = Neg (x) u = Relu (t) y = Add (u, bias)", [1, 2], ["y"]),
         ("t = IsNaN (x) y = Cast <to = 1> (t)", [1, 2], []),
         ("s = Shape (x) t = Cast <to = 1> (s) y = Add (t, bias)", [1, 2], []),

@@ -108,7 +108,6 @@ def test_before_opset_14_only_a_size_that_keeps_its_axis_may_be_zero():
 
 
 def test_the_largest_elements_beside_a_nan():
-
     feeds = {"x": np.float32([1, np.nan, np.nan, 5, 4, 3])}
     model = one_node("TopK", feeds, {"k": np.int64([6])}, outputs=2)
     assert sorted(run(rewritten(RULES["top-k-by-comparison"], model), feeds)[1]) == list(range(6))

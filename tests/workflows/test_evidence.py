@@ -9,11 +9,16 @@ import onnxruntime
 import pytest
 from click.testing import CliRunner
 from helpers import CASES, kinds, model, replay, reproducer
-from toy import plant_fixture, swapping  # noqa: F401
+from toy import plant_fixture, refusing, swapping  # noqa: F401
 
 import reducer
 from reducer.cli.commands import cli as commands
-from reducer.workflows.triage import run
+from reducer.failures.kinds import judge_for
+from reducer.job import prepare
+from reducer.options import Options
+from reducer.progress import ignore
+from reducer.workflows.fix.record import RECORD, Fix
+from reducer.workflows.triage import fixing, run
 from reducer.workflows.triage.pools import InlinePool
 
 WRONG_SINE = swapping("Sin", "Cos")
@@ -86,6 +91,24 @@ def test_token_ids_are_varied_and_the_users_inputs_and_sizes_are_not(plant):
 
     assert list(map(len, seen(dims={"n": 9}))) == [9, 9]
     assert seen(inputs={"ids": [1, 2]}) == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("graph", "last"),
+    [
+        ("g (float[64] x) => (float[64] y) { t = Sin (x) y = Log (t) }", "positive numbers"),
+        # The model says that its output has one element, so no other size is valid.
+        ("g (float[n] x) => (float[1] y) { y = Neg (x) }", "n=1"),
+    ],
+)
+def test_the_samples_fit_what_the_model_is_meant_for(plant, graph, last):
+    assert reducer.check(model(graph), tool="toy").compared[-1]["sample"] == last
+
+
+@pytest.mark.parametrize(("tool", "counts"), [("toy", True), ("onnxruntime", False)])
+def test_the_accused_optimiser_is_no_honest_run(plant, tool, counts):
+    job = prepare(model(TIES), Options(tool=tool), ignore)
+    assert (judge_for(job, job.interpreters).optimised is not None) == counts
 
 
 def test_a_pass_says_what_was_compared():
@@ -213,3 +236,22 @@ def test_an_inconclusive_row_is_skipped_and_never_reused(plant, monkeypatch):
         status, outcome, marks = night()
         assert (status, outcome["jobs_reused"], marks) == (0, 0, ["skipped"])
     assert json.loads(Path("triage/report.json").read_text())["a"]["inconclusive"]
+
+
+@pytest.mark.parametrize(("status", "runs"), [("fixed", 1), ("inconclusive", 2)])
+def test_an_inconclusive_fix_is_never_reused(plant, monkeypatch, status, runs):
+    asked = []
+
+    def fix(path, options, watcher):
+        asked.append(path)
+        Path(options.output).mkdir(parents=True, exist_ok=True)
+        Path(options.output, RECORD).touch()
+        return Fix(status)
+
+    monkeypatch.setattr(run, "_local_pool", lambda request: InlinePool())
+    monkeypatch.setattr(fixing, "fix", fix)
+    plant(on_load=refusing("Neg"))
+    model("g (float[1] x) => (float[1] y) { y = Neg (x) }", "zoo/a.onnx")
+    for _ in range(2):
+        night("--fix", "--passes=strip-names")
+    assert len(asked) == runs

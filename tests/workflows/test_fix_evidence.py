@@ -6,12 +6,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import fake_compiler, kinds, model
+from helpers import fake_compiler, kinds, model, program
 from toy import plant_fixture, refusing, swapping  # noqa: F401
 
 import reducer
+from reducer.core import Case
 from reducer.formats.onnx import rewriting
+from reducer.formats.onnx.format import ONNX
 from reducer.formats.onnx.program import OnnxProgram
+from reducer.job import prepare
+from reducer.options import Options
+from reducer.progress import ignore
+from reducer.repairs.meaning import Meaning
+from reducer.system.process import Cancel
 
 rewrites = rewriting.rewrites  # as the product has loaded it
 definition = rewrites.definitions.ops.definition
@@ -49,8 +56,8 @@ def only_rules(monkeypatch):
     rewriting.rules.cache_clear()
 
 
-def recipe(*rules, stage="compilation"):
-    avoids = {"title": "a bug", "stage": stage}
+def recipe(*rules, stage="compilation", **more):
+    avoids = {"title": "a bug", "stage": stage, **more}
     steps = [{"kind": "rewrite", "rule": rule, "description": rule, "avoids": avoids} for rule in rules]
     Path("recipe.json").write_text(json.dumps({"steps": steps}))
     return "recipe.json"
@@ -107,6 +114,27 @@ def test_the_whole_model_is_compared_on_other_numbers_and_sizes(only_rules, size
     assert result.status == "unfixed"
 
 
+@pytest.mark.parametrize(
+    ("changed", "objection"),
+    [
+        ("(float[4] x) => (float[4] y, float[4] z) { y = Neg (x) z = Abs (x) }", "has other outputs"),
+        ("(float[5] x) => (float[5] y) { y = Neg (x) }", "takes none of the samples"),
+        ("(float[4] x) => (float[4] y) { y = com.microsoft.Unheard (x) }", "no reference runs"),
+    ],
+)
+def test_a_changed_model_that_cannot_be_compared_is_refused(changed, objection):
+    job = prepare(model("g (float[4] x) => (float[4] y) { y = Neg (x) }"), Options(oracle="true"), ignore)
+    case = Case(program(f"g {changed}", name="changed.onnx", domains=', "com.microsoft" : 1'))
+    assert objection in Meaning.of(job, Cancel()).of_whole(case, Cancel()).objection
+
+
+def test_a_saturated_output_gets_the_samples_that_it_responds_to(only_rules):
+    only_rules(STABLE)
+    graph = """g (float[64] x) => (float[64] y) <float gain = {1e5}> {
+        t = Mul (x, gain) a = Abs (t) s = Softplus (a) y = Tanh (s) }"""
+    assert reducer.fix(model(graph), oracle=no_softplus, recipe=recipe(STABLE)).status == "fixed"
+
+
 def test_a_repair_that_nothing_could_have_shown_wrong_is_inconclusive(only_rules):
     only_rules(STABLE)
     path = model("g (float[4] x) => (float[4] y) { t = Softplus (x) n = Neg (t) y = Relu (n) }")
@@ -146,6 +174,19 @@ def test_the_original_is_the_users_file_and_not_its_conversion(more):
     assert any(note.startswith("--opset 17 is not used") for note in result.notes)
 
 
+def test_a_conversion_is_compared_as_a_whole_with_the_users_file(monkeypatch):
+    def convert(self, part, opset):
+        """Is right for each op alone."""
+        if part.nodes == 1:
+            return part
+        return program(graph.replace("Sin", "Cos"), name="converted.onnx", opset=opset)
+
+    graph = "g (float[4] x) => (float[4] y) { t = Neg (x) y = Sin (t) }"
+    monkeypatch.setattr(type(ONNX), "upgraded", convert)
+    result = reducer.fix(model(graph, opset=13), oracle="true", opset=17)
+    assert kinds(onnx.load(Path(result.folder, result.model))) == ["Neg", "Sin"]
+
+
 def test_the_report_lists_only_the_checks_that_ran(plant):
     result = reducer.fix(model(SOFTPLUS), tool="toy")
     report = Path(result.folder, "fix.md").read_text()
@@ -168,15 +209,25 @@ def test_the_target_is_held_to_the_originals_noise(plant, only_rules):
     def at_a_tie(op, node):
         """Is exact on the reference, and rests on a tie."""
         data = node.input(0)
-        return op.Relu(data) + op.Relu(0 - data) + op.Floor(op.Cos(data * 0)) - 1
+        return op.Relu(data) + op.Relu(0 - data) + op.Floor(op.Cos(op.Tanh(data) * 0)) - 1
 
     only_rules(at_a_tie)
     plant(on_load=refusing("Abs"), on_run="outputs[0] -= b'Floor' in content")
     path = model("g (float[4] x) => (float[4] y) { y = Abs (x) }")
-    assert reducer.fix(path, tool="toy", recipe=recipe("at-a-tie"), budget=20).status in (
-        "partial",
-        "unfixed",
-    )
+    result = reducer.fix(path, tool="toy", recipe=recipe("at-a-tie"), passes="strip-names")
+    assert result.status == "partial" and result.blockers[0]["stage"] == "numerics"
+
+    @definition("Abs")
+    def larger_of_two(op, node):
+        """Is exact everywhere."""
+        return op.Max(node.input(0), op.Neg(node.input(0)))
+
+    # Nor is the first a cure for the small case, so the search goes straight to the second.
+    only_rules(at_a_tie, larger_of_two)
+    shown = []
+    result = reducer.fix(path, tool="toy", passes="strip-names", output="searched", progress=shown.append)
+    assert steps(result) == ["larger-of-two"]
+    assert not any("numerics fails" in (one.note or "") for one in shown)
 
 
 def test_the_written_file_is_checked_with_stock_tools(plant, monkeypatch):
@@ -226,8 +277,10 @@ def test_the_cpu_stands_in_for_a_missing_device(plant, only_rules):
 def test_a_step_may_not_hide_wrong_numbers_by_keeping_the_stand_in_from_compiling(plant, only_rules):
     only_rules(BLOCK_RULE)
     Path("no-gpu").touch()
-    plant(on_load=f"{swapping('CRD', 'DCR')}\n    {refusing('Transpose')}")
-    result = reducer.fix(model(BLOCKS), tool="toy", backend="gpu")
+    only_in_the_whole = refusing("Transpose", unless='b"Sin" not in content')
+    plant(on_load=f"{swapping('CRD', 'DCR')}\n    {only_in_the_whole}")
+    path = model(BLOCKS.replace("y = ", "t = Sin (x) y = ").replace("> (x)", "> (t)"))
+    result = reducer.fix(path, tool="toy", backend="gpu")
     assert (result.status, result.steps) == ("unfixed", [])
 
 

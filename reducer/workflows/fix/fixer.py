@@ -151,11 +151,11 @@ class Fixer:
         """Yield the state again after each step that it can do without. A later one may cover an earlier."""
         for one in state.taken:
             rest = [other for other in state.taken if other.step != one.step]
-            # Only a run of the stage that a step is for can show that it is not needed.
-            if len(rest) == len(state.taken) or state.checked.stage_of(one.bug) == "not run":
+            if len(rest) == len(state.taken):
                 continue
             self._show(f"trying without {one.step.rule}")
             shorter = self.state_after(rest)
+            # Only a run of the stage that a step is for can show that it is not needed.
             if shorter is None or shorter.checked.stage_of(one.bug) == "not run":
                 continue
             if shorter.checked.passes or _fails_alike(shorter, state, exactly=True):
