@@ -229,6 +229,15 @@ def test_a_row_that_is_no_longer_run_is_a_change_and_is_run_again_once_it_can_be
     assert night()[1]["statuses"] == {"cpu": {"PASS": 1}}
 
 
+def test_a_row_that_only_ran_and_now_only_compiles_is_a_change(plant, monkeypatch):
+    monkeypatch.setattr(run, "_local_pool", lambda request: InlinePool())
+    model("g (float[4] x) => (float[4] y) { a = Abs (x) n = Neg (a) y = Relu (n) }", "zoo/a.onnx")
+    night("-o", "first")
+    Path("no-cpu").touch()
+    [line] = night("--compare", "first")[1]["changes"]["unchecked"]
+    assert line == "a (cpu): fewer stages are run: there is no cpu here; install it"
+
+
 def test_an_inconclusive_row_is_skipped_and_never_reused(plant, monkeypatch):
     monkeypatch.setattr(run, "_local_pool", lambda request: InlinePool())
     model("g (float[2] x, string[1] s) => (float[2] y) { y = Neg (x) }", "zoo/a.onnx")

@@ -125,10 +125,12 @@ class Review:
         if old is None and not had:
             return {}
         old = old or {"exit_status": min((entry.stage for entry in had.values()), key=comparison.rank)}
-        line = f"{task.name} ({task.backend}): {old['exit_status']} -> {row.status}"
+        who = f"{task.name} ({task.backend})"
+        line = f"{who}: {old['exit_status']} -> {row.status}"
         direction = comparison.direction(old, {"exit_status": row.status, "passed": row.survey.passed})
         if direction == "unchecked":
-            return {direction: f"{line}: {row.survey.not_run}"}
+            lead = f"{who}: fewer stages are run" if old["exit_status"] == row.status else line
+            return {direction: f"{lead}: {row.survey.not_run}"}
         if direction != "same":
             return {direction: line} if direction else {}
         first, moves = next(iter(entries_of(row))), {}
