@@ -12,6 +12,9 @@ from reducer.numerics.tolerance import largest, rms
 
 # A right answer may lie this many times as far off as an honest run. See docs/benchmarks.md for its effect.
 FACTOR = 3
+# Where an honest run is off by this share of the output, FACTOR alone excuses a result that is plainly wrong:
+# for MiniLM in int8, a cosine similarity of 0.957 beside 0.993. The RMS error then has a smaller factor.
+_LOUD, _LOUD_FACTOR = 0.01, 2
 _MANY_RUNS = 10  # with fewer, an element at an exact tie may move in one run only, and pass for a rare tie
 
 
@@ -33,7 +36,14 @@ class Noise:
         return rms(np.array([rms(run) for run in self.moves])) if len(self.moves) else None
 
     def unexplained(self, errors: Array) -> Array:
-        """Return the elements whose errors are more than noise.
+        """Return the elements whose errors are more than noise, one by one or else taken together."""
+        wrong, loudest = self._strays(errors), max(map(rms, self.moves), default=0)
+        if wrong.any() or loudest <= _LOUD * rms(self.sizes) or rms(errors) <= _LOUD_FACTOR * loudest:
+            return wrong
+        return np.asarray(errors > _LOUD_FACTOR * loudest)
+
+    def _strays(self, errors: Array) -> Array:
+        """Return the elements that lie too far beyond `allowed`, or too many of them.
 
         Ties fall at random, so a right answer may stray beyond `allowed` in a few elements. Honest runs show
         how few and how far, when each is held against the others. An element that no run moves is compared

@@ -131,6 +131,7 @@ class Weighing:
         count = f"differs in {int(blamed.sum()):,} of {self._want.size:,} elements"
         # A limit should let every right result pass, but the worst error must still be twice as large.
         half = largest(self._errors[blamed]) / 2 if self.has_floats else np.inf
+        least = float(allowed[worst[0]]) if severities[worst[0]] > 1 else 0
         atols, thresholds = zip(*(one.limits(with_noise) for one in others), strict=True)
         return Difference(
             "nan" if has_nan else "values",
@@ -142,7 +143,7 @@ class Weighing:
             samples,
             figures=self.figures,
             atol=max(self._tolerance.absolute(self._want), min(max(atols), half / 2)),
-            threshold=max(float(allowed[worst[0]]), min(max(thresholds), half)),
+            threshold=max(least, min(max(thresholds), half)),
         )
 
 

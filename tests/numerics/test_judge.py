@@ -11,10 +11,12 @@ from reducer.core.reference import ExpectedOutputs
 from reducer.formats.onnx.load import load_onnx
 from reducer.formats.onnx.reference import Evaluator, PlainRuntime
 from reducer.inputs.guessing import with_generated
+from reducer.numerics.honest_runs import Evidence, Pair
 from reducer.numerics.judge import Judge
 from reducer.numerics.noise import Noise
 from reducer.numerics.spoiling import Agreement, blind_outputs
 from reducer.numerics.tolerance import Tolerance
+from reducer.numerics.weighing import Weighing
 from reducer.system.process import Cancel, Limits
 
 GUARDED = """g (float[4] x) => (float[4] y) <float zero = {0}> {
@@ -220,6 +222,19 @@ def test_an_honest_run_is_noise_and_ten_times_as_much_or_a_bad_border_is_not(see
     assert not noise.unexplained(1.5 * honest).any()
     assert noise.unexplained(12 * spread).any()
     assert noise.unexplained(honest + (np.arange(size) == 0))[0]
+
+
+@pytest.mark.parametrize(("size", "is_wrong"), [(10, True), (1000, False)])
+def test_loud_noise_excuses_only_twice_as_much_over_the_whole_output(size, is_wrong):
+    runs = np.random.default_rng(0).normal(size=(65, 2000))
+    want, got = np.full(2000, float(size)), size + 2.4 * np.sign(runs[0])
+    evidence = Evidence([Pair({"y": want}, {"y": want + run}) for run in runs[1:]])
+    assert not Weighing("y", want, want + 1.8 * runs[0], Tolerance(), evidence).wrong.any()
+    weighing = Weighing("y", want, got, Tolerance(), evidence)
+    assert weighing.wrong.any() == is_wrong
+    if is_wrong:  # a stock tool has to see it too
+        difference = weighing.difference(weighing.wrong, True, [weighing])
+        assert max(difference.threshold, difference.atol) < 2.4
 
 
 def test_rare_ties_excuse_a_few_strays_and_not_many():
