@@ -15,6 +15,7 @@ from huggingface_hub import hf_hub_download
 from make_exports import Wrapper, first
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
 EAGER = {"attn_implementation": "eager"}
 SEQUENCE = {0: "batch", 1: "seq"}
@@ -91,7 +92,8 @@ def gpt2_f16(path):
 def smollm2_int4(path):
     model = t.AutoModel.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", num_hidden_layers=2, **EAGER)
     export(path, model.float(), {"input_ids": (torch.randint(1, 1000, (1, 16)), {})}, causal)
-    typed = onnxscript.optimizer.optimize(onnx.load(path))  # IREE needs the shapes around MatMulNBits
+    # IREE needs the shapes around MatMulNBits.
+    typed = SymbolicShapeInference.infer_shapes(onnxscript.optimizer.optimize(onnx.load(path)))
     angles = [node.name for node in typed.graph.node if "rotary" in node.name]
     quantizer = MatMulNBitsQuantizer(typed, block_size=32, is_symmetric=True, nodes_to_exclude=angles)
     quantizer.process()
