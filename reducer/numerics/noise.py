@@ -10,7 +10,7 @@ import numpy as np
 from reducer.core import Array
 from reducer.numerics.tolerance import largest, rms
 
-# A right answer may lie this many times as far off as an honest run. See docs/benchmarks.md for its effect.
+# A right answer may lie this many times as far off as an honest run. docs/benchmarks.md has the result.
 FACTOR = 3
 # Where an honest run is off by this share of the output, FACTOR alone excuses a result that is plainly wrong:
 # for MiniLM in int8, a cosine similarity of 0.957 beside 0.993. The RMS error then has a smaller factor.
