@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from reducer.bundle.replay import Replay
-from reducer.core import Case, patterns
+from reducer.core import Case, files, patterns
 from reducer.core.commands import Attachment
 from reducer.core.issue_form import GENERAL_FORM, IssueForm
 from reducer.diagnose.observing import Cause
@@ -122,6 +122,12 @@ class Finding:
         )
         is_missing = self.cause == "unsupported" and is_usual and not self.facts
         return patterns.kinds_only(pattern) if is_missing else pattern
+
+    @property
+    def real_inputs(self) -> list[str]:
+        """The inputs that hold numbers from the user's own inputs or weights. The others are ours."""
+        real = self.case.from_data | self.case.from_weights
+        return [name for name in files.fed_inputs(self.case) if name in real]
 
     @property
     def passing(self) -> Case | None:

@@ -7,6 +7,7 @@ import hashlib
 from pathlib import Path
 
 from reducer.bundle import drawing
+from reducer.bundle.remains import warning
 from reducer.bundle.result import Result
 from reducer.system import templates
 
@@ -18,7 +19,7 @@ def render(template: str, **values: object) -> str:
     style, script = ((_ASSETS / f"page.{kind}").read_text(encoding="utf-8") for kind in ("css", "js"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return templates.render(
-        template, style=style, script=script, digest=digest, layout=drawing.layout, **values
+        template, style=style, script=script, digest=digest, layout=drawing.layout, warning=warning, **values
     )
 
 

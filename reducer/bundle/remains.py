@@ -17,8 +17,12 @@ from reducer.options import DECLARED
 from reducer.system.text import counted, human_bytes
 from reducer.toolchains.safety import Guard
 
-WEIGHTS, SECRETS = "weights", "possible secrets"
-_WARNINGS = {WEIGHTS: "weights of the model", SECRETS: "text from your commands that may be secret"}
+WEIGHTS, DATA, SECRETS = "weights", "input data", "possible secrets"
+_WARNINGS = {
+    WEIGHTS: "weights of the model",
+    DATA: "numbers from your own inputs",
+    SECRETS: "text from your commands that may be secret",
+}
 _OF_THE_CASE = ("flags", "import_flags", "run_flags", "env")  # the options that have become its flags
 _LARGE = 1 << 20  # elements; nobody has checked whether so many are plain
 
@@ -53,19 +57,22 @@ def _numbers(case: Case) -> dict[str, str]:
             return _is_own(array)
         return value.name in heavy or (value.type is not None and value.type.elements != 1)
 
-    own = list(filter(is_own, case.graph.constants))
+    constants = {
+        value.name: value.type and value.type.elements for value in case.graph.constants if is_own(value)
+    }
     fed = {name: array for name, array in files.fed_inputs(case).items() if _is_own(array)}
-    weights = [value.type.elements or 0 for value in own if value.name in case.from_weights and value.type]
-    weights += (array.size for name, array in fed.items() if name in case.from_weights)
-    if weights:
-        found[WEIGHTS] = f"{counted(len(weights), 'tensor')} with {counted(sum(weights), 'number')}"
-    if small := [value.name for value in own if value.name not in case.from_weights]:
+    sizes = constants | {name: array.size for name, array in fed.items()}
+    for kind, names in ((WEIGHTS, case.from_weights), (DATA, case.from_data)):
+        if held := [size or 0 for name, size in sizes.items() if name in names]:
+            found[kind] = f"{counted(len(held), 'tensor')} with {counted(sum(held), 'number')}"
+    if case.needs_execution and case.expected and case.from_data:
+        found[DATA] = ", and ".join(filter(None, [found.get(DATA), "the outputs for your inputs"]))
+    told = case.from_weights | case.from_data
+    if small := [name for name in constants if name not in told]:
         found["small constants"] = ", ".join(small[:8]) + (", ..." if small[8:] else "")
-    if recorded := [array for name, array in fed.items() if name not in case.from_weights]:
+    if recorded := [array for name, array in fed.items() if name not in told]:
         size = human_bytes(sum(array.nbytes for array in recorded))
         found["recorded values"] = f"{counted(len(recorded), 'input')} ({size}), and the outputs for them"
-    elif case.needs_execution and case.expected:
-        found["recorded values"] = "the outputs that you gave with --expected"
     return found
 
 

@@ -106,6 +106,8 @@ class Releases:
     releases: dict[str, str] = field(default_factory=dict)
     details: dict[str, str] = field(default_factory=dict)
     table: str = ""
+    bundle: str | None = None  # whose issue and zip have got the table
+    remains: dict[str, str] = field(default_factory=dict)
 
     def to_json(self) -> str:
         return to_json(self)

@@ -20,7 +20,7 @@ def of_finding(finding: Finding, result: Result) -> dict[str, str]:
     if finding.pass_test:
         found["A test of one pass"] = _pass_test(finding.pass_test)
     if finding.workarounds is not None:
-        found["Workarounds for the original model"] = _render("workarounds", result=result)
+        found.update([workarounds(result)])
     if result.targets:
         found["Other targets"] = _render("targets", result=result)
     if len(result.places) > 1 and not finding.job.options.anonymous:
@@ -28,6 +28,11 @@ def of_finding(finding: Finding, result: Result) -> dict[str, str]:
     if result.blockers:
         found["The same model is also blocked by"] = _render("blockers", result=result)
     return found
+
+
+def workarounds(result: Result) -> tuple[str, str]:
+    """Return the heading and the content."""
+    return "Workarounds for the original model", _render("workarounds", result=result)
 
 
 def _pass_test(attachment: Attachment) -> str:

@@ -1,12 +1,11 @@
-"""The bundle's folder: choosing it, writing what describes its reproducer, and opening it again."""
+"""The bundle's folder: writing what describes its reproducer, and opening it again."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
-import os
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -14,12 +13,13 @@ import msgspec
 from reducer.bundle import archive, manifest, markdown, page, script, sections
 from reducer.bundle.archive import ZIP
 from reducer.bundle.details import failure_of
-from reducer.bundle.manifest import PAGE, STAGING, UNFINISHED
+from reducer.bundle.homes import Homes, Standing
+from reducer.bundle.manifest import PAGE
 from reducer.bundle.published import published
 from reducer.bundle.result import FORMAT, RESULT, Result, Size
 from reducer.errors import BadInput, first_line
 from reducer.formats.registry import suffixes
-from reducer.system import folders, locks, text
+from reducer.system import folders, text
 
 ISSUE = "issue.md"
 
@@ -30,51 +30,17 @@ class _Described(msgspec.Struct):
     after: Size
 
 
-def default_name(model: Path) -> str:
-    stem = model.name if model.is_dir() else model.stem
-    return f"{model.absolute().parent.name if stem == 'model' else stem or model.resolve().name}-repro"
+def standing_of(result: Result) -> Standing:
+    """A verified bundle is better than one that is not, and a finished one than one that was stopped.
+
+    Of two that were stopped, the smaller is better.
+    """
+    is_finished, size = result.status != "stopped", result.after or Size(0, 0)
+    left = (0, 0) if is_finished else (-size.nodes, -size.bytes)
+    return Standing(result.model, (result.verified, is_finished, *left), is_draft=not result.verified)
 
 
-def _checked(folder: Path, identity: Mapping[str, str]) -> Path:
-    if _is_anothers(folder, identity):
-        raise BadInput(f"{folder} holds the bundle of another model; choose another folder with -o")
-    if folder.exists() and not (
-        folder.is_dir() and (_read(folder) or all(e.name == STAGING for e in folder.iterdir()))
-    ):
-        raise BadInput(f"{folder} holds something other than a bundle; choose another folder with -o")
-    existing = next(parent for parent in (folder.absolute(), *folder.absolute().parents) if parent.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-        raise BadInput(f"{folder} cannot be written to; choose another folder with -o")
-    return folder
-
-
-@contextlib.contextmanager
-def claimed_folder(
-    wanted: str | None, model: Path, identity: Mapping[str, str], note: Callable[[str], None]
-) -> Iterator[Path]:
-    """Choose the bundle's folder, and keep other runs out of it. What it holds may change during a wait."""
-    folder = Path(wanted or default_name(model))
-    for number in itertools.count(2):
-        with locks.output_folder(folder, note):
-            if wanted is not None or not _is_anothers(folder, identity):
-                yield _checked(folder, identity)
-                return
-        folder = Path(f"{default_name(model)}-{number}")
-
-
-def _is_anothers(folder: Path, identity: Mapping[str, str]) -> bool:
-    """An unfinished bundle belongs to the file, whatever is in that now; a finished one to its content."""
-    old = _read(folder)
-    if old is None or old.model.get("content") == identity["content"]:
-        return False
-    return old.verified or old.model.get("path") != identity["path"]
-
-
-def _read(folder: Path) -> Result | None:
-    try:
-        return read_result(folder) if (folder / RESULT).is_file() else None
-    except BadInput:
-        return None
+HOMES = Homes("bundle", "repro", lambda folder: standing_of(read_result(folder)))
 
 
 def read_result(folder: Path) -> Result:
@@ -117,14 +83,13 @@ def opened(path: Path) -> Iterator[tuple[Path, Result]]:
         yield folder, read_result(folder)
 
 
-def unfinished_home(folder: Path) -> Path:
-    """A result that is not verified never replaces one that is."""
-    return folder / UNFINISHED if is_verified(folder) else folder
-
-
 def is_verified(folder: Path) -> bool:
-    old = _read(folder)
-    return old is not None and old.verified
+    old = HOMES.standing(folder)
+    return old is not None and not old.is_draft
+
+
+def is_finished(folder: Path) -> bool:
+    return is_verified(folder) and read_result(folder).status != "stopped"
 
 
 def write_summary(folder: Path, result: Result, issue_text: str, quick: bool = False) -> list[str]:
@@ -137,6 +102,11 @@ def write_summary(folder: Path, result: Result, issue_text: str, quick: bool = F
 def add_section(folder: Path, result: Result, heading: str, section: str) -> None:
     """Add to the issue of a bundle from an earlier run. The user may have edited it, and those edits stay."""
     _store(folder, result, sections.with_section(_stored_issue(folder), heading, section))
+
+
+def add_workaround(folder: Path, sentence: str) -> None:
+    result = replace(read_result(folder), workarounds=[sentence])
+    add_section(folder, result, *sections.workarounds(result))
 
 
 def retitle(folder: Path, result: Result, title: str) -> None:

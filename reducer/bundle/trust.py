@@ -30,6 +30,8 @@ _FLAG_LISTS: Mapping[str, Kind] = {
 _ACCEPTED: Mapping[str, Takes | None] = {
     "tool": WORDS,
     "provider": WORDS,
+    "backend": WORDS,
+    "target": WORDS,
     "reference_backend": WORDS,
     "device": DEVICE,
     **dict.fromkeys("opset torchtolinalg rtol atol reduce_rounding slower_than match".split()),

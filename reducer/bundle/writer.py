@@ -19,16 +19,17 @@ _SHOWN_BYTES = 1 << 20
 
 
 def write_bundle(finding: Finding, folder: Path) -> Result:
-    """Return the result. A bundle that is not verified is marked so, and never replaces a verified one."""
+    """Return the result. A bundle that is not verified is marked so. None replaces a better one."""
     result = results.of_finding(finding)
-    home = folder if finding.verified else stored.unfinished_home(folder)
-    with manifest.staging(home, keep=[blocker.folder for blocker in finding.blockers]) as new:
+    home = stored.HOMES.home_for(folder, stored.standing_of(result))
+    with manifest.staging(home) as new:
         _write_programs(finding, new)
         folders.write_whole(new / "error.log", clean(finding.job, finding.replay.log))
         quick = not finding.replay.was_run
         if beside_zip := stored.write_summary(new, result, issue.render(finding, result), quick):
             stored.write_summary(new, result, issue.render(finding, result, beside_zip), quick)
         trust.remember(new, result)
+    manifest.discard(home / manifest.UNFINISHED)
     return replace(result, bundle=str(home))
 
 

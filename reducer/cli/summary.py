@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from reducer.bundle import markdown
+from reducer.bundle.manifest import UNFINISHED
 from reducer.bundle.remains import warning
 from reducer.bundle.result import Releases, Result, Size
 from reducer.numerics.figures import SAME_COMPILER, Compared
@@ -91,15 +92,24 @@ def _needs(result: Result) -> list[str]:
     return [*result.needs, f"{counted(removed, 'flag')} dropped; kept: {' '.join(_needed(result)) or 'none'}"]
 
 
-def _remains(remains: Mapping[str, str]) -> list[str]:
+def _remains(remains: Mapping[str, str], heading: str = "Still in it from the original") -> list[str]:
     lines = [f"{kind}: {words}" for kind, words in remains.items()]
-    return _section("Still in it from the original", lines or ["only the ops above, with their shapes"])
+    return _section(heading, lines or ["only the ops above, with their shapes"])
 
 
 def _attach(invitation: str, archive: str, remains: Mapping[str, str]) -> str:
     if held := warning(remains):
         return f"WARNING: {archive} holds {held}. Publish it only if that is not confidential"
     return f"{invitation} {archive}"
+
+
+def _before_publishing(archive: Path, remains: Mapping[str, str]) -> list[str]:
+    listed = _remains(remains, f"Still in {archive} from the original")
+    return [*listed, _attach("", str(archive), remains)] if warning(remains) else listed
+
+
+def _kept_instead(folder: Path) -> list[str]:
+    return [f"Kept:   the better result in {folder.parent}"] if folder.name == UNFINISHED else []
 
 
 def _next_steps(result: Result, folder: Path) -> str:
@@ -111,7 +121,7 @@ def _next_steps(result: Result, folder: Path) -> str:
         lines.append(f"File:   {pasteable(['reduce', 'issue', str(folder)])}")
     elif result.cause == "model":
         lines[0] += ". The model or its inputs are invalid, so it is for whoever made them"
-    return "\n".join(lines)
+    return "\n".join([*lines, *_kept_instead(folder)])
 
 
 def reduction(result: Result) -> str:
@@ -172,7 +182,12 @@ def fix(found: Fix) -> str:
             *_section("No longer needed", found.unneeded),
             *_section("Checked", found.checks),
             *_section(f"Commands, in {folder}", found.commands),
-            "\n".join([*written, f"Report: {folder / 'fix.md'}"]),
+            *(
+                part
+                for bundle, remains in found.remains.items()
+                for part in _before_publishing(folder / bundle / "repro.zip", remains)
+            ),
+            "\n".join([*written, *_kept_instead(folder), f"Report: {folder / 'fix.md'}"]),
         ]
     )
 
@@ -202,7 +217,8 @@ def flags(result: Result) -> str:
 
 
 def versions(found: Releases) -> str:
-    return f"{found.table}\n\n{_sentence(found.message)}".strip()
+    listed = _before_publishing(Path(found.bundle, "repro.zip"), found.remains) if found.bundle else []
+    return "\n\n".join([found.table, _sentence(found.message), *listed]).strip()
 
 
 def filing(found: Filing) -> str:

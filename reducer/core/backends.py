@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Literal
+
+from reducer.core.flags import Flag
 from reducer.options import Options
 
 
@@ -15,6 +19,14 @@ class Backends:
     def named(self, name: str) -> str:
         """Return the backend that a user means, or raise BadInput."""
         return name.lower()
+
+    def role_of(self, flag: Flag) -> Literal["backend", "target"] | None:
+        """Return the option in whose place a flag stands, if it chooses what to compile for."""
+        return None
+
+    def chosen_by(self, flags: Sequence[Flag]) -> str | None:
+        """Return the backend that these flags choose, if any."""
+        return next((flag.name for flag in flags if self.role_of(flag) == "backend"), None)
 
     def suits_target(self, backend: str, chip: str) -> bool:
         return True

@@ -27,6 +27,7 @@ class Case:
     ran: str = ""  # the name of an interpreter that is known to run the program on `inputs`
     expected: Mapping[str, Array] = field(default_factory=dict)  # the outputs that the user gave for `inputs`
     weights: frozenset[str] = frozenset()  # see `from_weights`; this may name values that are gone
+    data: frozenset[str] = frozenset()  # the same for `from_data`
 
     @property
     def graph(self) -> Graph:
@@ -50,6 +51,21 @@ class Case:
                 if found.intersection(op.inputs):
                     found.update(op.outputs)
         return frozenset(found)
+
+    @cached_property
+    def from_data(self) -> frozenset[str]:
+        """The values whose numbers may be the user's own inputs, or follow from those."""
+        if not self.data:
+            return frozenset()
+        graph = self.graph
+        sources = {value.name for value in (*graph.inputs, *graph.constants)}
+        if self.data.isdisjoint(sources):
+            return frozenset()
+        others = (sources - self.data) | {""}
+        for op in graph.top:
+            if others.issuperset(graph.reads(op)):
+                others.update(op.outputs)
+        return frozenset(graph.values.keys() - others)
 
     @cached_property
     def digest(self) -> str:
@@ -89,8 +105,9 @@ class Case:
             names = self.input_names_in(program, renamed=Rename() in edits)
             flags = tuple(flag.with_inputs(names) for flag in flags)
         inputs = self._carried(program, changes) if self.needs_execution or self.ran else {}
-        expected, weights = self._still_expected(changes), self._still_weights(changes)
-        return Case(program, flags, inputs, self.needs_execution, "", expected, weights)
+        expected, weights = self._still_expected(changes), self._still(self.from_weights, changes)
+        data = self._still_data(program, changes)
+        return Case(program, flags, inputs, self.needs_execution, "", expected, weights, data)
 
     def input_names_in(self, program: Program, renamed: bool = False) -> dict[str, str]:
         """Return what each input is called in a program that was made from this one."""
@@ -98,11 +115,18 @@ class Case:
         now = {value.name: names.get(value.name, value.name) for value in self.graph.inputs}
         return {old: new if new in program.graph.values else "removed" for old, new in now.items()}
 
-    def _still_weights(self, edits: Sequence[Edit]) -> frozenset[str]:
+    def _still(self, values: frozenset[str], edits: Sequence[Edit]) -> frozenset[str]:
+        """Return the new names of those values that keep something of their numbers."""
         filled = {edit.value for edit in edits if isinstance(edit, Fill) and edit.pattern != "rounded"}
-        weights = self.from_weights - filled
-        names = self.program.canonical_names() if weights and Rename() in edits else {}
-        return frozenset(names.get(name, name) for name in weights)
+        names = self.program.canonical_names() if values and Rename() in edits else {}
+        return frozenset(names.get(name, name) for name in values - filled)
+
+    def _still_data(self, program: Program, edits: Sequence[Edit]) -> frozenset[str]:
+        """An edit may record numbers from a run under a new name, so such a value counts too."""
+        if not self.from_data:
+            return frozenset()
+        known = self._still(frozenset(self.graph.values), [edit for edit in edits if edit == Rename()])
+        return self._still(self.from_data, edits) | (program.graph.values.keys() - known)
 
     def _still_expected(self, edits: Sequence[Edit]) -> Mapping[str, Array]:
         """Return the user's outputs, if the edits change no value that the program computes."""

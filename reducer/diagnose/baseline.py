@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from reducer.core.commands import Mode
@@ -52,18 +53,23 @@ def run_baseline(
         job.reporter.note(f"the original fails the {job.format.name} checker: {problem}")
     if job.toolchain.needs_sizes and controls:
         job = execution.with_fitting_sizes(job, cancel)
-    try:
-        with folders.scratch() as folder:
-            look = Look(mode, cancel, folder, cache, controls, adds_samples=not samples)
-            owner = kinds.owner_of(job.options.stage)
-            baseline = _own_stage(job, owner, look) if owner else _all_stages(job, look, past_stage, samples)
-        baseline = causes.attribute(baseline, cancel) if controls else baseline
-    except BadInput:
-        if cache:  # what is put right in the environment need not show in the cache's key
-            cache.discard()
-        raise
+    with folders.scratch() as folder:
+        look = Look(mode, cancel, folder, cache, controls, adds_samples=not samples)
+        owner = kinds.owner_of(job.options.stage)
+        baseline = _own_stage(job, owner, look) if owner else _all_stages(job, look, past_stage, samples)
+    baseline = causes.attribute(baseline, cancel) if controls else baseline
     timings = {"loading": started - job.started, "original": time.monotonic() - started}
     return replace(baseline, timings=timings)
+
+
+@contextlib.contextmanager
+def as_first_look(cache: Cache) -> Iterator[None]:
+    """Forget a run that ends in bad input: what is then put right need not show in the cache's key."""
+    try:
+        yield
+    except BadInput:
+        cache.store.discard()
+        raise
 
 
 def static_stage(job: Job) -> str:
@@ -107,22 +113,22 @@ def _all_stages(job: Job, look: Look, past_stage: bool, samples: Sequence[Sample
     if obstacle or absence:
         has_no_target = bool(absence) or job.case.program.entry is None
         return replace(baseline, not_run=absence or obstacle, has_no_target=has_no_target)
-    return sampling.run_samples(baseline, samples, replace(look, cache=None))
+    return sampling.run_samples(baseline, samples, look)
 
 
 def _own_stage(job: Job, kind: type[Failure], look: Look) -> Baseline:
     """Observe a stage that one kind has to itself. A run is first seen to work, on fitting inputs."""
-    afresh = replace(look, folder=None, cache=None)
+    afresh = replace(look, folder=None)
     if job.options.stage not in NEED_INPUTS:
         return afresh.at(job, job.case, kind.runner_for(job, job.case, runner_for(job, COMPILATION)))
     plain = replace(job, options=job.options.but(stage=INFERENCE, good_toolchain=None))
-    ran = _all_stages(plain, replace(look, cache=None, adds_samples=False), past_stage=False)
+    ran = _all_stages(plain, replace(look, adds_samples=False), past_stage=False)
     if ran.not_run:
         raise BadInput(ran.not_run)
     if ran.failure:
         return replace(ran, job=job)
     seen = afresh.at(job, ran.case, kind.runner_for(job, ran.case, ran.runner))
-    return replace(seen, dims=ran.dims, generated=ran.generated)
+    return replace(seen, dims=ran.dims)
 
 
 def _obstacle(job: Job) -> str | None:

@@ -24,7 +24,9 @@ _SHOWN_GUESSES = 3
 
 def run_sample(compiled: Baseline, sample: Sample, look: Look) -> Baseline:
     job, options = compiled.job, compiled.job.options
-    given = replace(job.case, inputs=sample.inputs, expected=sample.expected, needs_execution=True)
+    given = replace(
+        job.case, inputs=sample.inputs, expected=sample.expected, needs_execution=True, data=sample.given
+    )
     is_guessed = has_choices(given, options.dims)
     guess = _guess(job, given, look.cancel) if is_guessed else None
     if guess and guess.rejection:
@@ -43,7 +45,7 @@ def run_sample(compiled: Baseline, sample: Sample, look: Look) -> Baseline:
             f"give real ones with --input, or reduce it anyway with --stage {baseline.failure.stage}"
         )
         return replace(compiled, not_run=reason, cause="inputs", dims=dims)
-    return replace(baseline, dims=dims, generated=sample.generated or bool(given.missing_inputs))
+    return replace(baseline, dims=dims)
 
 
 def with_fitting_sizes(job: Job, cancel: Cancel) -> Job:

@@ -42,7 +42,6 @@ class Baseline:
     cause: Cause | None = None  # of the failure, or of what was not run
     objection: str | None = None  # what is wrong with the model, where that is the cause
     witness: str | None = None  # the reference that runs the model, although the format's checker objects
-    generated: bool = False  # some inputs are ours
     disagreements: Sequence[str] = ()  # between the references
 
     @classmethod
@@ -103,6 +102,7 @@ class Look:
     adds_samples: bool = True  # of our own, beside those that it is given
 
     def at(self, job: Job, case: Case, runner: Runner) -> Baseline:
+        runner = replace(runner, record=self.cache.recorded if self.cache else None)
         observation, rate = self._observe(job, case, runner)
         if observation.unresolved:
             raise BadInput(f"{observation.unresolved.rstrip('.')}; check the flags and the toolchain")
@@ -120,17 +120,12 @@ class Look:
         return Baseline.of(job, case, runner, observation, rate)
 
     def _observe(self, job: Job, case: Case, runner: Runner) -> tuple[Observation, float]:
-        key = f"original {case.digest}"
-        if self.cache and (known := self.cache.get(key)):
-            return known, 1.0
         with runner.trials(case, self.mode, self.cancel, folder=self.folder) as trials:
             observation = flakiness.past_stray_hang(next(trials), trials)
             if flakiness.needs_replays(runner, observation) and (observation.failure or self.repeats_a_pass):
                 return flakiness.replay(observation, trials)
         if _hangs(observation) and self.controls:
             observation = self._for_longer(job, case, runner, observation)
-        if self.cache and observation.failure:
-            self.cache.put(key, observation)
         return observation, 1.0
 
     def _for_longer(self, job: Job, case: Case, runner: Runner, hang: Observation) -> Observation:

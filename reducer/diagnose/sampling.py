@@ -36,7 +36,7 @@ def run_samples(compiled: Baseline, samples: Sequence[Sample], look: Look) -> Ba
     first = runs.seen[0][1]
     varier = _varier(first, kept=samples[0].inputs if is_generated else {})
     if varies:
-        own = Sample(inputs=varier.first.inputs, generated=True, name="generated inputs again")
+        own = varier.sample("generated inputs again", varier.first.inputs)
         usual = varier.usual(look.cancel)
         further = usual or [own]
         is_repeated = not usual or first.observation.seconds < _QUICK_SECONDS
@@ -63,7 +63,9 @@ def _varier(first: Baseline, kept: Collection[str]) -> Varier:
     job, interpreters = first.job, first.runner.judge.interpreters
     names = {value.name for value in job.case.graph.inputs}
     inputs = {name: array for name, array in first.case.inputs.items() if name in names}
-    case = with_generated(replace(job.case, inputs=inputs, needs_execution=True), job.options.seed)
+    case = with_generated(
+        replace(job.case, inputs=inputs, needs_execution=True, data=first.case.data), job.options.seed
+    )
     interpreter = interpreters[0] if interpreters and first.runner.reference else None
     return Varier(case, interpreter, job.options.seed, kept, job.options.dims)
 
@@ -81,12 +83,12 @@ class _Runs:
             )
             # An added sample may lie outside the range that the model, or a tolerance, is meant for.
             is_excused = baseline.not_run or (baseline.failure and baseline.failure.excuse)
-            if self.seen and sample.generated and is_excused:
+            if self.seen and sample.is_added and is_excused:
                 continue
             self.seen.append((sample, baseline))
             if baseline.failure and not baseline.failure.excuse:
                 if len(samples) > 1 or len(self.seen) > 1:
-                    which = f"the sample of {sample.name}" if sample.generated else f"sample {sample.name}"
+                    which = f"the sample of {sample.name}" if sample.is_added else f"sample {sample.name}"
                     baseline.job.reporter.note(f"{which} fails at {baseline.failure.stage}")
                 return replace(baseline, compared=self._records())
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +21,8 @@ from reducer.stages import NUMERICS, RUN_STAGES
 from reducer.system import folders
 from reducer.system.process import Cancel, Limits, Outcome, RunContext
 
+Trials = Generator[Observation, None, None]
+
 
 @dataclass(frozen=True)
 class Runner:
@@ -32,6 +34,7 @@ class Runner:
     reference: Reference | None = None  # has to run each case, at the stages that we feed
     match: str | None = None
     interpreters: Sequence[Interpreter] = ()  # all that there are for the format
+    record: Callable[[str, Iterator[Observation]], Trials] | None = None  # see `Cache.recorded`
 
     def observe(self, case: Case, mode: Mode, cancel: Cancel) -> Observation:
         with self.trials(case, mode, cancel) as trials:
@@ -39,13 +42,21 @@ class Runner:
 
     def trials(
         self, case: Case, mode: Mode, cancel: Cancel, seconds: float | None = None, folder: Path | None = None
-    ) -> contextlib.closing[Generator[Observation, None, None]]:
+    ) -> contextlib.closing[Trials]:
         """One observation after another. Repeats start at the last command, so they do not compile again.
 
         A `folder` in which this program has been taken through some stages saves running those again.
         """
         limits = replace(self.limits, seconds=seconds or self.limits.seconds)
-        return contextlib.closing(self._trials(case, mode, cancel, limits, folder))
+        runs = self._trials(case, mode, cancel, limits, folder)
+        return contextlib.closing(self._recorded(case, mode, runs))
+
+    def _recorded(self, case: Case, mode: Mode, runs: Trials) -> Trials:
+        tool, reference = self.toolchain, self.reference.name if self.reference else None
+        where = tool.name, tool.environment.label, tool.backend, tool.target_flags, tool.setup.options.device
+        key = repr((case.digest, where, self.stage, reference, self.match, mode))
+        with contextlib.closing(runs):
+            yield from self.record(key, runs) if self.record else runs
 
     def replay_commands(self, case: Case) -> list[Command]:
         return self.toolchain.replay_commands(case, self.stage)
@@ -53,9 +64,8 @@ class Runner:
     def expected(self, case: Case, cancel: Cancel) -> list[Array]:
         return self.reference.outputs(case, cancel) if self.reference and self.stage in RUN_STAGES else []
 
-    def _trials(
-        self, case: Case, mode: Mode, cancel: Cancel, limits: Limits, used: Path | None
-    ) -> Generator[Observation, None, None]:
+    def _trials(self, case: Case, mode: Mode, cancel: Cancel, limits: Limits, used: Path | None) -> Trials:
+        cancel.check_before_run()
         try:
             expected = self.expected(case, cancel)
         except Unrunnable as error:

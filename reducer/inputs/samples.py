@@ -25,8 +25,13 @@ class Sample:
     inputs: Mapping[str, Array] = field(default_factory=dict)
     expected: Mapping[str, Array] = field(default_factory=dict)
     source: Program | None = None  # that gave `expected`, where they are the original's for a repair of it
-    generated: bool = False  # some of `inputs` are ours
+    generated: frozenset[str] = frozenset()  # those of `inputs` that hold nothing of the user's
+    is_added: bool = False  # by us, to those that the user has asked for
     has_failed: bool = False  # on another toolchain, so it is known that it can
+
+    @property
+    def given(self) -> frozenset[str]:
+        return frozenset(self.inputs) - self.generated
 
     @property
     def label(self) -> str:

@@ -72,18 +72,25 @@ class Varier:
         """Yield a sample with all inputs new, and then one with new floats alone, which is seldom invalid."""
         case, program = self.first, self.first.program
         sizes = sizes_of(case.graph, {}, {**sizes_of(case.graph, case.inputs), **(sizes or {})})
-        everything, floats = dict(case.inputs), dict(case.inputs)
+        everything, floats, scaled = dict(case.inputs), dict(case.inputs), []
         for value in (value for value in case.graph.inputs if value.name not in self.kept):
             old = floats[value.name] = arrays.cropped(case.inputs[value.name], shape_of(value, sizes))
             new = program.generate(value, sizes, self.seed + draw, wide=flips)
             if arrays.is_float(new) and not (program.is_shape_operand(value.name) or _is_mask(new)):
                 new = floats[value.name] = np.asarray(scaling(new.astype(np.float64))).astype(new.dtype)
+                scaled.append(value.name)
             elif flips and new.dtype == bool and "mask" not in value.name.lower():  # no row is all masked
                 new = np.asarray(~old)
             everything[value.name] = new
         if self.interpreter is not None:
-            yield Sample(name, everything, generated=True)
-        yield Sample(name, floats, generated=True)
+            yield self.sample(name, everything, new=everything.keys() - set(self.kept))
+        yield self.sample(name, floats, new=scaled)
+
+    def sample(self, name: str, inputs: Mapping[str, Array], new: Collection[str] = ()) -> Sample:
+        """Return a sample whose inputs, but for the `new` ones, come from the first."""
+        return Sample(
+            name, inputs, generated=frozenset(inputs) - self.first.data.difference(new), is_added=True
+        )
 
     def _free_sizes(self) -> dict[str, int]:
         case = self.first
@@ -162,10 +169,8 @@ class Varier:
         free = self._free_sizes()
         guesses = [next(self._drawn("", 4, scaling)) for scaling in _EXTREMES.values()]
         guesses += self._at_sizes([dict.fromkeys(free, 1), *({dim: 1} for dim in free)])
-        guesses += (Sample(inputs=case.inputs) for case in other_numbers(bare, self.first))
-        guesses = [
-            replace(one, name="another branch", generated=True) for one in guesses[:_MOST_BRANCH_GUESSES]
-        ]
+        guesses += (self.sample("", case.inputs) for case in other_numbers(bare, self.first))
+        guesses = [replace(one, name="another branch") for one in guesses[:_MOST_BRANCH_GUESSES]]
         usual, *others = self._branches_taken([Sample(inputs=self.first.inputs), *guesses], cancel)
         wanted = [(op.id, (op.id, False) in usual) for op in ops]
         takers = [[one for one, taken in zip(guesses, others, strict=True) if way in taken] for way in wanted]

@@ -1,9 +1,13 @@
-"""Observations by the content of their case. On disk too, so that a killed job resumes where it was."""
+"""What the tools have shown to a job. It is on disk too, so that a job which ends early can go on."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
+import time
+from collections import Counter
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +18,13 @@ from reducer.failures.failure import Observation
 from reducer.numerics.figures import Figures
 
 
-class Cache:
+class Store:
     """The file is only a shortcut: a damaged line, or one that cannot be written, costs one probe."""
 
     def __init__(self, path: Path | None = None) -> None:
         self._path = path
         self._lock = threading.Lock()
-        self._known: dict[str, Observation] = {}
+        self.known: dict[str, Observation] = {}
         stored = path.read_bytes() if path and path.is_file() else b""
         for line in stored.splitlines():
             with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, KeyError, TypeError):
@@ -28,25 +32,63 @@ class Cache:
                 for name in ("failure", "near_miss"):
                     fields[name] = kinds.decoded(fields[name])
                 fields["figures"] = msgspec.convert(fields["figures"], tuple[Figures, ...])
-                self._known[key] = Observation(**fields)
-        self.resumed = len(self._known)
-        self.probes = 0  # the distinct cases that this run has probed
+                self.known[key] = Observation(**fields)
+        self.resumed = len(self.known)
+        self.new_since = math.inf  # when this run began the first work that no earlier one had done
 
-    def get(self, key: str) -> Observation | None:
-        return self._known.get(key)
-
-    def put(self, key: str, observation: Observation, is_probe: bool = False) -> None:
-        with self._lock:
-            self._known[key] = observation
-            self.probes += is_probe
-        if self._path is not None:
-            with self._lock, contextlib.suppress(OSError):
+    def put(self, key: str, observation: Observation) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            self.known[key] = observation
+            self.new_since = min(self.new_since, time.monotonic() - observation.seconds)
+            if self._path is not None:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 with self._path.open("ab") as file:
                     file.write(b"\n" + msgspec.json.encode((key, observation)))
 
     def discard(self) -> None:
         """A finished job leaves nothing: a later one has to see for itself."""
-        if self._path is not None:
-            with contextlib.suppress(OSError):
-                self._path.unlink()
+        with self._lock, contextlib.suppress(OSError):
+            path, self._path = self._path, None
+            if path is not None:
+                path.unlink()
+
+
+class Cache:
+    """The observations of one part of a job, such as the search for one of its bugs."""
+
+    def __init__(self, store: Store | None = None, part: str = "") -> None:
+        self.store = store or Store()
+        self._part = part
+        self._turns: Counter[str] = Counter()
+        self._probed: set[str] = set()
+        self.seconds: list[float] = []  # that each run took which went through `recorded`, now or earlier
+
+    def part(self, name: str) -> Cache:
+        return Cache(self.store, f"{self._part}{name} ")
+
+    @property
+    def probes(self) -> int:
+        """The distinct cases that this run has probed."""
+        return len(self._probed)
+
+    def get(self, key: str) -> Observation | None:
+        return self.store.known.get(self._part + key)
+
+    def put(self, key: str, observation: Observation, is_probe: bool = False) -> None:
+        self.store.put(self._part + key, observation)
+        if is_probe:
+            self._probed.add(key)
+
+    def recorded(self, key: str, runs: Iterator[Observation]) -> Generator[Observation, None, None]:
+        """Yield what an earlier run of the job saw here, and then new `runs`.
+
+        Each is given once, so a repeat is always another run of the tool.
+        """
+        while True:
+            turn = f"{key} {self._turns[key]}"
+            if (observation := self.get(turn)) is None:
+                observation = next(runs)
+                self.put(turn, observation)
+            self._turns[key] += 1
+            self.seconds.append(observation.seconds)
+            yield observation

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -45,8 +44,9 @@ def needs_replays(runner: Runner, observation: Observation) -> bool:
 def replay(first: Observation, trials: Iterator[Observation]) -> tuple[Observation, float]:
     """Run the original a few more times: its failure, and the share of runs that show it."""
     seen = [first]
-    deadline = time.monotonic() + _REPLAY_SECONDS
-    while len(seen) <= _REPLAYS and (time.monotonic() < deadline or _is_unsettled(seen)):
+    while len(seen) <= _REPLAYS and (
+        sum(one.seconds for one in seen[1:]) < _REPLAY_SECONDS or _is_unsettled(seen)
+    ):
         seen.append(next(trials))
     observation, rate = _summarise(seen)
     return (observation, rate) if rate == 1 else measure(itertools.chain(seen, trials))

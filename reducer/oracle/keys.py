@@ -16,7 +16,7 @@ from reducer.errors import BadInput
 from reducer.inputs.samples import sample_files
 from reducer.job import Job
 from reducer.options import Options
-from reducer.oracle.cache import Cache
+from reducer.oracle.cache import Cache, Store
 from reducer.system import folders, stamps
 from reducer.system.environment import Environment
 from reducer.toolchains import flag_sources
@@ -63,9 +63,14 @@ def programs_of(options: Options, environment: Environment) -> list[Path]:
     return sorted(map(Path, programs))
 
 
-def open_cache(job: Job) -> Cache:
-    """Return the probes of an earlier, unfinished run of the same job. Any change starts afresh."""
-    return Cache() if job.toolchain.runs_in_process else Cache(folders.cache_folder("probes", of_job(job)))
+def open_cache(job: Job, command: str) -> Cache:
+    """Return what earlier, unfinished runs of the same command have seen. Any change starts afresh."""
+    if job.toolchain.runs_in_process:
+        return Cache()
+    store = Store(folders.cache_folder("probes", f"{command}-{of_job(job)}"))
+    if store.resumed:
+        job.reporter.note(f"resuming: {store.resumed} probes of an earlier run are cached")
+    return Cache(store)
 
 
 def of_job(job: Job) -> str:

@@ -56,7 +56,7 @@ class Prober:
         if (known := self.cache.get(key)) is not None:
             return known
         seconds = self.failure.probe_limit(self.timeout, case.program.nodes)
-        with self.runner.trials(case, mode, cancel, seconds) as trials:
+        with replace(self.runner, record=None).trials(case, mode, cancel, seconds) as trials:
             observation = (
                 next(trials) if self.rate == 1 else flakiness.sample(trials, self.failure, self.rate)
             )
@@ -65,6 +65,16 @@ class Prober:
             observation = Observation(unresolved="it takes far longer than the original")
         self.cache.put(key, observation, is_probe=True)
         return observation
+
+    def with_hint(self, failure: Failure, case: Case, cancel: Cancel) -> Failure:
+        """Return a case's failure with a hint at its culprit, which may take a compile of its own."""
+        key = f"hint {case.digest}"
+        if (known := self.cache.get(key)) and known.failure:
+            return known.failure
+        hinted = failure.with_hint(self.runner, case, cancel)
+        if hinted is not failure:
+            self.cache.put(key, Observation(hinted))
+        return hinted
 
     def after_pass(self, case: Case, seconds: float) -> Prober:
         return replace(self, timeout=self.timeout.after_pass(case.program.nodes, seconds))

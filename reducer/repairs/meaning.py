@@ -134,7 +134,7 @@ def _samples(job: Job, given: Sequence[Sample], judge: Judge, cancel: Cancel) ->
     interpreter, names = judge.interpreters[0], job.case.graph.outputs
 
     def fed(sample: Sample) -> Case:
-        return replace(job.case, inputs=sample.inputs, needs_execution=True)
+        return replace(job.case, inputs=sample.inputs, needs_execution=True, data=sample.given)
 
     def with_outputs(samples: Sequence[Sample]) -> Iterator[Sample]:
         for sample in samples:
@@ -158,7 +158,13 @@ def _completed(job: Job, sample: Sample, interpreter: Interpreter, cancel: Cance
     guess = guess_inputs(case, interpreter, job.options.dims, job.options.seed, cancel)
     if guess.rejection:
         raise Unrunnable(f"{guess.rejection.rstrip('.')}; give sizes with --dim, or values with --input")
-    return replace(sample, name=sample.label, inputs=guess.case.inputs, generated=True)
+    return replace(
+        sample,
+        name=sample.label,
+        inputs=guess.case.inputs,
+        generated=frozenset(case.missing_inputs),
+        is_added=True,
+    )
 
 
 def _fits(case: Case, inputs: Mapping[str, Array]) -> bool:

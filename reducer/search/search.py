@@ -104,7 +104,7 @@ class _Run:
     def _prepare(self, phase: Phase) -> None:
         state, last = self.state, self.state.history[-1]
         if phase.takes_hint and last.failure:
-            hinted = last.failure.with_hint(state.oracle.runner, last.case, self._cancel)
+            hinted = state.oracle.prober.with_hint(last.failure, last.case, self._cancel)
             self.state = replace(state, history=(*state.history[:-1], replace(last, failure=hinted)))
         if phase.holds_cause and state.oracle.has_cause is None:
             history = self.state.history

@@ -13,6 +13,7 @@ from reducer.failures.failure import Failure
 from reducer.inputs.references import input_provider
 from reducer.inputs.samples import given_inputs
 from reducer.job import Job, on_release
+from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
 from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.oracle.prober import Prober
@@ -36,18 +37,19 @@ class Session:
         assert failure is not None
         if job.interpreters:
             job.interpreters[0].start()
-        original = (
-            baseline.case if baseline.case.needs_execution else replace(job.case, inputs=given_inputs(job))
-        )
+        original = first = baseline.case
+        if not first.needs_execution:  # the user's inputs may still give numbers to the constants of a cut
+            given = given_inputs(job)
+            original, first = replace(job.case, inputs=given), replace(first, data=frozenset(given))
         good = None if failure.is_measured else job.options.good_toolchain  # a measurement includes it
         oracle = Oracle(
             Prober.for_failure(runner, baseline.observation, baseline.rate, cache),
             input_provider(job, original, runner.reference),
-            replace(runner, toolchain=on_release(job, good).toolchain) if good else None,
+            replace(runner, toolchain=on_release(job, good).toolchain, record=None) if good else None,
         ).locked_to(failure)
         if not oracle.passes_when_good(baseline.case, cancel):
             raise BadInput(f"the model does not pass on --good-toolchain {good}; name one on which it does")
-        first = oracle.inputs.with_witness(baseline.case, cancel)
+        first = oracle.inputs.with_witness(first, cancel)
         return cls(baseline, SearchState(oracle, (Verdict(Answer.SAME, first, failure),)))
 
     @property
@@ -82,7 +84,7 @@ class Session:
     def search(self, schedule: Schedule, cancel: Cancel) -> Generator[Session, None, None]:
         """Yield the session after each probe, until the fixpoint, the end of the budget or `cancel`."""
         job, told = self.job, len(self.state.probes)
-        in_budget = Cancel(cancel, job.deadline - _SECONDS_PER_NODE * self.case.program.nodes)
+        in_budget = Budget(job, self.oracle.prober.cache, cancel, _SECONDS_PER_NODE * self.case.program.nodes)
         with contextlib.closing(search(self.state, schedule, job.jobs, in_budget)) as states:
             for state in states:
                 now = replace(self, state=state)

@@ -64,6 +64,11 @@ class Cancel:
         if self.is_set():
             raise Cancelled
 
+    def check_before_run(self) -> None:
+        """A budget may allow no further run, and still let those that are under way end."""
+        if self._parent is not None:
+            self._parent.check_before_run()
+
 
 @contextlib.contextmanager
 def cancelling() -> Iterator[Cancel]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ READS_FILE = re.compile(
     r"(-library|-spec-path|-spec-filename|-file-name|^--parameters|^--flagfile|^--load-arg)$"
 )
 _WRITES_FILE = re.compile(r"dump|-to$|reproducer|output|stat\w*-file")
+_ESCAPED = re.compile(r'"((?:[^"\\]|\\["\\])+)"')  # a word as `as_flag_file` quotes it
 _FILE_IN_VALUE = re.compile(r"(?P<scope>\w+=)?(?P<path>.+?)(?P<entry>@\w+)?")
 
 
@@ -58,12 +59,28 @@ def read_flag_file(path: Path) -> list[str]:
     """One flag a line, spaces and all; blank lines, comments and a shell's quoting may stay."""
     words = []
     for line in text.bounded(text.plain(text.read_text(path, "flag file"))).splitlines():
+        if escaped := _ESCAPED.fullmatch(line):
+            words += _words(re.sub(r"\\(.)", r"\1", escaped[1]))
+            continue
         line = re.sub(r"(^|\s)(#|//)(\s.*|$)|^\s*(#|//|```).*", "", line).strip()
         line = re.sub(r"\s+[\\^`]$", "", line)
         if quoted := re.fullmatch(r"""([^"']*?)(["'])(.*)\2,?""", line):
             line = quoted[1] + quoted[3] if quoted[1].endswith("=") or not quoted[1] else line
         words += _words(re.sub("^[\u2013\u2014]-?", "--", line)) if line else []
     return words
+
+
+def as_flag_file(flags: Iterable[Flag]) -> str:
+    """Return one flag a line, quoted where a compiler that takes @FILE would cut it or lose a character."""
+
+    def quoted(word: str) -> str:
+        return '"' + re.sub(r'["\\]', r"\\\g<0>", word) + '"' if re.search(r"""[\s"'\\]""", word) else word
+
+    lines: list[str] = []
+    for flag in flags:
+        words = tuple(map(quoted, flag.words))
+        lines += [str(flag)] if words == flag.words else words
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _words(line: str) -> list[str]:

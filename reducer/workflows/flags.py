@@ -9,7 +9,7 @@ from pathlib import Path
 from reducer.bundle import results
 from reducer.bundle.result import Result
 from reducer.core.commands import Mode
-from reducer.diagnose.baseline import run_baseline
+from reducer.diagnose.baseline import as_first_look, run_baseline
 from reducer.diagnose.expectations import is_reducible
 from reducer.explain import workarounds
 from reducer.options import Options
@@ -25,16 +25,17 @@ from reducer.workflows.reduce import prepare_search
 def flags(path: Path, options: Options, watcher: Watcher) -> Result:
     # Each probe compiles the whole model, and in a bisection half of those made ahead are in vain.
     job = prepare_search(path, options.but(jobs=options.jobs or 1), watcher)
-    cache, schedule = keys.open_cache(job), options.part(PassOptions).select(strategies.FLAGS_ONLY)
+    cache, schedule = keys.open_cache(job, "flags"), options.part(PassOptions).select(strategies.FLAGS_ONLY)
     with cancelling() as cancel:
         # A flag that breaks every model is an answer here, so there is no control.
-        baseline = run_baseline(job, cancel, cache, controls=False)
+        with as_first_look(cache):
+            baseline = run_baseline(job, cancel, cache, controls=False)
         if is_reducible(baseline):
             result = _confirmed(Session.start(baseline, cache, cancel).searched(schedule, cancel), cancel)
         else:
             result = results.nothing_to_reduce(baseline)
     if result.status != "stopped":
-        cache.discard()
+        cache.store.discard()
     return result
 
 

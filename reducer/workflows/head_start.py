@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
 from reducer.bundle.finding import Finding
-from reducer.diagnose.baseline import run_baseline, static_stage
+from reducer.diagnose.baseline import as_first_look, run_baseline, static_stage
 from reducer.diagnose.expectations import is_reducible
 from reducer.diagnose.observing import FIRST_LOOK, Baseline
 from reducer.errors import Cancelled
@@ -19,6 +19,7 @@ from reducer.failures.failure import Failure
 from reducer.failures.kinds import runner_for
 from reducer.job import Job
 from reducer.oracle import flakiness
+from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
 from reducer.passes import PassOptions, strategies
 from reducer.stages import RUN_STAGES
@@ -36,11 +37,11 @@ def baseline_with_head_start(
 ) -> tuple[Baseline, Finding | None]:
     """Return the original's baseline, and what was found meanwhile if that counts."""
     if not _is_worthwhile(job):
-        return run_baseline(job, cancel, cache), None
+        return _original(job, cancel, cache), None
     with ThreadPoolExecutor(1) as pool:
         try:
-            original = pool.submit(run_baseline, job, cancel, cache)
-            early = _work_ahead(job, original, Cancel(cancel), find)
+            original = pool.submit(_original, job, cancel, cache)
+            early = _work_ahead(job, cache, original, Cancel(cancel), find)
             baseline = original.result()
         except BaseException:
             cancel.set()
@@ -48,6 +49,11 @@ def baseline_with_head_start(
     if early is None or not early.verified or not _shows(original, early.session.baseline.failure):
         return baseline, None
     return baseline, replace(early, session=replace(early.session, baseline=baseline))
+
+
+def _original(job: Job, cancel: Cancel, cache: Cache) -> Baseline:
+    with as_first_look(cache):
+        return run_baseline(job, cancel, cache)
 
 
 def _is_worthwhile(job: Job) -> bool:
@@ -66,13 +72,15 @@ def _shows(original: Future[Baseline], failure: Failure | None) -> bool:
     return own is not None and (failure is None or own.matches(failure))
 
 
-def _work_ahead(job: Job, original: Future[Baseline], in_vain: Cancel, find: Find) -> Finding | None:
+def _work_ahead(
+    job: Job, cache: Cache, original: Future[Baseline], in_vain: Cancel, find: Find
+) -> Finding | None:
     def give_up_unless_it_shows(failure: Failure | None) -> None:
         original.add_done_callback(lambda done: None if _shows(done, failure) else in_vain.set())
 
     give_up_unless_it_shows(None)
     try:
-        light = _weightless_baseline(job, Cancel(in_vain, job.deadline))
+        light = _weightless_baseline(job, cache, Budget(job, cache, in_vain))
         if light is None:
             return None
         give_up_unless_it_shows(light.failure)
@@ -81,12 +89,12 @@ def _work_ahead(job: Job, original: Future[Baseline], in_vain: Cancel, find: Fin
         return None
 
 
-def _weightless_baseline(job: Job, cancel: Cancel) -> Baseline | None:
+def _weightless_baseline(job: Job, cache: Cache, cancel: Cancel) -> Baseline | None:
     """Return the baseline of the model without its weights, if that has a steady error message."""
     light = job.case.apply(strategies.lifts(job.case))
     if light is None or (light.program.problem and not job.case.program.problem):
         return None
-    runner = runner_for(job, static_stage(job))
+    runner = replace(runner_for(job, static_stage(job)), record=cache.recorded)
     observation = runner.observe(light, FIRST_LOOK, cancel)
     failure = observation.failure
     if failure is None or not failure.is_diagnostic or flakiness.needs_replays(runner, observation):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +10,17 @@ from reducer.bundle import manifest
 from reducer.bundle.finding import Blocker, Finding
 from reducer.core import patterns
 from reducer.diagnose.baseline import run_baseline
+from reducer.errors import Cancelled
 from reducer.inputs.references import input_provider
 from reducer.job import Job
+from reducer.oracle.budget import Budget
+from reducer.oracle.cache import Cache
 from reducer.system.process import Cancel
 from reducer.workflows.one_bug import reduce_bug
 
 MOST_BLOCKERS = 20
+_REST = "with the bugs cut out, the rest of the model"
+OUT_OF_BUDGET = f"{_REST} was not tried to the end, since the budget ran out"
 
 
 def without_culprit(job: Job, pattern: patterns.Pattern, origin: Sequence[str]) -> Job | None:
@@ -39,44 +43,50 @@ def places_of(job: Job, finding: Finding) -> list[str]:
     return list(filter(None, labels))
 
 
-def further_blockers(job: Job, first: Finding, folder: Path) -> Iterator[Finding]:
-    """Yield the first finding again with each bug behind it, and last with a word on what is left."""
+def further_blockers(
+    job: Job, first: Finding, folder: Path, cache: Cache, cancel: Cancel
+) -> Iterator[Finding]:
+    """Yield the first finding again with each bug behind it, and last with a word on what is left.
+
+    Raise Cancelled when the budget ends.
+    """
     found, last, seen = first, first, {_identity(first)}
     ending = f"was not tried, since the search ends after {MOST_BLOCKERS} bugs"
-    for _ in range(MOST_BLOCKERS):
-        if time.monotonic() > job.deadline:  # a stopped search has found no culprit to cut out
-            job.reporter.note(
-                "the budget ended before all blockers were looked for; raise --budget to find more"
-            )
-            ending = "was not tried to the end, since the budget ran out"
-            break
+    for number in range(MOST_BLOCKERS):
+        if last.session.state.stopped:  # it has found no culprit to cut out
+            raise Cancelled
         rest = without_culprit(job, last.pattern, last.origin)
         if rest is None:
             ending = "is empty, or cannot be cut loose from them"
             break
-        baseline = run_baseline(rest, Cancel())
+        its_cache = cache.part(f"blocker {number}")
+        baseline = run_baseline(rest, Budget(job, cache, cancel).for_one_piece(0), its_cache)
         if baseline.failure is None or baseline.failure.excuse:
             ending = f"passes {baseline.runner.stage}"
             ending += ", but its numbers were not checked" if baseline.is_inconclusive else ""
             break
-        job, stage, name = rest, baseline.failure.stage, f"blockers/{len(seen) + 1}"
-        reduced = reduce_bug(replace(job, options=job.options.but(stage=stage)), folder / name)
+        job, stage, name = rest, baseline.failure.stage, f"{manifest.BLOCKERS}/{len(seen) + 1}"
+        at_its_stage = replace(baseline.job, options=baseline.job.options.but(stage=stage))
+        reduced = reduce_bug(
+            at_its_stage, folder / name, its_cache, known=replace(baseline, job=at_its_stage)
+        )
         result = reduced.result
         if result.interrupted:
             raise KeyboardInterrupt
-        if reduced.finding is None:
+        if reduced.finding is None or result.bundle is None:
             ending = f"fails at {stage}, in a way that could not be reduced"
             break
         last = reduced.finding
         if _identity(last) in seen:
-            manifest.discard(folder / name)
+            manifest.discard(Path(result.bundle))
             continue
         seen.add(_identity(last))
+        name = Path(result.bundle).relative_to(folder).as_posix()
         places, remains = ", ".join(places_of(job, last)), ", ".join(result.remains)
         blocker = Blocker(stage, result.signature or "", result.title or "", name, places, remains)
         found = replace(found, blockers=[*found.blockers, blocker])
         yield found
-    yield replace(found, rest=f"with the bugs cut out, the rest of the model {ending}")
+    yield replace(found, rest=f"{_REST} {ending}")
 
 
 def _identity(finding: Finding) -> tuple[str, str]:

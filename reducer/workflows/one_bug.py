@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,15 +12,15 @@ from pathlib import Path
 
 from reducer.bundle import replay, results
 from reducer.bundle.finding import Finding
-from reducer.bundle.remains import WEIGHTS
+from reducer.bundle.remains import warning
 from reducer.bundle.result import Result
 from reducer.bundle.writer import write_bundle
 from reducer.diagnose.expectations import is_reducible
 from reducer.diagnose.observing import Baseline
 from reducer.explain import lower_forms
 from reducer.explain.explanation import explain
+from reducer.explain.needs import SMALL_NODES
 from reducer.job import Job
-from reducer.oracle import keys
 from reducer.oracle.cache import Cache
 from reducer.passes import PassOptions
 from reducer.progress import Progress
@@ -27,9 +28,11 @@ from reducer.search.session import Session
 from reducer.search.stripping import stripped
 from reducer.system.process import Cancel, cancelling
 from reducer.workflows.head_start import baseline_with_head_start
-from reducer.workflows.saving import Saver
+from reducer.workflows.saving import Saver, unverified
 
 _ATTEMPTS = 3
+# Stripping and verifying a stopped result are two runs. They may take this long, or this share of the budget.
+_CLOSING_SECONDS, _CLOSING_SHARE = 10, 0.1
 
 
 @dataclass(frozen=True)
@@ -37,23 +40,26 @@ class Reduced:
     result: Result
     finding: Finding | None = None  # None where there was nothing to reduce
 
+    @property
+    def is_finished(self) -> bool:
+        return self.result.status != "stopped" and not self.result.interrupted
 
-def reduce_bug(job: Job, folder: Path, early: bool = False, known: Baseline | None = None) -> Reduced:
+
+def reduce_bug(
+    job: Job, folder: Path, cache: Cache, early: bool = False, known: Baseline | None = None
+) -> Reduced:
     """Reduce a job into `folder`. Ctrl-C gives a result too, once there is a failing case to keep.
 
     With `early`, a long search writes a first verified bundle as soon as few nodes are left. `known` is
     the job's baseline, if the original has been run already.
     """
-    cache, saver = keys.open_cache(job), Saver(folder, early)
-    if cache.resumed:
-        job.reporter.note(f"resuming: {cache.resumed} probes of an earlier run are cached")
+    saver = Saver(folder, early)
     try:
         with cancelling() as cancel:
             find = partial(_find, cache, saver)
             baseline, finding = (known, None) if known else baseline_with_head_start(job, cache, cancel, find)
             if not is_reducible(baseline):
                 saver.discard()
-                cache.discard()
                 return Reduced(results.nothing_to_reduce(baseline))
             finding = _with_culprit(finding or find(baseline, cancel), cancel)
             reduced = Reduced(write_bundle(finding, folder), finding)
@@ -63,8 +69,6 @@ def reduce_bug(job: Job, folder: Path, early: bool = False, known: Baseline | No
         return Reduced(saver.save(interrupted=True))
     if finding.verified and lower_forms.is_wanted(finding.session):
         reduced = _with_lower_forms(reduced, finding, folder)
-    if not finding.session.state.stopped:
-        cache.discard()
     return reduced
 
 
@@ -73,22 +77,37 @@ def announce(job: Job, folder: Path) -> None:
 
 
 def _find(cache: Cache, saver: Saver, baseline: Baseline, cancel: Cancel) -> Finding:
-    """Search and verify. A result that does not replay is stepped back from, with more careful probes."""
-    session = Session.start(baseline, cache, cancel)
-    finding = verify(_searched(session, saver, cancel), cancel)
-    for attempt in range(2, _ATTEMPTS + 1):
-        if finding.verified:
+    def finding_from(start: Session) -> Finding:
+        session = _searched(start, saver, cancel)
+        if session.state.stopped and _is_too_dear_to_verify(session):
+            session.job.reporter.note(
+                "the budget ended before the model had shrunk, so the result is not verified; "
+                "the same command goes on from here"
+            )
+            return unverified(session)
+        return verify(stripped(session, cancel) if session.state.stopped else session, cancel)
+
+    return with_steps_back(finding_from(Session.start(baseline, cache, cancel)), finding_from, cancel)
+
+
+def with_steps_back(finding: Finding, finding_from: Callable[[Session], Finding], cancel: Cancel) -> Finding:
+    """A result that does not replay is stepped back from, and searched again with more careful probes."""
+    for _ in range(_ATTEMPTS - 1):
+        if finding.verified or not finding.replay.was_run:
             break
-        baseline.job.reporter.note(
+        finding.job.reporter.note(
             "the result did not replay with stock tools, so the search steps back and takes no shortcuts"
         )
-        before = finding.session
-        again = _searched(before.stepped_back(cancel), saver, cancel)
-        is_stuck = again.case is before.case and again.oracle.prober.rate == before.oracle.prober.rate
-        if is_stuck and attempt == _ATTEMPTS:
-            break
-        finding = verify(again, cancel)
+        finding = finding_from(finding.session.stepped_back(cancel))
     return finding
+
+
+def _is_too_dear_to_verify(session: Session) -> bool:
+    """Return whether verifying would go far past the budget, for a result that is of little use yet."""
+    job, best = session.job, session.state.history[-1]
+    seconds = best.seconds or max(session.oracle.prober.cache.seconds, default=0)
+    is_large = best.case.program.nodes > min(SMALL_NODES, job.case.program.nodes // 2)
+    return is_large and 2 * seconds > max(_CLOSING_SECONDS, _CLOSING_SHARE * (job.options.budget or 0))
 
 
 def _searched(start: Session, saver: Saver, cancel: Cancel) -> Session:
@@ -103,7 +122,7 @@ def _searched(start: Session, saver: Saver, cancel: Cancel) -> Session:
             if first and (first.done() or start.job.jobs == 1):
                 _write_first_bundle(first.result(), saver.folder)
                 first = None
-    return stripped(session, cancel) if session.state.stopped else session
+    return session
 
 
 def _verify_early(session: Session, cancel: Cancel) -> Finding:
@@ -113,8 +132,8 @@ def _verify_early(session: Session, cancel: Cancel) -> Finding:
 def _write_first_bundle(finding: Finding, folder: Path) -> None:
     if finding.verified:
         result = write_bundle(finding, folder)
-        warning = ", and holds weights of the model" if WEIGHTS in result.remains else ""
-        note = f"a first verified bundle is in {folder} ({result.message}{warning}); the search goes on"
+        held = f", and holds {warning(result.remains)}" if warning(result.remains) else ""
+        note = f"a first verified bundle is in {folder} ({result.message}{held}); the search goes on"
         finding.job.reporter.show(Progress(note=note))
 
 

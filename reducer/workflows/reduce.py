@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 from pathlib import Path
 
-from reducer.bundle import stored
+from reducer.bundle import manifest, stored
 from reducer.bundle.finding import Finding
 from reducer.bundle.result import Result
 from reducer.bundle.writer import write_bundle
-from reducer.errors import BadInput
+from reducer.errors import BadInput, Cancelled
 from reducer.explain import workarounds
 from reducer.job import Job, prepare
 from reducer.options import Options
+from reducer.oracle import keys
+from reducer.oracle.cache import Cache
 from reducer.passes import PassOptions
 from reducer.progress import Watcher
 from reducer.system.process import cancelling
@@ -23,30 +26,55 @@ from reducer.workflows.one_bug import announce, reduce_bug
 
 def reduce(path: Path, options: Options, watcher: Watcher) -> Result:
     job = prepare_search(path, options, watcher)
-    with stored.claimed_folder(options.output, path, job.identity, job.reporter.note) as folder:
-        reduced = reduce_bug(job, folder, early=not stored.is_verified(folder))
-        finding, wants_more = reduced.finding, options.workarounds or options.keep_going
-        if finding is None or not finding.verified or finding.interrupted or not wants_more:
-            return reduced.result
-        if finding.lower_forms is None:
-            announce(job, folder)
-        return write_bundle(_with_more(job, finding, folder), folder)
+    with stored.HOMES.claimed(options.output, path, job.identity, job.reporter.note) as folder:
+        # A bundle is written several times as it grows. A finished one stays until its successor is whole.
+        work = folder / manifest.UNFINISHED if stored.is_finished(folder) else folder
+        cache = keys.open_cache(job, "reduce")
+        reduced = reduce_bug(job, work, cache, early=not stored.is_verified(folder))
+        result, finding, is_finished = reduced.result, reduced.finding, reduced.is_finished
+        wants_more = options.workarounds or options.keep_going
+        if finding and finding.verified and not finding.interrupted and wants_more:
+            if finding.lower_forms is None:
+                announce(job, work)
+            finding, has_all = _with_more(job, finding, work, cache)
+            result, is_finished = write_bundle(finding, work), is_finished and has_all
+        if is_finished and finding and finding.verified and work != folder and not _lost_its_test(finding):
+            result = _moved(finding, work, folder)
+        if is_finished:
+            cache.store.discard()
+        return result
 
 
-def _with_more(job: Job, finding: Finding, folder: Path) -> Finding:
-    """Return the finding with all that has been added to it by the end, or by Ctrl-C."""
+def _lost_its_test(finding: Finding) -> bool:
+    """Return whether the budget has left no time for the test of one pass."""
+    return bool(finding.lower_forms and not finding.pass_test) and time.monotonic() > finding.job.deadline
+
+
+def _moved(finding: Finding, work: Path, folder: Path) -> Result:
+    for blocker in finding.blockers:
+        manifest.copy(work / blocker.folder, folder / blocker.folder)
+    result = write_bundle(finding, folder)
+    manifest.discard_all(folder / manifest.BLOCKERS, but=[folder / one.folder for one in finding.blockers])
+    return result
+
+
+def _with_more(job: Job, finding: Finding, folder: Path, cache: Cache) -> tuple[Finding, bool]:
+    """Return the finding with all that has been added to it, and whether that got to its end."""
     try:
         with cancelling() as cancel:
             if job.options.workarounds:
                 finding = replace(finding, targets=workarounds.try_other_targets(finding.session, cancel))
                 finding = replace(finding, workarounds=workarounds.find_workarounds(finding.session, cancel))
-        if job.options.keep_going:
-            finding = replace(finding, places=keep_going.places_of(job, finding))
-            for longer in keep_going.further_blockers(job, finding, folder):
-                finding = longer
+            if job.options.keep_going:
+                finding = replace(finding, places=keep_going.places_of(job, finding))
+                for longer in keep_going.further_blockers(job, finding, folder, cache, cancel):
+                    finding = longer
     except KeyboardInterrupt:
-        return replace(finding, interrupted=True)
-    return finding
+        return replace(finding, interrupted=True), False
+    except Cancelled:
+        job.reporter.note("the budget ended before all blockers were looked for; the same command goes on")
+        return replace(finding, rest=keep_going.OUT_OF_BUDGET), False
+    return finding, True
 
 
 def prepare_search(path: Path, options: Options, watcher: Watcher) -> Job:

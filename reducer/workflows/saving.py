@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
-from reducer.bundle import manifest, replay, stored
+from reducer.bundle import manifest, replay
 from reducer.bundle.finding import Finding
 from reducer.bundle.result import Result
 from reducer.bundle.writer import write_bundle
@@ -29,6 +30,7 @@ class Saver:
         self._owes_first_bundle = owes_first_bundle
         self._small_after: float | None = None  # the seconds that the job took to get down to few nodes
         self._saved: Case | None = None
+        self._home: Path | None = None
         self._next_save = 0.0
 
     def keep(self, session: Session) -> None:
@@ -53,12 +55,16 @@ class Saver:
 
     def save(self, interrupted: bool = False) -> Result:
         assert self.latest is not None
-        session = stripped_unchecked(self.latest)
-        finding = Finding(
-            session, replay.without_run(session), without_runs(session), interrupted=interrupted
-        )
-        return write_bundle(finding, self.folder)
+        result = write_bundle(replace(unverified(self.latest), interrupted=interrupted), self.folder)
+        self._home = Path(result.bundle or self.folder)
+        return result
 
     def discard(self) -> None:
-        if self._saved is not None:
-            manifest.discard(stored.unfinished_home(self.folder))
+        if self._home is not None:
+            manifest.discard(self._home)
+
+
+def unverified(session: Session) -> Finding:
+    """Return the finding of a stopped search, with no further run."""
+    session = stripped_unchecked(session)
+    return Finding(session, replay.without_run(session), without_runs(session))

@@ -44,7 +44,8 @@ def bisect(
         return Releases(nothing.status, f"{nothing.message}; name the release that fails with --toolchain")
     job = replace(baseline.job, options=baseline.job.options.but(stage=baseline.failure.stage))
     # The sample that fails may be one that was added, and that another release's run would not come to.
-    sample = Sample(inputs=baseline.case.inputs, generated=True) if baseline.generated else None
+    generated = frozenset(baseline.case.inputs) - baseline.case.data
+    sample = Sample(inputs=baseline.case.inputs, generated=generated, is_added=True) if generated else None
     return _bisect(job, baseline.failure, baseline.rate, oldest, newest, sample)
 
 
@@ -70,6 +71,7 @@ def _bisect_bundle(
         found = _bisect(job, failure, known.failure_rate, oldest, newest)
         if path.suffix != ".zip":
             stored.add_section(folder, known, "Releases", found.table)
+            found = replace(found, bundle=str(folder), remains=known.remains)
         return found
 
 
@@ -96,7 +98,7 @@ def _bisect(
     order = releases.order
     if (oldest and order(oldest) > order(start)) or (newest and order(newest) < order(start)):
         raise BadInput(f"the failing release, {start}, is outside --oldest and --newest; widen them")
-    cache = keys.open_cache(job)  # keeps what was learnt, should the network fail
+    cache = keys.open_cache(job, "versions")  # keeps what was learnt, should the network fail
     outcomes, details = {start: "same"}, {}
 
     def outcome(release: str) -> str:
@@ -119,7 +121,7 @@ def _bisect(
     except packages.Unreachable as error:
         learnt = ", ".join(f"{release} {RELEASE_WORDS[word]}" for release, word in outcomes.items())
         raise BadInput(f"{error}. So far: {learnt}; the same command goes on from there") from None
-    cache.discard()
+    cache.store.discard()
     first_bad = (last_bad or start) if last_good else None
     began = f"first bad release: {first_bad}" if first_bad else "no older release that was tried passes"
     ended = f"fixed in {fixed_in}" if fixed_in else "not fixed in any release tried"

@@ -125,9 +125,9 @@ def test_a_search_with_other_inputs_does_not_resume():
     np.save("x.npy", values)
 
     def resumes(inputs):
-        cache = keys.open_cache(prepare(path, Options(oracle="true").but(inputs=inputs)))
+        cache = keys.open_cache(prepare(path, Options(oracle="true").but(inputs=inputs)), "reduce")
         cache.put("probe", Observation())
-        return bool(cache.resumed)
+        return bool(cache.store.resumed)
 
     assert [resumes({"v0": values}), resumes({"v0": values})] == [False, True]
     values[1000] = 1  # where the repr of an array shows nothing

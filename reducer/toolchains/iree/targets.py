@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from reducer.core import Flag
 from reducer.core.backends import Backends
@@ -80,6 +81,14 @@ class IreeBackends(Backends):
         if backend not in BACKENDS:
             raise BadInput(f"unknown backend {name!r}; use one of {', '.join(BACKENDS)}")
         return backend
+
+    def role_of(self, flag: Flag) -> Literal["backend", "target"] | None:
+        if not is_target(flag):
+            return None
+        return "backend" if "--" + flag.name.lstrip("-") in BACKEND_FLAGS else "target"
+
+    def chosen_by(self, flags: Sequence[Flag]) -> str | None:
+        return backend_of(flags)
 
     def suits_target(self, backend: str, chip: str) -> bool:
         if re.match(r"gfx|mi\d|[cr]dna", chip):

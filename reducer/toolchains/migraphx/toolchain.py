@@ -7,8 +7,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
-from reducer.core import Array, Case
+from reducer.core import Array, Case, Flag
 from reducer.core.backends import Backends
 from reducer.core.commands import Attachment, Command, Mode, Place, SameFailure
 from reducer.core.repairs import Switch
@@ -35,6 +36,9 @@ _DUMPS = "mlir_dump"
 
 
 class _Backends(Backends):
+    def role_of(self, flag: Flag) -> Literal["backend"] | None:
+        return "backend" if flag.name in TARGETS else None
+
     def needs_gpu(self, options: Options) -> bool:
         return True  # even a compilation runs kernels, to tune them
 

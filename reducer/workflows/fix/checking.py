@@ -10,13 +10,17 @@ from reducer.core.commands import Mode
 from reducer.diagnose.baseline import run_baseline
 from reducer.diagnose.causes import VersionTooNew
 from reducer.diagnose.observing import FIRST_LOOK, Baseline
-from reducer.failures.failure import Failure
+from reducer.failures.failure import Failure, Observation
 from reducer.job import Job, on_release
+from reducer.oracle.budget import Budget
+from reducer.oracle.cache import Cache
 from reducer.progress import Reporter
 from reducer.repairs.meaning import Meaning
 from reducer.stages import RUN_STAGES
 from reducer.system.process import Cancel
 from reducer.workflows.fix.record import Bug
+
+_DONE = "done"
 
 
 @dataclass(frozen=True)
@@ -63,39 +67,50 @@ class Checked:
 
 
 class Checker:
-    def __init__(self, job: Job, meaning: Meaning) -> None:
+    """Each check raises Cancelled if the budget has no room for it."""
+
+    def __init__(self, job: Job, meaning: Meaning, cache: Cache, cancel: Cancel) -> None:
         self._job = job
         self._meaning = meaning
-        self._known: dict[str, Checked] = {}
+        self._cache = cache
+        self._cancel = cancel
+        self._budget = Budget(job, cache, cancel)
+        self._known: dict[tuple[str, Mode], Checked] = {}
+        self.seconds = 0.0  # that the tools took for the last check, and so may take for the next
 
-    def check(self, case: Case, cancel: Cancel) -> Checked:
-        if case.digest not in self._known:
-            self._known[case.digest] = self._run(case, FIRST_LOOK, cancel)
-        return self._known[case.digest]
+    def check(self, case: Case, mode: Mode = FIRST_LOOK, is_due: bool = False) -> Checked:
+        """One that `is_due` is made whatever the budget. An earlier run's costs none."""
+        key = case.digest, mode
+        if key not in self._known:
+            cache = self._cache.part(repr(key))
+            is_new = cache.get(_DONE) is None
+            cancel = self._budget.for_one_piece(self.seconds) if is_new and not is_due else self._cancel
+            self._known[key] = self._run(case, mode, cache, cancel)
+            self.seconds = sum(cache.seconds)
+            if is_new:
+                cache.put(_DONE, Observation())
+        return self._known[key]
 
-    def check_with_stock_tools(self, case: Case, cancel: Cancel) -> Checked:
-        return self._run(case, Mode(), cancel)
-
-    def _run(self, case: Case, mode: Mode, cancel: Cancel) -> Checked:
-        target = self._baseline(self._job, case, mode, cancel)
+    def _run(self, case: Case, mode: Mode, cache: Cache, cancel: Cancel) -> Checked:
+        target = self._baseline(self._job, case, mode, cache, cancel)
         if target.failure or self._stand_in is None or not self._meaning.samples:
             return Checked(target)
-        stand_in = self._baseline(self._stand_in, case, mode, cancel)
+        stand_in = self._baseline(self._stand_in, case, mode, cache, cancel)
         bare = replace(case, flags=tuple(flag for flag in case.flags if flag.kind != "compile"))
         if stand_in.failure and stand_in.failure.stage not in RUN_STAGES and bare.flags != case.flags:
             # The flags are meant for the target.
-            stand_in = self._baseline(self._stand_in, bare, mode, cancel)
+            stand_in = self._baseline(self._stand_in, bare, mode, cache, cancel)
         return Checked(target, stand_in)
 
-    def _baseline(self, job: Job, case: Case, mode: Mode, cancel: Cancel) -> Baseline:
+    def _baseline(self, job: Job, case: Case, mode: Mode, cache: Cache, cancel: Cancel) -> Baseline:
         # Notes on the many models in between would only mislead.
         quiet = Reporter(lambda progress: None if progress.note else self._job.reporter.show(progress))
         job = replace(job, case=case, original=case.program, reporter=quiet, log=None, model=None)
         samples = self._meaning.samples_for(case)
         try:
-            return run_baseline(job, cancel, mode=mode, samples=samples)
+            return run_baseline(job, cancel, cache, mode=mode, samples=samples)
         except VersionTooNew:  # another opset may repair that
-            return run_baseline(job, cancel, mode=mode, samples=samples, controls=False)
+            return run_baseline(job, cancel, cache, mode=mode, samples=samples, controls=False)
 
     @cached_property
     def _stand_in(self) -> Job | None:

@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import itertools
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reducer.bundle.finding import Finding
-from reducer.bundle.writer import write_bundle
+from reducer.bundle import results
 from reducer.core import Case
-from reducer.errors import BadInput, Cancelled
+from reducer.diagnose.expectations import is_reducible
+from reducer.errors import BadInput
 from reducer.failures.failure import Failure
 from reducer.job import Job
+from reducer.oracle.budget import Budget
+from reducer.oracle.cache import Cache
 from reducer.progress import Progress
 from reducer.repairs.cures import Cures
 from reducer.repairs.meaning import Kept, Meaning
 from reducer.repairs.steps import Applied, Chain, ChangeFlag, FixSizes, Rewrite, Step, apply_all
 from reducer.stages import STAGES
 from reducer.system.process import Cancel
+from reducer.workflows.fix.bugs import Reproducer, Reproducers
 from reducer.workflows.fix.checking import Checked, Checker
 from reducer.workflows.fix.record import Bug, Taken
-from reducer.workflows.one_bug import reduce_bug
 
-BUGS = "bugs"
 _MOST_BUGS = 40
 # Each of these tries costs a run of the whole model, and each retreat a reduction too.
 _MOST_FRUITLESS = 3  # cures of the small case that change nothing for the whole
@@ -50,30 +50,39 @@ class State:
 
 
 class Fixer:
-    """`on_progress` is told of the best state so far, whenever that may have changed.
+    """It keeps nothing of its own between runs: with the cache, the same command takes the same way again.
 
     `kept` is the record for the job's own case, which --opset or --static may have changed.
     """
 
     def __init__(
-        self,
-        job: Job,
-        meaning: Meaning,
-        kept: Kept,
-        folder: Path,
-        cancel: Cancel,
-        on_progress: Callable[[State], None],
+        self, job: Job, meaning: Meaning, kept: Kept, folder: Path, cache: Cache, cancel: Cancel
     ) -> None:
         self._job = job
         self._meaning = meaning
         self._kept = kept
-        self._folder = folder
-        self._cancel = Cancel(cancel, job.deadline)
-        self._on_progress = on_progress
+        self._budget = Budget(job, cache, cancel)
+        self._reproducers = Reproducers(job, folder, cache, cancel)
         self._retreats = 0
-        self.checker = Checker(job, meaning)
+        self.checker = Checker(job, meaning, cache, cancel)
         self._bugs: dict[tuple[str, str], Bug] = {}
-        self._numbers = itertools.count(1)
+        self.best: State  # so far
+
+    def start(self, known: Sequence[Taken]) -> None:
+        """Check the model after the steps of a recipe, or else as it is."""
+        state = self.state_after(known) if known else None
+        if known and state is None:
+            self._job.reporter.note(
+                "the known steps do not hold for this model or toolchain, so the search starts afresh"
+            )
+        case = self._job.case
+        self.best = state or State(case, (), self.checker.check(case, is_due=True), self._kept)
+
+    def _keep(self, state: State) -> None:
+        if state.taken != self.best.taken:
+            rules = ", ".join(one.step.rule for one in state.taken)
+            self._job.reporter.show(Progress(note=f"steps so far: {rules or 'none'}"))
+        self.best = state
 
     def state_after(self, taken: Sequence[Taken], start: State | None = None) -> State | None:
         """Return the state after these steps, or None if they change what the model computes."""
@@ -95,7 +104,7 @@ class Fixer:
                 return None
             kept = replace(found, ops=kept.ops + found.ops)
         try:
-            checked = self.checker.check(changed, self._cancel)
+            checked = self.checker.check(changed)
         except BadInput:  # such as a flag that this release lacks
             return None
         if start and checked.hides_failure_of(start.checked):
@@ -108,7 +117,7 @@ class Fixer:
         is_plain = all(step.rule in plain for step, _ in applied if isinstance(step, Rewrite))
         if not (self._meaning.samples or is_plain):
             return Kept(objection="no reference can check it")
-        return self._meaning.after_steps(start, applied, self._cancel)
+        return self._meaning.after_steps(start, applied, self._budget)
 
     def go_on(self, state: State, avoided: frozenset[Bug] = frozenset()) -> State:
         """Return the furthest state that can be reached from this one."""
@@ -119,19 +128,19 @@ class Fixer:
         failure = state.checked.failure
         if failure is None or failure.excuse:
             return self._without_rounding(state) or state
-        bug, finding = self._reduce(state)
-        if finding is None:
+        bug, reproducer = self._reduce(state)
+        if reproducer is None:
             return replace(state, blocker=bug)
-        cures = Cures(finding.session, self._cancel, only_plain=not self._meaning.samples)
+        cures = Cures(reproducer.session, self._budget, only_plain=not self._meaning.samples)
         ops = frozenset((op.id, op.kind) for op in cures.small.graph.ops.values())
         best = replace(state, blocker=bug, blocked_at=ops, is_repeat=bug in avoided)
         if best.is_repeat:
             return best
-        self._on_progress(best)
+        self._keep(best)
         met: set[Bug | None] = set()  # a bug that is behind two different steps is the doing of neither
         for moved in self._moves(state, cures, bug):
             if not _fails_alike(moved, state):
-                self._on_progress(moved)
+                self._keep(moved)
             reached = self.go_on(moved, avoided | {bug})
             is_futile = reached.is_repeat or _is_blocked_by_new_op(reached, state, moved)
             is_old_blocker = reached.blocker is not None and reached.blocker in met
@@ -139,46 +148,45 @@ class Fixer:
             is_further = not is_futile and reached.progress > best.progress
             if reached.checked.passes or is_further:
                 best = reached
-                self._note_workaround(finding, bug, moved.taken[len(state.taken) :])
-            self._on_progress(best)
+                words = " Then: ".join(one.step.description for one in moved.taken[len(state.taken) :])
+                self._reproducers.add_workaround(reproducer, words)
+            self._keep(best)
             may_be_to_blame = is_futile or (_is_sweeping(moved, state) and not is_old_blocker)
             if reached.checked.passes or not may_be_to_blame or self._retreats == _MOST_RETREATS:
                 break
             self._retreats += 1
         return best
 
-    def without_needless_steps(self, state: State) -> Iterator[State]:
-        """Yield the state again after each step that it can do without. A later one may cover an earlier."""
-        for one in state.taken:
+    def drop_needless_steps(self) -> None:
+        """Take each step that the best state can do without out of it. A later one may cover an earlier."""
+        for one in self.best.taken:
+            state = self.best
             rest = [other for other in state.taken if other.step != one.step]
             if len(rest) == len(state.taken):
                 continue
+            if state.checked.passes:  # the check with stock tools matters more, and has to fit in too
+                self._budget.require(2 * self.checker.seconds)
             self._show(f"trying without {one.step.rule}")
             shorter = self.state_after(rest)
             # Only a run of the stage that a step is for can show that it is not needed.
             if shorter is None or shorter.checked.stage_of(one.bug) == "not run":
                 continue
             if shorter.checked.passes or _fails_alike(shorter, state, exactly=True):
-                state = replace(shorter, blocker=state.blocker if not shorter.checked.passes else None)
-                yield state
+                self._keep(replace(shorter, blocker=state.blocker if not shorter.checked.passes else None))
 
-    def _reduce(self, state: State) -> tuple[Bug, Finding | None]:
-        baseline, in_use = state.checked.baseline, {one.avoids.bundle for one in state.taken if one.avoids}
-        names = (f"{BUGS}/{number}" for number in self._numbers)
-        failure, name = baseline.failure, next(name for name in names if name not in in_use)
+    def _reduce(self, state: State) -> tuple[Bug, Reproducer | None]:
+        baseline, failure = state.checked.baseline, state.checked.failure
         assert failure is not None
         self._job.reporter.show(Progress(note=f"{failure.stage} fails: {failure.headline[:160]}"))
-        job = replace(baseline.job, options=baseline.job.options.but(no_pass_test=True))
-        reduced = reduce_bug(job, self._folder / name, known=replace(baseline, job=job))
-        if reduced.result.interrupted:
-            raise KeyboardInterrupt
-        if time.monotonic() > job.deadline:
-            raise Cancelled
-        if reduced.finding is None:
-            return Bug(reduced.result.message, failure.stage), None
-        identity = str(reduced.result.signature), repr(reduced.finding.pattern)
-        bug = Bug(reduced.result.title or failure.headline, failure.stage, name, state.checked.is_on_stand_in)
-        return self._bugs.setdefault(identity, bug), reduced.finding
+        if not is_reducible(baseline):
+            return Bug(results.nothing_to_reduce(baseline).message, failure.stage), None
+        reproducer = self._reproducers.of(baseline)
+        result = reproducer.result
+        bug = Bug(
+            result.title or failure.headline, failure.stage, reproducer.bundle, state.checked.is_on_stand_in
+        )
+        bug = self._bugs.setdefault((str(result.signature), repr(result.replay["pattern"])), bug)
+        return bug, replace(reproducer, bundle=bug.bundle or reproducer.bundle)
 
     def _moves(self, state: State, cures: Cures, bug: Bug) -> Iterator[State]:
         """Yield the states in which the whole model has got past the bug, the most likely first."""
@@ -246,11 +254,6 @@ class Fixer:
             if tried and tried.checked.passes:
                 return tried
         return None
-
-    def _note_workaround(self, finding: Finding, bug: Bug, taken: Sequence[Taken]) -> None:
-        words = " Then: ".join(one.step.description for one in taken)
-        if finding.verified and bug.bundle:
-            write_bundle(replace(finding, workarounds=[words]), self._folder / bug.bundle)
 
     def _show(self, activity: str) -> None:
         self._job.reporter.show(Progress(activity))

@@ -1,52 +1,39 @@
-"""The folder of a fix: the model, its flags and commands, fix.md and fix.json."""
+"""From the end of the search to a fix: its model, flags and commands, their last check, and its record."""
 
 from __future__ import annotations
 
-import contextlib
 import re
 import shutil
 import time
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from reducer.bundle import manifest, markdown, stored
+from reducer.bundle import manifest
 from reducer.bundle.result import Size
 from reducer.core import Case
-from reducer.core.flags import variables_of, words_of
-from reducer.errors import BadInput
+from reducer.core.commands import Mode
+from reducer.core.flags import group_words, variables_of, words_of
+from reducer.errors import Cancelled
 from reducer.job import Job
 from reducer.privacy import clean
 from reducer.progress import Progress
 from reducer.repairs.meaning import Meaning
 from reducer.repairs.steps import FixSizes
 from reducer.stages import INFERENCE, NUMERICS
-from reducer.system import folders, locks, text
+from reducer.system import folders, text
 from reducer.system.process import cancelling
+from reducer.toolchains.flag_sources import as_flag_file
 from reducer.workflows.fix import evidence
 from reducer.workflows.fix.checking import Checker
-from reducer.workflows.fix.fixer import BUGS, State
-from reducer.workflows.fix.record import RECORD, Bug, Fix, Recipe
+from reducer.workflows.fix.fixer import State
+from reducer.workflows.fix.folder import publish
+from reducer.workflows.fix.recipe import Recipe, options_to_store
+from reducer.workflows.fix.record import Bug, Fix
 
 FLAGS = "compile.flags"
-_KEPT_OPTIONS = ("tool", "provider", "opset", "rtol", "atol", "torchtolinalg", "lowering")
-
-
-@contextlib.contextmanager
-def claimed_folder(job: Job) -> Iterator[Path]:
-    folder = Path(job.options.output or f"{stored.default_name(job.path).removesuffix('-repro')}-fixed")
-    with locks.output_folder(folder, job.reporter.note):
-        if (job.model or job.path).resolve().is_relative_to(folder.resolve()):
-            raise BadInput(
-                f"{folder} holds the model itself, which stays as it is; choose another folder with -o"
-            )
-        names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
-        if folder.is_file() or (RECORD not in names and names - {BUGS, manifest.STAGING}):
-            raise BadInput(f"{folder} holds something other than a fix; choose another folder with -o")
-        yield folder
+_GOES_ON = "the same command goes on from here"
 
 
 @dataclass(frozen=True)
@@ -54,35 +41,49 @@ class Ending:
     state: State
     stopped: bool = False
     interrupted: bool = False
+    by_stock_tools: bool = False  # the state's check is theirs, of the written files
+
+    def stopped_by(self, stop: BaseException) -> Ending:
+        return replace(self, stopped=True, interrupted=isinstance(stop, KeyboardInterrupt))
 
 
 def write_fix(
     job: Job, meaning: Meaning, checker: Checker, ending: Ending, recipe: Recipe, folder: Path
 ) -> Fix:
-    state = ending.state
-    if advice := state.case.program.advice:
+    case, files = ending.state.case, folder / manifest.WORK / "files"
+    if advice := case.program.advice:
         job.reporter.note(advice)
-    with manifest.staging(folder) as new, cancelling() as cancel:
-        model = None
-        if state.taken or state.checked.passes:
-            model = new / _renamed(state.case.program.filename)
-            commands = _write_model(job, meaning, state.case, model)
-        if model and state.checked.passes and not ending.interrupted:
-            job.reporter.show(Progress("checking the result with stock tools"))
-            program = job.format.reloaded(state.case.program, model, job.toolchain.environment)
-            written = replace(state.case, program=program)
-            state = replace(state, checked=checker.check_with_stock_tools(written, cancel))
-        result = _described(job, meaning, replace(ending, state=state), recipe)
-        if model:
-            result.model, result.commands = model.name, commands
-            result.checks = evidence.checks(job, meaning, state, by_stock_tools=not ending.interrupted)
-        if result.status == "fixed" and not ending.stopped:
-            result.milliseconds = evidence.run_times(job, meaning, state.case, cancel)
-        result.seconds = round(time.monotonic() - job.started, 2)
-        folders.write_whole(new / RECORD, result.to_json())
-        folders.write_whole(new / "fix.md", markdown.render("workflows/fix/fix.md.j2", fix=result) + "\n")
-    _discard_other_bugs(folder, result)
-    return replace(result, folder=str(folder))
+    shutil.rmtree(files, ignore_errors=True)
+    try:
+        with folders.writing_to(folder), cancelling() as cancel:
+            files.mkdir(parents=True)
+            model = None
+            if ending.state.taken or ending.state.checked.passes:
+                model = files / _renamed(case.program.filename)
+                commands = _write_model(job, meaning, case, model)
+            if model and ending.state.checked.passes and not ending.interrupted:
+                ending = _with_stock_tools(job, checker, ending, model)
+            result = _described(job, meaning, ending, recipe)
+            if model:
+                result.model, result.commands = model.name, commands
+                result.checks = evidence.checks(job, meaning, ending.state, ending.by_stock_tools)
+            if result.status == "fixed" and not ending.stopped:
+                result.milliseconds = evidence.run_times(job, meaning, case, cancel)
+            result.seconds = round(time.monotonic() - job.started, 2)
+            return publish(result, files, folder, folder)
+    finally:
+        shutil.rmtree(files, ignore_errors=True)
+
+
+def _with_stock_tools(job: Job, checker: Checker, ending: Ending, model: Path) -> Ending:
+    job.reporter.show(Progress("checking the result with stock tools"))
+    state = ending.state
+    try:
+        program = job.format.reloaded(state.case.program, model, job.toolchain.environment)
+        checked = checker.check(replace(state.case, program=program), Mode())
+    except (Cancelled, KeyboardInterrupt) as stop:
+        return ending.stopped_by(stop)
+    return replace(ending, state=replace(state, checked=checked), by_stock_tools=True)
 
 
 def _write_model(job: Job, meaning: Meaning, case: Case, path: Path) -> list[str]:
@@ -101,8 +102,8 @@ def _write_model(job: Job, meaning: Meaning, case: Case, path: Path) -> list[str
             elif not name.startswith(case.program.filename):
                 (folder / name).parent.mkdir(exist_ok=True)
                 shutil.copyfile(scratch / name, folder / _renamed(name))
-    flags = [*toolchain.target_flags, *(str(flag) for flag in case.flags if flag.kind == "compile")]
-    folders.write_whole(folder / FLAGS, "".join(f"{flag}\n" for flag in flags))
+    words = [*toolchain.target_flags, *words_of(case.flags, "compile")]
+    folders.write_whole(folder / FLAGS, as_flag_file(group_words("compile", words)))
     commands = toolchain.replay_commands(case, stage)
     return [text.pasteable(map(_renamed, (*command.prefix, *command.argv))) for command in commands]
 
@@ -115,7 +116,7 @@ def _described(job: Job, meaning: Meaning, ending: Ending, recipe: Recipe) -> Fi
     state, case = ending.state, ending.state.case
     blocker = _blocker(job, state)
     gap = evidence.gap(job, meaning, state, recipe.steps) if blocker is None else None
-    if gap:
+    if gap or (blocker is None and not ending.by_stock_tools):
         status = "inconclusive"
     elif blocker is None:
         status = "fixed" if state.taken else "passes"
@@ -141,7 +142,9 @@ def _described(job: Job, meaning: Meaning, ending: Ending, recipe: Recipe) -> Fi
         same_compiler=evidence.shares_compiler(state.checked.baseline),
         before=Size(job.original.nodes, job.original.bytes),
         after=Size(case.program.nodes, case.program.bytes),
-        options=_recipe_options(job),
+        options=options_to_store(job),
+        needs_oracle=job.options.oracle is not None,
+        original=job.identity,
         versions=job.versions,
         notes=list(job.reporter.notes),
         stopped=ending.stopped,
@@ -160,33 +163,13 @@ def _blocker(job: Job, state: State) -> Bug | None:
 
 def _message(state: State, blocker: Bug | None, gap: str | None, ending: Ending) -> str:
     steps = text.counted(len(state.taken), "step")
+    lead = f"after {steps} no failure is left" if state.taken else "no failure shows"
     if gap:
-        lead = f"after {steps} no failure is left" if state.taken else "no failure shows"
         return f"{lead}, but the model's numbers are not checked: {gap}"
+    if blocker is None and not ending.by_stock_tools:
+        return f"{lead}, but stock tools have not yet checked the written files; {_GOES_ON}"
     if blocker is None:
         return f"the model passes after {steps}" if state.taken else "the model passes as it is"
     lead = f"after {steps}, the model still" if state.taken else "the model"
-    reason = "the same command goes on from here" if ending.stopped else "no repair that was tried helps"
+    reason = _GOES_ON if ending.stopped else "no repair that was tried helps"
     return f"{lead} fails at {blocker.stage}; {reason}"
-
-
-def _recipe_options(job: Job) -> dict[str, Any]:
-    options, flags = job.options, job.case.flags
-    kept = {name: getattr(options, name) for name in _KEPT_OPTIONS}
-    kept = {name: value for name, value in kept.items() if not options.is_default(name)}
-    given = {
-        "flags": [*job.toolchain.target_flags, *words_of(flags, "compile")],
-        "import_flags": words_of(flags, "import"),
-        "run_flags": words_of(flags, "run"),
-        "env": variables_of(flags),
-    }
-    return kept | {name: words for name, words in given.items() if words}
-
-
-def _discard_other_bugs(folder: Path, result: Fix) -> None:
-    """Remove the bundles of earlier runs, and those of bugs that only a step which was given up had."""
-    bugs = [*result.blockers, *(step["avoids"] for step in result.steps if step["avoids"])]
-    wanted = {bug["bundle"] for bug in bugs}
-    for bundle in folder.glob(f"{BUGS}/*"):
-        if f"{BUGS}/{bundle.name}" not in wanted and stored.is_bundle(bundle):
-            manifest.discard(bundle)

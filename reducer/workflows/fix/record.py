@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+import copy
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
 
+from reducer.bundle.manifest import BUGS, WORK
 from reducer.bundle.result import Size, to_json
-from reducer.errors import BadInput, first_line
 from reducer.repairs.steps import Step
 from reducer.stages import NUMERICS
-from reducer.system import text
 
 FORMAT = 1
 RECORD = "fix.json"
+_BUNDLE = re.compile(rf"({BUGS}|{re.escape(WORK)})/\w+")
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class Taken:
     def bug(self) -> Bug:
         """A step that names no bug may be for any stage."""
         return self.avoids or Bug("", NUMERICS)
+
+    def with_bundle(self, bundle: str | None) -> Taken:
+        return replace(self, avoids=self.avoids and replace(self.avoids, bundle=bundle))
 
     def as_entry(self) -> dict[str, Any]:
         entry: dict[str, Any] = msgspec.to_builtins(self.step)
@@ -81,30 +85,26 @@ class Fix:
     folder: str | None = None
     compared: list[dict[str, Any]] = field(default_factory=list)
     same_compiler: bool = False
+    remains: dict[str, dict[str, str]] = field(default_factory=dict)
+    needs_oracle: bool = False
+    original: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def bugs(self) -> list[dict[str, Any]]:
+        return [*(step["avoids"] for step in self.steps if step["avoids"]), *self.blockers]
+
+    @property
+    def bundles(self) -> list[str]:
+        """Their folders, in the order of the steps. One that would lie outside the fix is none of its own."""
+        names = (str(bug["bundle"]) for bug in self.bugs if bug["bundle"])
+        return list(dict.fromkeys(name for name in names if _BUNDLE.fullmatch(name)))
+
+    def with_bundles(self, names: Mapping[str, str]) -> Fix:
+        """Return the fix with its bundles in other folders."""
+        moved = copy.deepcopy(self)
+        for bug in moved.bugs:
+            bug["bundle"] = names.get(bug["bundle"])
+        return moved
 
     def to_json(self) -> str:
         return to_json(self)
-
-
-@dataclass(frozen=True)
-class Recipe:
-    steps: Sequence[Taken] = ()
-    options: dict[str, Any] = field(default_factory=dict)
-
-
-def read_recipe(path: Path) -> Recipe:
-    file = path / RECORD if path.is_dir() else path
-    try:
-        data = msgspec.json.decode(text.read_text(file, "recipe"), type=dict[str, Any])
-        if isinstance(data.get("format"), int) and data["format"] > FORMAT:
-            raise BadInput(f"{file} is a recipe of format {data['format']}; upgrade onnx-reduce to use it")
-        steps = msgspec.convert(data.get("steps"), list[dict[str, Any]])
-        options = msgspec.convert(data.get("options", {}), dict[str, Any])
-        if "flags" in options:  # the files that they name lie beside the recipe
-            words, beside = msgspec.convert(options["flags"], list[str]), file.absolute().parent
-            options["flags"] = [word.replace("=files/", f"={beside}/files/") for word in words]
-        return Recipe(list(map(Taken.of_entry, steps)), options)
-    except (msgspec.MsgspecError, RecursionError) as error:
-        raise BadInput(
-            f"{file} is not a recipe ({first_line(error)}); give the {RECORD} that `reduce fix` wrote"
-        ) from None

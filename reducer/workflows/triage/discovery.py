@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from reducer.bundle import stored
+from reducer.bundle.homes import short_name
 from reducer.errors import BadInput, first_line
 from reducer.formats.registry import suffixes
 from reducer.options import DECLARED, Options, map_text, normalised, typed
@@ -83,7 +83,7 @@ def _any_model() -> str:
 
 
 def _named(path: Path) -> tuple[str, Path]:
-    return stored.default_name(path).removesuffix("-repro"), path
+    return short_name(path), path
 
 
 def _in_folder(root: Path, output: Path) -> Iterator[tuple[str, Path]]:

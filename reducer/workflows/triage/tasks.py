@@ -21,6 +21,7 @@ from reducer.failures.slowdown.once import milliseconds
 from reducer.formats.registry import default_format
 from reducer.job import Job, prepare
 from reducer.options import Options
+from reducer.oracle import keys
 from reducer.privacy import clean
 from reducer.progress import Progress
 from reducer.system import folders, stamps, text
@@ -164,7 +165,7 @@ def reduce(task: Task) -> Reduced:
     with folders.scratch() as scratch:
         try:
             job = _open(task)
-            result = reduce_bug(job, scratch / "bundle").result if job else Result("passes")
+            result = _reduced(job, scratch / "bundle") if job else Result("passes")
         except BadInput as error:
             return Reduced(problem=str(error))
         if result.interrupted:
@@ -172,6 +173,14 @@ def reduce(task: Task) -> Reduced:
         if result.bundle is None:
             return Reduced(problem=f"on a second run {result.message}")
         return Reduced(result, read_files(Path(result.bundle)))
+
+
+def _reduced(job: Job, folder: Path) -> Result:
+    cache = keys.open_cache(job, "reduce")
+    reduced = reduce_bug(job, folder, cache)
+    if reduced.is_finished:
+        cache.store.discard()
+    return reduced.result
 
 
 def read_files(folder: Path) -> dict[str, bytes]:
