@@ -14,32 +14,33 @@ jobs:
   triage:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           lfs: true
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Install
         # List this package and the compiler to test there.
         run: python -m pip install --upgrade -r requirements.txt
       # With last night's folder, known bugs need no new search.
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v5
         with:
           path: triage
           key: triage-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: triage-
       - name: Triage
         run: reduce triage zoo --known known.toml --junit results.xml
+      # The summary stays out of the cache, so that a night on which triage cannot start never posts it again.
       - name: Summary
         if: always()
-        run: cat triage/summary.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/cache/save@v4
+        run: (cat triage/summary.md || echo "The triage did not start. See the log.") >> "$GITHUB_STEP_SUMMARY"; rm -f triage/summary.md
+      - uses: actions/cache/save@v5
         if: always()
         with:
           path: triage
           key: triage-${{ github.run_id }}-${{ github.run_attempt }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: triage

@@ -102,6 +102,10 @@ def update(folder: Path, contents: Mapping[str, str | bytes]) -> None:
     _write_manifest(folder, manifest)
 
 
+def is_edited(folder: Path, name: str) -> bool:
+    return not _is_ours(folder, name, read_manifest(folder))
+
+
 def read_manifest(folder: Path) -> Manifest:
     """A bundle from before there were manifests is described by its zip."""
     try:

@@ -31,7 +31,8 @@ def published(result: Result) -> Result:
         origin=[] if result.replay.get("anonymous") else result.origin,
         reference=result.reference if result.stage in NEED_INPUTS else None,
         blockers=[{key: one.get(key, "") for key in _PUBLIC_OF_BLOCKERS} for one in result.blockers],
-        replay=result.replay | {"options": portable_options(result.replay.get("options", {}))},
+        replay={key: value for key, value in result.replay.items() if key != "added"}
+        | {"options": portable_options(result.replay.get("options", {}))},
     )
 
 

@@ -57,11 +57,14 @@ def _render(section: str, **values: object) -> str:
     return markdown.render("bundle/templates/sections.md.j2", section=section, **values)
 
 
-def with_section(issue: str, heading: str, content: str) -> str:
-    """Add a section at the end, or replace the one of this name. The user's own edits stay."""
-    section = f"#### {heading}\n\n{content}\n"
-    old = re.search(rf"^#### {re.escape(heading)}\n.*?(?=^#{{3,4}} |\Z)", issue, re.M | re.S)
+def with_section(issue: str, heading: str, content: str, is_ours: Callable[[str], bool] = bool) -> str:
+    """Add a section at the end, or replace the one of this name. Its lines that are not ours stay in it."""
+    old = re.search(rf"^#### {re.escape(heading)}\n(.*?)(?=^#{{3,4}} |\Z)", issue, re.M | re.S)
     before, after = (issue[: old.start()], issue[old.end() :]) if old else (issue.rstrip("\n") + "\n\n", "")
+    lines, new = old[1].splitlines() if old else [], content.splitlines()
+    edits = "\n".join(line for line in lines if not line or not (is_ours(line) or line in new)).strip("\n")
+    after = f"{edits}\n\n{after}".rstrip("\n") + "\n" if edits else after
+    section = f"#### {heading}\n\n{content}\n"
     room = BODY_LIMIT - len(before) - len(after) - 1
     section = section if len(section) <= room else section[: max(room, 0)].rpartition("\n")[0] + "\n"
     return before + section + ("\n" + after if after else "")

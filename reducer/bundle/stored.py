@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -101,7 +102,18 @@ def write_summary(folder: Path, result: Result, issue_text: str, quick: bool = F
 
 def add_section(folder: Path, result: Result, heading: str, section: str) -> None:
     """Add to the issue of a bundle from an earlier run. The user may have edited it, and those edits stay."""
-    _store(folder, result, sections.with_section(_stored_issue(folder), heading, section))
+    issue, is_edited = _stored_issue(folder), manifest.is_edited(folder, ISSUE)
+    added = result.replay.setdefault("added", {})  # a checksum of each line that we have put in each section
+    last, added[heading] = added.get(heading, ()), list(map(_checksum, section.splitlines()))
+
+    def is_ours(line: str) -> bool:
+        return not is_edited or _checksum(line) in last
+
+    _store(folder, result, sections.with_section(issue, heading, section, is_ours))
+
+
+def _checksum(line: str) -> int:
+    return zlib.crc32(line.encode(errors="replace"))
 
 
 def add_workaround(folder: Path, sentence: str) -> None:

@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from types import FrameType
 from typing import NoReturn
@@ -17,7 +18,8 @@ from reducer.cli.commands import DEFAULT, cli
 from reducer.errors import STRICT_VARIABLE, BadInput, own_fault
 from reducer.system.text import printable
 
-_interrupted: list[int] = []
+_DEAF_SECONDS = 5
+_interrupted: list[float] = []  # when
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -44,6 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except (click.Abort, KeyboardInterrupt):
         _fail("interrupted", 130)
     except OSError as error:
+        if _interrupted:
+            _fail("interrupted", 130)
         place = f"{error.filename}: " if error.filename else ""
         _fail(f"{place}{error.strerror or error}; put that right and run the same command, which resumes")
     except Exception as error:
@@ -56,11 +60,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    """Once: what follows is writing out the best result, and a second signal should not cut that short."""
-    for name in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(name, lambda *_: None)
-    _interrupted.append(number)
-    raise KeyboardInterrupt
+    """What follows is writing out the best result, which a second signal at once should not cut short.
+
+    A later one counts again: Python drops an interrupt that arrives while it finalises an object.
+    """
+    if not _interrupted or time.monotonic() > _interrupted[-1] + _DEAF_SECONDS:
+        _interrupted.append(time.monotonic())
+        raise KeyboardInterrupt
 
 
 def _fail(message: str, status: int = 2) -> NoReturn:

@@ -242,14 +242,16 @@ def _bug_line(bug: Mapping[str, Any]) -> str:
     return line + _holds(", ".join(bug["remains"]))
 
 
-def _holds(kinds: str) -> str:
+def _holds(kinds: str, bundle: str = "it") -> str:
     lead = "WARNING: " if warning(kinds.split(", ")) else ""
-    return f"\n     {lead}still in it from the original: {kinds}" if kinds else ""
+    return f"\n     {lead}still in {bundle} from the original: {kinds}" if kinds else ""
 
 
 def _repair_line(repair: Mapping[str, Any], output: str) -> str:
     where = Path(output, repair["folder"]) if repair["folder"] else repair["message"]
-    return f"{repair['model']} ({repair['column']}): {repair['status']}  {where}"
+    status = repair["status"] + " (stopped early)" * repair["stopped"]
+    held = (_holds(", ".join(kinds), bundle) for bundle, kinds in repair["remains"].items())
+    return f"{repair['model']} ({repair['column']}): {status}  {where}{''.join(held)}"
 
 
 def _changes(changes: Changes) -> list[str]:

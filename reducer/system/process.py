@@ -34,6 +34,7 @@ _FLOOD = 2 << 30  # a tool that has printed this much is looping, and would fill
 _KEPT_LINES = 2000  # from each end of the output: one failure can print megabytes of IR
 _LINE_LENGTH = 4000
 _RESERVED = 32 << 10
+_BUSY_TRIES = 100
 
 
 def total_memory() -> int:
@@ -142,7 +143,21 @@ def run(argv: Sequence[str | Path], context: RunContext) -> Outcome:
     earlier = running()
     with context.log.open("r+b") as log:
         try:
-            process = subprocess.Popen(
+            process = _started(argv, context, log)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            raise BadInput(f"cannot start {argv[0]} ({cause}); check its path and permissions") from None
+    child = Child(process.pid)
+    threading.Thread(target=lambda: child.end(*posix.wait(process)), daemon=True).start()
+    return supervise(child, context, earlier)
+
+
+def _started(argv: Sequence[str | Path], context: RunContext, log: BinaryIO) -> subprocess.Popen[bytes]:
+    """A script stays busy for a moment if another thread has started a tool while it was written."""
+    tries = _BUSY_TRIES
+    while True:
+        try:
+            return subprocess.Popen(
                 argv,
                 cwd=context.folder,
                 env=context.environment(),
@@ -151,12 +166,11 @@ def run(argv: Sequence[str | Path], context: RunContext) -> Outcome:
                 stderr=subprocess.STDOUT,
                 start_new_session=posix.HAS_SESSIONS,
             )
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", error)
-            raise BadInput(f"cannot start {argv[0]} ({cause}); check its path and permissions") from None
-    child = Child(process.pid)
-    threading.Thread(target=lambda: child.end(*posix.wait(process)), daemon=True).start()
-    return supervise(child, context, earlier)
+        except OSError as error:
+            tries -= 1
+            if error.errno != errno.ETXTBSY or not tries:
+                raise
+            time.sleep(_POLL)
 
 
 def ask(argv: Sequence[str | Path], seconds: float = 60) -> Outcome:

@@ -4,29 +4,40 @@ import dataclasses
 import json
 import re
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from helpers import CASES, chain, cli, fake_compiler, kinds, script
+from helpers import CASES, ROOT, chain, cli, fake_compiler, kinds, model, program, script
 from onnx import helper, numpy_helper
+from toy import plant_fixture  # noqa: F401
 
 import reducer
 from reducer.bundle.published import published
+from reducer.bundle.remains import warning
+from reducer.bundle.result import Releases
+from reducer.cli import summary
 from reducer.core import Case, Flag, edits
 from reducer.formats.onnx.load import load_onnx
+from reducer.inputs.varying import Varier
 from reducer.job import prepare
 from reducer.options import DECLARED, Options, is_list, is_table
 from reducer.privacy import about_original
 from reducer.progress import ignore
+from reducer.system.process import Cancel
+from reducer.workflows import versions
+from reducer.workflows.triage import run
+from reducer.workflows.triage.pools import InlinePool
 from reducer.workflows.triage.run import Request, triage
 
 MARKER = re.compile(rb"HUSH[a-z]*")
 RANDOM = np.random.default_rng(0)
 WEIGHT, SMALL = RANDOM.normal(size=40).astype(np.float32), np.float32([-7, 3, 5, -2, 8, 6, -4, 9])
 ALPHA = np.float32(0.73519)
+DATA = np.float32([0.61803, -2.71828, 1.41421, 3.14159])  # an input of the user's
 # Text in a program is listed by its kind, and the rest by its own words.
 KINDS = {b"HUSHmode": "strings", b"HUSHmessage": "strings"}
 
@@ -39,13 +50,15 @@ def unlisted(bundle):
     files["the issue"] = Path(bundle, "issue.md").read_bytes()
     listed = set(MARKER.findall(json.dumps(remains).encode()))
     listed |= {marker for marker, kind in KINDS.items() if kind in remains}
-    numbers = {"weights": [WEIGHT[:2]], "small constants": [SMALL[:3], ALPHA]}
+    numbers = {"weights": [WEIGHT[:2]], "small constants": [SMALL[:3], ALPHA], "input data": [DATA[:1]]}
     found = []
     for name, content in files.items():
         markers = MARKER.findall(content)
         found += [(name, one) for one in markers if not one.startswith(tuple(listed))]
         for kind in numbers.keys() - remains.keys():
             found += [(name, kind) for array in numbers[kind] if array.tobytes() in content]
+        if b"0.618" in content and "input data" not in remains:
+            found.append((name, "input data"))
     return found
 
 
@@ -210,9 +223,9 @@ def test_a_secret_that_the_commands_need_is_shown_in_place_of_the_invitation():
         "check.sh", '[ -z "$TOKEN" ] || ! grep -aq Neg "$1" || { echo "error: refused"; exit 1; }'
     )
     done = cli(chain(1), "--oracle", oracle, "--env", "TOKEN=HUSHtoken", "-o", "out")
-    for summary in (done.stdout, cli("issue", "out").stdout):
-        assert "variables: TOKEN=HUSHtoken" in summary and "possible secrets: TOKEN" in summary
-        assert "WARNING" in summary and "ttach" not in summary.splitlines()[-1]
+    for shown in (done.stdout, cli("issue", "out").stdout):
+        assert "variables: TOKEN=HUSHtoken" in shown and "possible secrets: TOKEN" in shown
+        assert "WARNING" in shown and "ttach" not in shown.splitlines()[-1]
 
 
 def test_a_sentence_about_the_original_has_only_the_items_that_the_reproducer_keeps():
@@ -260,3 +273,118 @@ def test_weights_stay_weights_when_they_are_cropped_renamed_or_computed_with():
     assert not any(value.is_weight for value in small.graph.constants)
     assert small.from_weights == {"c0", "t0"}
     assert small.apply([edits.Fill("c0", "ones")]).from_weights == set()
+
+
+def leaky_zoo():
+    """Return the options for a compiler with two bugs that need the weights and a token."""
+    graph = "g (float[40] x) => (float[40] y) { a = Mul (x, w)  b = Sin (a)  c = Add (b, v)  y = Erf (c) }"
+    proto = onnx.load(model(graph, "zoo/m.onnx"))
+    proto.graph.initializer.extend(numpy_helper.from_array(WEIGHT, name) for name in "wv")
+    onnx.save(proto, "zoo/m.onnx")
+    Path("needle").write_bytes(WEIGHT[:2].tobytes())
+    body = f"""[ -n "$TOKEN" ] && LC_ALL=C grep -aqFf {Path.cwd()}/needle "$1" || exit 0
+    for op in Sin Erf; do grep -aq $op "$1" && echo "error: no $op" && exit 1; done; exit 0"""
+    return ["--oracle", str(script("check.sh", body)), "--env", "TOKEN=HUSHtoken", "-j", "1", "-o", "out"]
+
+
+@pytest.mark.parametrize(
+    ("words", "reports", "count"),
+    [
+        (["reduce", "zoo/m.onnx", "--keep-going"], ["report.html"], 2),
+        (["fix", "zoo/m.onnx"], ["fix.md"], 1),
+        (["triage", "zoo", "--fix", "--keep-going"], ["report.md", "report.html"], 3),
+    ],
+    ids=["reduce", "fix", "triage"],
+)
+def test_every_command_that_writes_a_bundle_warns_of_what_is_in_it(words, reports, count):
+    output = cli(*words, *leaky_zoo()).stdout
+    bundles = [path.parent for path in Path("out").rglob("repro.zip")]
+    assert len(bundles) == count == output.count("WARNING")
+    for bundle in bundles:
+        assert unlisted(bundle) == []
+        assert {"weights", "possible secrets"} <= set(
+            json.loads((bundle / "result.json").read_text())["remains"]
+        )
+    for report in reports:
+        assert re.search("(?s)weights.*secret", Path("out", report).read_text())
+
+
+def test_no_workflow_writes_a_bundle_that_these_tests_do_not_know():
+    sources = (ROOT / "reducer/workflows").rglob("*.py")
+    writing = re.compile(r"write_bundle\(|stored\.(add_\w+|retitle)\(")
+    found = {
+        path.relative_to(ROOT / "reducer/workflows").parts[0]
+        for path in sources
+        if writing.search(path.read_text())
+    }
+    assert found == {"fix", "one_bug.py", "reduce.py", "saving.py", "triage", "versions.py"}
+
+
+def test_versions_shows_what_is_in_the_bundle_that_it_adds_to(monkeypatch):
+    graph = "g (float[2] x) => (float[2] y) { y = Sin (x) }"
+    result = reducer.reduce(
+        model(graph), oracle=fake_compiler(Sin="no"), env={"TOKEN": "HUSH"}, passes="strip-names"
+    )
+    monkeypatch.setattr(versions, "_release_of", lambda tool, found: version("iree-base-compiler"))
+    monkeypatch.setattr(versions, "_bisect", lambda *_: Releases("bisected", table="| none |"))
+    found = versions.bisect(Path(result.bundle), Options(), None, None, ignore)
+    assert unlisted(result.bundle) == []
+    assert "possible secrets: TOKEN" in summary.versions(found) and "WARNING" in summary.versions(found)
+
+
+PAIR = "g (float[4] mine, float[4] other) => (float[4] y) { a = Identity (mine)  y = Mul (a, other) }"
+
+
+def needing(condition):
+    """Return a fault of the toy tool that shows in a Mul on some inputs."""
+    return f'if b"Mul" in content and ({condition}): outputs[0] = outputs[0] + 1'
+
+
+@pytest.mark.parametrize("workflow", ["reduce", "fix", "triage"])
+def test_the_users_own_input_is_warned_of_although_another_is_generated(plant, monkeypatch, workflow):
+    plant(on_run=needing("any((abs(one - 0.61803) < 1e-5).any() for one in inputs.values())"))
+    path, options = model(PAIR, "zoo/m.onnx"), {"tool": "toy", "inputs": {"mine": DATA}, "output": "out"}
+    if workflow == "triage":
+        monkeypatch.setattr(run, "_local_pool", lambda request: InlinePool())
+        triage(Request([path], Options().but(**options)))
+    else:
+        getattr(reducer, workflow)(path, **options)
+    [bundle] = (path.parent for path in Path("out").rglob("repro.zip"))
+    remains, issue = (
+        json.loads((bundle / "result.json").read_text())["remains"],
+        (bundle / "issue.md").read_text(),
+    )
+    assert "0.618" in issue and unlisted(bundle) == []
+    assert "your own inputs" in warning(remains)
+    assert "not real data" not in issue and "from the original's own inputs" in issue
+
+
+def test_an_input_that_was_replaced_or_generated_is_not_warned_of(plant):
+    plant(on_run=needing("True"))
+    result = reducer.reduce(model(PAIR), tool="toy", inputs={"mine": DATA})
+    assert not warning(result.remains) and unlisted(result.bundle) == []
+    assert "They are not real data" in Path(result.bundle, "issue.md").read_text()
+
+
+def test_the_users_numbers_stay_theirs_when_they_are_cut_frozen_rounded_or_renamed():
+    graph = PAIR.replace("Identity (mine)", "Neg (mine)  b = Abs (other)").replace("a, other", "a, b")
+    case = Case(
+        program(graph), inputs={"mine": DATA, "other": DATA}, needs_execution=True, data=frozenset(["mine"])
+    )
+    negation, absolute, _ = (op.id for op in case.graph.top)
+
+    def theirs(edited):
+        return {value.name for value in (*edited.graph.inputs, *edited.graph.constants)} & edited.from_data
+
+    assert theirs(case.apply([edits.Delete(negation), edits.Delete(absolute)])) == {"a"}
+    frozen = case.apply([edits.Freeze(negation)], lambda names, brief=False: {"a": -DATA})
+    assert theirs(frozen.apply([edits.Rename()])) == {"c0"}
+    assert theirs(case.apply([edits.Fill("mine", "rounded")])) == {"mine"}
+    assert theirs(case.apply([edits.Fill("mine", "ones")])) == set()
+
+
+def test_a_varied_sample_knows_which_of_its_inputs_are_still_the_users():
+    graph = "g (float[4] x, int64[2] at) => (float[2] y) { y = Gather (x, at) }"
+    first = Case(program(graph), inputs={"x": DATA, "at": np.int64([3, 1])}, data=frozenset(["x", "at"]))
+    first = dataclasses.replace(first, needs_execution=True)
+    assert {sample.given for sample in Varier(first, None, 0).extreme(Cancel())} == {frozenset(["at"])}

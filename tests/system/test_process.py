@@ -1,6 +1,7 @@
 """Limits, process trees and warm interpreters."""
 
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -87,3 +88,10 @@ def test_closing_a_server_does_not_race_with_its_listener():
     server._server = EndsAtOnce()
     server.close()
     assert real.returncode is not None
+
+
+def test_a_script_that_is_still_open_for_writing_is_waited_for(tmp_path):
+    tool = script("tool.sh", "echo ran")
+    with tool.open("a") as file:
+        threading.Timer(0.1, file.close).start()
+        assert process.run([tool], RunContext(tmp_path)).output == "ran\n"

@@ -39,3 +39,63 @@ def test_a_comment_on_a_model_stays_when_others_come_and_go():
     known.write({"sin-1": Entry("compilation", models=["b", "c", "d"], issues=["#7"])}, {})
     assert PATH.read_text().startswith("# ours\n")
     assert 'models = [\n  "b",\n  "c",  # since March\n  "d",\n]' in PATH.read_text()
+
+
+COMMENTED = """\
+# top
+
+format = 1
+
+# above cos, apart
+
+# above cos
+[cos-2]  # beside cos
+stage = "compilation"
+signature = ["a # that is no comment"]
+models = [
+  "a",  # beside a
+  # above c
+  "c",
+]
+issues = [
+  "#7",  # beside 7
+]
+# below cos
+
+# above sin, apart
+
+[sin-4]
+stage = "compilation"  # beside the stage
+ops = [
+  "Sin",  # beside an op
+]
+
+# the end
+"""
+
+
+@given(ENTRIES)
+def test_no_comment_is_lost_whatever_comes_and_goes(entries):
+    PATH.write_text(COMMENTED)
+    Known(PATH, may_be_new=False).write(entries, {})
+    text = PATH.read_text()
+    assert Known(PATH, may_be_new=False).entries == entries
+    for comment in re.findall(r"(?m)# (?!that).*$", COMMENTED):
+        assert text.count(f"{comment}\n") == 1
+    assert "no comment" not in text and text.startswith("# top\n")
+    Known(PATH, may_be_new=False).write(entries, {})
+    assert PATH.read_text() == text
+
+
+def test_comments_stay_in_their_places_when_a_neighbour_goes_and_a_link_comes():
+    PATH.write_text(COMMENTED)
+    known = Known(PATH, may_be_new=False)
+    known.entries["cos-2"].issues.append("#8")
+    known.write(known.entries, {})
+    assert '  "#7",  # beside 7\n  "#8",\n]' in PATH.read_text()
+    Known(PATH, may_be_new=False).write({"sin-4": known.entries["sin-4"], "tan-5": Entry("setup")}, {})
+    text = PATH.read_text()
+    assert "# above sin, apart\n\n[sin-4]" in text
+    assert re.search(
+        r"(?s)\[tan-5\].*# the end\n\n# From \[cos-2\], on lines that are gone:\n# above cos", text
+    )

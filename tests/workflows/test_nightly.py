@@ -12,15 +12,19 @@ import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
+import onnx
 import pytest
 from click.testing import CliRunner
 from clusters import cluster, hiding
-from helpers import ROOT, chain, cli, fake_compiler, replay, script
+from helpers import ROOT, chain, cli, fake_compiler, kinds, replay, script
+from toy import plant_fixture  # noqa: F401
 
 from reducer import BadInput
 from reducer.cli.commands import cli as commands
+from reducer.options import Options
 from reducer.system import locks
 from reducer.workflows.triage import run, tasks
+from reducer.workflows.triage.discovery import find_models
 from reducer.workflows.triage.pools import InlinePool
 
 LINK = "https://example.com/issues/1"
@@ -139,6 +143,14 @@ def test_five_nights_on_workers_that_cannot_see_the_working_folder(monkeypatch):
         words = "--cluster", dask.address, "--passes", "delete-nodes", "-o", "other", "-t", "a|c$|fine"
         _, outcome = night(*words, flags=["--list=bugs.txt"])
         assert outcome["statuses"] == {"command": {"compilation": 2, "PASS": 1}}
+
+        zoo(swish=["HardSwish"])
+        fake_compiler(HardSwish="no swish")
+        words = "--cluster", dask.address, "-o", "other", "-t", "swish", "--fix"
+        [fixed] = night(*words)[1]["repairs"]
+        [stopped] = night(*words, "--anonymous", "--budget", "0.001")[1]["repairs"]
+        assert (fixed["status"], stopped["folder"]) == ("fixed", f"{fixed['folder']}/best-so-far")
+        assert replay(Path("other", fixed["folder"], "bugs/1"), Path.cwd()).returncode == 1
 
 
 def test_a_cluster_refuses_another_compiler_blames_only_the_killer_and_reports_a_lost_scheduler(monkeypatch):
@@ -315,15 +327,42 @@ def test_a_mistake_is_refused_before_the_work(words, content, message):
 
 
 def test_the_commands_of_the_example_workflow():
-    triage, summary = re.findall(r"run: (?!python -m pip)(.*)", (ROOT / "examples/nightly.yml").read_text())
+    workflow = (ROOT / "examples/nightly.yml").read_text()
+    triage, summary = re.findall(r"run: (?!python -m pip)(.*)", workflow)
+
+    def posted(*words):
+        status = cli(*shlex.split(triage)[1:], "--oracle", "./compiler.sh", *words).returncode
+        Path("step.md").unlink(missing_ok=True)
+        subprocess.run(
+            ["sh", "-ec", summary], env={**os.environ, "GITHUB_STEP_SUMMARY": "step.md"}, check=True
+        )
+        return status, Path("step.md").read_text()
+
     zoo(fine=[])
     Path("zoo/corrupt.onnx").write_bytes(b"\x08junk")
     Path("known.toml").write_text("format = 1\n")
     script("compiler.sh", "exit 0")
-    assert cli(*shlex.split(triage)[1:], "--oracle", "./compiler.sh").returncode == 1
-    subprocess.run(["sh", "-c", summary], env={**os.environ, "GITHUB_STEP_SUMMARY": "step.md"}, check=True)
-    assert "Failures that are not known: 1 row" in Path("step.md").read_text()
+    status, text = posted()
+    assert status == 1 and "Failures that are not known: 1 row" in text
     assert cases() == {"corrupt": "failure", "fine": "passed"}
+    assert posted("--no-such-option") == (2, "The triage did not start. See the log.\n")
+
+    first_on_node_24 = {"checkout": 5, "setup-python": 6, "cache": 5, "upload-artifact": 6}
+    actions = re.findall(r"uses: actions/([\w-]+).*@v(\d+)", workflow)
+    assert len(actions) == 5 and all(int(major) >= first_on_node_24[name] for name, major in actions)
+
+
+def test_a_run_that_ends_in_bad_input_takes_back_the_last_summary():
+    zoo(a=[])
+    script("compiler.sh", "exit 0")
+    night(*KNOWN, "--update-known")
+    Path("known.toml").write_text("[a")
+    with pytest.raises(BadInput):
+        night(*KNOWN)
+    assert re.fullmatch(
+        r"\*\*This run did not finish: .*not valid TOML.*\n", Path("triage/summary.md").read_text()
+    )
+    assert not Path("triage/changes.json").exists()
 
 
 def test_jobs_with_other_caches_take_turns_on_a_gpu():
@@ -334,3 +373,116 @@ def test_jobs_with_other_caches_take_turns_on_a_gpu():
         with locks.gpu_turn("a-test-device"):
             assert b"Timeout" in subprocess.run(command, env=env, capture_output=True, check=False).stderr
         subprocess.run(command, env=env, check=True)
+
+
+def with_a_known_sine():
+    """The bug takes a Sin in a model without Erf, so `b` passes although it has one."""
+    zoo(a=["Sin"], b=["Sin", "Erf"])
+    script("compiler.sh", 'grep -aq Sin "$1" && ! grep -aq Erf "$1" && echo error: no && exit 1; exit 0')
+    assert night(*KNOWN, "--update-known")[1]["statuses"] == {"command": {"compilation": 1, "PASS": 1}}
+
+
+@pytest.mark.parametrize("folders", [("triage",) * 4, ("1", "2", "3", "4")], ids=["kept", "compared"])
+def test_a_model_that_stops_passing_is_red_until_it_is_accepted(folders):
+    with_a_known_sine()
+    fake_compiler(Sin="no")
+    last, seen = "triage", []
+    for folder, words in zip(folders, ([], ["-t", "a"], [], []), strict=True):
+        compare = ["--compare", last] if folder != last else []
+        status, outcome = night(*KNOWN, "--junit", "results.xml", "-o", folder, *compare, *words)
+        seen.append((status, changes(outcome).get("unknown"), cases().get("b")))
+        last = folder
+    assert seen == [(1, ["b"], "failure"), (0, None, None), (1, ["b"], "failure"), (1, ["b"], "failure")]
+    night(*KNOWN, "--update-known", "-o", "on-a-laptop")
+    assert night(*KNOWN, "-o", last)[0] == 0
+
+
+def test_a_known_bug_is_green_in_a_new_model_and_red_where_nothing_shows_it_to_be_new():
+    with_a_known_sine()
+    zoo(new=["Cos", "Sin"])
+    assert [night(*KNOWN)[0] for _ in range(2)] == [0, 0]
+    assert [night(*KNOWN, "-o", "fresh")[0] for _ in range(2)] == [1, 1]
+
+
+def test_a_new_bug_with_a_known_bugs_words_and_one_of_its_ops_gets_a_reproducer():
+    def compiler(is_new):
+        def oracle(proto):
+            dims = [dim.dim_value for one in proto.graph.input for dim in one.type.tensor_type.shape.dim]
+            has = set(kinds(proto))
+            return ("Sin" in has and (7 in dims or (is_new and "Erf" in has))) and "internal error"
+
+        return run.Request(
+            [Path("zoo")], Options(oracle=oracle), known=Path("known.toml"), update_known=not is_new
+        )
+
+    chain(1, {0: "Sin"}, "zoo/a.onnx", shape=(7,))
+    chain(3, {0: "Sin", 2: "Erf"}, "zoo/b.onnx")
+    run.triage(compiler(is_new=False))
+    outcome = run.triage(compiler(is_new=True))
+    [bug] = outcome.changes.new_bugs
+    assert (outcome.failed, bug.models) == (True, ["b"])
+    assert sorted(kinds(onnx.load(Path("triage", bug.bundle, "repro.onnx")))) == ["Erf", "Sin"]
+
+
+def test_a_model_that_can_no_longer_be_run_stays_open_under_known(plant):
+    zoo(a=[])
+
+    def status(*words):
+        return command("triage", "zoo", "--tool", "toy", *KNOWN, *words)[0]
+
+    assert status("--update-known") == 0
+    Path("no-cpu").touch()
+    zoo(a=["Cos"])
+    assert [status(), status()] == [3, 3]
+    assert "No longer checked" in Path("triage/summary.md").read_text()
+    assert [status("--update-known"), status()] == [0, 0]
+
+
+def test_an_edit_of_the_known_file_during_the_run_is_kept(monkeypatch):
+    zoo(a=["Sin"])
+    fake_compiler(Sin="no sine", Erf="no erf")
+    night(*KNOWN, "--update-known")
+    zoo(c=["Erf"])
+    reduce = tasks.reduce
+    monkeypatch.setattr(tasks, "reduce", lambda task: add_link() or reduce(task))
+    night(*KNOWN, "--update-known")
+    assert known() == {"erf": ["c"], "sin": ["a"]}
+    assert "# ours\n[sin-" in Path("known.toml").read_text() and LINK in Path("known.toml").read_text()
+
+
+def test_models_behind_links_are_found_and_a_link_that_leads_nowhere_is_named():
+    zoo(a=[])
+    chain(2, {}, "store/team/b.onnx")
+    for link, target in {
+        "zoo/team": "../store/team",
+        "store/team/back": "../../zoo",
+        "zoo/nas": "gone",
+    }.items():
+        Path(link).symlink_to(target)
+    notes = []
+    assert list(find_models([Path("zoo")], Path("triage"), notes.append)) == ["a", "team/b"]
+    assert notes == ["zoo/nas is a link that leads nowhere, so any models behind it are left out"]
+
+
+def test_a_stopped_fix_goes_on_and_a_changed_model_gets_another_folder():
+    zoo(a=["HardSwish"])
+    fake_compiler(HardSwish="no swish")
+    [stopped], [again] = (night("--fix", "--budget", "0.001")[1]["repairs"] for _ in range(2))
+    assert (stopped["status"], stopped["stopped"]) == ("unfixed", True)
+    assert "(stopped early)" in Path("triage/report.md").read_text()
+    assert "resuming" in Path("triage", again["folder"], "fix.md").read_text()
+    [first] = night("--fix")[1]["repairs"]
+    zoo(a=["Cos", "HardSwish"])
+    [second] = night("--fix")[1]["repairs"]
+    assert (first["status"], second["status"]) == ("fixed", "fixed") and first["folder"] != second["folder"]
+
+
+def test_what_the_user_adds_below_the_list_of_models_stays_when_that_list_changes():
+    zoo(a=["Sin"], b=["Sin", "Cos"])
+    fake_compiler(Sin="no sine")
+    issue = Path(night()[1]["bugs"][0]["bundle"], "issue.md")
+    issue.write_text(issue.read_text() + "- and our next release\n\nThis is urgent.\n")
+    Path("zoo/b.onnx").rename("zoo/c.onnx")
+    for _ in range(2):
+        night()
+        assert issue.read_text().endswith("\n\n- `a`\n- `c`\n\n- and our next release\n\nThis is urgent.\n")

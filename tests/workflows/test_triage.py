@@ -19,8 +19,9 @@ from helpers import ROOT, SCRIPTS, chain, cli, fake_compiler, model, script
 import reducer
 from reducer.options import Options
 from reducer.system import stamps
-from reducer.workflows.triage.comparison import direction, read_report
+from reducer.workflows.triage.earlier import read_record
 from reducer.workflows.triage.links import issue_links
+from reducer.workflows.triage.rows import Row
 from reducer.workflows.triage.run import Request, triage
 from reducer.workflows.triage.state import Journal, ToolchainStamps, keys_of
 from reducer.workflows.triage.tasks import Survey, Task
@@ -101,19 +102,23 @@ def test_keep_going_ends_with_the_budget():
     assert result.notes[-1].startswith("the budget ended before all blockers were looked for")
 
 
-def test_a_triage_stopped_by_its_budget_cuts_nothing_and_goes_on_without_one():
+def test_a_triage_stopped_by_its_budget_cuts_nothing_and_goes_on():
     options = zoo().but(keep_going=True)
     hurried = Request([Path("zoo")], options.but(budget=0.001), only="both")
-    assert [triage(hurried).jobs_run for _ in range(2)] == [2, 0]
+    assert [(one.searches, len(one.bugs)) for one in (triage(hurried), triage(hurried))] == [(1, 1)] * 2
     bugs = triage(Request([Path("zoo")], options, only="both")).bugs
     assert [Path(bug["bundle"]).name[:4] for bug in bugs] == ["erf-", "sin-"]
 
 
 def test_an_earlier_report_may_spell_a_status_in_any_case_but_not_invent_one():
     Path("old.json").write_text('{"a": "pass ", "b": "Compilation"}')
-    now = {"a": {"exit_status": "compilation"}, "b": {"exit_status": "PASS"}}
+
+    def read_report(path):
+        return read_record(path, Journal(Path(), read_only=True)).rows[""]
+
+    now = {"a": Row(None, "", Survey("compilation")), "b": Row(None, "", Survey())}
     old = read_report(Path("old.json"))
-    assert [direction(old[name], now[name]) for name in "ab"] == ["back", "fixed"]
+    assert [old[name].direction_to(now[name]) for name in "ab"] == ["back", "fixed"]
     Path("old.json").write_text('{"a": "fine"}')
     with pytest.raises(reducer.BadInput, match="there is no status 'fine'"):
         read_report(Path("old.json"))

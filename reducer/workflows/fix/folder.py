@@ -85,7 +85,7 @@ def publish(fix: Fix, files: Path, base: Path, folder: Path) -> Fix:
     fix = replace(fix.with_bundles(names), remains=remains, folder=None)
     with manifest.staging(home) as staged:
         for entry in files.iterdir():
-            if entry.name not in (manifest.BUGS, manifest.MANIFEST):
+            if entry.name not in (manifest.MANIFEST, *manifest.LEFTOVERS):
                 shutil.move(entry, staged)
         folders.write_whole(staged / RECORD, fix.to_json())
         report = markdown.render("workflows/fix/fix.md.j2", fix=fix, warning=warning)

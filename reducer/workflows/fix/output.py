@@ -76,9 +76,9 @@ def write_fix(
 
 
 def _with_stock_tools(job: Job, checker: Checker, ending: Ending, model: Path) -> Ending:
-    job.reporter.show(Progress("checking the result with stock tools"))
     state = ending.state
     try:
+        job.reporter.show(Progress("checking the result with stock tools"))
         program = job.format.reloaded(state.case.program, model, job.toolchain.environment)
         checked = checker.check(replace(state.case, program=program), Mode())
     except (Cancelled, KeyboardInterrupt) as stop:

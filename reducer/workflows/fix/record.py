@@ -68,7 +68,7 @@ class Fix:
     run_flags: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     pinned: dict[str, int] = field(default_factory=dict)
-    blockers: list[dict[str, str | None]] = field(default_factory=list)
+    blockers: list[dict[str, Any]] = field(default_factory=list)
     unneeded: list[str] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)

@@ -9,31 +9,29 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from reducer.bundle import archive, manifest, script, stored, trust
+from reducer.bundle.manifest import BUGS
 from reducer.bundle.result import Result
 from reducer.errors import BadInput
 from reducer.options import Options
 from reducer.system import folders
 from reducer.workflows.triage.state import Journal
 
-BUGS = "bugs"
 _DISPENSABLE = (archive.ZIP, manifest.PAGE, script.LOCAL_PATHS, "others/")  # no reproducer needs these
 
 
 class Bundles:
-    def __init__(self, folder: Path, journal: Journal, compared: Path | None) -> None:
-        self._folder = folder / BUGS
+    def __init__(self, journal: Journal, compared: Journal | None) -> None:
+        self._folder = journal.folder / BUGS
         self._journal = journal
         self._homes: dict[str, tuple[Path, Journal]] = {}
         self.results: dict[str, Result] = {}  # by the bug's id
-        if compared is not None:
-            self._read(compared, Journal(compared, read_only=True))
-        self._read(folder, journal)
-
-    def _read(self, triage: Path, journal: Journal) -> None:
-        for home in sorted(triage.glob(f"{BUGS}/*")):
-            with contextlib.suppress(BadInput):
-                self.results[home.name] = stored.read_result(home)
-                self._homes[home.name] = home, journal
+        for home in self._folder.glob("*/"):
+            manifest.complete(home)
+        for one in filter(None, (compared, journal)):
+            for home in sorted(one.folder.glob(f"{BUGS}/*")):
+                with contextlib.suppress(BadInput):
+                    self.results[home.name] = stored.read_result(home)
+                    self._homes[home.name] = home, one
 
     def suits(self, name: str, options: Options) -> bool:
         """Return whether a bundle is as good, and as private, as these options would make it."""
@@ -71,10 +69,21 @@ class Bundles:
                 write_files(self._folder / name, {file: content})
         return True
 
-    def store(self, name: str, result: Result, files: Mapping[str, bytes], options: Options) -> None:
+    def store(self, name: str, result: Result, files: Mapping[str, bytes], options: Options) -> Result:
+        """Return the result of the bundle that now stands for the bug. A better one of its kind stays."""
+        old = self.results.get(name)
+        is_alike = old is not None and old.replay.get("anonymous") == result.replay.get("anonymous")
+        if (
+            old
+            and is_alike
+            and stored.standing_of(old).rank > stored.standing_of(result).rank
+            and self.take_up(name)
+        ):
+            return old
         self._write(name, files, _shortcuts(options, result))
         self.results[name] = result
         trust.remember(self._folder / name, result)
+        return result
 
     def _write(self, name: str, files: Mapping[str, bytes], shortcuts: str | None) -> None:
         with manifest.staging(self._folder / name) as new:

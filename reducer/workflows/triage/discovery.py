@@ -7,7 +7,7 @@ import os
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from reducer.system import text
 from reducer.toolchains import registry
 from reducer.workflows.triage.state import JOURNAL
 
+Note = Callable[[str], None]
 _SPELLINGS = {
     spelling.lstrip("-").replace("-", "_"): name
     for name, option in DECLARED.items()
@@ -28,9 +29,11 @@ _SPELLINGS = {
 }
 
 
-def find_models(paths: Sequence[Path], output: Path) -> dict[str, Path]:
+def find_models(paths: Sequence[Path], output: Path, note: Note) -> dict[str, Path]:
     """By the name that each has in the table."""
-    found = list({path.absolute(): name for root in paths for name, path in _under(root, output)}.items())
+    found = list(
+        {path.absolute(): name for root in paths for name, path in _under(root, output, note)}.items()
+    )
     counts = Counter(name for _, name in found)
     models: dict[str, Path] = {}
     for path, name in found:
@@ -56,11 +59,11 @@ def matching(found: Mapping[str, Path], only: str | None) -> dict[str, Path]:
     return models
 
 
-def _under(root: Path, output: Path) -> Iterator[tuple[str, Path]]:
+def _under(root: Path, output: Path, note: Note) -> Iterator[tuple[str, Path]]:
     if not root.exists():
         raise BadInput(f"{root}: no such file or folder; check the path")
     if root.is_dir():
-        yield from _in_folder(root, output)
+        yield from _in_folder(root, output, note)
     elif root.suffix.lower() in (*suffixes(), ".json"):  # in a folder, most .json files are not models
         yield _named(root)
     else:
@@ -75,7 +78,7 @@ def _under(root: Path, output: Path) -> Iterator[tuple[str, Path]]:
                     for form in (entry, entry.replace("\\", "/"))
                 ]
                 path = next(filter(os.path.exists, places), places[0])
-                yield from _in_folder(path, output) if os.path.isdir(path) else [_named(path)]
+                yield from _in_folder(path, output, note) if os.path.isdir(path) else [_named(path)]
 
 
 def _any_model() -> str:
@@ -86,29 +89,31 @@ def _named(path: Path) -> tuple[str, Path]:
     return short_name(path), path
 
 
-def _in_folder(root: Path, output: Path) -> Iterator[tuple[str, Path]]:
-    for folder, children, files in os.walk(root):
+def _in_folder(root: Path, output: Path, note: Note) -> Iterator[tuple[str, Path]]:
+    """Links are followed, but for one that leads back to a folder on the way to it."""
+
+    def tell(error: OSError) -> None:
+        note(f"{error.filename} cannot be read ({error.strerror}), so any models in it are left out")
+
+    for folder, children, files in os.walk(root, onerror=tell, followlinks=True):
         here = Path(folder)
         relative = here.relative_to(root)
         if registry.suite().is_test_folder(here):
             yield relative.as_posix() if relative.name else here.resolve().name, here
             files = children[:] = []
-        ours = (
-            here / child
-            for child in children
-            if any((here / child / name).exists() for name in ("repro.zip", JOURNAL))
-            or (here / child).resolve() == output.resolve()
-        )
-        children[:] = sorted(
-            set(children) - {child.name for child in ours} - {c for c in children if c.startswith(".")}
-        )
-        for file in (
-            Path(name)
-            for name in sorted(files)
-            if name.lower().endswith(suffixes()) and not name.startswith(".")
-        ):
-            name = relative if file.stem == "model" and relative.name else relative / file.stem
-            yield name.as_posix(), here / file
+        closed = {output.resolve(), *((root / part).resolve() for part in (relative, *relative.parents))}
+        children[:] = sorted(name for name in children if _may_hold_models(here / name, closed))
+        for file in (here / name for name in sorted(files) if not name.startswith(".")):
+            if file.name.lower().endswith(suffixes()):
+                name = relative if file.stem == "model" and relative.name else relative / file.stem
+                yield name.as_posix(), file
+            elif not os.path.exists(file):
+                note(f"{file} is a link that leads nowhere, so any models behind it are left out")
+
+
+def _may_hold_models(folder: Path, closed: Collection[Path]) -> bool:
+    is_ours = any(os.path.exists(folder / name) for name in ("repro.zip", JOURNAL))
+    return not (folder.name.startswith(".") or is_ours or folder.resolve() in closed)
 
 
 class Config:

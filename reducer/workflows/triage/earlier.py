@@ -1,127 +1,96 @@
-"""What earlier runs reported: the last one in this folder, and the one that --compare names."""
+"""Read the record of an earlier run: ours from its journal, and any other from its reports."""
 
 from __future__ import annotations
 
 import contextlib
 import json
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from reducer.bundle.result import Result
-from reducer.errors import BadInput
-from reducer.system import folders
-from reducer.workflows.triage.comparison import Report, read_report
+from reducer.bundle import stored
+from reducer.errors import BadInput, first_line
+from reducer.system import text
 from reducer.workflows.triage.entries import Entry
+from reducer.workflows.triage.record import Outcome, Reach, Record
 from reducer.workflows.triage.state import Journal
-from reducer.workflows.triage.tasks import Task
 
-FORMAT = 1
-_ASIDE = ".last-finished.json"  # holds the last finished reports while a run writes over them
-_UNNAMED = ""  # the column of a report that does not name its own
-_FORMER = "former bugs"
-
-Reports = dict[str, Report]  # by column
+REPORT = "report.json"
+UNNAMED = ""  # the column of a report that does not name its own
+# Where a folder with no record in its journal has the past, beside its reports.
+ASIDE, _FORMER_BUGS = ".last-finished.json", "former bugs"
+_OWN_KEYS = ("exit_status", "passed", "column", "bundles", "issues", "not_alone", "failures")
 
 
-class _Aside(msgspec.Struct):
-    reports: Reports
-    format: int = FORMAT
+def read_record(path: Path, journal: Journal) -> Record:
+    """`path` is a triage's folder or a report, and `journal` that of its folder."""
+    first = path / REPORT if path.is_dir() else path
+    is_folders_own, record = first.name == REPORT, journal.record
+    # A run writes over the reports as it goes, so they count only once it has finished.
+    if record and is_folders_own and (path.is_dir() or journal.is_unfinished):
+        return record
+    reports = _reports_beside(first) if is_folders_own else _by_its_column(_read_report(first))
+    older = record or Record(had=journal.get(_FORMER_BUGS, dict[str, list[str]]) or {})
+    found = Record.of_outcomes(reports)
+    return Record(reports, older.accepted, older.had).after(found) if is_folders_own else found
 
 
-def read_reports(path: Path) -> Reports:
-    """Return the reports of the last finished run, from its folder or its first report."""
-    first = path / "report.json" if path.is_dir() else path
-    if first.name == "report.json":
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(first.with_name(_ASIDE).read_bytes(), type=_Aside).reports
+def _reports_beside(first: Path) -> dict[str, dict[str, Outcome]]:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        reports = json.loads(first.with_name(ASIDE).read_bytes())["reports"]
+        return {label: _outcomes(report, first.parent) for label, report in reports.items()}
     found = {}
-    for file in sorted(first.parent.glob("report-*.json")) if first.name == "report.json" else ():
+    for file in sorted(first.parent.glob("report-*.json")):
         with contextlib.suppress(BadInput):  # it may be any file of the user's
-            found[file.stem.removeprefix("report-")] = read_report(file)
-    report = read_report(first)
-    return found | {next((row.get("column", _UNNAMED) for row in report.values()), _UNNAMED): report}
+            found[file.stem.removeprefix("report-")] = _read_report(file)
+    return found | _by_its_column(_read_report(first))
 
 
-def set_aside(folder: Path) -> Reports:
-    """Return the folder's own last reports, and keep them until `finish`, in case this run is stopped."""
+def _by_its_column(report: dict[str, Outcome]) -> dict[str, dict[str, Outcome]]:
+    return {next((row.column for row in report.values()), UNNAMED): report}
+
+
+def _read_report(path: Path) -> dict[str, Outcome]:
+    """Ours, or the suite's in any of its forms."""
     try:
-        reports = read_reports(folder)
-    except BadInput:
-        reports = {}
-    folders.write_whole(folder / _ASIDE, json.dumps({"format": FORMAT, "reports": reports}))
-    return reports
+        return _outcomes(json.loads(text.read_text(path, "earlier report")), path.parent)
+    except (ValueError, AttributeError, KeyError, TypeError) as error:
+        raise BadInput(
+            f"{path} is not a report.json ({first_line(error)}); give --compare one from an earlier run"
+        ) from None
 
 
-def finish(folder: Path) -> None:
-    (folder / _ASIDE).unlink(missing_ok=True)
-
-
-def by_column(reports: Reports, labels: Sequence[str], across: bool = False) -> Reports:
-    """Match reports with columns by name. With `across`, one column is also compared with any other one."""
-    found = {label: reports[label] for label in labels if label in reports}
-    unmatched = [label for label in labels if label not in found]
-    if _UNNAMED in reports and unmatched:
-        found[unmatched[0]] = reports[_UNNAMED]
-    elif across and unmatched and len(reports) == len(labels) == 1:
-        [report] = reports.values()  # its bugs are another backend's, so only the stages count
-        found[labels[0]] = {name: row | {"failures": {}, "bundles": []} for name, row in report.items()}
-    return found
-
-
-def failures_of(row: Mapping[str, Any], bundles: Mapping[str, Result]) -> dict[str, Entry]:
-    """Return a reported row's failures. An older report only names their bundles, and the suite's none."""
-    if "failures" in row:
-        return msgspec.convert(row["failures"], dict[str, Entry])
+def _outcomes(report: dict[str, Any], folder: Path) -> dict[str, Outcome]:
     found = {}
-    for name in _bundles(row):
-        noted = Entry(row["exit_status"].lower(), signature=[str(row.get("note"))])
-        found[name] = Entry.of(bundles[name]) if name in bundles else noted
-        found[name].issues = list(row.get("issues", ())) if len(_bundles(row)) == 1 else []
+    for name, given in report.items():
+        row = given if isinstance(given, dict) else {"exit_status": given}
+        if not isinstance(row.get("exit_status"), str):
+            raise ValueError(f"{name!r} has no exit_status")
+        outcome = found[name] = msgspec.convert({key: row[key] for key in _OWN_KEYS if key in row}, Outcome)
+        outcome.is_beyond(Reach(outcome.exit_status))  # which refuses a word that is no status
+        with contextlib.suppress(KeyError, TypeError, ValueError):  # it may be in quotes, or be a word
+            outcome.time_ms = float(row["time_ms"])
+        if "failures" not in row:  # an older report only names their bundles, and the suite's none
+            outcome.failures = {bug: _entry_of(bug, outcome, row, folder) for bug in outcome.bugs}
     return found
 
 
-def entries_in(reports: Reports, bundles: Mapping[str, Result]) -> dict[str, Entry]:
-    found: dict[str, Entry] = {}
-    for column, report in reports.items():
-        for model, row in report.items():
-            for name, entry in failures_of(row, bundles).items():
-                entry = found.setdefault(name, entry)
-                entry.columns = sorted({*entry.columns, column})
-                entry.models = sorted({*entry.models, model})
-    return found
+def _entry_of(bug: str, outcome: Outcome, row: dict[str, Any], folder: Path) -> Entry:
+    entry = Entry(outcome.exit_status.lower(), signature=[str(row.get("note"))])
+    with contextlib.suppress(BadInput):
+        entry = Entry.of(stored.read_result(folder / "bugs" / bug))
+    return msgspec.structs.replace(entry, issues=outcome.issues if len(outcome.bugs) == 1 else [])
 
 
-def _bundles(row: Mapping[str, Any]) -> list[str]:
-    return [Path(bundle).name for bundle in row.get("bundles", ())]
-
-
-class History:
-    """The bugs that each model was under. The journal keeps what the reports of later runs forget."""
-
-    def __init__(self, journal: Journal, runs: Sequence[Reports]) -> None:
-        self._bugs = journal.get(_FORMER, dict[str, list[str]]) or {}
-        self._not_alone: dict[tuple[str, str], set[str]] = defaultdict(set)
-        for column, report in (item for reports in runs for item in reports.items()):
-            for model, row in report.items():
-                if _bundles(row):
-                    self._bugs[model] = sorted({*self._bugs.get(model, ()), *_bundles(row)})
-                self._not_alone[model, column].update(row.get("not_alone", ()))
-        if self._bugs:
-            journal.put(_FORMER, self._bugs)
-
-    def bugs_of(self, model: str) -> set[str]:
-        return set(self._bugs.get(model, ()))
-
-    def not_alone(self, task: Task) -> set[str]:
-        return set(self._not_alone[task.name, task.backend])
-
-    def entries(self, bundles: Mapping[str, Result]) -> dict[str, Entry]:
-        found = {name: Entry.of(result) for name, result in bundles.items()}
-        for model, names in self._bugs.items():
-            for name in found.keys() & names:
-                found[name].models.append(model)
-        return found
+def in_columns(record: Record, labels: list[str], across: bool = False) -> Record:
+    """Match a record's columns with these by name. With `across`, one is also matched with any other one."""
+    rows = {label: record.rows[label] for label in labels if label in record.rows}
+    unmatched = [label for label in labels if label not in rows]
+    if UNNAMED in record.rows and unmatched:
+        rows[unmatched[0]] = record.rows[UNNAMED]
+    elif across and unmatched and len(record.rows) == len(labels) == 1:
+        [column] = record.rows.values()  # its bugs are another backend's, so only the stages count
+        stages = {name: Outcome(one.exit_status, one.passed, one.time_ms) for name, one in column.items()}
+        rows[labels[0]] = stages
+    return Record(rows, record.accepted, record.had).after(Record.of_outcomes(rows))

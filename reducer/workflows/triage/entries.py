@@ -84,7 +84,6 @@ def failures_in(rows: Sequence[Row]) -> dict[str, Seen]:
     for seen in found.values():
         seen.entry.columns = sorted({row.task.backend for row in seen.rows})
         seen.entry.models = sorted({row.task.name for row in seen.rows})
-        seen.entry.issues = list(seen.bug.links) if seen.bug else []
     return dict(sorted(found.items()))
 
 
@@ -96,9 +95,7 @@ def entries_of(row: Row) -> dict[str, Entry]:
 def _failures_of(row: Row) -> list[tuple[str, Entry, Bug | None]]:
     survey = row.survey
     if row.bugs or survey.failed is None:
-        return [
-            (bug.id, msgspec.structs.replace(Entry.of(bug.result), issues=bug.links), bug) for bug in row.bugs
-        ]
+        return [(bug.id, Entry.of(bug.result), bug) for bug in row.bugs]
     kind, parts = (
         (survey.signature.kind, survey.signature.parts) if survey.signature else ("", (survey.note,))
     )

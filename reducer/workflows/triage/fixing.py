@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reducer.bundle import manifest
 from reducer.errors import BadInput
 from reducer.oracle import keys
 from reducer.progress import ignore
 from reducer.system import folders
-from reducer.workflows.fix.record import RECORD
+from reducer.workflows.fix.folder import publish
+from reducer.workflows.fix.record import RECORD, Fix
 from reducer.workflows.fix.run import fix
 from reducer.workflows.triage.bundles import write_files
 from reducer.workflows.triage.jobs import Jobs
@@ -23,14 +23,8 @@ from reducer.workflows.triage.tasks import SETUP, Lost, Task, read_files
 def fix_rows(jobs: Jobs, rows: Sequence[Row], folder: Path) -> None:
     work: dict[int, tuple[Task, Row]] = {}
     for row in (row for row in rows if row.survey.failed not in (None, SETUP)):
-        known = jobs.journal.get(_entry(row), Repair)
-        if (
-            known
-            and known.status != "inconclusive"
-            and (folder / _home(row) / RECORD).is_file()
-            and _holds(jobs, row)
-        ):
-            row.fix = known
+        row.fix = _known(jobs, row, folder)
+        if row.fix:
             jobs.reused += 1
             continue
         output = None if jobs.pool.is_remote else (folder / _home(row)).absolute()
@@ -43,29 +37,33 @@ def fix_rows(jobs: Jobs, rows: Sequence[Row], folder: Path) -> None:
             continue
         found, files = result
         if files:
-            with manifest.staging(folder / _home(row)) as new:
-                write_files(new, files)
-        row.fix = replace(found, folder=_home(row))
-        jobs.journal.put(_entry(row), row.fix)
-        jobs.journal.put(_home(row), _entry(row))
+            with folders.scratch() as scratch:
+                write_files(scratch, files)
+                found = publish(found, scratch, scratch, (folder / _home(row)).absolute())
+        home = Path(found.folder).relative_to(folder.absolute()).as_posix()
+        row.fix = Repair(found.status, found.message, home, found.stopped, found.remains)
+        jobs.journal.put(_home(row), (_key(row), row.fix))
 
 
-def _holds(jobs: Jobs, row: Row) -> bool:
-    """Return whether the row's folder has not been written over since, by a run on another toolchain."""
-    return jobs.journal.get(_home(row), str) == _entry(row)
+def _known(jobs: Jobs, row: Row, folder: Path) -> Repair | None:
+    """Return the last fix in a row's folder, if it is for this very job and has its answer."""
+    key, last = jobs.journal.get(_home(row), tuple[str, Repair]) or (None, None)
+    if last is None or key != _key(row) or last.stopped or last.status == "inconclusive":
+        return None
+    return last if (folder / (last.folder or "") / RECORD).is_file() else None
 
 
 def _home(row: Row) -> str:
-    which = repr((row.task.name, row.task.backend))
+    """A model that has changed gets another folder, as a fix never replaces that of another."""
+    which = repr((row.task.name, row.task.backend, row.survey.content))
     return f"fixes/{slug(row.task.name)}-{hashlib.sha256(which.encode()).hexdigest()[:8]}"
 
 
-def _entry(row: Row) -> str:
-    options = row.task.options
-    return f"fix {keys.digest(row.key, row.task.backend, options.budget, options.anonymous)}"
+def _key(row: Row) -> str:
+    return keys.digest(row.key, row.task.options.anonymous)
 
 
-def repair(task: Task) -> tuple[Repair, dict[str, bytes]] | Lost:
+def repair(task: Task) -> tuple[Fix, dict[str, bytes]] | Lost:
     """The files come back with the result, unless the options name a folder for them."""
     with folders.scratch() as scratch:
         try:
@@ -74,4 +72,4 @@ def repair(task: Task) -> tuple[Repair, dict[str, bytes]] | Lost:
             return Lost(str(error))
         if found.interrupted:
             raise KeyboardInterrupt
-        return Repair(found.status, found.message), read_files(scratch)
+        return found, read_files(scratch)

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from reducer.oracle import keys
 from reducer.workflows.keep_going import MOST_BLOCKERS
 from reducer.workflows.triage import tasks
-from reducer.workflows.triage.bundles import Bundles
-from reducer.workflows.triage.earlier import History
 from reducer.workflows.triage.jobs import Jobs
+from reducer.workflows.triage.past import Past
 from reducer.workflows.triage.rechecking import Rechecks
 from reducer.workflows.triage.rows import Bug, Row
 from reducer.workflows.triage.tasks import Lost, Reduced
@@ -18,13 +17,16 @@ Suspicion = tuple[Row, Bug]
 
 
 class Grouping:
-    def __init__(self, jobs: Jobs, bundles: Bundles, rechecks: Rechecks, history: History) -> None:
+    def __init__(self, jobs: Jobs, past: Past, rechecks: Rechecks) -> None:
         self._jobs = jobs
-        self._bundles = bundles
+        self._past = past
+        self._bundles = past.bundles
         self._rechecks = rechecks
-        self._history = history
         self._earlier: dict[tuple[str, bool], dict[str, Bug]] = {}
-        self._broken: set[str] = set()  # bundles that lack a file
+        self._unusable: set[str] = set()  # bundles that lack a file, or whose search can now go on
+        self._spreading: set[str] = (
+            set()
+        )  # old bugs that a search has found in a model which did better before
         self.bugs: dict[str, Bug] = {}
         self.searches = 0
 
@@ -45,8 +47,8 @@ class Grouping:
         """Reduce the cheapest model of each signature, hand its bug to those that it explains, and repeat."""
         rows = sorted(rows, key=lambda row: (row.survey.cost, row.task.name))
         for row in rows:
-            row.had = self._history.bugs_of(row.task.name)
-            row.not_alone = self._history.not_alone(row.task)
+            row.had = set(self._past.record.had.get(row.task.name, ()))
+            row.not_alone = {bug for outcome in self._past.outcomes_of(row) for bug in outcome.not_alone}
             self._recall(row)
         while rows := [row for row in rows if not (row.bug or row.problem)]:
             if suspected := [(row, bug) for row in rows if (bug := self._suspect(row))]:
@@ -64,21 +66,28 @@ class Grouping:
         return self._earlier[where]
 
     def _can_reuse(self, name: str, row: Row) -> bool:
-        return name not in self._broken and self._bundles.suits(name, row.task.options)
+        return name not in self._unusable and self._bundles.suits(name, row.task.options)
 
     def _recall(self, row: Row) -> None:
         """Take the bug that the journal has for this very model, options and toolchain."""
-        journal = self._jobs.journal
-        name = journal.get(_entry(row), str) or journal.get(_entry(row, stopped=True), str) or ""
+        name = self._jobs.journal.get(_entry(row), str) or ""
         bug = self._earlier_bugs(row).get(name)
-        if bug and self._can_reuse(name, row) and self._assign(row, bug):
+        if bug and bug.result.status == "stopped":
+            self._unusable.add(name)
+        elif bug and self._can_reuse(name, row) and self._assign(row, bug):
             self._jobs.reused += 1
 
     def _suspect(self, row: Row) -> Bug | None:
         """Return a bug that may explain a row: one that it had before, one of this run, or an earlier one."""
         bugs = (bug for bug in (self._earlier_bugs(row) | self.bugs).values() if bug.may_explain(row))
         suspects = (bug for bug in bugs if bug.id in self.bugs or self._can_reuse(bug.id, row))
+        suspects = (bug for bug in suspects if not self._takes_a_search(row, bug))
         return min(suspects, key=lambda bug: (bug.id not in row.had, not bug.rows, bug.id), default=None)
+
+    def _takes_a_search(self, row: Row, bug: Bug) -> bool:
+        """A model that passed with an old bug's ops in it more likely has a new bug, with the same words."""
+        is_shown = bug.id in self._spreading or bug.is_from(row)
+        return not is_shown and self._past.speaks_against(bug.id, row)
 
     def _still_failing(self, suspected: Sequence[Suspicion]) -> list[Suspicion]:
         """Rule out the earlier bugs whose reproducers no longer fail as they did."""
@@ -115,11 +124,13 @@ class Grouping:
         bug = Bug(reduced.result, row.task.target, row.survey.before_backend)
         twin = self.bugs.get(bug.id)
         if twin is None or (bug.is_anonymous and not twin.is_anonymous):
-            self._bundles.store(bug.id, bug.result, reduced.files, row.task.options)
-            self._broken.discard(bug.id)
+            bug.result = self._bundles.store(bug.id, bug.result, reduced.files, row.task.options)
+            self._unusable.discard(bug.id)
             self.bugs[bug.id] = bug
             for other in twin.rows if twin else ():
                 self._assign(other, bug)
+        if self._past.speaks_against(bug.id, row):
+            self._spreading.add(bug.id)
         if bug.id in row.unmoved:
             row.not_alone.add(bug.id)
         self._assign(row, bug)
@@ -127,25 +138,16 @@ class Grouping:
     def _assign(self, row: Row, bug: Bug) -> bool:
         """Return whether it could be done, which takes a whole bundle."""
         if bug.id not in self.bugs and not self._bundles.take_up(bug.id):
-            self._broken.add(bug.id)
+            self._unusable.add(bug.id)
             return False
         row.bug = self.bugs.setdefault(bug.id, bug)
         row.bug.rows.append(row)
-        self._jobs.journal.put(_entry(row, stopped=row.bug.result.status == "stopped"), bug.id)
+        self._jobs.journal.put(_entry(row), bug.id)
         return True
 
 
-def _entry(row: Row, stopped: bool = False) -> str:
-    """Return where the journal names a row's bug.
-
-    A search that was stopped is reused only under the same budget, and any only with the same passes.
-    """
+def _entry(row: Row) -> str:
+    """Return where the journal names a row's bug. It is reused only with the same passes."""
     options = row.task.options
-    steering = (
-        options.passes,
-        options.skip_passes,
-        options.anonymous,
-        options.no_pass_test,
-        options.budget if stopped else "finished",
-    )
+    steering = options.passes, options.skip_passes, options.anonymous, options.no_pass_test
     return f"bug {keys.digest(row.key, steering)}"

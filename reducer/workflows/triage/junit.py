@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 from reducer.errors import BadInput
 from reducer.system import folders, text
-from reducer.workflows.triage.rows import Row
+from reducer.workflows.triage.record import Record
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -27,14 +27,15 @@ def check_path(path: Path) -> None:
         raise BadInput(f"{path} is not an XML file, and stays as it is; give --junit another path")
 
 
-def write(path: Path, by_backend: Mapping[str, Sequence[Row]], mark: Callable[[Row], Mark | None]) -> None:
+def write(path: Path, record: Record, marks: Mapping[tuple[str, str], Mark | None]) -> None:
+    """`marks` are by column and model."""
     root = ElementTree.Element("testsuites", name="reduce triage")
-    for backend, rows in by_backend.items():
+    for backend, rows in record.rows.items():
         suite = ElementTree.SubElement(root, "testsuite", name=backend)
-        for row in rows:
-            case = ElementTree.SubElement(suite, "testcase", classname=backend, name=row.task.name)
-            if found := mark(row):
-                details = [row.note, *(f"{bug.folder}/issue.md" for bug in row.bugs)]
+        for name, row in rows.items():
+            case = ElementTree.SubElement(suite, "testcase", classname=backend, name=name)
+            if found := marks[backend, name]:
+                details = [row.note, *(f"{bundle}/issue.md" for bundle in row.bundles)]
                 ElementTree.SubElement(case, found.tag, message=found.message).text = "\n".join(details)
     for group in (root, *root):
         for attribute, tag in (

@@ -26,7 +26,9 @@ def issue_links(
     ever taken out of it.
     """
     document = _document(folder, bugs, inherited)
-    folders.write_whole(folder / LINKS, tomlkit.dumps(document))
+    path, content = folder / LINKS, tomlkit.dumps(document)
+    if not path.exists() or content != text.read_text(path, "list of issue links"):
+        folders.write_whole(path, content)
     return _links_in(document)
 
 

@@ -70,11 +70,16 @@ class LocalPool(Pool):
             return self._idle.get_nowait()
         worker = _Worker()
         self._workers.append(worker)
+        if self._closed:  # while it started
+            worker.kill()
         return worker
 
     def close(self) -> None:
+        """The threads end with their processes. Only then is each executor ours alone to shut down."""
         self._closed = True
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for worker in list(self._workers):
+            worker.kill()
+        self._threads.shutdown(cancel_futures=True)
         for worker in self._workers:
             worker.stop()
 
@@ -88,9 +93,13 @@ class _Worker:
         self._process = next(child for child in multiprocessing.active_children() if child.pid == self._pid)
         folders.watch_over(self._pid)
 
-    def stop(self) -> int:
-        """End the process, and return its exit status. Its own janitor clears up after it."""
+    def kill(self) -> None:
+        """The process's own janitor clears up after it."""
         self._process.kill()
+
+    def stop(self) -> int:
+        """End the process, and return its exit status."""
+        self.kill()
         self.executor.shutdown()
         folders.forget(self._pid)
         return self._process.exitcode or 0

@@ -70,4 +70,4 @@ class Triaged:
     changes: Changes | None = None
     repairs: list[dict[str, Any]] = field(default_factory=list)
     failed: bool = False  # the job is red
-    inconclusive: bool = False  # under --compare, a stage that was run before could not be run now
+    inconclusive: bool = False  # under --compare or --known, a stage that was run before could not be run now

@@ -3,34 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import msgspec
 
-from reducer.workflows.triage import comparison
 from reducer.workflows.triage.changes import BugChange, Changes
 from reducer.workflows.triage.entries import Entry, Seen, entries_of, failures_in, recognise
 from reducer.workflows.triage.fates import Fates, Zoo
-from reducer.workflows.triage.rows import Row
+from reducer.workflows.triage.past import Past
+from reducer.workflows.triage.record import Reach
+from reducer.workflows.triage.rows import Row, rank
 from reducer.workflows.triage.tasks import SETUP
-
-Entries = Mapping[str, Entry]
-
-
-@dataclass(frozen=True)
-class Past:
-    since: str  # in words
-    reports: Mapping[str, comparison.Report]  # of the earlier run, by column
-    reported: Entries  # the failures in those
-    known: Entries | None  # None without --known
-    older: Entries  # the bugs of any earlier run that still have a bundle
 
 
 class Review:
     def __init__(self, zoo: Zoo, past: Past, fates: Fates) -> None:
         self._zoo = zoo
         self._past = past
-        self._recorded = past.reported if past.known is None else past.known
+        self._recorded = past.known.entries if past.known else past.reported
         self.today = failures_in(zoo.rows)
         absent = {
             name: one for name, one in {**past.reported, **self._recorded}.items() if name not in self.today
@@ -52,7 +41,7 @@ class Review:
 
     def former_ids(self) -> dict[str, list[str]]:
         """Return the ids that each failure had in earlier runs, its own among them."""
-        older = recognise(self.today, self._past.older, self._fixed)
+        older = recognise(self.today, self._past.with_bundles(), self._fixed)
         return {name: [name, *older[name], *self._as_reported[name]] for name in self.today}
 
     def unseen_ids(self) -> list[str]:
@@ -61,7 +50,7 @@ class Review:
     def known_links(self, name: str) -> list[str]:
         if self._past.known is None:
             return []
-        return [link for old in self._as_recorded[name] for link in self._past.known[old].issues]
+        return [link for old in self._as_recorded[name] for link in self._recorded[old].issues]
 
     def is_known(self, row: Row) -> bool:
         return self._past.known is not None and all(self._as_recorded[name] for name in entries_of(row))
@@ -83,7 +72,7 @@ class Review:
         for row in self._zoo.rows:
             for direction, line in self.moves_of(row).items():
                 lists[direction].append(line)
-        before = {model for report in self._past.reports.values() for model in report}
+        before = {model for column in self._past.record.rows.values() for model in column}
         if before:
             changes.added = sorted({row.task.name for row in self._zoo.rows} - before)
         for entry in self._recorded.values():
@@ -109,27 +98,27 @@ class Review:
 
     def _may_have_had_any(self, row: Row) -> bool:
         """Return whether all that is recorded of a row is that it failed at this stage, as by the suite."""
-        old = self._past.reports.get(row.task.backend, {}).get(row.task.name)
-        if self._past.known is not None or old is None or old.get("failures") or old.get("bundles"):
-            return False
-        return comparison.direction(old, {"exit_status": row.status}) == "same"
+        old = self._past.outcome_of(row)
+        return (
+            not self._past.known and old is not None and not old.failures and old.direction_to(row) == "same"
+        )
 
     def moves_of(self, row: Row) -> dict[str, str]:
         """Return a line for each way in which a row has moved: back, further, fixed or unchecked."""
         task = row.task
-        old = self._past.reports.get(task.backend, {}).get(task.name)
+        old: Reach | None = self._past.outcome_of(row)
         entries, recognised = self._past.reported, self._as_reported
         if old is None:
             entries, recognised = self._recorded, self._as_recorded
         had = {name: entry for name, entry in entries.items() if self._zoo.has(entry, row)}
         if old is None and not had:
             return {}
-        old = old or {"exit_status": min((entry.stage for entry in had.values()), key=comparison.rank)}
+        old = old or Reach(min((entry.stage for entry in had.values()), key=rank))
         who = f"{task.name} ({task.backend})"
-        line = f"{who}: {old['exit_status']} -> {row.status}"
-        direction = comparison.direction(old, {"exit_status": row.status, "passed": row.survey.passed})
+        line = f"{who}: {old.exit_status} -> {row.status}"
+        direction = old.direction_to(row)
         if direction == "unchecked":
-            lead = f"{who}: fewer stages are run" if old["exit_status"] == row.status else line
+            lead = f"{who}: fewer stages are run" if old.exit_status == row.status else line
             return {direction: f"{lead}: {row.survey.not_run}"}
         if direction != "same":
             return {direction: line} if direction else {}
@@ -140,11 +129,6 @@ class Review:
         if any(self._is_gone(name) and entry.stage == row.survey.failed for name, entry in had.items()):
             moves["further"] = f"{line}, now with {first}"
         return moves
-
-    def has_lost_evidence(self, row: Row) -> bool:
-        """Return whether an earlier run of ours got further. The suite's may be from a machine with a GPU."""
-        old = self._past.reports.get(row.task.backend, {}).get(row.task.name, {})
-        return "passed" in old and "unchecked" in self.moves_of(row)
 
     def _is_gone(self, name: str) -> bool:
         return name in self._fates and self._fates[name].is_gone

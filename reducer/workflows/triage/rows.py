@@ -12,7 +12,7 @@ from reducer.bundle.details import Details, details_of
 from reducer.bundle.result import Result
 from reducer.core.patterns import kinds_only, occurs
 from reducer.failures.kinds import is_like
-from reducer.stages import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING
+from reducer.stages import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING, TIMED_STAGES
 from reducer.workflows.triage.tasks import SETUP, Cut, Survey, Task
 
 PASS, NOT_RUN = "PASS", "Not run"
@@ -31,6 +31,15 @@ STATUSES = (
 )
 
 
+def rank(status: str) -> int:
+    word = status.strip().lower()
+    word = {"results-summary": "postprocessing", **dict.fromkeys(TIMED_STAGES, PASS.lower())}.get(word, word)
+    known = [one.lower() for one in STATUSES]
+    if word not in known:
+        raise ValueError(f"there is no status {status!r}")
+    return known.index(word)
+
+
 def slug(words: str) -> str:
     """Return the readable start of a folder's name."""
     return re.sub("[^a-z0-9]+", "-", words.lower())[:40].strip("-") or "bug"
@@ -43,6 +52,13 @@ class Repair:
     status: str
     message: str
     folder: str | None = None  # from that of the triage
+    stopped: bool = False
+    remains: dict[str, dict[str, str]] = field(default_factory=dict)  # in each of its bundles
+
+    @property
+    def kinds(self) -> list[str]:
+        """Those of what remains in any of its bundles."""
+        return list(dict.fromkeys(kind for remains in self.remains.values() for kind in remains))
 
 
 @dataclass(eq=False)
@@ -51,7 +67,6 @@ class Bug:
     backend: str
     is_portable: bool  # it fails before the backend has any say
     rows: list[Row] = field(default_factory=list)
-    links: list[str] = field(default_factory=list)
 
     @cached_property
     def details(self) -> Details:
@@ -78,10 +93,6 @@ class Bug:
     @property
     def folder(self) -> str:
         return f"bugs/{self.id}"
-
-    @property
-    def models(self) -> list[str]:
-        return sorted({row.task.name for row in self.rows})
 
     @property
     def is_anonymous(self) -> bool:
@@ -164,15 +175,6 @@ class Row:
         if self.survey.failed is None:
             return NOT_RUN if self.survey.not_run else PASS
         return "Numerics" if self.survey.failed == NUMERICS else self.survey.failed
-
-    @property
-    def headline(self) -> str:
-        """The status for people. A model whose run stages could not run has still got as far as it can."""
-        if self.status != NOT_RUN:
-            return self.status
-        if self.survey.inconclusive:
-            return "Inconclusive"
-        return "Runs" if INFERENCE in self.survey.passed else "Compiles"
 
     @property
     def bugs(self) -> list[Bug]:

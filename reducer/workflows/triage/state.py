@@ -17,22 +17,26 @@ from reducer.options import Options
 from reducer.oracle import keys
 from reducer.system import folders, stamps
 from reducer.toolchains import opening, registry
+from reducer.workflows.triage.record import Record
 from reducer.workflows.triage.tasks import Survey, Task
 
 T = TypeVar("T")
 FORMAT = 1
 JOURNAL = "state.jsonl"
+_RECORD, _UNFINISHED = "record", "unfinished"
 
 
 class Journal:
     """Results by key, each appended as it comes, so that a stopped run loses only the jobs under way."""
 
     def __init__(self, folder: Path, read_only: bool = False) -> None:
+        self.folder = folder
         self._path = folder / JOURNAL
         self._entries: dict[str, Any] = {}
         if read_only and not self._path.exists():
             return
-        if folder.exists() and not self._path.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        is_empty = folder.is_dir() and all(one.name.startswith(f".{JOURNAL}.") for one in folder.iterdir())
+        if folder.exists() and not (self._path.exists() or is_empty):
             raise BadInput(f"{folder} holds something other than a triage; choose another folder with -o")
         if not self._path.exists():
             folders.write_whole(self._path, json.dumps({"format": FORMAT}))
@@ -51,6 +55,25 @@ class Journal:
             return msgspec.convert(self._entries[key], kind) if key in self._entries else None
         except msgspec.ValidationError:
             return None
+
+    @property
+    def record(self) -> Record | None:
+        """That of the last finished run."""
+        return self.get(_RECORD, Record)
+
+    @property
+    def is_unfinished(self) -> bool:
+        return bool(self.get(_UNFINISHED, bool))
+
+    def begin(self, record: Record) -> None:
+        self.put(_RECORD, record)
+        self.put(_UNFINISHED, True)
+
+    def finish(self, record: Record) -> None:
+        """Write the journal anew, without the lines that later ones have replaced."""
+        self._entries |= {_RECORD: msgspec.to_builtins(record), _UNFINISHED: False}
+        lines = [{"format": FORMAT}, *({"key": key, "value": value} for key, value in self._entries.items())]
+        folders.write_whole(self._path, b"\n".join(map(msgspec.json.encode, lines)))
 
     def survey(self, key: str) -> Survey | None:
         """Return a survey, unless a file that its model names has changed since."""

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from reducer.failures.slowdown.timing import SCALES
 from reducer.options import Threshold
-from reducer.workflows.triage import comparison, tasks
+from reducer.stages import BENCHMARK
+from reducer.workflows.triage import tasks
 from reducer.workflows.triage.jobs import Jobs
 from reducer.workflows.triage.rows import Row
 from reducer.workflows.triage.tasks import Lost
@@ -14,17 +16,12 @@ _SECOND_LOOKS = 3  # a disturbance only ever adds time, so the lowest of these c
 
 
 def time_rows(
-    jobs: Jobs, rows: Sequence[Row], earlier: Mapping[str, comparison.Report], threshold: Threshold
+    jobs: Jobs, rows: Sequence[Row], earlier: Mapping[Row, float], threshold: Threshold
 ) -> dict[Row, str]:
     """Time one at a time, and return a line for each row that is slower than earlier in every timing."""
 
     def slower() -> dict[Row, str]:
-        found = {}
-        for row in rows:
-            column, now = row.task.backend, {row.task.name: {"time_ms": row.milliseconds}}
-            for line in comparison.slower(earlier.get(column, {}), now, column, threshold):
-                found[row] = line
-        return found
+        return {row: line for row, before in earlier.items() if (line := _slowdown(row, before, threshold))}
 
     for row in rows:
         row.milliseconds = jobs.journal.get(f"time {row.key}", float)
@@ -34,6 +31,14 @@ def time_rows(
         for row in slower():
             _time(jobs, row)
     return slower()
+
+
+def _slowdown(row: Row, before: float, threshold: Threshold) -> str | None:
+    now = row.milliseconds
+    limit = 1000 * threshold.seconds if threshold.seconds else before * (threshold.factor or 1)
+    if now is None or now - before < 1000 * SCALES[BENCHMARK].noise or not 0 < before <= limit < now:
+        return None
+    return f"{row.task.name} ({row.task.backend}): {before:.3g} ms -> {now:.3g} ms, {now / before:.1f} times"
 
 
 def _time(jobs: Jobs, row: Row) -> None:

@@ -5,45 +5,82 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import msgspec
+
 from reducer.workflows.triage.changes import Changes
 from reducer.workflows.triage.entries import entries_of
 from reducer.workflows.triage.junit import Mark
+from reducer.workflows.triage.past import Past
+from reducer.workflows.triage.record import Accepted, Links
 from reducer.workflows.triage.request import Request
 from reducer.workflows.triage.review import Review
-from reducer.workflows.triage.rows import Row
+from reducer.workflows.triage.rows import PASS, Row
 
 
 @dataclass(frozen=True)
 class Verdict:
     request: Request
+    past: Past
     review: Review
     slower: Mapping[Row, str]
-    links: Mapping[str, list[str]]  # by bug
+    links: Links
 
     def fails_the_job(self, row: Row) -> bool:
         return self._is_unknown(row) or self._is_regression(row) or self._is_too_slow(row)
 
     def leaves_the_job_open(self, row: Row) -> bool:
         """Return whether the job was asked for a comparison, and cannot make it for this row."""
-        return bool(self.request.compare) and self.review.has_lost_evidence(row)
+        is_held_to_known = self.request.known is not None and self._has_lost_evidence(row)
+        old = self.past.outcome_of(row)  # the suite's run may be from a machine with a GPU
+        has_moved = old is not None and old.passed is not None and "unchecked" in self.review.moves_of(row)
+        return is_held_to_known or (self.request.compare is not None and has_moved)
+
+    def _has_lost_evidence(self, row: Row) -> bool:
+        accepted = self.past.accepted_of(row)
+        if self.request.update_known or accepted is None or accepted.passed is None:
+            return False
+        return accepted.direction_to(row) == "unchecked"
 
     def _is_unknown(self, row: Row) -> bool:
-        return bool(self.request.known) and not self.request.update_known and not self.review.is_known(row)
+        """A known bug is no excuse for a model that did better before."""
+        if not self.request.known or self.request.update_known:
+            return False
+        return not self.review.is_known(row) or self._has_gone_back(row)
+
+    def _has_gone_back(self, row: Row) -> bool:
+        """Return whether a row has gone back, tonight or earlier, and nobody has accepted that."""
+        if row.survey.failed is None or self.request.update_known or self.review.is_listed(row):
+            return False
+        accepted = self.past.accepted_of(row)
+        if accepted is None:  # with no earlier run, nothing shows that the model is new
+            return self.request.known is not None and not self.past.record.rows
+        direction = accepted.direction_to(row)
+        is_still_back = direction == "back" or (direction == "same" and accepted.is_left)
+        return is_still_back or "back" in self.review.moves_of(row)
 
     def _is_regression(self, row: Row) -> bool:
-        """One that the known file lists has been accepted."""
-        if not self.request.compare or self.request.update_known or self.review.is_listed(row):
-            return False
-        return "back" in self.review.moves_of(row)
+        return bool(self.request.compare) and self._has_gone_back(row) and "back" in self.review.moves_of(row)
 
     def _is_too_slow(self, row: Row) -> bool:
         return row in self.slower and bool(self.request.options.slower_than)
 
+    def accepted(self, row: Row) -> Accepted:
+        """Return what later runs are to hold a row to."""
+        before, now = self.past.accepted_of(row), Accepted(row.status, row.survey.passed)
+        if self._has_gone_back(row):
+            return msgspec.structs.replace(before or Accepted(PASS), is_left=True)
+        ran_less = before is not None and row.status == PASS and before.is_beyond(now)
+        return before if before and (ran_less or self._has_lost_evidence(row)) else now
+
     def changes(self, rows: Sequence[Row]) -> Changes:
         changes = self.review.changes(self.links)
-        changes.unknown = [
-            f"{row.task.name} ({row.task.backend}): {row.status}" for row in rows if self._is_unknown(row)
-        ]
+        for row in rows:
+            line = f"{row.task.name} ({row.task.backend}): {row.status}"
+            if self._is_unknown(row):
+                is_known = self.review.is_known(row)
+                changes.unknown.append(line + ", with a bug that is known only in other models" * is_known)
+            if self.leaves_the_job_open(row) and "unchecked" not in self.review.moves_of(row):
+                changes.unchecked.append(f"{line}: {row.survey.not_run}")
         changes.slowdowns = list(self.slower.values())
         return changes
 

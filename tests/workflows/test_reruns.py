@@ -1,0 +1,388 @@
+"""Many runs on one folder. No verified result and no edit of the user's is lost, and the work ends."""
+
+import contextlib
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import onnx
+import psutil
+import pytest
+from helpers import chain, kinds, script
+
+import reducer
+from reducer.bundle import manifest
+from reducer.bundle.script import WORK_VARIABLE
+from reducer.cli import entry
+from reducer.errors import Cancelled
+from reducer.failures.failure import Observation
+from reducer.job import prepare
+from reducer.options import Options
+from reducer.oracle.budget import Budget
+from reducer.oracle.cache import Cache, Store
+from reducer.system.process import Cancel
+from reducer.workflows import one_bug
+
+BUGS = {"HardSwish": "no swish", "Softsign": "no sign"}
+
+
+def net(version):
+    """Two exports of one model, with the same name and the same two bugs."""
+    return chain(4 + version, {1: "HardSwish", 3: "Softsign"}, f"v{version}/net.onnx")
+
+
+def compiler(seconds=0):
+    """It lists each model that it has compiled to its end, and sends the signal that a test has planned."""
+    here = Path.cwd()
+    tests = (f'grep -aq {kind} "$1" && echo "error: {words}" && exit 1' for kind, words in BUGS.items())
+    body = f"""if read left number <{here}/plan; then
+      echo $((left - 1)) $number >{here}/plan
+      [ $left = 0 ] && kill -$number -$(cat {here}/pid) && sleep 10
+    fi 2>/dev/null
+    sleep {seconds}
+    [ -n "${WORK_VARIABLE}" ] || cksum <"$1" >>{here}/compiled
+    {chr(10).join(tests)}
+    exit 0"""
+    return f"{script('compiler.sh', body)} {{}}"
+
+
+def compiled():
+    counts = Counter(Path("compiled").read_text().splitlines())
+    Path("compiled").unlink()
+    return counts
+
+
+def run(*words, signalled=None):
+    """Return a command's exit status and its answer. `signalled` is a count of compiles, and a signal."""
+    Path("plan").unlink(missing_ok=True)
+    if signalled:
+        Path("plan").write_text(f"{signalled[0]} {int(signalled[1])}\n")
+    command = [sys.executable, "-m", "reducer", *map(str, words), "--json"]
+    job = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True)
+    Path("pid").write_text(str(job.pid))
+    output, errors = job.communicate(timeout=120)
+    assert job.returncode in (0, 1, 3, 130, -signal.SIGKILL) and b"Traceback" not in errors, errors.decode()
+    return job.returncode, json.loads(output) if output else None
+
+
+def stored(name):
+    return {path.parent: json.loads(path.read_text()) for path in Path().glob(name)}
+
+
+class Reducing:
+    words = ("--keep-going",)
+
+    def command(self, version):
+        return ["reduce", f"v{version}/net.onnx", *self.words]
+
+    def is_done(self, answer):
+        return answer["rest"].endswith("passes compilation")
+
+    def achieved(self):
+        """Return how good the result in each folder is, and whose it is. Each has to be whole."""
+        found = {}
+        for folder, result in stored("net-repro*/result.json").items():
+            if result["verified"]:
+                assert len(kinds(onnx.load(folder / "repro.onnx"))) == result["after"]["nodes"]
+                assert all((folder / one["folder"] / "repro.zip").is_file() for one in result["blockers"])
+                is_whole = result["status"] == "reduced" and (result["rest"] or "").endswith("compilation")
+                found[folder, result["before"]["nodes"]] = (-result["after"]["nodes"], is_whole)
+        return found
+
+
+class Fixing:
+    def command(self, version):
+        return ["fix", f"v{version}/net.onnx"]
+
+    def is_done(self, answer):
+        return (answer["status"], answer["stopped"], len(answer["steps"])) == ("fixed", False, 2)
+
+    def achieved(self, pattern="net-fixed*/fix.json"):
+        found = {}
+        for folder, fix in stored(pattern).items():
+            assert all((folder / bundle / "repro.zip").is_file() for bundle in fix["remains"])
+            if fix["status"] == "fixed":
+                assert BUGS.keys().isdisjoint(kinds(onnx.load(folder / "model.onnx")))
+            if fix["steps"]:
+                found[folder, fix["before"]["nodes"]] = (fix["status"] == "fixed", len(fix["steps"]))
+        return found
+
+
+class Triaging(Fixing):
+    def command(self, version):
+        return ["triage", f"v{version}", "--fix", "--known", "known.toml", "--update-known"]
+
+    def is_done(self, answer):
+        [bug], [repair] = answer["bugs"], answer["repairs"]
+        return (bug["stopped"], repair["status"], repair["stopped"]) == (False, "fixed", False)
+
+    def achieved(self):
+        bundles = stored("triage/bugs/*/result.json").items()
+        verified = {
+            (folder, 0): (result["status"],) for folder, result in bundles if result["status"] == "reduced"
+        }
+        return verified | super().achieved("triage/fixes/*/fix.json")
+
+
+def edit_something(draw, mark):
+    """Write a line into one of the files that users edit, and return whether there was one."""
+    names = ("issue.md", "fix.md", "known.toml", "issues.toml")
+    files = sorted(path for name in names for path in Path().rglob(name) if "/." not in f"/{path}")
+    if files:
+        with draw.choice(files).open("a") as file:
+            file.write(f"\n# {mark}\n")
+    return bool(files)
+
+
+def marks_on_disk():
+    files = (
+        path for suffix in ("md", "toml") for path in Path().rglob(f"*.{suffix}") if "/." not in f"/{path}"
+    )
+    return {line[2:] for path in files for line in path.read_text().splitlines() if line.startswith("# mine")}
+
+
+def play(workflow, seed, runs):
+    draw, oracle, best, marks = random.Random(seed), ("--oracle", compiler(0.02), "-j", "1"), {}, set()
+    net(1), net(2)
+    endings = ["finished", "stopped", signal.SIGINT, signal.SIGKILL]
+    for number, ending in enumerate(
+        draw.sample(endings * 3, runs) if runs > 4 else draw.sample(endings, runs)
+    ):
+        words = [*workflow.command(draw.choice([1, 1, 2])), *oracle]
+        if ending == "stopped":
+            run(*words, "--budget", draw.choice([0.001, 0.5, 1, 2]))
+        else:
+            run(*words, signalled=None if ending == "finished" else (draw.randrange(40), ending))
+        now = workflow.achieved()
+        assert all(key in now and now[key] >= rank for key, rank in best.items()), (ending, best, now)
+        assert marks <= marks_on_disk()
+        best = now
+        if edit_something(draw, f"mine {number}"):
+            marks.add(f"mine {number}")
+    answers = (run(*workflow.command(1), *oracle, "--budget", 3)[1] for _ in range(20))
+    assert any(map(workflow.is_done, answers))
+    assert best.keys() <= workflow.achieved().keys() and marks <= marks_on_disk()
+
+
+WORKFLOWS = pytest.mark.parametrize(
+    "workflow", [Reducing(), Fixing(), Triaging()], ids=["reduce", "fix", "triage"]
+)
+
+
+@WORKFLOWS
+def test_a_short_sequence_of_runs(workflow):
+    play(workflow, 0, 4)
+
+
+@pytest.mark.long
+@WORKFLOWS
+@pytest.mark.parametrize("seed", range(1, 1 + int(os.environ.get("RERUN_SEEDS", "2"))))
+def test_a_long_sequence_of_runs(workflow, seed):
+    play(workflow, seed, 10)
+
+
+def series(start):
+    """Return the results of runs with next to no budget, up to the first that has finished."""
+    results = [start(budget=0.001)]
+    while getattr(results[-1], "stopped", False) or "budget" in getattr(results[-1], "rest", ""):
+        assert len(results) < 80
+        results.append(start(budget=0.001))
+    return results
+
+
+@pytest.mark.parametrize("workflow", ["reduce", "fix"])
+def test_a_series_of_budgeted_runs_ends_as_one_run_does_and_compiles_nothing_twice(workflow):
+    options = {"oracle": compiler(), "jobs": 1, "keep_going": workflow == "reduce"}
+    path = chain(2, {0: "HardSwish", 1: "Softsign"}, shape=(1,))
+    whole = getattr(reducer, workflow)(path, **options, output="whole")
+    once = compiled()
+    *stopped, last = series(lambda budget: getattr(reducer, workflow)(path, **options, budget=budget))
+    assert len(stopped) >= 3
+    assert (last.status, last.blockers, getattr(last, "steps", None)) == (
+        whole.status,
+        whole.blockers,
+        getattr(whole, "steps", None),
+    )
+    assert {model: count for model, count in compiled().items() if count > max(once[model], 1)} == {}
+    assert list(Path(".cache/probes").iterdir()) == [] == list(Path().rglob(manifest.WORK))
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def interrupt_at(activity):
+    def watch(progress):
+        if progress.activity.startswith(activity):
+            raise KeyboardInterrupt
+
+    return watch
+
+
+def refusing(proto):
+    return next((words for kind, words in BUGS.items() if kind in kinds(proto)), None)
+
+
+@pytest.mark.parametrize(
+    ("worse", "status"),
+    [
+        ({"budget": 0.001}, "unfixed"),
+        ({"progress": interrupt_at("trying")}, "unfixed"),
+        ({"progress": interrupt_at("checking the result")}, "inconclusive"),
+        ({"oracle": lambda proto: refusing(proto) or "Neg" in kinds(proto)}, "partial"),
+    ],
+    ids=["budget", "interrupt", "unchecked", "finished"],
+)
+def test_a_worse_fix_never_replaces_a_better_one(worse, status):
+    assert reducer.fix(net(1), oracle=refusing).status == "fixed"
+    before = files_in("net-fixed")
+    result = reducer.fix(net(1), **{"oracle": refusing} | worse)
+    assert (result.status, result.folder) == (status, "net-fixed/best-so-far")
+    assert before.items() <= files_in("net-fixed").items()
+    reducer.fix(net(1), oracle=refusing)
+    assert files_in("net-fixed").keys() == before.keys()
+
+
+@pytest.mark.parametrize("worse", [{"budget": 0.001}, {"progress": interrupt_at("verifying")}])
+def test_a_stopped_bundle_never_replaces_a_finished_one_or_its_blockers(worse):
+    reducer.reduce(net(1), oracle=refusing, keep_going=True)
+    before = files_in("net-repro")
+    assert reducer.reduce(net(1), oracle=refusing, keep_going=True, **worse).bundle == "net-repro/best-so-far"
+    assert before.items() <= files_in("net-repro").items()
+    assert len(reducer.reduce(net(1), oracle=refusing, keep_going=True).blockers) == 1
+    assert files_in("net-repro").keys() == before.keys()
+    reducer.reduce(net(1), oracle=refusing)
+    assert not Path("net-repro/blockers").exists()
+
+
+def test_an_interrupt_among_the_blockers_leaves_the_finished_bundle_as_it_is():
+    reducer.reduce(net(1), oracle=refusing, keep_going=True)
+    before = files_in("net-repro")
+
+    def oracle(proto):
+        if "Softsign" in kinds(proto) and is_verified():
+            raise KeyboardInterrupt
+        return refusing(proto)
+
+    def is_verified():
+        return any(result["verified"] for result in stored("net-repro/*/result.json").values())
+
+    assert reducer.reduce(net(1), oracle=oracle, keep_going=True).interrupted
+    assert before.items() <= files_in("net-repro").items()
+
+
+def test_another_models_fix_is_never_replaced():
+    folders = [reducer.fix(net(version), oracle=lambda proto: False).folder for version in (1, 2, 1)]
+    assert folders == ["net-fixed", "net-fixed-2", "net-fixed"]
+    with pytest.raises(reducer.BadInput, match="net-fixed holds the fix of another model"):
+        reducer.fix(net(2), oracle=lambda proto: False, output="net-fixed")
+
+
+def test_a_bundle_of_the_users_own_among_the_bugs_stays():
+    reducer.reduce(net(2), oracle=refusing, output="out/bugs/1")
+    before = files_in("out")
+    assert list(reducer.fix(net(1), oracle=refusing, output="out").remains) == ["bugs/2", "bugs/3"]
+    assert before.items() <= files_in("out").items()
+
+
+def test_a_recipe_in_its_own_folder_keeps_its_bundles():
+    reducer.fix(net(1), oracle=refusing)
+    before = files_in("net-fixed/bugs")
+    result = reducer.fix(net(1), oracle=refusing, recipe="net-fixed")
+    assert list(result.remains) == ["bugs/1", "bugs/2"] and files_in("net-fixed/bugs") == before
+
+
+def test_a_kill_at_any_point_of_a_replacement_leaves_the_old_files_or_the_new(monkeypatch):
+    def write(**contents):
+        with manifest.staging(Path("out")) as new:
+            for name, content in contents.items():
+                (new / name).write_text(content)
+
+    write(a="old", b="old", edited="old")
+    Path("out/edited").write_text("mine")
+    moments, replace = [], Path.replace
+
+    def snapshot(path, target):
+        moments.append(shutil.copytree("out", Path(f"killed-{len(moments)}")))
+        return replace(path, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", snapshot)
+        write(a="new", c="new", edited="new")
+    seen = []
+    for folder in moments:
+        manifest.complete(folder)
+        seen.append({path.name: path.read_text() for path in folder.glob("[!.]*")})
+    old, new = (
+        {"a": "old", "b": "old", "edited": "mine"},
+        {"a": "new", "c": "new", "edited": "new", "edited.edited": "mine"},
+    )
+    assert seen == [old] + [new] * (len(seen) - 1) and len(seen) > 4
+
+
+def test_a_fix_that_its_budget_stops_verifies_nothing():
+    reducer.check(net(1), oracle=compiler())
+    of_the_original = compiled()
+    result = reducer.fix(net(1), oracle=compiler(), budget=0.001)
+    assert (result.stopped, result.remains, compiled()) == (True, {}, of_the_original)
+
+
+def test_a_model_that_has_not_shrunk_is_not_verified_far_past_the_budget(monkeypatch):
+    assert reducer.reduce(net(1), oracle=refusing, budget=0.001, output="quick").verified
+    monkeypatch.setattr(one_bug, "_CLOSING_SECONDS", 0)
+    result = reducer.reduce(net(1), oracle=refusing, budget=1e-9)
+    assert (result.status, result.verified) == ("stopped", False) and "had shrunk" in result.notes[-1]
+
+
+def test_the_budget_leaves_room_for_new_work_and_starts_none_that_is_too_long(monkeypatch):
+    job, now = prepare(net(1), Options(oracle=refusing, budget=100)), [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: job.started + now[0])
+
+    def allows(budget, at, seconds=0):
+        now[0] = at
+        with contextlib.suppress(Cancelled):
+            return bool(budget.for_one_piece(seconds))
+        return False
+
+    first = Cache(Store(Path("cache")))
+    budget = Budget(job, first, Cancel())
+    assert allows(budget, 500, 500)  # it has done nothing yet
+    first.put("a", Observation())
+    assert [allows(budget, 60, 30), allows(budget, 60, 50), allows(budget, 101)] == [True, False, False]
+    assert not budget.is_set()  # what is under way may still end
+    assert not allows(budget, 106) and budget.is_set()
+
+    resumed = Cache(Store(Path("cache")))
+    budget = Budget(job, resumed, Cancel())
+    assert allows(budget, 90, 30)
+    now[0] = 120
+    resumed.put("b", Observation(seconds=30))
+    assert [allows(budget, 139), allows(budget, 141)] == [True, False]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_triage_and_all_its_workers(number):
+    for length in range(4, 10):
+        chain(length, {1: "HardSwish"}, f"zoo/{length}.onnx")
+    assert run("triage", "zoo", "--oracle", compiler(0.1), "-j", 3, signalled=(1, number)) == (130, None)
+    here = str(Path.cwd())
+    others = [
+        one for one in psutil.process_iter(["cwd"]) if one.info["cwd"] == here and one.pid != os.getpid()
+    ]
+    _, alive = psutil.wait_procs(others, 5)
+    assert [one for one in alive if one.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_a_signal_counts_again_if_the_first_was_lost(monkeypatch):
+    monkeypatch.setattr(entry, "_interrupted", [time.monotonic()])
+    entry._interrupt(signal.SIGTERM, None)
+    entry._interrupted[0] -= 60
+    with pytest.raises(KeyboardInterrupt):
+        entry._interrupt(signal.SIGTERM, None)
