@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import STORED, chain, cli, replay, with_entry_points
+from helpers import STORED, chain, cli, fake_compiler, replay, with_entry_points
 
 import reducer
 from reducer.bundle.filing import filing
@@ -44,3 +44,24 @@ def test_a_plugin_for_91658bd_reduces_a_bug():
     assert result["title"] == "[Toy] [abacus] Sin gives wrong values"
     assert replay("out").returncode == 1
     assert "use abacus" in cli("check", "chain.onnx", "--tool", "toy", "--device", "gpu", env=env).stderr
+
+
+def test_a_nightly_folder_of_c11f25f_is_compared_with_its_last_finished_run():
+    """Its last run was killed, and had by then written over the reports. `b` passed in the one before."""
+    zipfile.ZipFile(STORED / "nightly-and-fix-c11f25f.zip").extractall()
+    fake_compiler(Sin="no sine", Erf="no erf")
+    done = cli("triage", "zoo", "--oracle", "./compiler.sh {}", "--known", "known.toml", "--json")
+    outcome = json.loads(done.stdout)
+    assert (done.returncode, outcome["changes"]["regressions"]) == (1, ["b (command): PASS -> compilation"])
+    assert (outcome["searches"], [bug["issues"] for bug in outcome["bugs"]]) == (1, [[], [LINK]])
+
+
+def test_a_fix_of_c11f25f_is_a_recipe_and_belongs_to_its_model():
+    zipfile.ZipFile(STORED / "nightly-and-fix-c11f25f.zip").extractall()
+    oracle = fake_compiler(HardSwish="no swish")
+    with pytest.raises(reducer.BadInput, match="made with --oracle"):
+        reducer.fix("net.onnx", recipe="net-fixed")
+    assert reducer.fix(chain(2, name="v2/net.onnx"), oracle=oracle).folder == "net-fixed-2"
+    assert reducer.fix("net.onnx", oracle=oracle, budget=0.001).folder == "net-fixed/best-so-far"
+    result = reducer.fix("net.onnx", oracle=oracle, recipe="net-fixed", output="net-fixed")
+    assert (result.status, result.folder, list(result.remains)) == ("fixed", "net-fixed", ["bugs/1"])

@@ -36,6 +36,12 @@ def start_session() -> None:
         os.setsid()
 
 
+def hold_back_interrupts(held: bool) -> None:
+    """This holds for the calling thread, and for the processes that it starts."""
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_BLOCK if held else signal.SIG_UNBLOCK, [signal.SIGINT])
+
+
 def kill_group(pid: int) -> None:
     """End a process group. Where there are none, the caller's walk of the process tree has to do."""
     if HAS_SESSIONS:

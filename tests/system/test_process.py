@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from helpers import script
 
 from reducer.errors import Cancelled
 from reducer.system import process

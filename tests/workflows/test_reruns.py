@@ -380,6 +380,20 @@ def test_a_signal_ends_a_triage_and_all_its_workers(number):
     assert [one for one in alive if one.status() != psutil.STATUS_ZOMBIE] == []
 
 
+def processes():
+    return (one.info for one in psutil.process_iter(["ppid", "cmdline"]))
+
+
+def test_an_interrupt_while_a_triages_workers_start_prints_one_line():
+    command = [sys.executable, "-m", "reducer", "triage", net(1), "--oracle", compiler(1)]
+    job = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    while not any(one["ppid"] == job.pid and "spawn_main" in str(one["cmdline"]) for one in processes()):
+        assert job.poll() is None
+    time.sleep(0.15)
+    os.killpg(job.pid, signal.SIGINT)
+    assert (job.communicate()[1], job.returncode) == ("reduce: interrupted\n", 130)
+
+
 def test_a_signal_counts_again_if_the_first_was_lost(monkeypatch):
     monkeypatch.setattr(entry, "_interrupted", [time.monotonic()])
     entry._interrupt(signal.SIGTERM, None)

@@ -6,6 +6,7 @@ import contextlib
 import multiprocessing
 import os
 import queue
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from typing import Any, Protocol
@@ -89,6 +90,7 @@ class _Worker:
 
     def __init__(self) -> None:
         self.executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        posix.hold_back_interrupts(True)  # or Ctrl-C would give a traceback while the process starts
         self._pid = self.executor.submit(_detach).result()
         self._process = next(child for child in multiprocessing.active_children() if child.pid == self._pid)
         folders.watch_over(self._pid)
@@ -108,5 +110,8 @@ class _Worker:
 def _detach() -> int:
     """Keep a worker away from Ctrl-C, which its parent handles, and from stdout, which may be for JSON."""
     posix.start_session()
+    usual = signal.signal(signal.SIGINT, signal.SIG_IGN)  # which drops one that was held back
+    posix.hold_back_interrupts(False)
+    signal.signal(signal.SIGINT, usual)
     os.dup2(2, 1)
     return os.getpid()
