@@ -11,9 +11,11 @@ from reducer.bundle.result import Result
 from reducer.core.commands import Mode
 from reducer.diagnose.baseline import as_first_look, run_baseline
 from reducer.diagnose.expectations import is_reducible
+from reducer.errors import Cancelled
 from reducer.explain import workarounds
 from reducer.options import Options
 from reducer.oracle import flakiness, keys
+from reducer.oracle.budget import Budget
 from reducer.passes import PassOptions, strategies
 from reducer.progress import Progress, Watcher
 from reducer.search.session import Session
@@ -45,7 +47,11 @@ def _confirmed(session: Session, cancel: Cancel) -> Result:
     with oracle.runner.trials(best, Mode(), cancel) as trials:
         seen = itertools.islice(trials, flakiness.tries(oracle.prober.rate))
         verified = any(oracle.failure.matches(one.failure) for one in seen)
-    found = [] if session.state.stopped else list(workarounds.by_hand(session, cancel).values())
+    try:
+        budget = Budget(session.job, oracle.prober.cache, cancel)
+        found = [] if session.state.stopped else list(workarounds.by_hand(session, budget).values())
+    except Cancelled:
+        found, session = [], replace(session, state=replace(session.state, stopped=True))
     given = len(session.baseline.case.flags)
     return replace(
         results.of_session(session),

@@ -15,6 +15,7 @@ from reducer.explain import workarounds
 from reducer.job import Job, prepare
 from reducer.options import Options
 from reducer.oracle import keys
+from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
 from reducer.passes import PassOptions
 from reducer.progress import Watcher
@@ -63,8 +64,9 @@ def _with_more(job: Job, finding: Finding, folder: Path, cache: Cache) -> tuple[
     try:
         with cancelling() as cancel:
             if job.options.workarounds:
-                finding = replace(finding, targets=workarounds.try_other_targets(finding.session, cancel))
-                finding = replace(finding, workarounds=workarounds.find_workarounds(finding.session, cancel))
+                session, budget = finding.session, Budget(job, cache, cancel)
+                finding = replace(finding, targets=workarounds.try_other_targets(session, budget))
+                finding = replace(finding, workarounds=workarounds.find_workarounds(session, budget))
             if job.options.keep_going:
                 finding = replace(finding, places=keep_going.places_of(job, finding))
                 for longer in keep_going.further_blockers(job, finding, folder, cache, cancel):
@@ -72,8 +74,9 @@ def _with_more(job: Job, finding: Finding, folder: Path, cache: Cache) -> tuple[
     except KeyboardInterrupt:
         return replace(finding, interrupted=True), False
     except Cancelled:
-        job.reporter.note("the budget ended before all blockers were looked for; the same command goes on")
-        return replace(finding, rest=keep_going.OUT_OF_BUDGET), False
+        wanted = "blockers" if job.options.keep_going else "workarounds"
+        job.reporter.note(f"the budget ended before all {wanted} were looked for; the same command goes on")
+        return replace(finding, rest=keep_going.OUT_OF_BUDGET if job.options.keep_going else None), False
     return finding, True
 
 

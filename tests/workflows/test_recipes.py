@@ -96,7 +96,7 @@ def test_a_recipe_that_was_made_with_an_oracle_needs_one():
     with pytest.raises(reducer.BadInput, match="made with --oracle, and needs one"):
         reducer.fix(chain(1), recipe="first")
     with pytest.raises(reducer.BadInput, match="made with --oracle, and needs one"):
-        merged({}, versions=["onnx", "onnxruntime"])  # as a recipe without that key has it
+        merged({}, versions=[])  # as a recipe without that key has it
 
 
 def test_an_unknown_rule_is_refused():

@@ -27,8 +27,10 @@ from reducer.job import prepare
 from reducer.options import Options
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache, Store
+from reducer.progress import ignore
 from reducer.system.process import Cancel
 from reducer.workflows import one_bug
+from reducer.workflows.flags import flags
 
 BUGS = {"HardSwish": "no swish", "Softsign": "no sign"}
 
@@ -214,6 +216,22 @@ def test_a_series_of_budgeted_runs_ends_as_one_run_does_and_compiles_nothing_twi
     assert list(Path(".cache/probes").iterdir()) == [] == list(Path().rglob(manifest.WORK))
 
 
+def test_the_search_for_workarounds_keeps_the_budget_and_goes_on():
+    options = {"oracle": compiler(), "workarounds": True, "budget": 0.001, "jobs": 1}
+    results = (reducer.reduce(chain(1, {0: "HardSwish"}, shape=(1,)), **options) for _ in range(40))
+    first = next(results)
+    assert first.workarounds == [] and "before all workarounds" in first.notes[-1]
+    assert any(result.workarounds for result in results)
+
+
+def test_a_bisection_of_flags_keeps_the_budget_and_goes_on():
+    oracle = script("cc.sh", '[ "$2" = --bad ] && echo error: no && exit 1; exit 0')
+    options = Options(oracle=str(oracle), flags=("--bad",), budget=0.001)
+    results = [flags(chain(1), options, ignore) for _ in range(4)]
+    assert [result.status for result in results] == ["stopped", "stopped", "stopped", "reduced"]
+    assert results[-1].workarounds == ["drop --bad"]
+
+
 def files_in(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
@@ -391,7 +409,7 @@ def test_an_interrupt_while_a_triages_workers_start_prints_one_line():
         assert job.poll() is None
     time.sleep(0.15)
     os.killpg(job.pid, signal.SIGINT)
-    assert (job.communicate()[1], job.returncode) == ("reduce: interrupted\n", 130)
+    assert (job.communicate()[1].strip(), job.returncode) == ("reduce: interrupted", 130)
 
 
 def test_a_signal_counts_again_if_the_first_was_lost(monkeypatch):

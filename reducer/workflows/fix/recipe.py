@@ -89,7 +89,7 @@ def _tool_of(data: Mapping[str, Any], options: Mapping[str, Any]) -> str | None:
     """Where `needs_oracle` is missing, the versions tell: one made with --oracle has those of no tool."""
     versions = msgspec.convert(data.get("versions", {}), dict[str, str])
     has_default = any(name.startswith(registry.DEFAULT) for name in versions)
-    if data.get("needs_oracle", bool(versions) and not has_default and "tool" not in options):
+    if data.get("needs_oracle", "versions" in data and not has_default and "tool" not in options):
         return _ORACLE
     return msgspec.convert(options.get("tool", registry.DEFAULT if versions else None), str | None)
 
