@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -61,6 +62,7 @@ class Interpreter(Reference):
 
     def __init__(self) -> None:
         self._recent: deque[tuple[str, list[Array]]] = deque(maxlen=_REMEMBERED)
+        self.first_seconds: dict[str, float] = {}  # that each program's first run for its outputs took
 
     @abstractmethod
     def _run(
@@ -90,7 +92,9 @@ class Interpreter(Reference):
         names, known = program.graph.outputs, dict(self._recent.copy())
         keys = [Case(program, (), feed, needs_execution=True).digest for feed in feeds]
         new = {key: feed for key, feed in zip(keys, feeds, strict=True) if key not in known}
+        started = time.monotonic()
         runs = self._run(program, names, list(new.values()), cancel, False, tolerant) if new else []
+        self.first_seconds.setdefault(program.digest, time.monotonic() - started)
         for key, values in zip(new, runs, strict=True):
             if values is None:
                 continue

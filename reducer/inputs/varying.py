@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ import numpy as np
 from reducer.core import Array, Case, Op, arrays, sizes_of
 from reducer.core.reference import Interpreter, Unrunnable, Values
 from reducer.core.sizes import is_formula, shape_of
+from reducer.errors import Cancelled
 from reducer.inputs import legality
 from reducer.inputs.guessing import Sizes, other_numbers
 from reducer.inputs.samples import Sample
@@ -28,6 +30,9 @@ _EXTREMES: Mapping[str, Scaling] = {
     "numbers up to 100": lambda drawn: 100 * drawn,
 }
 _MOST_BRANCH_GUESSES = 32
+# A sample that takes this much longer than the first is left out, as a number may set an output's length.
+# With wider numbers, Piper runs for minutes in place of a second.
+_SLOWER, _LEAST_SECONDS = 10, 5
 
 
 @dataclass(frozen=True)
@@ -132,9 +137,15 @@ class Varier:
             return [True] * len(samples)
         case = self.first
         try:
-            runs = self.interpreter.outputs_of_each(case.program, [one.inputs for one in samples], cancel)
+            self.interpreter.outputs(case, cancel)
+            seconds = max(_SLOWER * self.interpreter.first_seconds[case.program.digest], _LEAST_SECONDS)
+            in_time = Cancel(cancel, time.monotonic() + seconds)
+            runs = self.interpreter.outputs_of_each(case.program, [one.inputs for one in samples], in_time)
         except Unrunnable:
             return [False] * len(samples)
+        except Cancelled:
+            cancel.check()
+            return [len(samples) > 1 and self._are_valid([one], cancel)[0] for one in samples]
         return [
             run is not None
             and not legality.contradiction(

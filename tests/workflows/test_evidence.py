@@ -1,6 +1,7 @@
 """What `check`, the search and triage call a pass, on a tool with planted faults."""
 
 import json
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,10 +14,14 @@ from toy import plant_fixture, refusing, swapping  # noqa: F401
 
 import reducer
 from reducer.cli.commands import cli as commands
+from reducer.core import Case
 from reducer.failures.kinds import judge_for
+from reducer.formats.onnx.load import load_onnx
+from reducer.inputs import varying
 from reducer.job import prepare
 from reducer.options import Options
 from reducer.progress import ignore
+from reducer.system.process import Cancel
 from reducer.workflows.fix.record import RECORD, Fix
 from reducer.workflows.triage import fixing, run
 from reducer.workflows.triage.pools import InlinePool
@@ -264,3 +269,22 @@ def test_an_inconclusive_fix_is_never_reused(plant, monkeypatch, status, runs):
     for _ in range(2):
         night("--fix", "--passes=strip-names")
     assert len(asked) == runs
+
+
+def test_a_sample_that_takes_far_longer_than_the_first_is_left_out(monkeypatch):
+    path = model("g (float[n] x) => (float[n] y) { y = Neg (x) }")
+    [interpreter, *_] = prepare(path, Options(oracle="true")).interpreters
+    run = interpreter._run
+
+    def slow_on_wide_numbers(program, names, feeds, cancel, *rest):
+        for _ in range(500 if any(abs(feed["x"]).max() > 1 for feed in feeds) else 0):
+            cancel.check()
+            time.sleep(0.01)
+        return run(program, names, feeds, cancel, *rest)
+
+    first = Case(load_onnx(path), inputs={"x": np.float32([0.5, -0.25])}, needs_execution=True)
+    interpreter.outputs(first, Cancel())
+    interpreter.first_seconds[first.program.digest] = 0.1
+    monkeypatch.setattr(varying, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(interpreter, "_run", slow_on_wide_numbers)
+    assert [sample.name for sample in varying.Varier(first, interpreter, 0).usual(Cancel())] == ["n=3"]
