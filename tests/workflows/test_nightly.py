@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -402,6 +403,17 @@ def test_a_known_bug_is_green_in_a_new_model_and_red_where_nothing_shows_it_to_b
     zoo(new=["Cos", "Sin"])
     assert [night(*KNOWN)[0] for _ in range(2)] == [0, 0]
     assert [night(*KNOWN, "-o", "fresh")[0] for _ in range(2)] == [1, 1]
+
+
+def test_another_known_bug_at_the_same_stage_is_red_unless_the_models_own_is_gone():
+    zoo(a=["Sin"], b=["Erf", "Sin"])
+    fake_compiler(Erf="no erf", Sin="no sine")
+    night(*KNOWN, "--update-known")
+    shutil.copytree("triage", "other")
+    fake_compiler(Sin="no sine", Erf="no erf")
+    assert [night(*KNOWN)[0] for _ in range(2)] == [1, 1]
+    fake_compiler(Sin="no sine")
+    assert [night(*KNOWN, "-o", "other")[0] for _ in range(2)] == [0, 0]
 
 
 def test_a_new_bug_with_a_known_bugs_words_and_one_of_its_ops_gets_a_reproducer():

@@ -51,15 +51,19 @@ class Verdict:
         """Return whether a row has gone back, tonight or earlier, and nobody has accepted that."""
         if row.survey.failed is None or self.request.update_known or self.review.is_listed(row):
             return False
-        accepted = self.past.accepted_of(row)
+        moves, accepted = self.review.moves_of(row), self.past.accepted_of(row)
+        if "back" in moves and "further" not in moves:  # both, if its bug was behind one that is gone
+            return True
         if accepted is None:  # with no earlier run, nothing shows that the model is new
             return self.request.known is not None and not self.past.record.rows
         direction = accepted.direction_to(row)
-        is_still_back = direction == "back" or (direction == "same" and accepted.is_left)
-        return is_still_back or "back" in self.review.moves_of(row)
+        return direction == "back" or (direction == "same" and accepted.is_left)
 
     def _is_regression(self, row: Row) -> bool:
-        return bool(self.request.compare) and self._has_gone_back(row) and "back" in self.review.moves_of(row)
+        """One that the known file lists has been accepted."""
+        if not self.request.compare or self.request.update_known or self.review.is_listed(row):
+            return False
+        return "back" in self.review.moves_of(row)
 
     def _is_too_slow(self, row: Row) -> bool:
         return row in self.slower and bool(self.request.options.slower_than)
