@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from reducer.core import arrays
-from reducer.core.edits import DropOutput, Edit, Fill, FlagEdit, Lift, Rename, Resize, Tidy, ToInput
+from reducer.core.edits import DropOutput, Edit, Fill, FlagEdit, Lift, Rename, Resize, Seed, Tidy, ToInput
 from reducer.core.flags import Flag, edit_flags
 from reducer.core.graph import Graph, Tag, Type
 from reducer.core.program import Array, Observe, Program, observe_nothing
@@ -108,6 +108,11 @@ class Case:
         expected, weights = self._still_expected(changes), self._still(self.from_weights, changes)
         data = self._still_data(program, changes)
         return Case(program, flags, inputs, self.needs_execution, "", expected, weights, data)
+
+    def seeded(self) -> Case:
+        """Return the case in which each random op draws the same numbers on every run."""
+        can_seed = self.program.random_ops and self.program.supports(Seed)
+        return (self.apply([Seed()]) if can_seed else None) or self
 
     def input_names_in(self, program: Program, renamed: bool = False) -> dict[str, str]:
         """Return what each input is called in a program that was made from this one."""

@@ -198,6 +198,7 @@ def _with_random_ops(job: Job, case: Case, look: Look) -> Baseline:
     baseline = look.at(job, case, runner_for(job, INFERENCE, reference))
     if baseline.failure:
         return baseline
+    case = case.seeded()  # so a job that resumes gets the same draw
     inputs, deletions = input_provider(job, case, reference), map(edits.Delete, case.program.random_ops)
     steady = case.apply(list(deletions), inputs.observer(case, look.cancel)) if reference else None
     if steady is None or steady.program.random_ops:

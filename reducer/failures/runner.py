@@ -65,14 +65,15 @@ class Runner:
         return self.reference.outputs(case, cancel) if self.reference and self.stage in RUN_STAGES else []
 
     def _trials(self, case: Case, mode: Mode, cancel: Cancel, limits: Limits, used: Path | None) -> Trials:
-        cancel.check_before_run()
+        compiled = used is not None and any(used.iterdir())
+        if not compiled:
+            cancel.check_before_compile()
         try:
             expected = self.expected(case, cancel)
         except Unrunnable as error:
             while True:
                 yield Observation(unresolved=f"the reference cannot run it: {first_line(error)}")
         with contextlib.nullcontext(used) if used else folders.scratch() as folder:
-            compiled = any(folder.iterdir())
             self.toolchain.write(case, folder)
             context = RunContext(folder, limits, cancel, self.toolchain.variables(case))
             spell = self.toolchain.probe_commands if mode.stage_is_known else self.toolchain.commands

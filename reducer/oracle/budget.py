@@ -31,15 +31,15 @@ class Budget(Cancel):
         return deadline
 
     @property
-    def _cut_at(self) -> float:
+    def cut_at(self) -> float:
         return self._spent_at + max(_GRACE_SHARE * self._seconds, _LEAST_GRACE)
 
     def is_set(self) -> bool:
-        return time.monotonic() >= self._cut_at or super().is_set()
+        return time.monotonic() >= self.cut_at or super().is_set()
 
-    def check_before_run(self) -> None:
+    def check_before_compile(self) -> None:
         self.require(0)
-        super().check_before_run()
+        super().check_before_compile()
 
     def require(self, seconds: float) -> None:
         """Raise Cancelled unless there is time for work of this length."""
@@ -47,6 +47,20 @@ class Budget(Cancel):
             raise Cancelled
 
     def for_one_piece(self, seconds: float) -> Cancel:
-        """Return the limit for several runs that are of use only together, and may take `seconds`."""
+        """Return the limit for work that is of use only as a whole, and may take `seconds`."""
         self.require(seconds)
-        return Cancel(self._parent, self._cut_at)
+        return Cancel(self._parent, self.cut_at)
+
+    def for_each_compile(self, seconds: float) -> Cancel:
+        """Return the limit for work in which each compile, with the runs of what it made, is one piece."""
+        return _EachCompile(self, seconds, self._parent)
+
+
+class _EachCompile(Cancel):
+    def __init__(self, budget: Budget, seconds: float, parent: Cancel | None) -> None:
+        super().__init__(parent)
+        self._budget, self._seconds = budget, seconds
+
+    def check_before_compile(self) -> None:
+        self._budget.require(self._seconds)
+        self._deadline = self._budget.cut_at

@@ -45,7 +45,7 @@ class Meaning:
 
     @classmethod
     def of(cls, job: Job, cancel: Cancel) -> Meaning:
-        case = _seeded(replace(job.case, program=job.original))
+        case = replace(job.case, program=job.original).seeded()  # as two right answers would differ
         interpreters = job.interpreters or job.format.interpreters(job.limits, own_environment())
         judge = judge_for(job, interpreters)
         unknown = cls(case, (), None, judge, OpChecker(judge))
@@ -98,7 +98,7 @@ class Meaning:
         for interpreter in self.judge.interpreters:
             with contextlib.suppress(Unrunnable):
                 feeds = [sample.inputs for sample in samples]
-                runs = interpreter.outputs_of_each(_seeded(case).program, feeds, cancel, tolerant=False)
+                runs = interpreter.outputs_of_each(case.seeded().program, feeds, cancel, tolerant=False)
                 return self._judged(interpreter, samples, [run or [] for run in runs], cancel)
         return Kept(objection=None if self.obstacle else "no reference runs the changed model")
 
@@ -121,12 +121,6 @@ class Meaning:
             for sample, agreement, outputs in zip(samples, agreements, blind, strict=True)
         ]
         return Kept(reference=interpreter.name, compared=compared)
-
-
-def _seeded(case: Case) -> Case:
-    """Two right answers of a random op differ, so the original and its repair are given the same draws."""
-    can_seed = case.program.random_ops and case.program.supports(edits.Seed)
-    return (case.apply([edits.Seed()]) if can_seed else None) or case
 
 
 def _samples(job: Job, given: Sequence[Sample], judge: Judge, cancel: Cancel) -> list[Sample]:

@@ -65,10 +65,10 @@ class Cancel:
         if self.is_set():
             raise Cancelled
 
-    def check_before_run(self) -> None:
-        """A budget may allow no further run, and still let those that are under way end."""
+    def check_before_compile(self) -> None:
+        """A budget may allow no further compile, and still let the work on an earlier one end."""
         if self._parent is not None:
-            self._parent.check_before_run()
+            self._parent.check_before_compile()
 
 
 @contextlib.contextmanager

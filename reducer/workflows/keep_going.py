@@ -60,7 +60,7 @@ def further_blockers(
             ending = "is empty, or cannot be cut loose from them"
             break
         its_cache = cache.part(f"blocker {number}")
-        baseline = run_baseline(rest, Budget(job, cache, cancel).for_one_piece(0), its_cache)
+        baseline = run_baseline(rest, Budget(job, cache, cancel).for_each_compile(0), its_cache)
         if baseline.failure is None or baseline.failure.excuse:
             ending = f"passes {baseline.runner.stage}"
             ending += ", but its numbers were not checked" if baseline.is_inconclusive else ""

@@ -15,12 +15,15 @@ from pathlib import Path
 import onnx
 import psutil
 import pytest
-from helpers import chain, kinds, script
+from helpers import chain, kinds, model, script
+from toy import plant_fixture, swapping  # noqa: F401
+from toy import refusing as refusing_kinds
 
 import reducer
 from reducer.bundle import manifest
 from reducer.bundle.script import WORK_VARIABLE
 from reducer.cli import entry
+from reducer.diagnose.baseline import run_baseline
 from reducer.errors import Cancelled
 from reducer.failures.failure import Observation
 from reducer.job import prepare
@@ -214,6 +217,42 @@ def test_a_series_of_budgeted_runs_ends_as_one_run_does_and_compiles_nothing_twi
     )
     assert {model: count for model, count in compiled().items() if count > max(once[model], 1)} == {}
     assert list(Path(".cache/probes").iterdir()) == [] == list(Path().rglob(manifest.WORK))
+
+
+def test_a_model_with_a_random_op_gets_the_same_draw_when_it_resumes(plant):
+    plant(on_load=swapping("Sin", "Cos"))
+    path = model("g (float[2] x) => (float[2] y) { r = RandomNormalLike (x)  y = Sin (r) }")
+    first, second = (run_baseline(prepare(path, Options(tool="toy")), Cancel()) for _ in range(2))
+    assert (first.failure.stage, first.case.digest) == ("numerics", second.case.digest)
+
+
+@pytest.mark.long
+def test_a_check_of_several_compiles_stops_between_them(plant):
+    Path("no-npu").touch()  # so each check compiles for it, and then compiles and runs for the CPU
+    log = f'open("{Path.cwd()}/compiled", "a").write(f"BACKEND {{hash(tuple(content))}}\\n")'
+    for backend in ("npu", "cpu"):
+        plant(backend, on_load=f"{refusing_kinds('HardSwish')}\n    {log.replace('BACKEND', backend)}")
+    path, options = chain(1, {0: "HardSwish"}, shape=(1,)), {"tool": "toy", "backend": "npu", "jobs": 1}
+    assert reducer.fix(path, **options, output="whole").status == "fixed"
+    once, backends = compiled(), []
+
+    def start(budget):
+        Path("compiled").touch()
+        before = Path("compiled").read_text()
+        result = reducer.fix(path, **options, budget=budget)
+        backends.append({line[:3] for line in Path("compiled").read_text().removeprefix(before).splitlines()})
+        return result
+
+    assert series(start)[-1].status == "fixed" and compiled().keys() == once.keys()
+    assert {"npu"} in backends and {"cpu"} in backends and {"npu", "cpu"} not in backends
+
+
+def test_a_spent_budget_stops_the_next_compile_and_not_the_runs_of_the_last(plant):
+    job, cache = prepare(chain(1), Options(tool="toy", budget=0.001)), Cache()
+    in_time = Budget(job, cache, Cancel()).for_each_compile(0)
+    assert run_baseline(job, in_time, cache).stages["numerics"] == "passes"
+    with pytest.raises(Cancelled):
+        run_baseline(job, in_time, cache)
 
 
 def test_the_search_for_workarounds_keeps_the_budget_and_goes_on():

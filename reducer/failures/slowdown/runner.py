@@ -69,7 +69,7 @@ class TimedRunner(Runner):
     def _trials(
         self, case: Case, mode: Mode, cancel: Cancel, limits: Limits, used: Path | None
     ) -> Generator[Observation, None, None]:
-        cancel.check_before_run()
+        cancel.check_before_compile()
         while True:
             start = time.monotonic()
             try:

@@ -10,7 +10,7 @@ from reducer.core.commands import Mode
 from reducer.diagnose.baseline import run_baseline
 from reducer.diagnose.causes import VersionTooNew
 from reducer.diagnose.observing import FIRST_LOOK, Baseline
-from reducer.failures.failure import Failure, Observation
+from reducer.failures.failure import Failure
 from reducer.job import Job, on_release
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
@@ -19,8 +19,6 @@ from reducer.repairs.meaning import Meaning
 from reducer.stages import RUN_STAGES
 from reducer.system.process import Cancel
 from reducer.workflows.fix.record import Bug
-
-_DONE = "done"
 
 
 @dataclass(frozen=True)
@@ -76,19 +74,23 @@ class Checker:
         self._cancel = cancel
         self._budget = Budget(job, cache, cancel)
         self._known: dict[tuple[str, Mode], Checked] = {}
-        self.seconds = 0.0  # that the tools took for the last check, and so may take for the next
+        self._last: list[float] = []  # the seconds of each run of a tool in the last check
+
+    @property
+    def seconds(self) -> float:
+        """How long the next check may take, going by the last."""
+        return sum(self._last)
 
     def check(self, case: Case, mode: Mode = FIRST_LOOK, is_due: bool = False) -> Checked:
-        """One that `is_due` is made whatever the budget. An earlier run's costs none."""
+        """One that `is_due` is made whatever the budget."""
         key = case.digest, mode
         if key not in self._known:
-            cache = self._cache.part(repr(key))
-            is_new = cache.get(_DONE) is None
-            cancel = self._budget.for_one_piece(self.seconds) if is_new and not is_due else self._cancel
-            self._known[key] = self._run(case, mode, cache, cancel)
-            self.seconds = sum(cache.seconds)
-            if is_new:
-                cache.put(_DONE, Observation())
+            cache, in_time = (
+                self._cache.part(repr(key)),
+                self._budget.for_each_compile(max(self._last, default=0)),
+            )
+            self._known[key] = self._run(case, mode, cache, self._cancel if is_due else in_time)
+            self._last = cache.seconds
         return self._known[key]
 
     def _run(self, case: Case, mode: Mode, cache: Cache, cancel: Cancel) -> Checked:
