@@ -50,10 +50,13 @@ def test_a_nightly_folder_of_c11f25f_is_compared_with_its_last_finished_run():
     """Its last run was killed, and had by then written over the reports. `b` passed in the one before."""
     zipfile.ZipFile(STORED / "nightly-and-fix-c11f25f.zip").extractall()
     fake_compiler(Sin="no sine", Erf="no erf")
+    [issue] = Path("triage/bugs").glob("*/issue.md")
+    issue.write_text(issue.read_text() + "- `gone`\n- my note\n")
     done = cli("triage", "zoo", "--oracle", "./compiler.sh {}", "--known", "known.toml", "--json")
     outcome = json.loads(done.stdout)
     assert (done.returncode, outcome["changes"]["regressions"]) == (1, ["b (command): PASS -> compilation"])
     assert (outcome["searches"], [bug["issues"] for bug in outcome["bugs"]]) == (1, [[], [LINK]])
+    assert issue.read_text().endswith("\n\n- `a`\n\n- my note\n")
 
 
 def test_a_fix_of_c11f25f_is_a_recipe_and_belongs_to_its_model():

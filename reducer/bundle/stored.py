@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,7 @@ from reducer.formats.registry import suffixes
 from reducer.system import folders, text
 
 ISSUE = "issue.md"
+_OUR_LINE = re.compile(r"- `[^`]*`|- and \d+ more|\|.*\|")
 
 
 class _Described(msgspec.Struct):
@@ -104,9 +106,11 @@ def add_section(folder: Path, result: Result, heading: str, section: str) -> Non
     """Add to the issue of a bundle from an earlier run. The user may have edited it, and those edits stay."""
     issue, is_edited = _stored_issue(folder), manifest.is_edited(folder, ISSUE)
     added = result.replay.setdefault("added", {})  # a checksum of each line that we have put in each section
-    last, added[heading] = added.get(heading, ()), list(map(_checksum, section.splitlines()))
+    last, added[heading] = added.get(heading), list(map(_checksum, section.splitlines()))
 
     def is_ours(line: str) -> bool:
+        if last is None:  # the bundle has no such list, so the form of a line has to tell
+            return not is_edited or bool(_OUR_LINE.fullmatch(line))
         return not is_edited or _checksum(line) in last
 
     _store(folder, result, sections.with_section(issue, heading, section, is_ours))

@@ -109,7 +109,7 @@ def _before_publishing(archive: Path, remains: Mapping[str, str]) -> list[str]:
 
 
 def _kept_instead(folder: Path) -> list[str]:
-    return [f"Kept:   the better result in {folder.parent}"] if folder.name == UNFINISHED else []
+    return [f"Kept:   the earlier result in {folder.parent}"] if folder.name == UNFINISHED else []
 
 
 def _next_steps(result: Result, folder: Path) -> str:
@@ -174,6 +174,7 @@ def fix(found: Fix) -> str:
         for bug in found.blockers
     ]
     written = [f"Model:  {folder / found.model}"] if found.model else []
+    written += [f"Kept:   the earlier fix, with other steps, in {folder / found.kept}"] if found.kept else []
     return "\n\n".join(
         [
             f"{_sentence(found.message)} ({found.seconds:.1f} s).",

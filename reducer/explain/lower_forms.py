@@ -16,7 +16,7 @@ from reducer.failures.failure import Failure
 from reducer.failures.kinds import runner_for
 from reducer.job import Job
 from reducer.options import Options
-from reducer.oracle.cache import Cache
+from reducer.oracle.budget import Budget
 from reducer.passes import strategies
 from reducer.progress import Progress, Reporter
 from reducer.search.session import Session
@@ -35,6 +35,7 @@ class LowerForms:
     test: Attachment | None  # of the one pass that fails
     others: Sequence[Attachment]
     seconds: float
+    is_put_off: bool = False  # the budget has left no time for the test
 
 
 def is_wanted(session: Session) -> bool:
@@ -48,7 +49,9 @@ def reduce_lower_forms(session: Session, place: Place, cancel: Cancel) -> LowerF
     """Return the forms that fail alike. This takes about as long as the job has, at most."""
     job, started = session.job, time.monotonic()
     job.reporter.show(Progress("reducing under one pass"))
-    deadline = min(started + max(started - job.started, _LEAST_SECONDS), job.deadline)
+    cache = session.oracle.prober.cache
+    usual = started + max(started - job.started, cache.store.earlier_seconds, _LEAST_SECONDS)
+    deadline = min(usual, Budget(job, cache, cancel).spent_at)
     test, others = None, []
     with contextlib.suppress(Cancelled):
         for form, attachment in _reduced_forms(session, place, deadline, cancel):
@@ -56,11 +59,14 @@ def reduce_lower_forms(session: Session, place: Place, cancel: Cancel) -> LowerF
                 test = attachment
             else:
                 others.append(attachment)
-    if test is None:
-        is_late = time.monotonic() > deadline
+    is_late = test is None and time.monotonic() > deadline
+    is_put_off = is_late and deadline < usual
+    if is_put_off:
+        job.reporter.note("the budget ended before the test of one pass; the same command goes on from here")
+    elif test is None:
         reason = "time ran out" if is_late else "no single pass fails alike with stock tools"
         job.reporter.note(f"there is no test of one pass: {reason}")
-    return LowerForms(test, others, time.monotonic() - started)
+    return LowerForms(test, others, time.monotonic() - started, is_put_off)
 
 
 def _reduced_forms(
@@ -71,15 +77,14 @@ def _reduced_forms(
         job.toolchain.write(case, folder)
         context = RunContext(folder, job.limits, Cancel(cancel, deadline), job.toolchain.variables(case))
         for form in job.toolchain.lower_forms(case, session.failure.stage, place, context):
-            if form.name not in done and (reduced := _reduce(job, form, session.failure, deadline, cancel)):
+            if form.name not in done and (reduced := _reduce(session, form, deadline, cancel)):
                 done.add(form.name)
                 yield form, reduced
 
 
-def _reduce(
-    parent: Job, form: LowerForm, failure: Failure, deadline: float, cancel: Cancel
-) -> Attachment | None:
+def _reduce(of: Session, form: LowerForm, deadline: float, cancel: Cancel) -> Attachment | None:
     """Return the reduced form, if stock tools fail on it as they do on the reproducer."""
+    parent, failure, cache = of.job, of.failure, of.oracle.prober.cache.part(form.name)
     now, given = time.monotonic(), parent.options
     if now > deadline:
         raise Cancelled
@@ -96,7 +101,7 @@ def _reduce(
     first = runner.observe(form.case, Mode(fast=True), Cancel(cancel, deadline))
     if not is_alike(first.failure):
         return None
-    session = Session.start(Baseline.of(job, form.case, runner, first), Cache(), cancel)
+    session = Session.start(Baseline.of(job, form.case, runner, first), cache, cancel)
     session = session.searched(strategies.LOWER_FORMS, cancel)
     best = (stripped(session, cancel) if session.state.stopped else session).case
     if best.program.bytes >= _MOST_BYTES:  # too long to be a test, or to be shown whole

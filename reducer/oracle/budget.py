@@ -23,7 +23,7 @@ class Budget(Cancel):
         self._seconds = job.options.budget or math.inf
 
     @property
-    def _spent_at(self) -> float:
+    def spent_at(self) -> float:
         """Catching up with earlier runs counts, but it leaves half of the budget for new work."""
         deadline, store = self._job.deadline - self._reserve, self._store
         if store.resumed or store.new_since == math.inf:
@@ -32,7 +32,7 @@ class Budget(Cancel):
 
     @property
     def cut_at(self) -> float:
-        return self._spent_at + max(_GRACE_SHARE * self._seconds, _LEAST_GRACE)
+        return self.spent_at + max(_GRACE_SHARE * self._seconds, _LEAST_GRACE)
 
     def is_set(self) -> bool:
         return time.monotonic() >= self.cut_at or super().is_set()
@@ -43,7 +43,7 @@ class Budget(Cancel):
 
     def require(self, seconds: float) -> None:
         """Raise Cancelled unless there is time for work of this length."""
-        if time.monotonic() + seconds >= self._spent_at:
+        if time.monotonic() + seconds >= self.spent_at:
             raise Cancelled
 
     def for_one_piece(self, seconds: float) -> Cancel:

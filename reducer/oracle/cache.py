@@ -34,6 +34,7 @@ class Store:
                 fields["figures"] = msgspec.convert(fields["figures"], tuple[Figures, ...])
                 self.known[key] = Observation(**fields)
         self.resumed = len(self.known)
+        self.earlier_seconds = sum(observation.seconds for observation in self.known.values())
         self.new_since = math.inf  # when this run began the first work that no earlier one had done
 
     def put(self, key: str, observation: Observation) -> None:

@@ -12,6 +12,7 @@ from reducer.core import patterns
 from reducer.diagnose.baseline import run_baseline
 from reducer.errors import Cancelled
 from reducer.inputs.references import input_provider
+from reducer.inputs.samples import given_inputs
 from reducer.job import Job
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
@@ -31,7 +32,7 @@ def without_culprit(job: Job, pattern: patterns.Pattern, origin: Sequence[str]) 
     if rest is None or not 0 < rest.program.nodes < case.program.nodes:
         return None
     names = {value.name for value in rest.graph.inputs}
-    inputs = {name: value for name, value in options.inputs.items() if name in names}
+    inputs = {name: value for name, value in {**given_inputs(job), **options.inputs}.items() if name in names}
     rest_options = options.but(inputs=inputs, input_sets=(), expected={}, expected_sets=())
     return replace(job, case=rest, options=rest_options, log=None, model=None)
 

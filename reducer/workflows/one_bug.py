@@ -42,7 +42,10 @@ class Reduced:
 
     @property
     def is_finished(self) -> bool:
-        return self.result.status != "stopped" and not self.result.interrupted
+        lower = self.finding.lower_forms if self.finding else None
+        return not (
+            self.result.status == "stopped" or self.result.interrupted or (lower and lower.is_put_off)
+        )
 
 
 def reduce_bug(

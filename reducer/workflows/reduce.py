@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,16 +38,11 @@ def reduce(path: Path, options: Options, watcher: Watcher) -> Result:
                 announce(job, work)
             finding, has_all = _with_more(job, finding, work, cache)
             result, is_finished = write_bundle(finding, work), is_finished and has_all
-        if is_finished and finding and finding.verified and work != folder and not _lost_its_test(finding):
+        if is_finished and finding and finding.verified and work != folder:
             result = _moved(finding, work, folder)
         if is_finished:
             cache.store.discard()
         return result
-
-
-def _lost_its_test(finding: Finding) -> bool:
-    """Return whether the budget has left no time for the test of one pass."""
-    return bool(finding.lower_forms and not finding.pass_test) and time.monotonic() > finding.job.deadline
 
 
 def _moved(finding: Finding, work: Path, folder: Path) -> Result:

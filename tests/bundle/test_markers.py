@@ -13,7 +13,7 @@ import onnx
 import pytest
 from helpers import CASES, ROOT, chain, cli, fake_compiler, kinds, model, program, script
 from onnx import helper, numpy_helper
-from toy import plant_fixture  # noqa: F401
+from toy import plant_fixture, refusing  # noqa: F401
 
 import reducer
 from reducer.bundle.published import published
@@ -357,6 +357,17 @@ def test_the_users_own_input_is_warned_of_although_another_is_generated(plant, m
     assert "0.618" in issue and unlisted(bundle) == []
     assert "your own inputs" in warning(remains)
     assert "not real data" not in issue and "from the original's own inputs" in issue
+
+
+def test_a_blocker_is_looked_for_with_the_users_test_data_and_warned_of(plant):
+    fault = needing("any((abs(one - 0.61803) < 1e-5).any() for one in inputs.values())")
+    plant(on_load=refusing("Erf"), on_run=fault)
+    path = model(PAIR.replace("y = Mul (a, other)", "b = Erf (other)  y = Mul (a, b)"))
+    np.savez("data.npz", mine=DATA, other=np.ones(4, np.float32))
+    [blocker] = reducer.reduce(
+        path, tool="toy", input_sets="data.npz", keep_going=True, output="out"
+    ).blockers
+    assert "input data" in blocker["remains"] and unlisted(Path("out", blocker["folder"])) == []
 
 
 def test_an_input_that_was_replaced_or_generated_is_not_warned_of(plant):

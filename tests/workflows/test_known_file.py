@@ -99,3 +99,9 @@ def test_comments_stay_in_their_places_when_a_neighbour_goes_and_a_link_comes():
     assert re.search(
         r"(?s)\[tan-5\].*# the end\n\n# From \[cos-2\], on lines that are gone:\n# above cos", text
     )
+
+
+def test_a_comment_right_below_the_last_table_stays_with_it():
+    PATH.write_text('format = 1\n[sin-4]\nstage = "setup"\n# about the sine\n')
+    Known(PATH, may_be_new=False).write({"sin-4": Entry("setup"), "tan-5": Entry("setup")}, {})
+    assert PATH.read_text().index("# about the sine") < PATH.read_text().index("[tan-5]")

@@ -436,6 +436,19 @@ def test_a_new_bug_with_a_known_bugs_words_and_one_of_its_ops_gets_a_reproducer(
     assert sorted(kinds(onnx.load(Path("triage", bug.bundle, "repro.onnx")))) == ["Erf", "Sin"]
 
 
+def test_an_entry_from_before_a_model_passed_does_not_excuse_a_bug_that_only_resembles_it():
+    zoo(b=["Sin", "Erf"])
+    fake_compiler(Sin="no")
+    night(*KNOWN, "--update-known", "-o", "long-ago")
+    script("compiler.sh", "exit 0")
+    assert night(*KNOWN)[0] == 0
+    script("compiler.sh", 'grep -aq Sin "$1" && grep -aq Erf "$1" && echo error: no && exit 1; exit 0')
+    for status, outcome in (night(*KNOWN), night(*KNOWN)):
+        assert (status, changes(outcome)["new_bugs"]) == (1, ["sin-erf"])
+    night(*KNOWN, "--update-known", "-o", "on-a-laptop")
+    assert night(*KNOWN)[0] == 0
+
+
 def test_a_model_that_can_no_longer_be_run_stays_open_under_known(plant):
     zoo(a=[])
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import onnx
 import psutil
 import pytest
-from helpers import chain, kinds, model, script
+from helpers import CASES, chain, kinds, model, script
 from toy import plant_fixture, swapping  # noqa: F401
 from toy import refusing as refusing_kinds
 
@@ -349,11 +349,32 @@ def test_a_bundle_of_the_users_own_among_the_bugs_stays():
     assert before.items() <= files_in("out").items()
 
 
-def test_a_recipe_in_its_own_folder_keeps_its_bundles():
+def test_a_fix_with_other_steps_is_kept_beside_its_successor():
+    reducer.fix(net(1), oracle=refusing)
+    before = {path.relative_to("net-fixed"): content for path, content in files_in("net-fixed").items()}
+    assert [reducer.fix(net(1), oracle=lambda proto: False).kept for _ in range(2)] == ["earlier/1", None]
+    kept = files_in("net-fixed/earlier/1")
+    assert {path.relative_to("net-fixed/earlier/1"): content for path, content in kept.items()} == before
+
+
+def test_a_rerun_with_a_copy_of_the_recipe_keeps_the_bundles():
     reducer.fix(net(1), oracle=refusing)
     before = files_in("net-fixed/bugs")
-    result = reducer.fix(net(1), oracle=refusing, recipe="net-fixed")
+    result = reducer.fix(net(1), oracle=refusing, recipe=shutil.copy("net-fixed/fix.json", "copy.json"))
     assert list(result.remains) == ["bugs/1", "bugs/2"] and files_in("net-fixed/bugs") == before
+
+
+@pytest.mark.long
+def test_a_series_of_budgeted_runs_gets_to_the_test_of_one_pass():
+    for _ in range(40):
+        result = reducer.reduce(CASES / "loop_scan_output.onnx", stage="compilation", budget=3, jobs=1)
+        if not list(Path(".cache/probes").iterdir()):
+            break
+    assert (result.status, result.pass_test, result.bundle) == (
+        "reduced",
+        "pass_test.mlir",
+        "loop_scan_output-repro",
+    )
 
 
 def test_a_kill_at_any_point_of_a_replacement_leaves_the_old_files_or_the_new(monkeypatch):

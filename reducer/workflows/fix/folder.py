@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from reducer.errors import BadInput, first_line
 from reducer.job import Job
 from reducer.stages import STAGES
 from reducer.system import folders, text
-from reducer.workflows.fix.record import RECORD, Fix
+from reducer.workflows.fix.record import RECORD, Fix, Taken
 
 REPORT = "fix.md"
 
@@ -28,6 +28,7 @@ def read_fix(folder: Path) -> Fix:
     try:
         found = msgspec.json.decode(text.read_text(folder / RECORD, "fix"), type=Fix)
         _standing(found)
+        list(map(Taken.of_entry, found.steps))
     except (msgspec.MsgspecError, KeyError, TypeError, ValueError) as error:
         raise BadInput(f"{folder / RECORD} is damaged ({first_line(error)})") from None
     if not found.original:  # a fix that does not name its model has that in the bundle of its first bug
@@ -70,13 +71,24 @@ def _require_outside(job: Job, folder: Path) -> None:
         )
 
 
+def with_own_bundles(steps: Sequence[Taken], folder: Path) -> list[Taken]:
+    """Return a recipe's steps, each with the bundle that the fix in this folder has for its bug, if any."""
+    old = _fix_in(folder)
+    there = [name for name in old.bundles if _bundle_in(folder / name)] if old else []
+    bundles = {bug["title"]: bug["bundle"] for bug in (old.bugs if old else ()) if bug["bundle"] in there}
+    return [one.with_bundle(bundles.get(one.bug.title)) for one in steps]
+
+
 def publish(fix: Fix, files: Path, base: Path, folder: Path) -> Fix:
     """Put a fix into its folder, or into a place inside that if the folder holds a better one.
 
     `files` has the model and what its commands read. The paths of the fix's bundles count from `base`.
     """
     home = HOMES.home_for(folder, _standing(fix))
-    earlier = read_fix(home).bundles if HOMES.standing(home) else []
+    replaced = _fix_in(home)
+    earlier = replaced.bundles if replaced else []
+    if replaced and _has_more_to_it(replaced, fix):
+        fix = replace(fix, kept=_set_aside(replaced, home))
     names = _places_of_bundles(fix, base, home, earlier)
     for old, new in names.items():
         if base / old != home / new:
@@ -96,6 +108,20 @@ def publish(fix: Fix, files: Path, base: Path, folder: Path) -> Fix:
     return replace(fix, folder=str(home))
 
 
+def _has_more_to_it(old: Fix, new: Fix) -> bool:
+    """A model that passes with other steps may be for another target or release, so both are of use."""
+    ours, theirs = ([Taken.of_entry(entry).step for entry in one.steps] for one in (new, old))
+    return old.status == "fixed" and not old.stopped and any(step not in ours for step in theirs)
+
+
+def _set_aside(fix: Fix, home: Path) -> str:
+    names = (f"earlier/{number}" for number in itertools.count(1))
+    name = next(name for name in names if not HOMES.standing(home / name))
+    for part in (*(bundle for bundle in fix.bundles if _bundle_in(home / bundle)), ""):
+        manifest.copy(home / part, home / name / part)
+    return name
+
+
 def _places_of_bundles(fix: Fix, base: Path, home: Path, earlier: list[str]) -> dict[str, str]:
     """Give each bundle the first number that is free, or that only the fix which is replaced had."""
     names = {name: name for name in fix.bundles if base == home and name.startswith(manifest.BUGS)}
@@ -109,6 +135,10 @@ def _places_of_bundles(fix: Fix, base: Path, home: Path, earlier: list[str]) -> 
         places = (f"{manifest.BUGS}/{number}" for number in itertools.count(1))
         names[name] = next(place for place in places if can_take(place, name))
     return names
+
+
+def _fix_in(folder: Path) -> Fix | None:
+    return read_fix(folder) if HOMES.standing(folder) else None
 
 
 def _bundle_in(folder: Path) -> Result | None:

@@ -9,8 +9,7 @@ from typing import Any
 
 import msgspec
 
-from reducer.bundle import stored, trust
-from reducer.bundle.manifest import BUGS
+from reducer.bundle import trust
 from reducer.core import Flag, Program
 from reducer.core.flags import Kind, group_words, variables_of, words_of
 from reducer.errors import BadInput, first_line
@@ -35,7 +34,6 @@ class Recipe:
     steps: Sequence[Taken] = ()
     options: dict[str, Any] = field(default_factory=dict)
     tool: str | None = None  # that it was made with, if it tells
-    folder: Path | None = None  # that the bundles of its bugs lie in
 
     def require_known_rules(self, program: Program) -> None:
         known = {rule.name for rule in program.rules}
@@ -45,16 +43,6 @@ class Recipe:
                     f"the recipe has the rule {step.rule!r}, which this release lacks for such a model; "
                     "upgrade onnx-reduce, or take that step out of the recipe"
                 )
-
-    def steps_for(self, folder: Path) -> list[Taken]:
-        """Return the steps for a fix in `folder`. They name only the bundles that are in there."""
-        is_own = self.folder is not None and self.folder.resolve() == folder.resolve()
-        there = {
-            f"{BUGS}/{path.name}"
-            for path in folder.glob(f"{BUGS}/*")
-            if is_own and stored.HOMES.standing(path)
-        }
-        return [one if one.bug.bundle in there else one.with_bundle(None) for one in self.steps]
 
 
 def options_to_store(job: Job) -> dict[str, Any]:
@@ -78,7 +66,7 @@ def read_recipe(path: Path) -> Recipe:
         for name in _FLAG_LISTS.keys() & options.keys():  # the files that they name lie beside the recipe
             words = msgspec.convert(options[name], list[str])
             options[name] = [word.replace("=files/", f"={beside}/files/") for word in words]
-        return Recipe(list(map(Taken.of_entry, steps)), options, _tool_of(data, options), beside)
+        return Recipe(list(map(Taken.of_entry, steps)), options, _tool_of(data, options))
     except (msgspec.MsgspecError, RecursionError) as error:
         raise BadInput(
             f"{file} is not a recipe ({first_line(error)}); give the {RECORD} that `reduce fix` wrote"
@@ -96,8 +84,6 @@ def _tool_of(data: Mapping[str, Any], options: Mapping[str, Any]) -> str | None:
 
 def with_recipe(options: Options, recipe: Recipe, trusted: bool) -> tuple[Options, list[str]]:
     """Return the user's options over the recipe's, and a sentence on each difference from the recipe."""
-    if recipe.folder is None:
-        return options, []
     merger = _Merger(_with_log(options), trust.typed_options(recipe.options, "the recipe"))
     merger.choose_tool(recipe.tool)
     merger.choose_target()

@@ -88,6 +88,7 @@ class Fix:
     remains: dict[str, dict[str, str]] = field(default_factory=dict)
     needs_oracle: bool = False
     original: dict[str, str] = field(default_factory=dict)
+    kept: str | None = None
 
     @property
     def bugs(self) -> list[dict[str, Any]]:

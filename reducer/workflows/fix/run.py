@@ -22,7 +22,7 @@ from reducer.stages import PREPROCESSING, TIMED_STAGES
 from reducer.system.process import Cancel, cancelling
 from reducer.workflows.fix import output
 from reducer.workflows.fix.fixer import Fixer
-from reducer.workflows.fix.folder import claimed
+from reducer.workflows.fix.folder import claimed, with_own_bundles
 from reducer.workflows.fix.recipe import Recipe, read_recipe, with_recipe
 from reducer.workflows.fix.record import Fix
 
@@ -31,7 +31,7 @@ def fix(
     path: Path, options: Options, watcher: Watcher, recipe_path: Path | None = None, trusted: bool = False
 ) -> Fix:
     recipe = read_recipe(recipe_path) if recipe_path else Recipe()
-    options, changes = with_recipe(options, recipe, trusted)
+    options, changes = with_recipe(options, recipe, trusted) if recipe_path else (options, [])
     job = _prepare(path, options, watcher)
     recipe.require_known_rules(job.case.program)
     for change in changes:
@@ -43,7 +43,7 @@ def fix(
         job, kept = _with_checked_options(job, meaning, cancel)
         fixer = Fixer(job, meaning, kept, folder, cache, cancel)
         with as_first_look(cache):
-            fixer.start(recipe.steps_for(folder))
+            fixer.start(with_own_bundles(recipe.steps, folder))
         result = output.write_fix(job, meaning, fixer.checker, _searched(fixer, recipe), recipe, folder)
         if not result.stopped:
             cache.store.discard()

@@ -13,8 +13,8 @@ import tomlkit
 from tomlkit.items import Array
 
 HEADING = re.compile(r"""^[ \t]*\[[ \t]*(["']?)(?P<name>[^"'\]\n]+?)\1[ \t]*\]""", re.M)
-# The comments that follow a table and are not its own: those after a blank line, or right above the next.
-_LOOSE_LINES = re.compile(r"^[ \t]*\n(?:[ \t]*(?:#.*)?\n)*\Z|^(?:[ \t]*#.*\n)+\Z", re.M)
+_AFTER_A_BLANK_LINE = re.compile(r"^[ \t]*\n(?:[ \t]*(?:#.*)?\n)*\Z", re.M)
+_LAST_COMMENTS = re.compile(r"^(?:[ \t]*#.*\n)+\Z", re.M)
 _STRING_OR_COMMENT = re.compile(
     r"""\"\"\"(?s:\\.|.)*?\"\"\"|'''(?s:.)*?'''|"(?:\\.|[^"\\])*"|'[^']*'|(#.*)"""
 )
@@ -50,8 +50,11 @@ def _split(text: str) -> tuple[str, dict[str, str], str]:
     bounds = [0, *(found.start() for found in headings), len(text)]
     bodies, loose = [], []
     for start, end in pairwise(bounds):
-        found = _LOOSE_LINES.search(text[start:end])
-        cut = start + found.start() if found else end
+        # Comments right below a table are its own, unless they are right above the next.
+        found = _AFTER_A_BLANK_LINE.search(text, start, end)
+        if found is None and end < len(text):
+            found = _LAST_COMMENTS.search(text, start, end)
+        cut = found.start() if found else end
         bodies.append(text[start:cut])
         loose.append(text[cut:end])
     blocks = {

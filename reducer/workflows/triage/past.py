@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+
+import msgspec
 
 from reducer.bundle.filing import LINKS
 from reducer.errors import BadInput
@@ -76,6 +78,19 @@ class Past:
             is_old = bug in self._old_bugs or bug in known
             return is_old and any(before.direction_to(row) == "back" for before in befores)
         return not self.record.rows and bug in known and row.task.name not in known[bug].models
+
+    def without_outlived(self, entries: Mapping[str, Entry]) -> dict[str, Entry]:
+        """Return the entries without the models that have got past them since they were listed."""
+        columns = self.record.accepted.values()
+        outlived = {
+            (bug, model) for column in columns for model, one in column.items() for bug in one.outlived
+        }
+        return {
+            bug: msgspec.structs.replace(
+                entry, models=[one for one in entry.models if (bug, one) not in outlived]
+            )
+            for bug, entry in entries.items()
+        }
 
     def with_bundles(self) -> dict[str, Entry]:
         """Return the bugs of any earlier run that still have a bundle."""

@@ -53,6 +53,7 @@ class Accepted(Reach):
     """Where a model last stood with nothing against it."""
 
     is_left: bool = False  # it has gone back since, and nobody has accepted that
+    outlived: list[str] = []  # the known bugs that still listed it when it passed their stage
 
 
 class Outcome(Reach):

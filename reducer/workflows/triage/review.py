@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 import msgspec
@@ -25,7 +26,9 @@ class Review:
             name: one for name, one in {**past.reported, **self._recorded}.items() if name not in self.today
         }
         self._fixed = fates.recheck(absent)
-        self._as_recorded = recognise(self.today, self._recorded, self._fixed)
+        # A new bug may resemble an old one that its model no longer had.
+        self._current = past.without_outlived(self._recorded)
+        self._as_recorded = recognise(self.today, self._current, self._fixed)
         self._as_reported = recognise(self.today, past.reported, self._fixed)
         shown = {
             name
@@ -60,8 +63,17 @@ class Review:
         return self.is_known(row) and all(self._lists(name, row) for name in entries_of(row))
 
     def _lists(self, name: str, row: Row) -> bool:
-        entries = (self._recorded[old] for old in self._as_recorded[name])
+        entries = ((self._recorded if old == name else self._current)[old] for old in self._as_recorded[name])
         return any(self._zoo.has(entry, row) for entry in entries)
+
+    def outlived(self) -> dict[Row, list[str]]:
+        """Return the known bugs that list a row, although it passes their stage."""
+        found = defaultdict(list)
+        for name, entry in self._recorded.items() if self._past.known else ():
+            for row in self._zoo.rows_of(entry, entry.models):
+                if entry.stage in row.survey.passed:
+                    found[row].append(name)
+        return found
 
     def changes(self, links: Mapping[str, list[str]]) -> Changes:
         """`links` has the issues of each bug, past or present."""

@@ -127,9 +127,7 @@ class _Run:
             junit.write(
                 request.junit, record, {(row.task.backend, row.task.name): verdict.mark(row) for row in rows}
             )
-        for row in rows:
-            record.accepted[row.task.backend][row.task.name] = verdict.accepted(row)
-        past.journal.finish(record.after(past.record))
+        past.journal.finish(Record(record.rows, verdict.accepted(rows), record.had).after(past.record))
         return replace(
             self.outcome(record, bugs, changes),
             failed=any(map(verdict.fails_the_job, rows)),

@@ -177,10 +177,10 @@ def reduce(task: Task) -> Reduced:
 
 def _reduced(job: Job, folder: Path) -> Result:
     cache = keys.open_cache(job, "reduce")
-    reduced = reduce_bug(job, folder, cache)
-    if reduced.is_finished:
+    result = reduce_bug(job, folder, cache).result
+    if result.status != "stopped":
         cache.store.discard()
-    return reduced.result
+    return result
 
 
 def read_files(folder: Path) -> dict[str, bytes]:

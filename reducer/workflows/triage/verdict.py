@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -68,9 +69,17 @@ class Verdict:
     def _is_too_slow(self, row: Row) -> bool:
         return row in self.slower and bool(self.request.options.slower_than)
 
-    def accepted(self, row: Row) -> Accepted:
-        """Return what later runs are to hold a row to."""
-        before, now = self.past.accepted_of(row), Accepted(row.status, row.survey.passed)
+    def accepted(self, rows: Sequence[Row]) -> dict[str, dict[str, Accepted]]:
+        """Return what later runs are to hold each row to, by column and model."""
+        found: dict[str, dict[str, Accepted]] = defaultdict(dict)
+        outlived = self.review.outlived()
+        for row in rows:
+            now = Accepted(row.status, row.survey.passed, outlived=outlived.get(row, []))
+            found[row.task.backend][row.task.name] = self._accepted(row, now)
+        return found
+
+    def _accepted(self, row: Row, now: Accepted) -> Accepted:
+        before = self.past.accepted_of(row)
         if self._has_gone_back(row):
             return msgspec.structs.replace(before or Accepted(PASS), is_left=True)
         ran_less = before is not None and row.status == PASS and before.is_beyond(now)
