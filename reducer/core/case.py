@@ -74,7 +74,9 @@ class Case:
         )
         if self.needs_execution:
             for name, array in [*sorted(self.inputs.items()), *sorted(self.expected.items())]:
-                content.update(repr((name, array.dtype.name, array.shape)).encode() + array.tobytes())
+                content.update(repr((name, array.dtype.name, array.shape)).encode())
+                for piece in arrays.pieces(array):
+                    content.update(piece)
         return content.hexdigest()
 
     @cached_property
@@ -186,4 +188,4 @@ def _conformed(array: Array, declared: Type | None) -> Array:
     )
     if shape != array.shape:
         array = arrays.cropped(array, shape)
-    return array.astype(declared.dtype, copy=False)
+    return arrays.mapped(array, lambda numbers: numbers.astype(declared.dtype, copy=False))

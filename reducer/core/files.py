@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from reducer.core import arrays
 from reducer.core.case import Case
 from reducer.core.program import Array
 
@@ -28,8 +29,8 @@ def expected_paths(expected: Sequence[Array]) -> list[tuple[str, Array]]:
     return _numbered("expected/output", expected)
 
 
-def _numbered(stem: str, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
-    return [(f"{stem}_{number}{suffix_for(array.dtype.name)}", array) for number, array in enumerate(arrays)]
+def _numbered(stem: str, tensors: Sequence[Array]) -> list[tuple[str, Array]]:
+    return [(f"{stem}_{number}{suffix_for(array.dtype.name)}", array) for number, array in enumerate(tensors)]
 
 
 def suffix_for(dtype: str) -> str:
@@ -39,10 +40,11 @@ def suffix_for(dtype: str) -> str:
 
 def save_array(array: Array, path: Path) -> None:
     path.parent.mkdir(exist_ok=True)
-    if path.suffix == ".npy":
-        np.save(path, np.asarray(array, order="C"))
-    else:
-        path.write_bytes(array.tobytes())
+    with path.open("wb") as file:
+        if path.suffix == ".npy":
+            header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+            np.lib.format.write_array_header_1_0(file, header)
+        arrays.write(array, file)
 
 
 def write_case(case: Case, folder: Path, scripts: Mapping[str, str], expected: Sequence[Array] = ()) -> None:
