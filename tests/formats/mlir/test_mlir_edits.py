@@ -92,6 +92,24 @@ def test_a_size_shrinks_with_what_encodes_it_or_not_at_all(text, size, result):
     assert (edited and result_type(edited)) == result
 
 
+def test_a_huge_splat_is_not_expanded_to_infer_a_shape():
+    splat, given, result = (vt(f"{1 << 40},{width}") for width in (1, 12, 13))
+    body = f"""%c = torch.vtensor.literal(dense<0.5> : tensor<{1 << 40}x1xf32>) : {splat}
+    %r = torch.operator "onnx.Concat"(%c, %a) {{torch.onnx.axis = 1 : si64}}
+      : ({splat}, {given}) -> {result}"""
+    edited = load(function(f"%a: {given}", body, result)).apply([edits.Resize(((12, 2),))])
+    assert result_type(edited) == f"float32[{1 << 40},3]"
+
+
+def test_a_huge_splat_of_indices_is_not_expanded_to_check_its_range():
+    table, indices, result = vt("12"), vt(1 << 40, "si64"), vt(1 << 40)
+    body = f"""%c = torch.vtensor.literal(dense<1> : tensor<{1 << 40}xsi64>) : {indices}
+    %l = torch.prim.ListConstruct %c : ({indices}) -> !torch.list<vtensor>
+    %r = torch.aten.index.Tensor %a, %l : {table}, !torch.list<vtensor> -> {result}"""
+    edited = load(function(f"%a: {table}", body, result)).apply([edits.Resize(((12, 2),))])
+    assert vt("2") in edited.text()
+
+
 def test_a_static_dim_and_a_dtype_reach_the_result():
     tanh = "%r = stablehlo.tanh %a : tensor<?x2xf16>"
     static = load(function("%a: tensor<?x2xf16>", tanh, "tensor<?x2xf16>")).apply(

@@ -41,12 +41,21 @@ def tokens(op: Any) -> list[str] | None:
     return None
 
 
-def integers(op: Any | None) -> list[int] | None:
+def written_integers(op: Any | None) -> list[int] | None:
+    """Return a constant's integers. One stands for all, where they are equal."""
     found = tokens(op) if op is not None else None
-    if op is None or not found or not all(re.fullmatch(r"-?\d+", token) for token in found):
+    if not found or not all(re.fullmatch(r"-?\d+", token) for token in found):
         return None
+    return [int(token) for token in found]
+
+
+def integers(op: Any | None) -> list[int] | None:
+    """Return each element of a short constant of integers."""
+    found = written_integers(op)
+    if op is None or found is None or len(found) > 1:
+        return found
     count = spelling.static_elements(str(op.results[0].type)) or 1
-    return [int(token) for token in found] * (count if len(found) == 1 else 1)
+    return found * count if count <= HEAVY_ELEMENTS else None
 
 
 def one(element: str) -> str:

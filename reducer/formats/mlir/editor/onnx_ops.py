@@ -62,11 +62,13 @@ def _type(text: str) -> onnx.TypeProto:
 
 
 def _constant(value: Any) -> onnx.TensorProto | None:
-    op = ops.producer(value)
+    """Only a short constant can decide a shape, and a splat may stand for gigabytes."""
+    op, text = ops.producer(value), str(value.type)
+    if (spelling.static_elements(text) or 0) > literals.HEAVY_ELEMENTS:
+        return None
     words = literals.tokens(op) if op is not None else None
     if not words or not all(re.fullmatch(r"-?[\d.]+([eE][-+]\d+)?", word) for word in words):
         return None
-    text = str(value.type)
     numbers = np.resize(
         [json.loads(word) for word in words], [dim or 0 for dim in spelling.dims_of(text) or ()]
     )

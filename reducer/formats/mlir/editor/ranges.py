@@ -78,6 +78,6 @@ def _is_below(index: Any, size: int) -> bool:
         bound = literals.integers(ops.producer(owner.operands[1]))
         return bound is None or bound[0] <= size
     if producer is not None and ops.is_constant(producer) and str(index.type) != "!torch.none":
-        numbers = literals.integers(producer)
+        numbers = literals.written_integers(producer)
         return numbers is not None and all(-size <= number < size for number in numbers)
     return True
