@@ -1,6 +1,7 @@
 """MLIR whose weights are in an archive."""
 
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from iree.runtime import ParameterIndex
 
 import reducer
-from reducer.core import Case, edits
+from reducer.core import Case, edits, files
 from reducer.formats.mlir.format import MLIR
 from reducer.job import prepare
 from reducer.options import Options
@@ -125,3 +126,45 @@ def test_iree_reads_the_archives_that_we_write(tensors):
     parameters.write_safetensors(weights, Path("w.safetensors"))
     found = parameters.read(Path("w.safetensors"))
     assert {key: data.tobytes() for key, data in found.items()} == {k: a.tobytes() for k, a in arrays.items()}
+
+
+def stripped(path, pattern, size):
+    index = ParameterIndex()
+    for key in ("secret.gain", "secret.bias"):
+        index.add_splat(key, np.frombuffer(pattern, f"u{len(pattern)}"), size)
+    index.create_archive_file(path)
+
+
+@pytest.mark.parametrize("pattern", [b"\0", b"\1\2", b"\1\2\1\2", b"\1\2\3\4", b"12345678"])
+@pytest.mark.parametrize("type_", ["16xf32", "32xf16", "8x8xi8", "4x8x2xi8", "64xf8E5M2"])
+def test_a_splat_has_its_pattern_whatever_the_type(pattern, type_):
+    Path("m.mlir").write_text(MODULE.partition("func.func")[0].replace("32xf32", type_))
+    stripped("m.irpa", pattern, 64)
+    parameters.write(attached(), Path())
+    assert parameters.read(Path("repro.safetensors"))["secret.gain"].tobytes() == (pattern * 64)[:64]
+
+
+@pytest.mark.parametrize("pattern", [b"\0", np.float32(0.5).tobytes()])
+def test_a_splat_takes_no_memory_whatever_is_done_with_it(pattern):
+    elements = 1 << 24
+    Path("m.mlir").write_text(MODULE.replace("<32x", f"<{elements}x"))
+    stripped("m.irpa", pattern, 4 * elements)
+    tracemalloc.start()
+    case = Case(attached(), needs_execution=True)
+    gain = case.graph.constants[0].name
+    lifted = case.apply([edits.Lift(gain)])
+    changes = [
+        edits.Fill(gain, "ones"),
+        edits.Fill(gain, "rounded"),
+        edits.Resize(((elements, elements - 1),)),
+    ]
+    cases = [case, lifted, *(lifted.apply([edit]) for edit in changes)]
+    found = {one.digest: one.size for one in cases}
+    parameters.write(lifted.program, Path())
+    files.write_case(lifted, Path(), {})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (len(found) >= 4, peak < elements) == (True, True)
+    whole = pattern * (4 * elements // len(pattern))
+    assert np.load("inputs/input_0.npy").tobytes() == whole
+    assert parameters.read(Path("repro.safetensors"))["secret.bias"].tobytes() == whole

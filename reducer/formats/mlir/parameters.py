@@ -5,6 +5,7 @@ An edit of a parameter's sizes or dtype makes it a constant of ones, so the numb
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,9 +16,28 @@ from typing import Any, NamedTuple
 import ml_dtypes  # noqa: F401  # it teaches numpy the name of bfloat16
 import numpy as np
 
-from reducer.core import Array, Type
+from reducer.core import Array, Type, arrays
 from reducer.core.program import ExternalWeight
 from reducer.formats.mlir import view
+
+
+class Splat(NamedTuple):
+    """Bytes that an archive gives as a short pattern, to be repeated."""
+
+    pattern: bytes
+    size: int
+
+    def as_array(self, dtype: str, shape: tuple[int, ...]) -> Array:
+        """Return a broadcast of the fewest last axes that hold the pattern a whole number of times."""
+        period = (self.pattern * 2).index(self.pattern, 1)  # "abab" repeats after 2
+        itemsize = np.dtype(dtype).itemsize
+        tails = (shape[axis:] for axis in range(len(shape), 0, -1))
+        tail = next((tail for tail in tails if math.prod(tail) * itemsize % period == 0), shape)
+        data = arrays.repeated(np.frombuffer(self.pattern, np.uint8), [math.prod(tail) * itemsize])
+        return np.broadcast_to(data.view(dtype).reshape(tail), shape)
+
+
+Stored = Array | Splat  # the bytes of one key of an archive
 
 
 class _Entry(NamedTuple):
@@ -60,19 +80,26 @@ class Parameters:
             for entry in self._entries
         ]
 
-    def filled(self, found: Mapping[tuple[str, str], Array], archives: Sequence[Path]) -> Parameters:
+    def filled(self, found: Mapping[tuple[str, str], Stored], archives: Sequence[Path]) -> Parameters:
         """`found` has the bytes of each scope and key. They stay bytes where numpy lacks the dtype."""
         held = {}
         for entry in self._entries:
             if (data := found.get((entry.scope, entry.key))) is not None:
-                held[entry.op] = (
-                    data.view(entry.type.dtype).reshape(_shape(entry.type)) if _bytes(entry.type) else data
-                )
+                held[entry.op] = _as_array(data, entry.type)
         return Parameters(self.described, held, archives)
 
     def constant(self, name: str) -> Array | None:
         entry = self.by_value.get(name)
         return self.held[entry.op] if entry and entry.op in self.held and _bytes(entry.type) else None
+
+
+def _as_array(data: Stored, type_: Type) -> Array:
+    if not isinstance(data, Splat):
+        return data.view(type_.dtype).reshape(_shape(type_)) if _bytes(type_) else data
+    if _bytes(type_):
+        return data.as_array(type_.dtype, _shape(type_))
+    width = math.gcd(len(data.pattern), data.size)
+    return data.as_array("uint8", (data.size // width, width))
 
 
 def _shape(type_: Type) -> tuple[int, ...]:

@@ -21,7 +21,7 @@ from reducer.core.program import Array, ExternalWeight, Measure, Observe, Progra
 from reducer.errors import BadInput, first_line
 from reducer.formats.mlir import operands, remains, view
 from reducer.formats.mlir.editor import spelling
-from reducer.formats.mlir.parameters import Parameters
+from reducer.formats.mlir.parameters import Parameters, Stored
 from reducer.formats.mlir.planning import RESOURCES, Planner
 from reducer.formats.mlir.printing import with_inline_numbers
 from reducer.formats.onnx import inputs
@@ -109,7 +109,7 @@ class MlirProgram(Program):
         self._parameters: Parameters = replace(inherited, described=self._about["parameters"])
 
     def with_parameters(
-        self, found: Mapping[tuple[str, str], Array], archives: Sequence[Path]
+        self, found: Mapping[tuple[str, str], Stored], archives: Sequence[Path]
     ) -> MlirProgram:
         """Return the program with these bytes for each scope and key, which are from `archives`."""
         program = MlirProgram(self._path, self._python, self._folder, self)

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from reducer.core import Array, Case, Program
+from reducer.core import Array, Case, Program, arrays
 from reducer.core.program import ExternalWeight
 from reducer.errors import BadInput, first_line
+from reducer.formats.mlir.parameters import Splat, Stored
 from reducer.formats.mlir.program import MlirProgram
 from reducer.system import text
 
@@ -27,7 +28,7 @@ _SAFETENSORS_DTYPES = {
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }
 
-Archive = Mapping[str, Array]  # the bytes of each key
+Archive = Mapping[str, Stored]
 
 
 def attached(case: Case, model: Path, given: Sequence[str]) -> tuple[Case, list[str]]:
@@ -45,7 +46,7 @@ def attached(case: Case, model: Path, given: Sequence[str]) -> tuple[Case, list[
     flags = [flag for flag in case.flags if (flag.kind, flag.name) == ("run", FLAG) and flag.files]
     named = [_scope_and_file(word) for word in given]
     named += ((flag.value.partition("files/")[0].rstrip("="), Path(flag.files[0][1])) for flag in flags)
-    found: dict[tuple[str, str], Array] = {}
+    found: dict[tuple[str, str], Stored] = {}
     files, notes = [file for _, file in named], []
     for scope in dict.fromkeys(weight.scope for weight in program.external_weights):
         wanted = [weight for weight in program.external_weights if weight.scope == scope]
@@ -111,10 +112,10 @@ def read(file: Path) -> Archive:
         raise BadInput(
             f"{file} is no parameter archive ({reason}); give a whole {' or '.join(_SUFFIXES)} file"
         ) from None
-    archive = {}
+    archive: dict[str, Stored] = {}
     for key, entry in index.items():
         if entry.is_splat:
-            archive[key] = np.resize(np.frombuffer(entry.splat_pattern, np.uint8), entry.length)
+            archive[key] = Splat(entry.splat_pattern or b"\0", entry.length)
         else:
             archive[key] = np.frombuffer(entry.file_view, np.uint8)
     return archive
@@ -145,7 +146,7 @@ def write(program: Program, folder: Path) -> None:
 
 
 def write_safetensors(weights: Mapping[str, ExternalWeight], path: Path) -> None:
-    """The libraries hold all tensors in memory at once; this holds one."""
+    """The libraries hold all tensors in memory at once; this holds a piece of one."""
     header, end = {}, 0
     for key, array in _arrays(weights):
         dtype = _SAFETENSORS_DTYPES.get(array.dtype.name)
@@ -157,7 +158,7 @@ def write_safetensors(weights: Mapping[str, ExternalWeight], path: Path) -> None
     with path.open("wb") as file:
         file.write(len(listing).to_bytes(8, "little") + listing)
         for _, array in _arrays(weights):
-            file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            arrays.write(array, file)
 
 
 def _arrays(weights: Mapping[str, ExternalWeight]) -> Iterator[tuple[str, Array]]:
