@@ -1,12 +1,13 @@
 """MLIR whose weights are in an archive."""
 
 import json
+import subprocess
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cli
+from helpers import SCRIPTS, cli
 from hypothesis import given
 from hypothesis import strategies as st
 from iree.runtime import ParameterIndex
@@ -64,6 +65,46 @@ def test_the_runtimes_own_flag_counts_as_the_option():
     archive("far/w.irpa")
     case = prepare(Path("m.mlir"), Options(run_flags=["--parameters=model=far/w.irpa"])).case
     assert (case.flags, case.program.external_weights[0].read().tolist()) == ((), GAIN.tolist())
+
+
+def safetensors(path, *numbers):
+    """Write an archive that has the key "k" once for each number."""
+    entry = '"k": {{"dtype": "F32", "shape": [1], "data_offsets": [{}, {}]}}'
+    listing = ", ".join(entry.format(4 * at, 4 * at + 4) for at in range(len(numbers)))
+    header = f"{{{listing}}}".ljust(248).encode()
+    Path(path).write_bytes(len(header).to_bytes(8, "little") + header + np.float32(numbers).tobytes())
+
+
+@pytest.mark.parametrize(
+    ("scope", "options", "run_flags"),
+    [
+        ("", ["a", "b"], []),
+        ("", ["model=b", "a"], []),
+        ("", ["twice"], []),
+        ("model", ["model=a", "model=b"], []),
+        ("model", ["b", "model=a"], []),
+        ("model", ["model=a"], ["model=b"]),
+        ("model", ["b"], ["model=a"]),
+        ("model", [], ["model=b", "model=a"]),
+    ],
+)
+def test_a_key_that_is_given_twice_has_the_numbers_that_iree_takes(scope, options, run_flags):
+    Path("m.mlir").write_text(f"""
+    util.global private @k = #flow.parameter.named<{f'"{scope}"::' if scope else ""}"k"> : tensor<1xf32>
+    func.func @main() -> tensor<1xf32> {{
+      %k = util.global.load @k : tensor<1xf32>
+      return %k : tensor<1xf32>
+    }}""")
+    for name, numbers in {"a": [1], "b": [2], "twice": [3, 4]}.items():
+        safetensors(f"{name}.safetensors", *numbers)
+    given = [f"{word}.safetensors" for word in options]
+    flags = [f"--parameters={word}.safetensors" for word in [*options, *run_flags]]
+    compiling = "m.mlir", "--iree-hal-target-backends=vmvx", "-o", "m.vmfb"
+    running = "--module=m.vmfb", "--function=main", "--output=@k.npy", *flags
+    subprocess.run([SCRIPTS / "iree-compile", *compiling], check=True)
+    subprocess.run([SCRIPTS / "iree-run-module", *running], check=True)
+    job = prepare(Path("m.mlir"), Options(parameters=given, run_flags=flags[len(given) :]))
+    assert job.case.program.external_weights[0].read().tolist() == np.load("k.npy").tolist()
 
 
 def test_a_missing_archive_is_no_bug_of_the_compiler():

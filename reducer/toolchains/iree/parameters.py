@@ -34,7 +34,7 @@ Archive = Mapping[str, Stored]
 def attached(case: Case, model: Path, given: Sequence[str]) -> tuple[Case, list[str]]:
     """Return the case with the numbers of its parameters, and a note on each archive that we chose.
 
-    `given` are the user's, as FILE or SCOPE=FILE. The runtime's own flag counts as one of them.
+    `given` are the user's, as FILE or SCOPE=FILE. The runtime's own flags count as more of them.
     """
     program = case.program
     if not isinstance(program, MlirProgram) or not program.external_weights:
@@ -51,7 +51,9 @@ def attached(case: Case, model: Path, given: Sequence[str]) -> tuple[Case, list[
     for scope in dict.fromkeys(weight.scope for weight in program.external_weights):
         wanted = [weight for weight in program.external_weights if weight.scope == scope]
         if named:
-            archive = _given_archive([file for its, file in named if its in ("", scope)], wanted)
+            # IREE looks only in those of the scope. One that has no scope serves for what they lack.
+            in_turn = [file for one in dict.fromkeys([scope, ""]) for its, file in named if its == one]
+            archive = _given_archive(in_turn, wanted)
         else:
             file, archive = next(_archives_beside(model, wanted), (None, {}))
             if file:
@@ -68,7 +70,8 @@ def _scope_and_file(word: str) -> tuple[str, Path]:
 
 
 def _given_archive(files: Sequence[Path], wanted: Sequence[ExternalWeight]) -> Archive:
-    archive = {key: data for file in files for key, data in read(file).items()}
+    """A key that is in several has the numbers of the first, as in IREE."""
+    archive = {key: data for file in reversed(files) for key, data in read(file).items()}
     if lack := _lack(archive, wanted):
         raise BadInput(f"{FLAG} {lack}; give the archives that were exported with this module")
     return archive
@@ -113,7 +116,7 @@ def read(file: Path) -> Archive:
             f"{file} is no parameter archive ({reason}); give a whole {' or '.join(_SUFFIXES)} file"
         ) from None
     archive: dict[str, Stored] = {}
-    for key, entry in index.items():
+    for key, entry in reversed(index.items()):  # of a key that is there twice, IREE takes the first
         if entry.is_splat:
             archive[key] = Splat(entry.splat_pattern or b"\0", entry.length)
         else:
