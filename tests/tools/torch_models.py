@@ -49,6 +49,34 @@ class Stateful(nn.Module):
         return Pair((left * scale).float(), right.float().view(ids.shape[0], -1))
 
 
+class Placed(nn.Module):
+    """Has a device wherever an export can hold one."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear, self.offset = nn.Linear(4, 4), torch.rand(4)
+        self.register_buffer("scale", torch.rand(4), persistent=False)
+
+    def forward(self, x):
+        with torch.autocast(x.device.type, torch.bfloat16):
+            y = self.linear(x) + torch.arange(4, device=x.device)
+        y = y.to(x.device, torch.float32) * self.scale + self.offset
+        return y.view(2, 2, 2).transpose(0, 1).reshape(8) + torch.ones(8, device=x.device)
+
+
+class PlacedBranch(nn.Module):
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, lambda x: x + torch.ones(3, device=x.device), torch.cos, (x,))
+
+
+def placed():
+    return Placed(), (torch.randn(2, 4),), None
+
+
+def placed_branch():
+    return PlacedBranch(), (torch.randn(3),), None
+
+
 def warp():
     layers = (
         nn.Conv2d(3, 4, 3, padding=1),

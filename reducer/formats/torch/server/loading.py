@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 
 from reducer.formats import origins
 from reducer.formats.torch.module import Module, Spec, Weight
+from reducer.formats.torch.server.devices import load_on_cpu
 from reducer.formats.torch.server.reading import read
 from reducer.formats.torch.server.tensors import as_array, dtype_of
 
@@ -41,7 +42,7 @@ def _loaded(path: Path) -> Any:
     logging.getLogger("torch.export").addFilter(remember)
     try:
         with mock.patch("torch._export.serde.serialize.treespec_loads", _tree_of_known_classes):
-            return torch.export.load(path)
+            return load_on_cpu(path)
     except Exception as error:
         if "check the warnings above" not in str(error):
             raise
