@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from reducer.core.program import Array
 from reducer.system.process import Outcome
 
 
@@ -47,7 +48,7 @@ class Comparison:
 
     commands: list[Command]
     patterns: Mapping[str, str]
-    files: Mapping[str, bytes] = field(default_factory=dict)  # further ones that the commands read
+    files: Mapping[str, Array] = field(default_factory=dict)  # further tensors that the commands read
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from iree.runtime import ParameterIndex
 
 import reducer
 from reducer.core import Case, edits, files
+from reducer.core.commands import Margins
 from reducer.formats.mlir.format import MLIR
 from reducer.job import prepare
 from reducer.options import Options
@@ -209,3 +210,20 @@ def test_a_splat_takes_no_memory_whatever_is_done_with_it(pattern):
     whole = pattern * (4 * elements // len(pattern))
     assert np.load("inputs/input_0.npy").tobytes() == whole
     assert parameters.read(Path("repro.safetensors"))["secret.bias"].tobytes() == whole
+
+
+def test_a_splat_that_has_become_an_input_is_not_expanded_for_the_bundle():
+    elements = 1 << 24
+    Path("m.mlir").write_text(MODULE.replace("32xf32", f"{elements}xi32").replace("f %", "i %"))
+    stripped("m.irpa", b"\1", 4 * elements)
+    job = prepare(Path("m.mlir"), Options())
+    lifts = [edits.Lift(value.name) for value in job.case.graph.constants]
+    case = Case(job.case.program, needs_execution=True).apply(lifts)
+    case.program.write(Path())
+    runtime, expected = job.toolchain.runtime, [np.ones(1, np.int32)]
+    tracemalloc.start()
+    comparison = runtime.comparison(case, expected, Margins(0, 0, 0))
+    test = runtime.regression_test(case, expected, Path())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (len(comparison.files), test, peak < elements) == (3, None, True)

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import msgspec
 
-from reducer.core import Array, Case, Hint, Program
+from reducer.core import Array, Case, Hint, Program, files
 from reducer.core.commands import Margins
 from reducer.errors import first_line
 from reducer.failures import shell
@@ -115,8 +115,9 @@ class Mismatch(Failure):
             return super().check(runner, case, expected, folder)
         margins = Margins(runner.judge.tolerance.relative, difference.atol, difference.threshold)
         comparison = runtime.comparison(case, expected, margins)
-        for name, content in comparison.files.items():
-            folders.write_whole(folder / name, content)
+        with folders.writing_to(folder):
+            for name, array in comparison.files.items():
+                files.save_array(array, folder / name)
         return Check(comparison.commands, shell.printed(comparison.patterns[self.difference.kind]))
 
     @classmethod

@@ -19,6 +19,7 @@ from reducer.toolchains.iree.device import Device
 from reducer.toolchains.iree.signature import converted
 
 _TIMED_SECONDS = 0.05
+_TEST_BYTES = 32 << 20  # of a regression test's tensors, which are held in memory and meant for a repository
 _DEMOTE = "--iree-input-demote-f64-to-f32"
 
 
@@ -102,7 +103,7 @@ class IreeRuntime(Runtime):
         # A result may be an input's own buffer, with that input's sign.
         compare = replace(self.command(case, flags, raw=True), stage=NUMERICS)
         paths += tensors.comparable(files.input_paths(self.as_compiled(case)))
-        raw = {path: array.tobytes() for path, array in paths if path.endswith(".bin")}
+        raw = {path: array for path, array in paths if path.endswith(".bin")}
         return Comparison(
             [*self._toolchain.commands(case, COMPILATION), compare], tensors.MISMATCH_PATTERNS, raw
         )
@@ -116,6 +117,8 @@ class IreeRuntime(Runtime):
     def regression_test(self, case: Case, expected: Sequence[Array], folder: Path) -> Attachment | None:
         mlir = folder / "repro.mlir"
         if not expected or not mlir.exists() or self.changed_dtypes(case):
+            return None
+        if sum(array.nbytes for array in (*case.inputs.values(), *expected)) > _TEST_BYTES:
             return None
         return Attachment(
             tensors.onnx_ops_case(case, expected, mlir.read_bytes()),
