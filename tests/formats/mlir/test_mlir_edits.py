@@ -110,6 +110,17 @@ def test_a_huge_splat_of_indices_is_not_expanded_to_check_its_range():
     assert vt("2") in edited.text()
 
 
+def test_a_module_with_a_small_complex_constant_is_reduced():
+    type_ = "tensor<2xcomplex<f32>>"
+    body = f"""%c = arith.constant dense<(2.5,5.0)> : {type_}
+    %n = stablehlo.negate %a : {type_}
+    %r = stablehlo.add %n, %c : {type_}"""
+    program = load(function(f"%a: {type_}", body, type_))
+    assert program.apply([edits.Splat(program.graph.constants[0].name)]) is None
+    result = reducer.reduce("m.mlir", oracle=lambda text: "stablehlo.add" in text and "dense<(" in text)
+    assert (result.verified, "negate" in Path(result.bundle, "repro.mlir").read_text()) == (True, False)
+
+
 def test_a_static_dim_and_a_dtype_reach_the_result():
     tanh = "%r = stablehlo.tanh %a : tensor<?x2xf16>"
     static = load(function("%a: tensor<?x2xf16>", tanh, "tensor<?x2xf16>")).apply(

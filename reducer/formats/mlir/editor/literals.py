@@ -18,8 +18,8 @@ HEAVY_ELEMENTS = 64
 
 
 def holder(op: Any) -> str | None:
-    """Return the name of the attribute that has a constant's numbers."""
-    return next((name for name in _HOLDERS if name in op.attributes), None)
+    """Return the name of the attribute that has a constant's numbers, if they can be read."""
+    return next((name for name in _HOLDERS if name in op.attributes and ops.can_read(op, name)), None)
 
 
 def is_heavy(op: Any) -> bool:
@@ -28,7 +28,7 @@ def is_heavy(op: Any) -> bool:
         return False
     try:
         return not ir.DenseElementsAttr(op.attributes[holder(op) or "value"]).is_splat
-    except (KeyError, ValueError, TypeError):
+    except (KeyError, ValueError, TypeError, RuntimeError):
         return True
 
 
@@ -80,7 +80,10 @@ def new_constant(type_: Any, numbers: str | None, before: Any) -> Any:
         name, literal = "torch.constant.int", numbers
     else:
         name, literal = "arith.constant", numbers if text == "i1" else f"{numbers} : {text}"
-    attributes = {"value": ir.Attribute.parse(literal)}
+    try:
+        attributes = {"value": ir.Attribute.parse(literal)}
+    except (TypeError, RuntimeError):  # see ops.can_read
+        raise ops.Refused(f"the bindings cannot make a constant of {text}") from None
     return ir.Operation.create(name, [type_], attributes=attributes, ip=ir.InsertionPoint(before)).results[0]
 
 

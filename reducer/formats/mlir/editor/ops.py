@@ -44,7 +44,17 @@ def terminator(block: Any) -> Any | None:
 
 
 def attribute_names(op: Any) -> list[str]:
-    return [op.attributes[index].name for index in range(len(op.attributes))]
+    names = (op.attributes[index].name for index in range(len(op.attributes)))
+    return [name for name in names if "value" not in name or can_read(op, name)]
+
+
+def can_read(op: Any, attribute: str) -> bool:
+    """The bindings have no class for a tensor of complex numbers. Their error varies by release."""
+    try:
+        op.attributes[attribute]
+    except (KeyError, TypeError, RuntimeError):
+        return False
+    return True
 
 
 def attributes_of(op: Any) -> dict[str, Any]:

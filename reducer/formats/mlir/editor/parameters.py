@@ -32,7 +32,4 @@ def described(index: Index) -> Iterator[list[Any]]:
 
 def _holds_numbers(op: Any, attribute: str) -> bool:
     """The kinds of attribute that hold numbers have classes of their own, and are dear to print."""
-    try:
-        return type(op.attributes[attribute]) is not ir.Attribute
-    except TypeError:  # the bindings have no class for complex numbers
-        return True
+    return type(op.attributes[attribute]) is not ir.Attribute
