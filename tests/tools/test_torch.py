@@ -1,6 +1,7 @@
 """PyTorch's .pt2 files. `make test-tools` installs torch and iree-turbine."""
 
 import json
+import os
 import subprocess
 import sys
 import zipfile
@@ -82,6 +83,20 @@ def test_a_file_that_torch_cannot_load_gets_one_line(content):
     Path("bad.pt2").write_bytes(content)
     with pytest.raises(reducer.BadInput, match=r"^.*torch\.export\.save.*$"):
         reducer.check("bad.pt2")
+
+
+def test_an_importer_that_fails_on_any_model_is_blamed_on_the_installation():
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text(
+        "import sys\n"
+        "if any('formats.torch.server' in word for word in sys.orig_argv):\n"
+        "    from iree.turbine import aot\n"
+        "    aot.export = None\n"
+    )
+    folders = os.pathsep.join([str(Path("site").absolute()), str(ROOT)])
+    run = cli(models.save(models.head), env={**os.environ, "PYTHONPATH": folders})
+    line = run.stderr.splitlines()[-1]
+    assert (run.returncode, "pip install --upgrade torch" in line, "head.pt2" in line) == (2, True, False)
 
 
 def test_a_model_passes_on_its_examples_and_at_another_size():

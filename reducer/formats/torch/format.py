@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,13 +14,11 @@ from reducer.system import folders
 from reducer.system.environment import Environment
 from reducer.system.process import Limits, Outcome, RunContext
 
-_PACKAGES = {"torch": "torch", "iree-turbine": "iree.turbine"}
-
 
 class Torch(Format):
     name = "PyTorch"
     suffixes = (".pt2",)
-    packages = tuple(_PACKAGES)
+    packages = ("torch", "iree-turbine")
 
     @property
     def filename(self) -> str:
@@ -34,28 +31,19 @@ class Torch(Format):
     def load(self, path: Path, environment: Environment) -> Program:
         if path.name == self.filename:
             raise BadInput(f"{path} is a Python script, which reduce does not run; read it, and run repro.sh")
-        if missing := [name for name, module in _PACKAGES.items() if not importlib.util.find_spec(module)]:
-            raise BadInput(
-                f"{path} needs {' and '.join(missing)}; in reduce's folder, run: pip install '.[torch]'"
-            )
+        from reducer.formats.torch import installation
+
+        installation.require_packages(path)
         if not zipfile.is_zipfile(path):
             raise BadInput(f"{path} is truncated or not a .pt2 file; write it with torch.export.save")
-        from reducer.formats.torch import client, program
-
-        store = folders.new_scratch()
         try:
-            module, examples = program.ask("load", path.absolute(), store)
-        except client.Refused as error:
-            raise BadInput(
-                f"PyTorch cannot load {path} ({error}); write it with torch.export.save, with the same "
-                "release of torch and no custom ops"
-            ) from None
-        try:
-            return program.as_users_import(module, store, examples)
-        except client.Refused as error:
-            raise BadInput(
-                f"PyTorch cannot export {path} a second time ({error}); reduce its MLIR instead"
-            ) from None
+            program = _loaded(path)
+        except BadInput:
+            installation.require_working_importer()
+            raise
+        if program.import_script:  # the importer has failed
+            installation.require_working_importer()
+        return program
 
     def reloaded(self, program: Program, path: Path, environment: Environment) -> Program:
         """What it writes is a copy of the MLIR that it holds."""
@@ -79,6 +67,25 @@ class Torch(Format):
         from reducer.formats.torch.reference import Eager
 
         return (Eager(limits),)
+
+
+def _loaded(path: Path) -> Program:
+    from reducer.formats.torch import client, program
+
+    store = folders.new_scratch()
+    try:
+        module, examples = program.ask("load", path.absolute(), store)
+    except client.Refused as error:
+        raise BadInput(
+            f"PyTorch cannot load {path} ({error}); write it with torch.export.save, with the same "
+            "release of torch and no custom ops"
+        ) from None
+    try:
+        return program.as_users_import(module, store, examples)
+    except client.Refused as error:
+        raise BadInput(
+            f"PyTorch cannot export {path} a second time ({error}); reduce its MLIR instead"
+        ) from None
 
 
 TORCH = Torch()

@@ -1,18 +1,21 @@
 """What the format does with no torch: its messages, its edits and its scripts. tests/tools has the rest."""
 
 import ast
+import os
 import subprocess
 import sys
+import tomllib
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cli
+from helpers import ROOT, cli
 from hypothesis import given
 from hypothesis import strategies as st
 
 from reducer.core import edits as e
-from reducer.formats.torch import editing, script, view
+from reducer.formats.torch import editing, installation, script, view
 from reducer.formats.torch.module import Argument, Call, Module, Ref, Spec, Trace, Weight
 
 SPEC = Spec("float32", (4, 8), (4, 8))
@@ -28,6 +31,34 @@ def test_without_the_extra_one_line_says_how_to_install_it():
     run = python(f"{hidden}; from reducer.cli import main; sys.exit(main())")
     assert run.returncode == 2
     assert run.stderr.splitlines()[-1].endswith("pip install '.[torch]'")
+
+
+@pytest.mark.parametrize(
+    ("torch", "turbine", "cause", "remedy"),
+    [
+        ("2.6.0+cpu", "3.9.0", "the installed torch 2.6.0+cpu is too old", "pip install '.[torch]'"),
+        ("2.13.0", "3.0.0", "the installed iree-turbine 3.0.0 is too old", "pip install '.[torch]'"),
+        ("2.8.0a0+git1", "3.9.0", "trivial PyTorch model (OSError: no libtorch)", "--upgrade torch"),
+    ],
+)
+def test_a_bad_installation_is_blamed_and_the_file_is_not(torch, turbine, cause, remedy):
+    for name, version in {"torch": torch, "iree_turbine": turbine}.items():
+        info = Path(f"site/{name}-{version}.dist-info")
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+    Path("site/iree").mkdir()
+    Path("site/iree/turbine.py").touch()
+    Path("site/torch.py").write_text("raise OSError('no libtorch')")
+    zipfile.ZipFile("m.pt2", "w").close()
+    folders = os.pathsep.join([str(Path("site").absolute()), str(ROOT)])
+    run = cli("check", "m.pt2", env={**os.environ, "PYTHONPATH": folders})
+    line = run.stderr.splitlines()[-1]
+    assert (run.returncode, cause in line, remedy in line, "m.pt2" in line) == (2, True, True, False)
+
+
+def test_the_oldest_versions_are_those_of_the_extra():
+    extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["torch"]
+    assert dict(requirement.split(">=") for requirement in extra) == installation.OLDEST
 
 
 def test_other_runs_import_one_small_file_of_the_format():

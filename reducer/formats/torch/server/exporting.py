@@ -16,6 +16,7 @@ from iree.turbine import aot
 from reducer.formats import origins
 from reducer.formats.torch import script
 from reducer.formats.torch.module import Call, Module, Trace
+from reducer.formats.torch.server.devices import load_on_cpu
 from reducer.formats.torch.server.reading import read
 from reducer.formats.torch.server.tensors import as_tensor, spec_of
 
@@ -59,6 +60,13 @@ def trace(module: Module) -> Trace:
         imported.save_mlir(MLIR)
         return replace(traced, locations=_locations(imported.mlir_module, export.calls))
     return traced
+
+
+def import_trivial() -> None:
+    """Take a model that any working installation imports through the steps that the user's goes through."""
+    torch.export.save(torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2, 2),)), "trivial.pt2")
+    exported = load_on_cpu(Path("trivial.pt2"))
+    aot.export(exported.run_decompositions(aot.current_aot_decompositions())).save_mlir(MLIR)
 
 
 def decompose(module: Module, table: str, store: Path) -> Module:
