@@ -6,6 +6,8 @@ QUICK := tests/core tests/failures tests/numerics tests/search/test_search.py te
 	tests/test_layout.py
 # The versions that tests/tools and docs/pytorch.md were run with.
 TORCH := torch==2.13.0 iree-turbine==3.9.0
+# It installs the lowest and the newest versions that we allow, one after the other: each takes 7 GB.
+VERSIONS := tests/tools/test_versions_allowed.py
 
 # Tests start hundreds of Python processes, which are slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
@@ -32,7 +34,8 @@ test-tools: .venv/installed
 	@tests/tools/get-migraphx.sh .tools/migraphx || echo "*** MIGRAPHX COULD NOT BE FETCHED: ITS TESTS ARE SKIPPED ***" >&2
 	@tests/tools/get-mesa.sh || echo "*** MESA COULD NOT BE INSTALLED: THE VULKAN TESTS ARE SKIPPED ***" >&2
 	@$(BIN)/python -m pip install --quiet $(TORCH) || echo "*** TORCH COULD NOT BE INSTALLED: THE PYTORCH TESTS ARE SKIPPED ***" >&2
-	$(BIN)/pytest -q -n 2 -rs tests/tools
+	$(BIN)/pytest -q -n 2 -rs tests/tools --ignore $(VERSIONS)
+	$(BIN)/pytest -q $(VERSIONS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -67,8 +67,12 @@ def test_it_loads_as_the_same_model_from_the_cpu(make, rewrite):
     assert gpu.examples["x"].tolist() == cpu.examples["x"].tolist()
 
 
-def test_it_is_checked_and_reduced():
+def test_it_is_run():
+    _, gpu = both_files(models.narrow)
+    assert reducer.check(gpu).stages["numerics"] == "passes"
+
+
+def test_it_is_reduced():
     _, gpu = both_files(models.placed)
-    assert reducer.check(gpu, rtol=0.02).stages["numerics"] == "passes"
     result = reducer.reduce(gpu, oracle=lambda text: "aten.arange" in text, jobs=1)
     assert (result.verified, result.after.nodes) == (True, 1)
