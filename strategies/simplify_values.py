@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reducer.core import Case, Chunks, Hint, Plan, edits
+from reducer.core import Case, Chunks, Hint, Plan, arrays, edits
 
 _MOST_VALUES = 32
 
@@ -19,5 +19,6 @@ def simplify_values(case: Case, hint: Hint | None) -> Iterator[Plan]:
     finest = None if len(names) <= _MOST_VALUES else 2
     yield Chunks("ones", [edits.Fill(name, "ones") for name in names], finest)
     yield Chunks("zeros", [edits.Fill(name, "zeros") for name in names], finest)
-    yield Chunks("counting", [edits.Fill(name, "counting") for name in names], finest)
+    splats = {name for name, array in case.inputs.items() if arrays.is_large_splat(array)}  # these would grow
+    yield Chunks("counting", [edits.Fill(name, "counting") for name in names if name not in splats], finest)
     yield Chunks("rounded", [edits.Fill(name, "rounded") for name in names], finest)

@@ -36,6 +36,11 @@ def _stored(array: Array) -> Array:
     return np.asarray(array[(*(slice(None if stride else 1) for stride in array.strides), ...)])
 
 
+def is_large_splat(array: Array) -> bool:
+    """Return whether one number in memory stands for thousands."""
+    return array.size > _GLANCE and _stored(array).size == 1
+
+
 def mapped(array: Array, function: Callable[[Array], Array]) -> Array:
     """Return what a function of each single element gives. A large broadcast is not expanded for it."""
     if array.size <= _GLANCE or 0 not in array.strides:
@@ -57,7 +62,7 @@ def cropped(array: Array, shape: Sequence[int]) -> Array:
     array = np.asarray(array[tuple(slice(size) for size in shape)])
     if array.shape == tuple(shape):
         return mapped(array, lambda numbers: numbers.copy())
-    if array.size > _GLANCE and _stored(array).size == 1:
+    if is_large_splat(array):
         return np.broadcast_to(_stored(array).reshape(()), shape)
     return repeated(array, shape)
 

@@ -20,6 +20,7 @@ from reducer.job import prepare
 from reducer.options import Options
 from reducer.system.environment import own_environment
 from reducer.toolchains.iree import parameters
+from strategies.simplify_values import simplify_values
 
 MODULE = """
 util.global private @a = #flow.parameter.named<"model"::"secret.gain"> : tensor<32xf32>
@@ -200,6 +201,7 @@ def test_a_splat_takes_no_memory_whatever_is_done_with_it(pattern):
         edits.Fill(gain, "rounded"),
         edits.Resize(((elements, elements - 1),)),
     ]
+    changes += (edit for plan in simplify_values(lifted, None) for edit in plan.edits if edit.value == gain)
     cases = [case, lifted, *(lifted.apply([edit]) for edit in changes)]
     found = {one.digest: one.size for one in cases}
     parameters.write(lifted.program, Path())
