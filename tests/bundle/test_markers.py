@@ -6,6 +6,7 @@ import re
 import zipfile
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -21,12 +22,15 @@ from reducer.bundle.remains import warning
 from reducer.bundle.result import Releases
 from reducer.cli import summary
 from reducer.core import Case, Flag, edits
+from reducer.diagnose.baseline import run_baseline
 from reducer.formats.onnx.load import load_onnx
 from reducer.inputs.varying import Varier
 from reducer.job import prepare
 from reducer.options import DECLARED, Options, is_list, is_table
+from reducer.oracle.cache import Cache
 from reducer.privacy import about_original
 from reducer.progress import ignore
+from reducer.search.session import Session
 from reducer.system.process import Cancel
 from reducer.workflows import versions
 from reducer.workflows.triage import run
@@ -392,6 +396,21 @@ def test_the_users_numbers_stay_theirs_when_they_are_cut_frozen_rounded_or_renam
     assert theirs(frozen.apply([edits.Rename()])) == {"c0"}
     assert theirs(case.apply([edits.Fill("mine", "rounded")])) == {"mine"}
     assert theirs(case.apply([edits.Fill("mine", "ones")])) == set()
+
+
+def test_a_constant_that_is_frozen_from_the_users_inputs_is_theirs_although_nothing_is_run():
+    options = Options().but(oracle=fake_compiler(Mul="no"), inputs={"mine": DATA, "other": DATA})
+    job = prepare(model(PAIR.replace("Identity", "Neg")), options)
+    start = Session.start(run_baseline(job, Cancel()), Cache(), Cancel())
+    case, observe = start.case, start.oracle.inputs.observer(start.case, Cancel())
+    frozen = case.apply([edits.Freeze(case.graph.top[0].id)], observe)
+    assert frozen.program.constant("a").tolist() == (-DATA).tolist() and "a" in frozen.from_data
+
+
+def test_a_value_that_an_edit_brings_in_may_hold_the_users_numbers():
+    before, after = program(PAIR), program(PAIR.replace("mine", "recorded"))
+    edited = SimpleNamespace(graph=before.graph, apply=lambda *_: after)
+    assert "recorded" in Case(edited, data=frozenset(["mine"])).apply([edits.Tidy("names")]).from_data
 
 
 def test_a_varied_sample_knows_which_of_its_inputs_are_still_the_users():

@@ -1,5 +1,6 @@
 """Triage as a nightly job: known failures, what changed, no work twice, and results that can be trusted."""
 
+import dataclasses
 import json
 import os
 import re
@@ -18,15 +19,17 @@ import pytest
 from click.testing import CliRunner
 from clusters import cluster, hiding
 from helpers import ROOT, chain, cli, fake_compiler, kinds, replay, script
-from toy import plant_fixture  # noqa: F401
+from toy import plant_fixture, swapping  # noqa: F401
 
 from reducer import BadInput
 from reducer.cli.commands import cli as commands
 from reducer.options import Options
 from reducer.system import locks
 from reducer.workflows.triage import run, tasks
+from reducer.workflows.triage.bundles import Bundles
 from reducer.workflows.triage.discovery import find_models
 from reducer.workflows.triage.pools import InlinePool
+from reducer.workflows.triage.state import Journal
 
 LINK = "https://example.com/issues/1"
 KNOWN = ("--known", "known.toml")
@@ -417,23 +420,51 @@ def test_another_known_bug_at_the_same_stage_is_red_unless_the_models_own_is_gon
 
 
 def test_a_new_bug_with_a_known_bugs_words_and_one_of_its_ops_gets_a_reproducer():
-    def compiler(is_new):
-        def oracle(proto):
-            dims = [dim.dim_value for one in proto.graph.input for dim in one.type.tensor_type.shape.dim]
-            has = set(kinds(proto))
-            return ("Sin" in has and (7 in dims or (is_new and "Erf" in has))) and "internal error"
-
-        return run.Request(
-            [Path("zoo")], Options(oracle=oracle), known=Path("known.toml"), update_known=not is_new
-        )
+    def failing_with(other):
+        """Both bugs need a Sin: the old one with a dim of 7, and the new one with an Erf."""
+        condition = f"""grep -aq Sin "$1" && grep -aq -e "$(printf '\\010\\007')" -e {other} "$1\""""
+        script("compiler.sh", f"{condition} && echo error: no && exit 1; exit 0")
 
     chain(1, {0: "Sin"}, "zoo/a.onnx", shape=(7,))
     chain(3, {0: "Sin", 2: "Erf"}, "zoo/b.onnx")
-    run.triage(compiler(is_new=False))
-    outcome = run.triage(compiler(is_new=True))
-    [bug] = outcome.changes.new_bugs
-    assert (outcome.failed, bug.models) == (True, ["b"])
-    assert sorted(kinds(onnx.load(Path("triage", bug.bundle, "repro.onnx")))) == ["Erf", "Sin"]
+    failing_with("Nothing")
+    assert night(*KNOWN, "--update-known")[1]["statuses"] == {"command": {"compilation": 1, "PASS": 1}}
+    failing_with("Erf")
+    status, outcome = night(*KNOWN)
+    [bug] = outcome["changes"]["new_bugs"]
+    assert (status, bug["models"]) == (1, ["b"])
+    assert sorted(kinds(onnx.load(Path("triage", bug["bundle"], "repro.onnx")))) == ["Erf", "Sin"]
+
+
+def test_a_known_bug_that_spreads_to_many_models_takes_one_search():
+    zoo(c=["Sin", "Erf", "Cos"], d=["Cos", "Erf", "Sin"])
+    script("compiler.sh", 'grep -aq Sin "$1" && ! grep -aq Erf "$1" && echo error: no && exit 1; exit 0')
+    zoo(a=["Sin"])
+    night(*KNOWN, "--update-known")
+    fake_compiler(Sin="no")
+    status, outcome = night(*KNOWN)
+    assert (status, outcome["searches"], changes(outcome)["unknown"]) == (1, 1, ["c", "d"])
+
+
+def test_a_run_of_fewer_stages_does_not_lower_what_a_model_is_held_to(plant):
+    def status(*words):
+        return command("triage", "zoo", "--tool", "toy", *KNOWN, *words)[0]
+
+    zoo(a=["Sin"], b=["Erf"])
+    plant(on_load=swapping("Sin", "Cos"))
+    assert (status("--update-known"), status("--stage", "compiled_inference")) == (0, 0)
+    zoo(b=["Erf", "Sin"])
+    assert status() == 1
+
+
+def test_a_stopped_search_does_not_replace_the_finished_bundle_of_its_bug():
+    zoo(a=["Sin"])
+    fake_compiler(Sin="no sine")
+    home = Path(night()[1]["bugs"][0]["bundle"])
+    bundles = Bundles(Journal(Path("triage")), None)
+    stopped = dataclasses.replace(bundles.results[home.name], status="stopped")
+    assert bundles.store(home.name, stopped, {"result.json": b"{}"}, Options()).status == "reduced"
+    assert (home / "repro.onnx").is_file()
 
 
 def test_an_entry_from_before_a_model_passed_does_not_excuse_a_bug_that_only_resembles_it():

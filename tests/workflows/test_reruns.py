@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import multiprocessing
 import os
 import random
 import shutil
@@ -31,9 +32,11 @@ from reducer.options import Options
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache, Store
 from reducer.progress import ignore
+from reducer.search import session
 from reducer.system.process import Cancel
 from reducer.workflows import one_bug
 from reducer.workflows.flags import flags
+from reducer.workflows.triage import pools
 
 BUGS = {"HardSwish": "no swish", "Softsign": "no sign"}
 
@@ -319,6 +322,15 @@ def test_a_stopped_bundle_never_replaces_a_finished_one_or_its_blockers(worse):
     assert not Path("net-repro/blockers").exists()
 
 
+def test_a_stopped_bundle_never_replaces_a_smaller_one():
+    options = {"oracle": refusing, "budget": 0.001}
+    small = reducer.reduce(net(1), **options)
+    assert (small.verified, small.status) == (True, "stopped")
+    larger = reducer.reduce(net(1), **options, skip_passes="strip-names")
+    assert larger.verified and larger.after.bytes > small.after.bytes
+    assert larger.bundle == "net-repro/best-so-far"
+
+
 def test_an_interrupt_among_the_blockers_leaves_the_finished_bundle_as_it_is():
     reducer.reduce(net(1), oracle=refusing, keep_going=True)
     before = files_in("net-repro")
@@ -412,6 +424,21 @@ def test_a_fix_that_its_budget_stops_verifies_nothing():
     assert (result.stopped, result.remains, compiled()) == (True, {}, of_the_original)
 
 
+def test_a_fix_verifies_no_search_that_stopped_just_before_the_budget(monkeypatch):
+    monkeypatch.setattr(session, "_SECONDS_PER_NODE", 1000)
+    result = reducer.fix(net(1), oracle=refusing, budget=1000)
+    assert (result.stopped, result.remains) == (True, {})
+
+
+@pytest.mark.parametrize("workflow", [reducer.reduce, reducer.fix])
+def test_what_a_broken_environment_showed_is_not_cached(workflow):
+    oracle = str(script("cc.sh", f"[ -e {Path.cwd()}/licence ] || {{ echo error: no licence; exit 1; }}"))
+    with pytest.raises(reducer.BadInput, match="trivial model"):
+        workflow(net(1), oracle=oracle)
+    Path("licence").touch()
+    assert workflow(net(1), oracle=oracle).status == "passes"
+
+
 def test_a_model_that_has_not_shrunk_is_not_verified_far_past_the_budget(monkeypatch):
     assert reducer.reduce(net(1), oracle=refusing, budget=0.001, output="quick").verified
     monkeypatch.setattr(one_bug, "_CLOSING_SECONDS", 0)
@@ -449,13 +476,35 @@ def test_the_budget_leaves_room_for_new_work_and_starts_none_that_is_too_long(mo
 def test_a_signal_ends_a_triage_and_all_its_workers(number):
     for length in range(4, 10):
         chain(length, {1: "HardSwish"}, f"zoo/{length}.onnx")
-    assert run("triage", "zoo", "--oracle", compiler(0.1), "-j", 3, signalled=(1, number)) == (130, None)
+    assert run("triage", "zoo", "--oracle", compiler(0.1), "-j", 3, signalled=(20, number)) == (130, None)
     here = str(Path.cwd())
     others = [
         one for one in psutil.process_iter(["cwd"]) if one.info["cwd"] == here and one.pid != os.getpid()
     ]
     _, alive = psutil.wait_procs(others, 5)
     assert [one for one in alive if one.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_a_pool_that_is_closed_under_its_jobs_shuts_each_worker_down_in_one_thread(monkeypatch):
+    """Two threads at that close the same files twice."""
+    stopping, overlaps, stop, pool = set(), [], pools._Worker.stop, pools.LocalPool(2)
+
+    def watched_stop(worker):
+        overlaps.append(worker in stopping)
+        stopping.add(worker)
+        time.sleep(0.2)
+        status = stop(worker)
+        time.sleep(0.2)
+        stopping.discard(worker)
+        return status
+
+    monkeypatch.setattr(pools._Worker, "stop", watched_stop)
+    pool.run(time.sleep, [100, 100])
+    while len(pool._workers) < 2:
+        time.sleep(0.05)
+    pool.close()
+    assert overlaps and not any(overlaps)
+    assert multiprocessing.active_children() == []
 
 
 def processes():
