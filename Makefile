@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 QUICK := tests/core tests/failures tests/numerics tests/search/test_search.py tests/search/test_minima.py tests/strategies \
 	tests/bundle/test_markers.py tests/workflows/test_fix.py tests/workflows/test_needs.py \
+	tests/workflows/test_known_file.py \
 	tests/workflows/test_evidence.py tests/workflows/test_fix_evidence.py tests/rewrites/test_hard_inputs.py \
 	tests/test_layout.py
 # The versions that tests/tools and docs/pytorch.md were run with.
@@ -21,7 +22,7 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/tools -m 'not long'
 
-# The slowest tests on the real compiler. With them, `make test` would take over ten minutes on 2 cores.
+# The slowest tests, most of them on the real compiler. With them, `make test` would take over ten minutes on 2 cores.
 test-long: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/tools -m long
 

@@ -23,6 +23,7 @@ def test_a_bundle_of_91658bd_still_fails_and_can_be_filed(kind, stage):
     assert filing(path).links["new"].startswith("https://github.com/microsoft/onnxruntime/issues/new")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("release", ["ff408ea", "91658bd"])
 def test_a_triage_folder_goes_on_with_its_links_and_its_bundles(release):
     zipfile.ZipFile(STORED / f"triage-{release}.zip").extractall()
@@ -36,6 +37,7 @@ def test_a_triage_folder_goes_on_with_its_links_and_its_bundles(release):
     assert (old_bundle / "repro.zip").is_file()
 
 
+@pytest.mark.long
 def test_a_plugin_for_91658bd_reduces_a_bug():
     env = with_entry_points("reducer.toolchains", {"toy": "plugin_91658bd:Toy"}, STORED)
     done = cli(chain(3, {1: "Sin"}), "--tool", "toy", "--env", "TOY_X=1", "-o", "out", "--json", env=env)

@@ -58,6 +58,7 @@ def test_a_rerun_keeps_the_users_files_and_a_failed_one_keeps_the_bundle():
     assert "notes.txt" not in zipfile.ZipFile(folder / "repro.zip").namelist()
 
 
+@pytest.mark.long
 def test_a_huge_and_hostile_log_stays_text_and_loses_its_paths(tmp_path):
     noise = f"echo 'error: ``` <img src=x> in {tmp_path}/a and /home/alice/b'; yes $(seq 200) | head -n 20000"
     oracle = script("noisy.sh", f'grep -aq Sin "$1" || exit 0; {noise}; exit 1')

@@ -14,6 +14,7 @@ def issue(result):
     return Path(result.bundle, "issue.md").read_text()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "says", "nodes"),
     [("gru_bidirectional", "bidirectional", 1), ("untyped_contrib", "has no type", 2)],

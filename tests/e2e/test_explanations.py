@@ -17,6 +17,7 @@ def issue(result):
     return Path(result.bundle, "issue.md").read_text()
 
 
+@pytest.mark.long
 def test_branches_of_different_ranks():
     result = reducer.reduce(CASES / "if_squeeze.onnx", stage="compilation", dims={"T": 1}, **QUICK)
     assert result.cause == "bug" and "branches of different ranks" in result.title
@@ -39,6 +40,7 @@ def test_an_mlir_op_needs_its_dtype_and_its_padding():
     assert "complex64" in result.title and "padding" in result.title
 
 
+@pytest.mark.long
 def test_a_tool_that_prints_nothing():
     graph = """g (float[batch,8,1] x) => (float[batch,?,?,2] y) <int64 s = {2}, int64 n = {4}> {
         y = STFT (x, s, "", n) }"""

@@ -45,12 +45,14 @@ def test_a_legalization_failure_and_its_issue():
     assert replay("out").returncode == 1
 
 
+@pytest.mark.long
 def test_a_crash_inside_a_branch():
     result = reducer.reduce(CASES / "unique_in_if.onnx", stage="compilation", no_pass_test=True)
     assert (result.verified, kinds(reproducer(result))) == (True, ["Unique"])
     assert result.signature.startswith("SIGSEGV")
 
 
+@pytest.mark.long
 def test_a_codegen_failure_with_its_flag_pass_and_dispatch():
     path = model(
         """g (float[2,1000] x, int64[18] i) => (float[1,1] y) {
@@ -97,6 +99,7 @@ def test_a_preprocessing_failure():
     assert result.commands[1].startswith("iree-opt")
 
 
+@pytest.mark.long
 def test_workarounds_are_confirmed_on_the_original():
     result = reducer.reduce(
         model(UNSQUEEZE, opset=11), stage="compilation", workarounds=True, no_pass_test=True
@@ -145,6 +148,7 @@ def test_the_host_cpu_is_written_out_by_name():
     assert re.fullmatch(r"assuming the target (?!host)[\w-]+; choose another with --target", note)
 
 
+@pytest.mark.long
 def test_size_is_named_as_the_cause_when_the_importer_runs_out_of_memory():
     proto = onnx.load(model("g (float[8000] x) => (float[8000] y) { t = MatMul (x, w) y = Neg (t) }"))
     proto.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((8000, 8000), np.float32), "w"))

@@ -39,6 +39,7 @@ def test_complex_constants_and_a_run_line_that_fails_alike():
     assert test in Path("out/issue.md").read_text()
 
 
+@pytest.mark.long
 def test_a_crash_reproducer_loses_the_passes_that_it_does_not_need():
     pipeline = "builtin.module(cse,func.func(canonicalize{ max-iterations= },convert-torch-onnx-to-torch))"
     Path("crash.mlir").write_text(OLD_UNSQUEEZE + STORED.format(pipeline))

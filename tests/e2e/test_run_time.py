@@ -18,6 +18,7 @@ SUMS = """g (float16[64] x) => (float16[64] y) <float wide = {512}> {
   big = Cast <to = 10> (wide) t = Add (x, big) u = Sub (t, big) y = Abs (u) }"""
 
 
+@pytest.mark.long
 def test_an_error_of_the_runtime():
     path = model("g (float[2,6] x, int64[2] s) => (float[?,?] y) { t = Tanh (x) y = Reshape (t, s) }")
     result = reducer.reduce(path, inputs={"s": "[3,-1]"})
@@ -29,6 +30,7 @@ def test_an_error_of_the_runtime():
     assert -1 in np.load(Path(result.bundle, "inputs/input_1.npy"))
 
 
+@pytest.mark.long
 def test_wrong_values_with_their_origin_and_a_regression_test():
     path = model(
         """g (float[1,18,1,2] x) => (float[1,2,3,6] y) {
@@ -48,6 +50,7 @@ def test_wrong_values_with_their_origin_and_a_regression_test():
     assert reducer.verify(result.bundle).status == "fails"
 
 
+@pytest.mark.long
 def test_rounding_is_not_a_bug_but_a_planted_op_is():
     result = reducer.reduce(model(SUMS), stage="numerics", rtol=1e-4, atol=1e-4)
     assert (result.status, result.bundle) == ("rounding", None)
@@ -82,6 +85,7 @@ def test_a_failure_of_the_reference_goes_to_onnx_runtime():
     assert kinds(reproducer(result)) == ["Reshape"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "stage", "nodes"), [("ort_cast_div_mul", "compilation", 3), ("ort_rmsnorm", "numerics", 6)]
 )

@@ -126,6 +126,7 @@ def test_onnx_runtimes_script_feeds_bfloat16():
     assert (result.verified, result.stage, result.mismatch["differing"]) == (True, "numerics", 1)
 
 
+@pytest.mark.long
 def test_float64_demotion_is_named_with_its_flag():
     result = reducer.reduce(model("g (double[2] x) => (double[2] y) { y = Neg (x) }"))
     assert (result.bundle, result.cause) == (None, "environment")

@@ -215,6 +215,7 @@ PIECES = [
 LINES = st.lists(st.sampled_from(PIECES), min_size=1, max_size=20).map(b"".join)
 
 
+@pytest.mark.long
 @settings(max_examples=150)
 @given(LINES, LINES, st.booleans())
 def test_the_script_and_the_search_judge_alike(line, other, is_longer):

@@ -61,6 +61,7 @@ def test_an_onnx_model_ten_times_as_large(build):
     assert large.probes <= small.probes + 15
 
 
+@pytest.mark.long
 def test_mlir_calls_are_inlined_in_batches():
     check = fake_compiler(**{"'math.cos.*math.sin' -z": "both"})
     small, large = (reducer.reduce(mlir_calls(n), oracle=check, output=f"{n}", jobs=1) for n in (30, 300))

@@ -84,6 +84,7 @@ def test_sizes_are_fixed_only_for_the_dims_that_were_named():
     assert "takes only these sizes" in Path(result.folder, "fix.md").read_text()
 
 
+@pytest.mark.long
 def test_a_recipe_repairs_the_next_export_and_says_what_a_newer_tool_no_longer_needs():
     reducer.fix(blocks("HardSwish"), oracle=fake_compiler(DepthToSpace="a", HardSwish="b"), output="first")
     newer = fake_compiler(HardSwish="b")

@@ -204,6 +204,7 @@ def test_within_its_noise_a_model_works_unless_a_tolerance_is_given(plant):
     assert reducer.fix(path, tool="toy", inputs=inputs, atol=0.5, output="strict").status == "unfixed"
 
 
+@pytest.mark.long
 def test_the_target_is_held_to_the_originals_noise(plant, only_rules):
     @definition("Abs")
     def at_a_tie(op, node):

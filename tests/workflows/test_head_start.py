@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from helpers import SCRIPTS, kinds, model, reproducer, script
 
 import reducer
@@ -38,6 +39,7 @@ def test_nothing_is_left_when_the_original_passes():
     assert (result.status, result.bundle, list(Path().glob("heavy-repro*"))) == ("passes", None, [])
 
 
+@pytest.mark.long
 def test_another_failure_of_the_original_is_the_one_reduced():
     result = reduce_heavy('echo "error: too heavy"; exit 1')
     assert (result.verified, result.signature, kinds(reproducer(result))) == (True, "too heavy", ["MatMul"])

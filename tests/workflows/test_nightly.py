@@ -132,6 +132,7 @@ def test_five_nights():
     five_nights()
 
 
+@pytest.mark.long
 def test_five_nights_on_workers_that_cannot_see_the_working_folder(monkeypatch):
     if (prefix := hiding(Path.cwd())) is None:
         pytest.skip("needs unshare, to hide a folder")
@@ -157,6 +158,7 @@ def test_five_nights_on_workers_that_cannot_see_the_working_folder(monkeypatch):
         assert replay(Path("other", fixed["folder"], "bugs/1"), Path.cwd()).returncode == 1
 
 
+@pytest.mark.long
 def test_a_cluster_refuses_another_compiler_blames_only_the_killer_and_reports_a_lost_scheduler(monkeypatch):
     zoo(a=["Sin"], **{f"fine{number}": [] for number in range(4)})
     with cluster() as dask:
@@ -446,6 +448,7 @@ def test_a_known_bug_that_spreads_to_many_models_takes_one_search():
     assert (status, outcome["searches"], changes(outcome)["unknown"]) == (1, 1, ["c", "d"])
 
 
+@pytest.mark.long
 def test_a_run_of_fewer_stages_does_not_lower_what_a_model_is_held_to(plant):
     def status(*words):
         return command("triage", "zoo", "--tool", "toy", *KNOWN, *words)[0]

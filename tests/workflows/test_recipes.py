@@ -117,6 +117,7 @@ def test_a_flag_file_reads_back_here_and_by_the_rules_of_a_compiler(flags):
     assert read_flag_file(Path("a.flags")) == shlex.split(Path("a.flags").read_text()) == words
 
 
+@pytest.mark.long
 def test_the_stock_commands_work_with_a_space_in_a_flag():
     flag = (
         "--iree-preprocessing-pass-pipeline=builtin.module(canonicalize{top-down=true max-iterations=3}, cse)"

@@ -191,7 +191,7 @@ def test_a_short_sequence_of_runs(workflow):
 
 @pytest.mark.long
 @WORKFLOWS
-@pytest.mark.parametrize("seed", range(1, 1 + int(os.environ.get("RERUN_SEEDS", "2"))))
+@pytest.mark.parametrize("seed", range(1, 1 + int(os.environ.get("RERUN_SEEDS", "1"))))
 def test_a_long_sequence_of_runs(workflow, seed):
     play(workflow, seed, 10)
 
@@ -205,6 +205,7 @@ def series(start):
     return results
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("workflow", ["reduce", "fix"])
 def test_a_series_of_budgeted_runs_ends_as_one_run_does_and_compiles_nothing_twice(workflow):
     options = {"oracle": compiler(), "jobs": 1, "keep_going": workflow == "reduce"}

@@ -10,7 +10,11 @@ from helpers import SCRIPTS, chain, cli, kinds, model, replay, reproducer, scrip
 
 import reducer
 from reducer.options import Threshold
-from reducer.workflows.triage.comparison import slower
+from reducer.workflows.triage import timing as timed_rows
+from reducer.workflows.triage.earlier import read_record
+from reducer.workflows.triage.rows import Row
+from reducer.workflows.triage.state import Journal
+from reducer.workflows.triage.tasks import Survey, Task
 
 
 def toolchain(name, **milliseconds):
@@ -91,16 +95,26 @@ def test_a_slow_compile_needs_a_baseline_or_a_time():
     assert (result.status, result.stage, result.cause) == ("fails", "compile_time", "bug")
 
 
+def slower(old, now):
+    Path("old.json").write_text(
+        json.dumps({name: {"exit_status": "PASS", **row} for name, row in old.items()})
+    )
+    earlier = read_record(Path("old.json"), Journal(Path(), read_only=True)).rows[""]
+    rows = (Row(Task(name, "cpu", Path(), None), "", Survey(), milliseconds=now[name]) for name in old)
+    lines = (timed_rows._slowdown(row, earlier[row.task.name].time_ms or 0, Threshold(2)) for row in rows)
+    return list(filter(None, lines))
+
+
 def test_triage_lists_the_models_that_got_slower():
     old = {"a": {"time_ms": 0.87}, "b": {"time_ms": 2.0}, "c": {"time_ms": None}, "d": {"time_ms": 0.001}}
-    new = {"a": {"time_ms": 3.12}, "b": {"time_ms": 3.0}, "c": {"time_ms": 9.0}, "d": {"time_ms": 0.01}}
-    assert slower(old, new, "cpu", Threshold(2)) == ["a (cpu): 0.87 ms -> 3.12 ms, 3.6 times"]
+    new = {"a": 3.12, "b": 3.0, "c": 9.0, "d": 0.01}
+    assert slower(old, new) == ["a (cpu): 0.87 ms -> 3.12 ms, 3.6 times"]
 
 
 def test_an_earlier_time_in_quotes_counts_and_a_word_does_not():
     old = {"a": {"time_ms": "1.25"}, "b": {"time_ms": "N/A"}, "c": {}}
-    new = {name: {"time_ms": 9.0} for name in old}
-    assert slower(old, new, "cpu", Threshold(2)) == ["a (cpu): 1.25 ms -> 9 ms, 7.2 times"]
+    new = dict.fromkeys(old, 9.0)
+    assert slower(old, new) == ["a (cpu): 1.25 ms -> 9 ms, 7.2 times"]
 
 
 @pytest.mark.long

@@ -215,6 +215,7 @@ def test_a_stored_triage_of_format_1_is_read_whole():
     )
 
 
+@pytest.mark.long
 def test_a_cluster_gives_the_same_table_when_a_worker_is_killed():
     options = zoo()
     compiler = Path("compiler.sh")

@@ -88,6 +88,7 @@ def test_a_shape_like_operand_stays_constant():
     assert [str(value.type.dtype) for value in edited.graph.inputs] == ["float32"]
 
 
+@pytest.mark.long
 def test_numerics_against_another_backend():
     plant = (
         'case "$*" in *llvm-cpu*) cp "$1" planted.mlir; sed -i s/math.floor/math.ceil/ planted.mlir; '

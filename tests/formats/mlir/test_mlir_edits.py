@@ -130,6 +130,7 @@ def test_a_static_dim_and_a_dtype_reach_the_result():
     assert result_type(static.apply([edits.Retype("float16", "float32")])) == "float32[3,2]"
 
 
+@pytest.mark.long
 def test_needs_names_the_size_the_dynamic_dim_and_the_dtype():
     type_ = "tensor<?x64x7xf16>"
     load(
@@ -232,6 +233,7 @@ def test_a_scalar_operand_is_not_swapped_for_another():
     assert program.apply([edits.Rewire(step.outputs[0], step.inputs[0])]) is None
 
 
+@pytest.mark.long
 def test_a_dispatch_keeps_its_load_and_its_store():
     layout = "#hal.pipeline.layout<bindings = [#hal.pipeline.binding<storage_buffer>]>"
     buffer, place = (

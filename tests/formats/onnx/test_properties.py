@@ -64,6 +64,7 @@ def restless_threads():
     sys.setswitchinterval(interval)
 
 
+@pytest.mark.long
 @settings(phases=[Phase.generate], max_examples=60)
 @given(graphs())
 def test_an_offered_edit_gives_a_legal_program_or_none_from_any_thread(restless_threads, text):
