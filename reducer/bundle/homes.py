@@ -70,7 +70,7 @@ class Homes:
         """Return the folder, or a place inside it if it holds a better result than the new one."""
         old = self.standing(folder)
         is_better = old is not None and not old.is_draft and old.rank > new.rank
-        return folder / manifest.UNFINISHED if is_better else folder
+        return self.home_for(folder / manifest.UNFINISHED, new) if is_better else folder
 
     def standing(self, folder: Path) -> Standing | None:
         manifest.complete(folder)

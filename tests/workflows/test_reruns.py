@@ -348,6 +348,14 @@ def test_an_interrupt_among_the_blockers_leaves_the_finished_bundle_as_it_is():
     assert before.items() <= files_in("net-repro").items()
 
 
+def test_a_stopped_fix_does_not_replace_a_finished_one_that_is_second_best():
+    reducer.fix(net(1), oracle=lambda proto: False)
+    second = reducer.fix(net(1), oracle=lambda proto: "Neg" in kinds(proto))
+    before = files_in(second.folder)
+    assert reducer.fix(net(1), oracle=refusing, budget=0.001).folder == f"{second.folder}/best-so-far"
+    assert before.items() <= files_in(second.folder).items()
+
+
 def test_another_models_fix_is_never_replaced():
     folders = [reducer.fix(net(version), oracle=lambda proto: False).folder for version in (1, 2, 1)]
     assert folders == ["net-fixed", "net-fixed-2", "net-fixed"]

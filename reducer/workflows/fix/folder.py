@@ -27,7 +27,7 @@ REPORT = "fix.md"
 def read_fix(folder: Path) -> Fix:
     try:
         found = msgspec.json.decode(text.read_text(folder / RECORD, "fix"), type=Fix)
-        _standing(found)
+        _standing(found)  # this and the next line refuse a record that an edit has damaged
         list(map(Taken.of_entry, found.steps))
     except (msgspec.MsgspecError, KeyError, TypeError, ValueError) as error:
         raise BadInput(f"{folder / RECORD} is damaged ({first_line(error)})") from None
