@@ -29,6 +29,7 @@ def run_samples(compiled: Baseline, samples: Sequence[Sample], look: Look) -> Ba
     job, runs = compiled.job, _Runs(compiled, look)
     is_generated = any(value.name not in samples[0].inputs for value in job.case.graph.inputs)
     varies = look.adds_samples and is_generated and _are_samples_cheap(job)
+    _run_ahead(compiled, samples, look)
     if failed := runs.first_failure(samples, repeated=None if varies else samples[0]):
         return failed
     if unfinished := next((baseline for _, baseline in runs.seen if baseline.not_run), None):
@@ -51,6 +52,22 @@ def run_samples(compiled: Baseline, samples: Sequence[Sample], look: Look) -> Ba
             if not runs.untested():
                 break
     return runs.outcome()
+
+
+def _run_ahead(compiled: Baseline, samples: Sequence[Sample], look: Look) -> None:
+    """Run each sample on what has just been compiled, where other compiles would come in between.
+
+    With random ops, each comparison has a compile of its own. A job that stops at one loses the first,
+    and would have to make it again for the next sample: 70 s for Piper.
+    """
+    job = compiled.job
+    if look.cache and job.case.program.random_ops and len(samples) > 1 and job.options.stage is None:
+        plain = replace(compiled, job=replace(job, options=job.options.but(stage=INFERENCE)))
+        early = replace(look, cache=look.cache.ahead())
+        for sample in samples:
+            first_only = replace(early, repeats_a_pass=sample is samples[0])
+            if run_sample(plain, replace(sample, expected={}), first_only).failure:
+                return
 
 
 def _are_samples_cheap(job: Job) -> bool:

@@ -67,6 +67,10 @@ class Cache:
     def part(self, name: str) -> Cache:
         return Cache(self.store, f"{self._part}{name} ")
 
+    def ahead(self) -> Cache:
+        """Return a cache for runs that are made early. This one gives each of them when its turn comes."""
+        return Cache(self.store, self._part)
+
     @property
     def probes(self) -> int:
         """The distinct cases that this run has probed."""

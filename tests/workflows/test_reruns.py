@@ -13,6 +13,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import onnx
 import psutil
 import pytest
@@ -27,6 +28,7 @@ from reducer.cli import entry
 from reducer.diagnose.baseline import run_baseline
 from reducer.errors import Cancelled
 from reducer.failures.failure import Observation
+from reducer.inputs.samples import Sample
 from reducer.job import prepare
 from reducer.options import Options
 from reducer.oracle.budget import Budget
@@ -249,6 +251,14 @@ def test_a_check_of_several_compiles_stops_between_them(plant):
 
     assert series(start)[-1].status == "fixed" and compiled().keys() == once.keys()
     assert {"npu"} in backends and {"cpu"} in backends and {"npu", "cpu"} not in backends
+
+
+def test_with_random_ops_the_first_compile_is_done_with_before_the_next_starts(plant):
+    path = model("g (float[2] x) => (float[2] y) { r = RandomNormalLike (x)  y = Add (r, x) }")
+    samples, cache = [Sample(inputs={"x": np.float32([n, 5])}) for n in (1, 2)], Cache()
+    assert not run_baseline(prepare(path, Options(tool="toy")), Cancel(), cache, samples=samples).failure
+    compares = ["'numerics'" in key for key in cache.store.known]
+    assert compares == sorted(compares) and sum(compares) >= 2
 
 
 def test_a_spent_budget_stops_the_next_compile_and_not_the_runs_of_the_last(plant):
