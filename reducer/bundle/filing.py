@@ -36,12 +36,12 @@ class Filing:
     issues: list[str] = field(default_factory=list)  # those that a triage has for this bug already
 
 
-class _Failure(msgspec.Struct):
+class _ReportedFailure(msgspec.Struct):
     issues: list[str] = []
 
 
-class _Row(msgspec.Struct):
-    failures: dict[str, _Failure] = {}
+class _ReportedRow(msgspec.Struct):
+    failures: dict[str, _ReportedFailure] = {}
 
 
 def filing(path: Path) -> Filing:
@@ -78,8 +78,8 @@ def _issues_of(bundle: Path) -> list[str]:
         found += links if isinstance(links, list) else [links]
     for report in sorted(triage.glob("report*.json")):
         with contextlib.suppress(OSError, msgspec.DecodeError):
-            for row in msgspec.json.decode(report.read_bytes(), type=dict[str, _Row]).values():
-                found += row.failures.get(bundle.name, _Failure()).issues
+            for row in msgspec.json.decode(report.read_bytes(), type=dict[str, _ReportedRow]).values():
+                found += row.failures.get(bundle.name, _ReportedFailure()).issues
     return list(dict.fromkeys(str(link) for link in found if link))
 
 

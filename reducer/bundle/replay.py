@@ -25,7 +25,7 @@ _LOWEST_RATE = 0.02
 @dataclass(frozen=True)
 class Replay:
     folder: folders.Temporary  # holds the reproducer, its script and what the replay made of it
-    recipe: script.Recipe
+    recipe: script.ReplayScript
     log: str
     rate: float  # the share of runs that fail
     shapes: Mapping[str, Sequence[int]]  # of the tensor files without a header
@@ -41,7 +41,7 @@ def without_run(session: Session, expected: Sequence[Array] = (), rate: float | 
     with folders.writing_to(folder.path):
         job.toolchain.write(case, folder.path, expected)
         check = session.failure.check(prober.runner, case, expected, folder.path)
-        recipe = script.Recipe(
+        recipe = script.ReplayScript(
             files=sorted(entry.name for entry in folder.path.iterdir()),
             check=check,
             variables=variables_of(case.flags),

@@ -94,7 +94,7 @@ class Result:
 
 
 @dataclass
-class Releases:
+class ReleaseTable:
     """`releases` has each release tried, oldest first, as same, different, passes or unusable."""
 
     status: str

@@ -21,7 +21,7 @@ PATHS_VARIABLE = "REPRO_PATHS"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ReplayScript:
     """All that a replay needs. The failure is in the stage of the last command."""
 
     files: Sequence[str]
@@ -73,7 +73,7 @@ def portable_command(command: str) -> str:
     return shlex.join(os.path.basename(word) or word if os.path.isabs(word) else word for word in words)
 
 
-def write(recipe: Recipe, folder: Path) -> None:
+def write(recipe: ReplayScript, folder: Path) -> None:
     failing = recipe.check.commands[-1].stage
     lines = [(command.stage, recipe.script_line(command)) for command in recipe.check.commands]
     content = templates.render(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from reducer.bundle import markdown
 from reducer.bundle.finding import Finding
-from reducer.bundle.result import RELEASE_WORDS, Releases, Result
+from reducer.bundle.result import RELEASE_WORDS, ReleaseTable, Result
 from reducer.core.commands import Attachment
 
 BODY_LIMIT = 65_536  # GitHub's
@@ -47,7 +47,7 @@ def names(listed: Sequence[str]) -> str:
     return _render("models", models=listed, most=_LISTED_MODELS)
 
 
-def releases(found: Releases, last_good: str | None, link: Callable[[str, str], str]) -> str:
+def releases(found: ReleaseTable, last_good: str | None, link: Callable[[str, str], str]) -> str:
     failing = [release for release, outcome in found.releases.items() if outcome == "same"]
     spans = (("Broken", last_good, found.first_bad), ("Fixed", failing[-1], found.fixed_in))
     return _render("releases", found=found, words=RELEASE_WORDS, spans=spans, link=link)

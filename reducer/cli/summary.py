@@ -12,7 +12,7 @@ import msgspec
 from reducer.bundle import markdown
 from reducer.bundle.manifest import UNFINISHED
 from reducer.bundle.remains import warning
-from reducer.bundle.result import Releases, Result, Size
+from reducer.bundle.result import ReleaseTable, Result, Size
 from reducer.numerics.figures import SAME_COMPILER, Compared
 from reducer.system.text import counted, human_bytes, pasteable
 
@@ -217,7 +217,7 @@ def flags(result: Result) -> str:
     )
 
 
-def versions(found: Releases) -> str:
+def versions(found: ReleaseTable) -> str:
     listed = _before_publishing(Path(found.bundle, "repro.zip"), found.remains) if found.bundle else []
     return "\n\n".join([found.table, _sentence(found.message), *listed]).strip()
 

@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from reducer.core.repairs import NotApplicable
 from reducer.errors import STRICT_VARIABLE, BadInput, Cancelled, first_line
 
 
@@ -18,7 +19,7 @@ def editing() -> Iterator[None]:
     """Turn an exception of ours into EditFailed."""
     try:
         yield
-    except (BadInput, Cancelled, OSError):
+    except (BadInput, Cancelled, NotApplicable, OSError):
         raise
     except Exception as error:
         if os.environ.get(STRICT_VARIABLE):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from reducer.core.edits import Edit
 from reducer.core.graph import Graph, Value
-from reducer.core.repairs import Rewritten, Rule
+from reducer.core.repairs import Rewritten, RuleInfo
 
 Array: TypeAlias = NDArray[Any]
 
@@ -137,13 +137,16 @@ class Program(ABC):
         return None
 
     @property
-    def rules(self) -> Sequence[Rule]:
+    def rules(self) -> Sequence[RuleInfo]:
         """The format's rewrites, in the order of preference."""
         return ()
 
-    def rewritten(self, rule: str, ops: Collection[str] | None) -> Rewritten | None:
-        """Return the program with a rule applied at these ops, or everywhere; None if it does not apply."""
-        return None
+    def rewritten(self, rule: str, ops: Collection[str] | None) -> Rewritten:
+        """Return the program with one of its `rules` applied at these ops, or everywhere.
+
+        Raise NotApplicable if that changes nothing.
+        """
+        raise NotImplementedError
 
     @property
     def advice(self) -> str | None:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Rule:
+class RuleInfo:
     """A rewrite that keeps a program's meaning, and its inputs and outputs."""
 
     name: str
@@ -22,6 +22,10 @@ class Rule:
     is_plain: bool = False  # the graph stays the same, and is only written in another way
     widens: bool = False  # it computes with more precision, and so may end a difference by rounding
     avoids: str = ""  # for a rule that keeps the ops themselves: what it takes away, as a title would say
+
+
+class NotApplicable(Exception):
+    """A change cannot be made to this program. The message says why, for the user."""
 
 
 @dataclass(frozen=True)

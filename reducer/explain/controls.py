@@ -9,7 +9,7 @@ from itertools import islice
 
 from reducer.core import Case
 from reducer.core.commands import Mode
-from reducer.core.repairs import Rule
+from reducer.core.repairs import RuleInfo
 from reducer.errors import BadInput
 from reducer.explain.needs import Fact, Needs
 from reducer.job import on_release
@@ -89,12 +89,12 @@ def backend_that_agrees(session: Session, cancel: Cancel) -> str | None:
     return None
 
 
-def _rules_for(case: Case) -> list[Rule]:
+def _rules_for(case: Case) -> list[RuleInfo]:
     kinds = {op.kind for op in case.graph.ops.values()}
     return [rule for rule in case.program.rules if not rule.kinds or kinds.intersection(rule.kinds)]
 
 
-def _in_forms(case: Case, rules: Sequence[Rule]) -> _Control | None:
+def _in_forms(case: Case, rules: Sequence[RuleInfo]) -> _Control | None:
     done = apply_all([Rewrite(rule.name) for rule in rules], case)
     if not done or done[-1][1].case.digest == case.digest:
         return None
@@ -106,7 +106,7 @@ def _in_forms(case: Case, rules: Sequence[Rule]) -> _Control | None:
     return _Control(done[-1][1].case, change, " and ".join(rule.avoids for rule in used))
 
 
-def _advice(rule: Rule) -> str:
+def _advice(rule: RuleInfo) -> str:
     return rule.description[:1].lower() + rule.description[1:].rstrip(".")
 
 

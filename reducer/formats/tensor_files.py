@@ -22,7 +22,7 @@ _SUFFIXES = (".npy", ".npz", ".pb", ".bin", ".raw", ".json")
 
 
 @dataclass(frozen=True)
-class Side:
+class Boundary:
     """A program's inputs, or its outputs."""
 
     noun: str
@@ -30,11 +30,11 @@ class Side:
     values: Sequence[Value]
 
     @classmethod
-    def inputs(cls, graph: Graph) -> Side:
+    def inputs(cls, graph: Graph) -> Boundary:
         return cls("input", "--input", graph.inputs)
 
     @classmethod
-    def outputs(cls, graph: Graph) -> Side:
+    def outputs(cls, graph: Graph) -> Boundary:
         return cls(
             "output", "--expected", [graph.values[name] for name in graph.outputs if name in graph.values]
         )

@@ -12,7 +12,7 @@ from typing import Any
 
 from reducer.core import Array, Graph, Program, can_generate
 from reducer.errors import BadInput
-from reducer.formats.tensor_files import Side
+from reducer.formats.tensor_files import Boundary
 from reducer.job import Job
 from reducer.progress import Reporter
 
@@ -97,7 +97,7 @@ def _owns_outputs(model: Path) -> bool:
 def _read(
     options: SampleOptions, graph: Graph, sets: Sequence[Path | str], with_outputs: bool
 ) -> list[Sample]:
-    inputs, outputs = Side.inputs(graph), Side.outputs(graph)
+    inputs, outputs = Boundary.inputs(graph), Boundary.outputs(graph)
     given = _grouped(inputs, sets, options.inputs)
     if options.expected or options.expected_sets:
         wanted = [sources for _, sources in _grouped(outputs, options.expected_sets, options.expected)]
@@ -127,7 +127,7 @@ def _read(
     ]
 
 
-def _grouped(side: Side, sets: Sequence[Path | str], named: Mapping[str, Any]) -> list[_Sources]:
+def _grouped(side: Boundary, sets: Sequence[Path | str], named: Mapping[str, Any]) -> list[_Sources]:
     """Files that give different tensors make one sample. One that gives a tensor again starts the next."""
     groups: list[_Sources] = [("", {})]
     fresh: set[str] = set()

@@ -11,6 +11,7 @@ import msgspec
 from reducer.core import Case, Flag, Program, edits, patterns, sizes_of
 from reducer.core.editing import EditFailed, editing
 from reducer.core.flags import Kind, group_words
+from reducer.core.repairs import NotApplicable
 
 _FIRST_ADDED_ID = 1000  # above those of the user's own flags
 
@@ -35,9 +36,9 @@ class Rewrite(msgspec.Struct, frozen=True, tag="rewrite", tag_field="kind"):
         try:
             with editing():
                 rewritten = case.program.rewritten(self.rule, ops)
-        except EditFailed:
+        except (EditFailed, NotApplicable):
             return None
-        if rewritten is None or (rewritten.program.problem and not case.program.problem):
+        if rewritten.program.problem and not case.program.problem:
             return None
         return Applied(replace(case, program=rewritten.program), rewritten.places)
 

@@ -14,6 +14,7 @@ from itertools import islice
 
 from reducer.core import Ablation, Case, edits
 from reducer.core.editing import EditFailed, editing
+from reducer.core.repairs import NotApplicable
 from reducer.oracle.oracle import Oracle
 from reducer.passes import strategies
 from reducer.search.candidates import neighbours
@@ -52,9 +53,8 @@ def _is_cured_by_other_forms(oracle: Oracle, case: Case, cancel: Cancel) -> bool
     """Return whether the same ops pass once they are written in all the other ways that the format knows."""
     program = case.program
     for rule in (rule for rule in program.rules if rule.avoids):
-        with contextlib.suppress(EditFailed), editing():
-            rewritten = program.rewritten(rule.name, None)
-            program = rewritten.program if rewritten else program
+        with contextlib.suppress(EditFailed, NotApplicable), editing():
+            program = program.rewritten(rule.name, None).program
     return program is not case.program and oracle.is_cure(replace(case, program=program), cancel)
 
 

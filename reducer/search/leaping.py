@@ -12,7 +12,7 @@ from dataclasses import replace
 from reducer.oracle.oracle import Answer, Oracle
 from reducer.passes import Strategy
 from reducer.search.attempts import Attempt, Best, attempts
-from reducer.search.lookahead import Place
+from reducer.search.lookahead import Fork
 from reducer.search.trying import Trial, Tried
 from reducer.system.process import Cancel
 
@@ -28,7 +28,7 @@ def leap(
         return None
     started, last = time.monotonic(), best
     taken: list[Attempt] = []
-    place = Place.first_of(attempts(strategies, best), best)
+    place = Fork.first_of(attempts(strategies, best), best)
     while place is not None:
         if case := Trial(place.attempt, last.case, oracle).if_accepted(cancel):
             taken.append(place.attempt)

@@ -28,26 +28,26 @@ _MOST_VISITS = 30  # attempts looked at for each job. Most give no candidate, an
 _POLL = 0.1  # seconds
 
 
-class Place:
+class Fork:
     """An attempt in the tree. What lies below it is worked out when it is first asked for."""
 
     def __init__(self, attempt: Attempt, best: Best, coming: Iterator[Attempt]) -> None:
         self.attempt, self.best, self._coming = attempt, best, coming
-        self._below: dict[Hashable, Place | None] = {}
+        self._below: dict[Hashable, Fork | None] = {}
 
     @classmethod
-    def first_of(cls, coming: Iterator[Attempt], best: Best) -> Place | None:
+    def first_of(cls, coming: Iterator[Attempt], best: Best) -> Fork | None:
         attempt = next(coming, None)
         return cls(attempt, best, coming) if attempt else None
 
     @cached_property
-    def if_refused(self) -> Place | None:
-        return Place.first_of(self._coming, self.best)
+    def if_refused(self) -> Fork | None:
+        return Fork.first_of(self._coming, self.best)
 
-    def if_accepted(self, best: Best) -> Place | None:
+    def if_accepted(self, best: Best) -> Fork | None:
         key = _identity(best.case), best.hint
         if key not in self._below:
-            self._below[key] = Place.first_of(self.attempt.then(best), best)
+            self._below[key] = Fork.first_of(self.attempt.then(best), best)
         return self._below[key]
 
     @cached_property
@@ -61,7 +61,7 @@ def _identity(case: Case) -> Hashable:
 
 
 @dataclass
-class _Probe:
+class _UnderWay:
     attempt: Attempt
     trial: Trial
     cancel: Cancel
@@ -89,7 +89,7 @@ class Skips:
 class _Visit:
     unlikeliness: float
     order: int
-    place: Place = field(compare=False)
+    place: Fork = field(compare=False)
     skips: Skips = field(compare=False)
     needs_case: bool = field(compare=False, default=False)  # it stands for the place's acceptance
 
@@ -101,7 +101,7 @@ class Lookahead:
             3 * jobs
         )  # for probes, for their cases, and for those that are ending
         self._odds = Odds()
-        self._probes: dict[Hashable, _Probe] = {}
+        self._probes: dict[Hashable, _UnderWay] = {}
         self._rules: object = None
         self._usual_seconds = 0.0  # of the last probe that ran the tool
 
@@ -109,7 +109,7 @@ class Lookahead:
         self._cancel.set()
         self._pool.shutdown()
 
-    def result(self, place: Place, skips: Skips, oracle: Oracle) -> Tried | None:
+    def result(self, place: Fork, skips: Skips, oracle: Oracle) -> Tried | None:
         """Wait for the probe of one place, and meanwhile keep the other jobs busy below it."""
         if self._jobs == 1:
             return Trial(place.attempt, place.best.case, oracle).run(self._cancel)
@@ -126,14 +126,14 @@ class Lookahead:
             wait([probe.result, *self._under_way()], _POLL, FIRST_COMPLETED)
             self._cancel.check()
 
-    def _start_likeliest(self, root: Place, skips: Skips, oracle: Oracle) -> set[Hashable]:
+    def _start_likeliest(self, root: Fork, skips: Skips, oracle: Oracle) -> set[Hashable]:
         """Walk the tree from its likeliest place on, until each job has a probe. Return what was reached."""
         order, busy = itertools.count(), self._well_under_way()
         busy = {root.key, *itertools.islice(busy - {root.key}, self._jobs - 1)}
         reached = set(busy)
         queue = [_Visit(-1.0, next(order), root, skips)]
 
-        def plan(chance: float, place: Place | None, skips: Skips, needs_case: bool = False) -> None:
+        def plan(chance: float, place: Fork | None, skips: Skips, needs_case: bool = False) -> None:
             if place is not None and chance >= _LEAST_CHANCE:
                 heapq.heappush(queue, _Visit(-chance, next(order), place, skips, needs_case))
 
@@ -171,10 +171,10 @@ class Lookahead:
                 plan(chance, place.if_refused, skips.after_refusal(place.attempt.step) if tried else skips)
         return reached
 
-    def _probe(self, place: Place, oracle: Oracle) -> _Probe:
+    def _probe(self, place: Fork, oracle: Oracle) -> _UnderWay:
         if place.key not in self._probes:
             trial, cancel = Trial(place.attempt, place.best.case, oracle), Cancel(self._cancel)
-            self._probes[place.key] = _Probe(
+            self._probes[place.key] = _UnderWay(
                 place.attempt, trial, cancel, self._pool.submit(trial.run, cancel)
             )
         return self._probes[place.key]

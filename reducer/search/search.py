@@ -15,7 +15,7 @@ from reducer.search import statistics
 from reducer.search.anchoring import anchored
 from reducer.search.attempts import Attempt, Best, attempts
 from reducer.search.leaping import leap
-from reducer.search.lookahead import Lookahead, Place, Skips, best_after
+from reducer.search.lookahead import Fork, Lookahead, Skips, best_after
 from reducer.search.numbers import NumberWatch
 from reducer.search.refusals import Refusals
 from reducer.search.statistics import Probe
@@ -45,7 +45,7 @@ def search(
     start: SearchState, schedule: Schedule, jobs: int, cancel: Cancel
 ) -> Generator[SearchState, None, None]:
     """Yield the state at the start and after each probe. The last one is at the fixpoint, or is `stopped`."""
-    run, started = _Run(replace(start, stopped=False), jobs, cancel), time.monotonic()
+    run, started = _Search(replace(start, stopped=False), jobs, cancel), time.monotonic()
     try:
         yield run.state
         yield from run.through(schedule)
@@ -77,7 +77,7 @@ def step_back(state: SearchState, cancel: Cancel) -> SearchState:
     )
 
 
-class _Run:
+class _Search:
     """The loop of one search. Only its own thread changes `state`, and only with results that are due."""
 
     def __init__(self, state: SearchState, jobs: int, cancel: Cancel) -> None:
@@ -126,7 +126,7 @@ class _Run:
     def _settle(self, strategies: Sequence[Strategy]) -> Iterator[SearchState]:
         """Accept steps until none is left, but for those that were refused before."""
         best = self._best()
-        place, skips = Place.first_of(attempts(strategies, best), best), Skips(self._refusals.steps)
+        place, skips = Fork.first_of(attempts(strategies, best), best), Skips(self._refusals.steps)
         while place is not None:
             attempt = place.attempt
             tried = (

@@ -92,7 +92,7 @@ class Log:
         ]
 
 
-class _Call(NamedTuple):
+class _LoggedCommand(NamedTuple):
     """One command in a log."""
 
     program: str
@@ -139,13 +139,15 @@ def parse_log(content: str, name: str = "the log", options: Options = DEFAULTS) 
     return Log(used, flags, variables, dropped, output, int(status[1]) if status else 1, tensors)
 
 
-def _split(content: str, programs: Mapping[str, Kind]) -> tuple[dict[Kind, _Call], dict[str, str], str]:
+def _split(
+    content: str, programs: Mapping[str, Kind]
+) -> tuple[dict[Kind, _LoggedCommand], dict[str, str], str]:
     """Return a log's commands by kind, the variables that it sets, and the rest of its text."""
     any_program = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, programs))})(?:\.exe)?[\"']?(?=\s)")
     content = _MARGIN.sub("", text.bounded(text.plain(content)))
     content = re.sub(r"^\s*(```|~~~).*$", "", content, flags=re.M)
     lines = re.sub(r"[ \t]*(?:\\|[ \t][\^`])[ \t]*\n(?:[ \t]*\n)?[ \t]*", " ", content).splitlines()
-    calls: dict[Kind, _Call] = {}
+    calls: dict[Kind, _LoggedCommand] = {}
     variables: dict[str, str] = {}
     output = []
     for previous, line in zip(["", *lines], lines, strict=False):
@@ -158,7 +160,7 @@ def _split(content: str, programs: Mapping[str, Kind]) -> tuple[dict[Kind, _Call
             continue
         for earlier in named:
             if re.search(r"&&|;|\|", line[earlier.end() : last.start()]):
-                calls[programs[earlier[1]]] = _Call(earlier[1], line[earlier.end() :], _TYPED)
+                calls[programs[earlier[1]]] = _LoggedCommand(earlier[1], line[earlier.end() :], _TYPED)
         trust = _TYPED
         if "Program arguments:" in line:
             trust = _CUT_SHORT
@@ -166,7 +168,7 @@ def _split(content: str, programs: Mapping[str, Kind]) -> tuple[dict[Kind, _Call
             trust = _UNQUOTED
         kind = programs[last[1]]
         if kind not in calls or trust >= calls[kind].trust:
-            calls[kind] = _Call(last[1], line[last.end() :], trust)
+            calls[kind] = _LoggedCommand(last[1], line[last.end() :], trust)
         variables |= _assignments(line[: last.start()])
     return calls, variables, "\n".join(output) + "\n"
 
@@ -178,7 +180,7 @@ def _is_command(line: str, program: re.Match[str]) -> bool:
     return bool(has_arguments) and not line.lstrip().startswith("#0")
 
 
-def _flags_of(call: _Call, kind: Kind, reader: LogReader) -> list[Flag]:
+def _flags_of(call: _LoggedCommand, kind: Kind, reader: LogReader) -> list[Flag]:
     """Return a command's flags, without the files that it works on and the flags that we give ourselves."""
 
     def is_model(word: str) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reducer.bundle import results, sections, stored, trust
 from reducer.bundle.details import failure_of
-from reducer.bundle.result import RELEASE_WORDS, Releases
+from reducer.bundle.result import RELEASE_WORDS, ReleaseTable
 from reducer.core.commands import Mode
 from reducer.core.toolchain import Toolchain
 from reducer.diagnose.baseline import run_baseline
@@ -35,13 +35,15 @@ def bisect(
     newest: str | None,
     watcher: Watcher,
     trusted: bool = False,
-) -> Releases:
+) -> ReleaseTable:
     if stored.is_bundle(path):
         return _bisect_bundle(path, options, oldest, newest, watcher, trusted)
     baseline = run_baseline(prepare(path, options, watcher), Cancel())
     if baseline.failure is None or not is_reducible(baseline):
         nothing = results.nothing_to_reduce(baseline)
-        return Releases(nothing.status, f"{nothing.message}; name the release that fails with --toolchain")
+        return ReleaseTable(
+            nothing.status, f"{nothing.message}; name the release that fails with --toolchain"
+        )
     job = replace(baseline.job, options=baseline.job.options.but(stage=baseline.failure.stage))
     # The sample that fails may be one that was added, and that another release's run would not come to.
     generated = frozenset(baseline.case.inputs) - baseline.case.data
@@ -51,7 +53,7 @@ def bisect(
 
 def _bisect_bundle(
     path: Path, options: Options, oldest: str | None, newest: str | None, watcher: Watcher, trusted: bool
-) -> Releases:
+) -> ReleaseTable:
     with stored.opened(path) as (folder, known):
         given = trust.typed_options(known.replay["options"], "the bundle")  # `job_from` asks for trust
         which = Options(tool=given.get("tool"), provider=given.get("provider"))
@@ -63,7 +65,7 @@ def _bisect_bundle(
         failure = failure_of(known)
         outcome, baseline = verify.compare(job, failure, known.failure_rate, Mode(fast=True), Cancel())
         if outcome != "same":
-            return Releases(
+            return ReleaseTable(
                 outcome,
                 f"the reproducer does not show its failure on {start}: "
                 f"{results.of_baseline(baseline).message}; name a release on which it does with --toolchain",
@@ -91,7 +93,7 @@ def _bisect(
     oldest: str | None,
     newest: str | None,
     sample: Sample | None = None,
-) -> Releases:
+) -> ReleaseTable:
     tool = type(job.toolchain)
     start = _release_of(tool, job.versions)
     releases = opening.releases_of(job.options)
@@ -125,7 +127,7 @@ def _bisect(
     first_bad = (last_bad or start) if last_good else None
     began = f"first bad release: {first_bad}" if first_bad else "no older release that was tried passes"
     ended = f"fixed in {fixed_in}" if fixed_in else "not fixed in any release tried"
-    found = Releases(
+    found = ReleaseTable(
         "bisected",
         f"{began}; {ended}",
         signature=str(failure.signature),

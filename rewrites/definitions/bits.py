@@ -21,12 +21,12 @@ def bit_cast_as_arithmetic(op: Ops, node: Node) -> Tensor:
     """Write a BitCast between floats and integers as arithmetic. Every NaN counts as the usual quiet one."""
     data, target = node.input(0), ir.DataType(node.get("to"))
     if target.is_integer():
-        return _Format(op, data.dtype).bits_of(data).cast(target)
+        return _FloatFormat(op, data.dtype).bits_of(data).cast(target)
     require(data.dtype.is_integer())
-    return _Format(op, target).number_of(data.cast(ir.DataType[f"INT{target.bitwidth}"]).cast(INT64))
+    return _FloatFormat(op, target).number_of(data.cast(ir.DataType[f"INT{target.bitwidth}"]).cast(INT64))
 
 
-class _Format:
+class _FloatFormat:
     """An IEEE 754 format. Its bits are held as int64, negative where the sign bit is set."""
 
     def __init__(self, op: Ops, dtype: ir.DataType) -> None:

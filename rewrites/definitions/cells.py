@@ -41,7 +41,7 @@ def activations_of(node: Node, direction: int) -> list[Activation]:
 
 
 @dataclass(frozen=True)
-class Run:
+class CellOperands:
     """The operands of a forward op with time as its first axis."""
 
     data: Tensor
@@ -57,7 +57,7 @@ class Run:
 class Cell:
     """Its states are the hidden one and, for an LSTM, the memory. Each is [batch, width]."""
 
-    def __init__(self, op: Ops, node: Node, run: Run) -> None:
+    def __init__(self, op: Ops, node: Node, run: CellOperands) -> None:
         self._op, self._node, self._run = op, node, run
         self._width = run.recurrence.size(2)
         self._recurrence = run.recurrence.squeeze(0).transpose(1, 0)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..builder import require
-from .cells import Cell, Run, activations_of
+from .cells import Cell, CellOperands, activations_of
 from .loops import repeat
 from .ops import INT64, Node, Ops, Results, definition, known
 from .tensor import Tensor
@@ -12,7 +12,7 @@ _KINDS = ("RNN", "GRU", "LSTM")
 _MOST_UNROLLED_STEPS = 64  # each step is some 30 nodes
 
 
-def _by_direction(op: Ops, node: Node, forward: Callable[[Ops, Node, Run], list[Tensor]]) -> Results:
+def _by_direction(op: Ops, node: Node, forward: Callable[[Ops, Node, CellOperands], list[Tensor]]) -> Results:
     """Build the node's outputs from forward runs, each of which returns all steps and its last states."""
     direction, is_batch_first = node.get("direction", "forward"), node.get("layout", 0)
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
@@ -23,7 +23,7 @@ def _by_direction(op: Ops, node: Node, forward: Callable[[Ops, Node, Run], list[
         starts = [None if start is None else start.move(0, 1) for start in starts]
     results = []
     for index, is_backward in enumerate(backwards):
-        run = Run(
+        run = CellOperands(
             data=_reverse(op, data, lengths) if is_backward else data,
             weights=node.input(1).slice(0, index, 1),
             recurrence=node.input(2).slice(0, index, 1),
@@ -54,7 +54,7 @@ def _reverse(op: Ops, data: Tensor, lengths: Tensor | None) -> Tensor:
     return op.ReverseSequence(data, lengths.cast(INT64), time_axis=0, batch_axis=1)
 
 
-def _forward_node(op: Ops, node: Node, run: Run) -> list[Tensor]:
+def _forward_node(op: Ops, node: Node, run: CellOperands) -> list[Tensor]:
     attributes = node.attributes | {"direction": None, "layout": None}
     attributes["hidden_size"] = node.get("hidden_size") or known(run.recurrence.dims[2])
     if "activations" in attributes:
@@ -65,7 +65,7 @@ def _forward_node(op: Ops, node: Node, run: Run) -> list[Tensor]:
     return op.add(node.kind, operands, attributes, outputs=1 + len(run.starts))
 
 
-def _unrolled(op: Ops, node: Node, run: Run) -> list[Tensor]:
+def _unrolled(op: Ops, node: Node, run: CellOperands) -> list[Tensor]:
     length = known(run.data.dims[0])
     require(0 < length <= _MOST_UNROLLED_STEPS)
     cell = Cell(op, node, run)
@@ -76,7 +76,7 @@ def _unrolled(op: Ops, node: Node, run: Run) -> list[Tensor]:
     return [op.stack(outputs, 0).unsqueeze(1), *(state.unsqueeze(0) for state in states)]
 
 
-def _looped(op: Ops, node: Node, run: Run) -> list[Tensor]:
+def _looped(op: Ops, node: Node, run: CellOperands) -> list[Tensor]:
     cell, length = Cell(op, node, run), run.data.size(0)
 
     # The outputs are carried along and filled in, as compilers handle that better than scan outputs.

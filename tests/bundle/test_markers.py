@@ -19,7 +19,7 @@ from toy import plant_fixture, refusing  # noqa: F401
 import reducer
 from reducer.bundle.published import published
 from reducer.bundle.remains import warning
-from reducer.bundle.result import Releases
+from reducer.bundle.result import ReleaseTable
 from reducer.cli import summary
 from reducer.core import Case, Flag, edits
 from reducer.diagnose.baseline import run_baseline
@@ -330,7 +330,7 @@ def test_versions_shows_what_is_in_the_bundle_that_it_adds_to(monkeypatch):
         model(graph), oracle=fake_compiler(Sin="no"), env={"TOKEN": "HUSH"}, passes="strip-names"
     )
     monkeypatch.setattr(versions, "_release_of", lambda tool, found: version("iree-base-compiler"))
-    monkeypatch.setattr(versions, "_bisect", lambda *_: Releases("bisected", table="| none |"))
+    monkeypatch.setattr(versions, "_bisect", lambda *_: ReleaseTable("bisected", table="| none |"))
     found = versions.bisect(Path(result.bundle), Options(), None, None, ignore)
     assert unlisted(result.bundle) == []
     assert "possible secrets: TOKEN" in summary.versions(found) and "WARNING" in summary.versions(found)

@@ -11,7 +11,7 @@ from helpers import CASES, SCRIPTS, chain, kinds, model, program, replay, reprod
 
 import reducer
 from reducer.core import Case
-from reducer.formats.tensor_files import Side
+from reducer.formats.tensor_files import Boundary
 from reducer.inputs.guessing import with_generated
 
 SUMS = """g (float16[64] x) => (float16[64] y) <float wide = {512}> {
@@ -181,7 +181,7 @@ def test_every_form_of_input(source):
         onnx.save_tensor(onnx.numpy_helper.from_array(array), path)
     graph = program("g (float[n,2] x) => (float[n,2] y) { y = Neg (x) }").graph
     named, sets = (dict([source.split("=")]), []) if "=" in source else ({}, [source])
-    side = Side.inputs(graph)
+    side = Boundary.inputs(graph)
     found = side.read(named or side.sources_in(Path(sets[0])), {})["x"]
     assert (found.dtype, found.tolist()) == (array.dtype, array.tolist())
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reducer.bundle.script import Recipe, write
+from reducer.bundle.script import ReplayScript, write
 from reducer.core.commands import Command
 from reducer.core.diagnostics import Diagnostics
 from reducer.failures.error import Error
@@ -138,7 +138,7 @@ def shell_says_same(locked, output, status=1):
     """Run a real repro.sh on a command that prints these bytes."""
     Path("printed").write_bytes(output if isinstance(output, bytes) else output.encode())
     command = Command("compilation", ("sh", "-c", f"cat printed; exit {status}"))
-    write(Recipe(["printed"], Check([command], locked.shell_test()), {}, Limits()), Path())
+    write(ReplayScript(["printed"], Check([command], locked.shell_test()), {}, Limits()), Path())
     return subprocess.run(["sh", "repro.sh"], capture_output=True, check=False).returncode == 1
 
 

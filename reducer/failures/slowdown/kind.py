@@ -32,7 +32,7 @@ _SUBJECT = "subject"  # the folder in which the script runs the side under test
 
 
 @dataclass(frozen=True)
-class Baseline:
+class QuickSide:
     name: str = ""
     commands: tuple[str, ...] = ()
     is_elsewhere: bool = False
@@ -48,7 +48,7 @@ class Growth:
 @dataclass(frozen=True)
 class Slowdown(Failure):
     measured: Times = Times()
-    baseline: Baseline = Baseline()
+    baseline: QuickSide = QuickSide()
     original: Times | None = None  # once a search is held to this failure
     growth: Growth | None = None
 
@@ -84,10 +84,10 @@ class Slowdown(Failure):
 
     @classmethod
     def _of_times(cls, runner: TimedRunner, case: Case, measured: Times) -> Self:
-        baseline = Baseline()
+        baseline = QuickSide()
         if side := runner.baseline:
             commands = tuple(text.pasteable(one.argv) for one in side.commands(case, runner.timed)[0])
-            baseline = Baseline(side.name, commands, side.is_elsewhere, side.release)
+            baseline = QuickSide(side.name, commands, side.is_elsewhere, side.release)
         signature, words = (
             Signature(cls.name, ("slower than it should be",)),
             measured.in_words(baseline.name),
@@ -156,7 +156,7 @@ class Slowdown(Failure):
     def restored(cls, stage: str, signature: Signature, headline: str, result: Mapping[str, Any]) -> Self:
         stored = result["slowdown"] or {}
         release = stored.get("baseline_release")
-        baseline = Baseline(
+        baseline = QuickSide(
             is_elsewhere=bool(stored.get("baseline_is_elsewhere")),
             release=release if isinstance(release, str) else None,
         )

@@ -21,7 +21,7 @@ from reducer.core.program import ExternalWeight
 from reducer.formats.mlir import view
 
 
-class Splat(NamedTuple):
+class RepeatedBytes(NamedTuple):
     """Bytes that an archive gives as a short pattern, to be repeated."""
 
     pattern: bytes
@@ -37,10 +37,10 @@ class Splat(NamedTuple):
         return np.broadcast_to(data.view(dtype).reshape(tail), shape)
 
 
-Stored = Array | Splat  # the bytes of one key of an archive
+Stored = Array | RepeatedBytes  # the bytes of one key of an archive
 
 
-class _Entry(NamedTuple):
+class _Parameter(NamedTuple):
     op: str
     scope: str
     key: str
@@ -55,13 +55,14 @@ class Parameters:
     archives: Sequence[Path] = ()
 
     @cached_property
-    def _entries(self) -> list[_Entry]:
+    def _entries(self) -> list[_Parameter]:
         return [
-            _Entry(op, scope, key, view.type_of(op, text), at) for op, scope, key, text, at in self.described
+            _Parameter(op, scope, key, view.type_of(op, text), at)
+            for op, scope, key, text, at in self.described
         ]
 
     @cached_property
-    def by_value(self) -> dict[str, _Entry]:
+    def by_value(self) -> dict[str, _Parameter]:
         return {name: entry for entry in self._entries for name in entry.values}
 
     @property
@@ -94,7 +95,7 @@ class Parameters:
 
 
 def _as_array(data: Stored, type_: Type) -> Array:
-    if not isinstance(data, Splat):
+    if not isinstance(data, RepeatedBytes):
         return data.view(type_.dtype).reshape(_shape(type_)) if _bytes(type_) else data
     if _bytes(type_):
         return data.as_array(type_.dtype, _shape(type_))

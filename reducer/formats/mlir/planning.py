@@ -23,7 +23,7 @@ _EXTREME = 65000  # near the largest float16
 
 
 @dataclass(frozen=True)
-class Planner:
+class MlirPlanner:
     graph: Graph
     about: Mapping[str, Any]  # the editor's description
     steering: frozenset[str]

@@ -22,7 +22,7 @@ from reducer.errors import BadInput, first_line
 from reducer.formats.mlir import operands, remains, view
 from reducer.formats.mlir.editor import spelling
 from reducer.formats.mlir.parameters import Parameters, Stored
-from reducer.formats.mlir.planning import RESOURCES, Planner
+from reducer.formats.mlir.planning import RESOURCES, MlirPlanner
 from reducer.formats.mlir.printing import with_inline_numbers
 from reducer.formats.onnx import inputs
 from reducer.system import folders, stamps, text
@@ -300,8 +300,8 @@ class MlirProgram(Program):
         return self._edited(plan | {"results": {min(bodies): list(names)}}, ())
 
     @cached_property
-    def _planner(self) -> Planner:
-        return Planner(self.graph, self._about, self._steering, self._parameters)
+    def _planner(self) -> MlirPlanner:
+        return MlirPlanner(self.graph, self._about, self._steering, self._parameters)
 
     def _edited(self, plan: dict[str, Any], edits: Sequence[e.Edit]) -> MlirProgram | None:
         about, folder, source = self._about, folders.Temporary(), self._path

@@ -17,7 +17,7 @@ from reducer.core import arrays
 from reducer.core import edits as e
 from reducer.core.graph import Graph, Type, Value
 from reducer.core.program import HEAVY_BYTES, Array, Measure, Observe, Program, observe_nothing
-from reducer.core.repairs import Rewritten, Rule
+from reducer.core.repairs import Rewritten, RuleInfo
 from reducer.errors import first_line
 from reducer.formats.onnx import (
     arithmetic,
@@ -329,18 +329,15 @@ class OnnxProgram(Program):
         return OnnxProgram(draft.model, self.origin, draft.labels, draft.types, made_by=edits)
 
     @property
-    def rules(self) -> Sequence[Rule]:
+    def rules(self) -> Sequence[RuleInfo]:
         from reducer.formats.onnx import rewriting  # its libraries take a second to import
 
         return rewriting.rules()
 
-    def rewritten(self, rule: str, ops: Collection[str] | None) -> Rewritten | None:
+    def rewritten(self, rule: str, ops: Collection[str] | None) -> Rewritten:
         from reducer.formats.onnx import rewriting
 
-        found = rewriting.rewrite(self.model, self.origin.weights, rule, ops)
-        if found is None:
-            return None
-        model, held, places = found
+        model, held, places = rewriting.rewrite(self.model, self.origin.weights, rule, ops)
         identity = hashlib.sha256(repr((self.digest, rule, sorted(ops or ()))).encode()).hexdigest()
         labels = {protos.node_id(node): node.name or protos.node_id(node) for node in protos.nodes(model)}
         return Rewritten(OnnxProgram(model, Origin(identity, held), labels | dict(self._labels)), places)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 from onnx import ModelProto, TensorProto
 
-from reducer.core.repairs import Rule
+from reducer.core.repairs import NotApplicable, RuleInfo
 from reducer.formats.onnx import names
 from reducer.formats.onnx.weights import Extent, Weights
 from reducer.system import folders
@@ -21,9 +21,9 @@ else:
 
 
 @cache
-def rules() -> tuple[Rule, ...]:
+def rules() -> tuple[RuleInfo, ...]:
     return tuple(
-        Rule(
+        RuleInfo(
             rule.name,
             rule.description,
             rule.kinds,
@@ -38,14 +38,14 @@ def rules() -> tuple[Rule, ...]:
 
 def rewrite(
     skeleton: ModelProto, weights: Weights, name: str, ops: Collection[str] | None
-) -> tuple[ModelProto, Weights, list[str]] | None:
-    """Return the new model with its weights and the places that changed, if any did."""
+) -> tuple[ModelProto, Weights, list[str]]:
+    """Return the new model with its weights and the places that changed, or raise NotApplicable."""
     [rule] = [rule for rule in rewrites.RULES if rule.name == name]
     model = ir.serde.deserialize_model(skeleton)
     stubs = _fill_in(model, weights)
     places = rule.apply(model, ops)
     if not places:
-        return None
+        raise NotApplicable("there is nothing for it to change")
     rewrites.tidy(model)
     _take_out(model, stubs)
     rewritten = ir.serde.serialize_model(model)

@@ -17,7 +17,7 @@ _SERVER = "reducer.formats.torch.server"
 _VARIABLES = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
 
 
-class Refused(Exception):
+class TorchFailed(Exception):
     """PyTorch raised an exception, or its process ended."""
 
 
@@ -35,7 +35,7 @@ def ask(task: str, arguments: Sequence[object], context: RunContext) -> Any:
     request.unlink()
     if not outcome.ok:
         reason = outcome.output.strip().rpartition("\n")[2]
-        raise Refused(reason or "PyTorch crashed, or ran out of time or memory")
+        raise TorchFailed(reason or "PyTorch crashed, or ran out of time or memory")
     with answer.open("rb") as file:
         result = pickle.load(file)
     answer.unlink()

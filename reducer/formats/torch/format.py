@@ -75,14 +75,14 @@ def _loaded(path: Path) -> Program:
     store = folders.new_scratch()
     try:
         module, examples = program.ask("load", path.absolute(), store)
-    except client.Refused as error:
+    except client.TorchFailed as error:
         raise BadInput(
             f"PyTorch cannot load {path} ({error}); write it with torch.export.save, with the same "
             "release of torch and no custom ops"
         ) from None
     try:
         return program.as_users_import(module, store, examples)
-    except client.Refused as error:
+    except client.TorchFailed as error:
         raise BadInput(
             f"PyTorch cannot export {path} a second time ({error}); reduce its MLIR instead"
         ) from None

@@ -31,7 +31,7 @@ def require_working_importer() -> None:
 
     try:
         program.ask("import_trivial")
-    except client.Refused as error:
+    except client.TorchFailed as error:
         installed = ", ".join(f"{name} {found}" for name in _IMPORTER if (found := _version(name)))
         raise BadInput(
             f"the installed packages ({installed}) cannot import even a trivial PyTorch model ({error}); "

@@ -16,8 +16,9 @@ from typing import Any
 from reducer.core import Array, Graph, Program, Value, arrays
 from reducer.core import edits as e
 from reducer.core.program import ExternalWeight, Measure, Observe, observe_nothing
-from reducer.core.repairs import Rewritten, Rule
+from reducer.core.repairs import NotApplicable, Rewritten, RuleInfo
 from reducer.core.sizes import shape_of
+from reducer.errors import first_line
 from reducer.formats.onnx import inputs
 from reducer.formats.torch import client, editing, script, view
 from reducer.formats.torch.module import Module, Trace, Weight, leaves
@@ -57,11 +58,11 @@ class TorchProgram(Program):
     def __init__(
         self, module: Module, store: Path, examples: Mapping[str, Weight], fixes: Sequence[str] = ()
     ) -> None:
-        """Export the module, or raise client.Refused. `fixes` are the lines that made it of the original."""
+        """Export the module, or raise TorchFailed. `fixes` are the lines that made it of the original."""
         self._folder = folders.Temporary()
         try:
             trace: Trace = ask("trace", module, folder=self._folder.path)
-        except client.Refused as error:
+        except client.TorchFailed as error:
             if not _BAD_VIEW.search(str(error)):
                 raise
             module = editing.with_reshapes(module)
@@ -200,7 +201,7 @@ class TorchProgram(Program):
             if module == self.module:
                 return self
             return TorchProgram(module, self._store, self._examples, self._fixes) if module else None
-        except client.Refused:
+        except client.TorchFailed:
             return None
 
     def _evaluate(self, names: Sequence[str], brief: bool = False) -> Mapping[str, Array]:
@@ -208,10 +209,10 @@ class TorchProgram(Program):
         return values
 
     @property
-    def rules(self) -> Sequence[Rule]:
+    def rules(self) -> Sequence[RuleInfo]:
         kinds = {call.target: call.kind for call in self.module.calls}
         return [
-            Rule(
+            RuleInfo(
                 f"decompose-{target}",
                 f"Decompose {target} as PyTorch does.",
                 (kinds[target],),
@@ -221,18 +222,18 @@ class TorchProgram(Program):
             if target in kinds
         ]
 
-    def rewritten(self, rule: str, ops: Collection[str] | None) -> Rewritten | None:
+    def rewritten(self, rule: str, ops: Collection[str] | None) -> Rewritten:
         target = rule.removeprefix("decompose-")
         table = self._trace.decompositions[target]
         try:
             module = ask("decompose", self.module, table, self._store)
             if any(call.target == target for call in module.calls):
-                return None
+                raise NotApplicable(f"PyTorch's decomposition leaves {target} in place")
             program = TorchProgram(
                 module, self._store, self._examples, [*self._fixes, _FIX_LINE.format(table)]
             )
-        except client.Refused:
-            return None
+        except client.TorchFailed as error:
+            raise NotApplicable(f"PyTorch cannot decompose it: {first_line(error)}") from error
         return Rewritten(
             program, [call.label or call.id for call in self.module.calls if call.target == target]
         )

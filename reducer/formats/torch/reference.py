@@ -50,7 +50,7 @@ class Eager(Interpreter):
             try:
                 context = RunContext(folder, self._limits, cancel)
                 answers = client.ask("run", (part, wanted, brief, tolerant, nudges), context)
-            except client.Refused as error:
+            except client.TorchFailed as error:
                 raise Unrunnable(str(error), at_load="not implemented" in str(error)) from None
         return [
             None if answer is None or conflict else {name: _array(value) for name, value in answer.items()}

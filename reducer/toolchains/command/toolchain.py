@@ -18,7 +18,7 @@ from reducer.system.process import Outcome, RunContext
 from reducer.toolchains.command.diagnostics import AnyToolDiagnostics, InterestingDiagnostics
 
 
-class _Oracle(Toolchain):
+class _UserCheck(Toolchain):
     is_steady = False
     ignored_options = (
         *FOR_OTHER_COMPILERS,
@@ -34,7 +34,7 @@ class _Oracle(Toolchain):
         return {}
 
 
-class CommandOracle(_Oracle):
+class CommandOracle(_UserCheck):
     """The candidate's path replaces each {} in the command, or follows it. Optional flags come last."""
 
     name = "command"
@@ -58,7 +58,7 @@ class CommandOracle(_Oracle):
         return process.run([self._tool, *command.argv[1:]], replace(context, env=env))
 
 
-class FunctionOracle(_Oracle):
+class FunctionOracle(_UserCheck):
     """The function fails by returning True, by returning the error as a string, or by raising."""
 
     name = "function"

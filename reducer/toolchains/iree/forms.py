@@ -41,14 +41,14 @@ _TORCH_MLIR_PASSES = frozenset(
 _TORCH_MLIR_OP = re.compile(r"\w+$|(onnx|torch|aten|prims)\.")  # ONNX's own ops have no dialect
 
 
-class _Form(IssueForm):
+class _IreeForm(IssueForm):
     def answers(self, stage: str, backend: str, log: str) -> dict[str, str]:
         return {"component": _COMPONENTS.get(stage, "Compiler")}
 
 
-IREE = _Form("iree-org/iree", _SECTIONS, "bug_report.yml", _FIELD_IDS)
+IREE = _IreeForm("iree-org/iree", _SECTIONS, "bug_report.yml", _FIELD_IDS)
 # It has no form, and its maintainers know IREE's.
-TORCH_MLIR = _Form("llvm/torch-mlir", _SECTIONS, names_backend=False)
+TORCH_MLIR = _IreeForm("llvm/torch-mlir", _SECTIONS, names_backend=False)
 
 
 def form_for(stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:

@@ -26,16 +26,16 @@ _PASSES = re.compile(r"^ {4}Passes:\n(?:(?! {2}-).*\n)*", re.M)
 _PASS_INDENT = 6  # its options have more
 
 
-class _Entry(NamedTuple):
+class _HelpEntry(NamedTuple):
     indent: int
     name: str
     takes: Takes | None
 
 
-def _entries(text: str) -> Iterator[_Entry]:
+def _entries(text: str) -> Iterator[_HelpEntry]:
     for found in _ENTRY.finditer(text):
         indent, name, placeholder, further_lines = found.groups()
-        yield _Entry(len(indent), name, _takes(name, placeholder, further_lines))
+        yield _HelpEntry(len(indent), name, _takes(name, placeholder, further_lines))
 
 
 def _takes(name: str, placeholder: str | None, further_lines: str) -> Takes | None:

@@ -13,7 +13,7 @@ import numpy as np
 from reducer.core import Array, Case, Program, arrays
 from reducer.core.program import ExternalWeight
 from reducer.errors import BadInput, first_line
-from reducer.formats.mlir.parameters import Splat, Stored
+from reducer.formats.mlir.parameters import RepeatedBytes, Stored
 from reducer.formats.mlir.program import MlirProgram
 from reducer.system import text
 
@@ -118,7 +118,7 @@ def read(file: Path) -> Archive:
     archive: dict[str, Stored] = {}
     for key, entry in reversed(index.items()):  # of a key that is there twice, IREE takes the first
         if entry.is_splat:
-            archive[key] = Splat(entry.splat_pattern or b"\0", entry.length)
+            archive[key] = RepeatedBytes(entry.splat_pattern or b"\0", entry.length)
         else:
             archive[key] = np.frombuffer(entry.file_view, np.uint8)
     return archive

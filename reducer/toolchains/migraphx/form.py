@@ -8,7 +8,7 @@ from reducer.core.issue_form import IssueForm
 from reducer.stages import IMPORT
 
 
-class _Form(IssueForm):
+class _MIGraphXForm(IssueForm):
     def answers(self, stage: str, backend: str, log: str) -> dict[str, str]:
         chip = re.search(r"\bgfx\w+", log)
         if not chip and stage == IMPORT:
@@ -16,7 +16,7 @@ class _Form(IssueForm):
         return {"gpu": chip[0] if chip else "_Fill in: the output names none._"}
 
 
-FORM = _Form(
+FORM = _MIGraphXForm(
     "ROCm/AMDMIGraphX",
     {
         "Problem Description": "{what}",

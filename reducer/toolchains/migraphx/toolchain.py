@@ -35,7 +35,7 @@ _SWITCHES = ("DISABLE_REDUCE_FUSION", "DISABLE_POINTWISE_FUSION", "DISABLE_MLIR"
 _DUMPS = "mlir_dump"
 
 
-class _Backends(Backends):
+class _DriverTargets(Backends):
     def role_of(self, flag: Flag) -> Literal["backend"] | None:
         return "backend" if flag.name in TARGETS else None
 
@@ -49,7 +49,7 @@ class MIGraphX(Toolchain):
     programs = (DRIVER,)
     variable_prefixes = ("MIGRAPHX_",)
     forms = (FORM,)
-    backends = _Backends()
+    backends = _DriverTargets()
     log_reader = DriverLogs()
     harmless = HARMLESS
     stages = tuple(_SUBCOMMANDS)

@@ -9,7 +9,7 @@ from reducer.core.issue_form import IssueForm
 _ARCHITECTURES = {"x86_64": "X64", "AMD64": "X64", "aarch64": "ARM64"}
 
 
-class _Form(IssueForm):
+class _OnnxRuntimeForm(IssueForm):
     def answers(self, stage: str, backend: str, log: str) -> dict[str, str]:
         return {
             "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine().upper()),
@@ -17,7 +17,7 @@ class _Form(IssueForm):
         }
 
 
-FORM = _Form(
+FORM = _OnnxRuntimeForm(
     "microsoft/onnxruntime",
     {
         "Describe the issue": "{what}",

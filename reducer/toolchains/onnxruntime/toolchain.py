@@ -82,7 +82,7 @@ def run(session, inputs):
 """
 
 
-class _Releases(Releases):
+class _PackageReleases(Releases):
     def requirements(self, release: str) -> list[str]:
         is_old = self.order(release)[1] < Version("1.19")
         return [f"{self.packages[0]}=={release}", "numpy<2" if is_old else "numpy", "ml-dtypes"]
@@ -91,7 +91,7 @@ class _Releases(Releases):
         return next((version for name, version in versions.items() if name.startswith(_PACKAGES[0])), None)
 
 
-_RELEASES = _Releases(("onnxruntime",), "1.17.0", "microsoft/onnxruntime")
+_RELEASES = _PackageReleases(("onnxruntime",), "1.17.0", "microsoft/onnxruntime")
 
 
 class OnnxRuntime(ScriptToolchain):

@@ -31,7 +31,7 @@ _PENDING = object()
 
 
 @dataclass(eq=False)
-class _Job:
+class _Submitted:
     task: Task
     alone: bool = False  # a worker died under it, so it gets the next one to itself
     kills: int = 0  # of workers that it had to itself
@@ -49,10 +49,10 @@ class _Job:
 
 
 @dataclass
-class _Worker:
+class _Machine:
     threads: int
     offers: dict[str, float]
-    running: dict[Any, _Job] = field(default_factory=dict)  # by future
+    running: dict[Any, _Submitted] = field(default_factory=dict)  # by future
 
     @property
     def has_room(self) -> bool:
@@ -66,7 +66,7 @@ class _Worker:
         errors = (future.exception() for future in self.running if future.status == "error")
         return any(isinstance(error, KilledWorker) for error in errors)
 
-    def takes(self, job: _Job, wanted: dict[str, float]) -> bool:
+    def takes(self, job: _Submitted, wanted: dict[str, float]) -> bool:
         has_enough = all(self.offers.get(name, 0) >= amount for name, amount in wanted.items())
         return self.has_room and has_enough and not (job.alone and self.running)
 
@@ -81,7 +81,7 @@ class ClusterPool(Pool):
             raise BadInput("--cluster needs Dask; install this package with its extra `cluster`") from None
         self._address = address
         self._note = note
-        self._workers: dict[str, _Worker] = {}
+        self._workers: dict[str, _Machine] = {}
         self._refused: dict[str, str] = {}
         self._has_had_a_worker = False
         # One task for each toolchain, and what a worker has to report for it.
@@ -103,7 +103,7 @@ class ClusterPool(Pool):
         self.toolchains = None if self._expected == own else self._expected
 
     def run(self, work: Work, tasks: Sequence[Task]) -> Iterator[tuple[Task, Any]]:
-        waiting = [_Job(task) for task in tasks]
+        waiting = [_Submitted(task) for task in tasks]
         while waiting or any(worker.running for worker in self._workers.values()):
             with self._connection():
                 finished = self._after_deaths(waiting)
@@ -177,7 +177,7 @@ class ClusterPool(Pool):
         offers = self._client.run(
             lambda dask_worker: dict(dask_worker.state.total_resources), workers=[address], on_error="ignore"
         )
-        self._workers[address] = _Worker(threads, offers.get(address, {}))
+        self._workers[address] = _Machine(threads, offers.get(address, {}))
         self._has_had_a_worker = True
 
     def _submit(self, work: Work, parcel: parcels.Parcel, address: str, wanted: dict[str, float]) -> Any:
@@ -185,7 +185,7 @@ class ClusterPool(Pool):
         job = partial(parcels.deliver, work, parcel)
         return self._client.submit(job, pure=False, workers=[address], resources=wanted)
 
-    def _hand_out(self, work: Work, waiting: list[_Job]) -> None:
+    def _hand_out(self, work: Work, waiting: list[_Submitted]) -> None:
         offers = [worker.offers for worker in self._workers.values()]
         for job in list(waiting):
             if not any(worker.has_room for worker in self._workers.values()):
@@ -232,7 +232,7 @@ class ClusterPool(Pool):
         except TimeoutError:  # its worker died before the result was fetched
             return _PENDING
 
-    def _after_deaths(self, waiting: list[_Job]) -> list[tuple[Task, object]]:
+    def _after_deaths(self, waiting: list[_Submitted]) -> list[tuple[Task, object]]:
         """Put the jobs of dead workers back in line, and return those that are to blame."""
         blamed: list[tuple[Task, object]] = []
         alive = self._alive()
@@ -250,7 +250,7 @@ class ClusterPool(Pool):
         return blamed
 
 
-def _needs(job: _Job, offers: Sequence[dict[str, float]]) -> dict[str, float]:
+def _needs(job: _Submitted, offers: Sequence[dict[str, float]]) -> dict[str, float]:
     """Never more than some worker offers, or the job would wait for ever."""
     wanted, options = {}, job.task.options
     with_gpu = [offer for offer in offers if offer.get("GPU", 0) >= 1]

@@ -13,7 +13,7 @@ from reducer.bundle import stored
 from reducer.errors import BadInput, first_line
 from reducer.system import text
 from reducer.workflows.triage.entries import Entry
-from reducer.workflows.triage.record import Outcome, Reach, Record
+from reducer.workflows.triage.record import Reach, Record, RowRecord
 from reducer.workflows.triage.state import Journal
 
 REPORT = "report.json"
@@ -36,7 +36,7 @@ def read_record(path: Path, journal: Journal) -> Record:
     return Record(reports, older.accepted, older.had).after(found) if is_folders_own else found
 
 
-def _reports_beside(first: Path) -> dict[str, dict[str, Outcome]]:
+def _reports_beside(first: Path) -> dict[str, dict[str, RowRecord]]:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         reports = json.loads(first.with_name(ASIDE).read_bytes())["reports"]
         return {label: _outcomes(report, first.parent) for label, report in reports.items()}
@@ -47,11 +47,11 @@ def _reports_beside(first: Path) -> dict[str, dict[str, Outcome]]:
     return found | _by_its_column(_read_report(first))
 
 
-def _by_its_column(report: dict[str, Outcome]) -> dict[str, dict[str, Outcome]]:
+def _by_its_column(report: dict[str, RowRecord]) -> dict[str, dict[str, RowRecord]]:
     return {next((row.column for row in report.values()), UNNAMED): report}
 
 
-def _read_report(path: Path) -> dict[str, Outcome]:
+def _read_report(path: Path) -> dict[str, RowRecord]:
     """Ours, or the suite's in any of its forms."""
     try:
         return _outcomes(json.loads(text.read_text(path, "earlier report")), path.parent)
@@ -61,13 +61,13 @@ def _read_report(path: Path) -> dict[str, Outcome]:
         ) from None
 
 
-def _outcomes(report: dict[str, Any], folder: Path) -> dict[str, Outcome]:
+def _outcomes(report: dict[str, Any], folder: Path) -> dict[str, RowRecord]:
     found = {}
     for name, given in report.items():
         row = given if isinstance(given, dict) else {"exit_status": given}
         if not isinstance(row.get("exit_status"), str):
             raise ValueError(f"{name!r} has no exit_status")
-        outcome = found[name] = msgspec.convert({key: row[key] for key in _OWN_KEYS if key in row}, Outcome)
+        outcome = found[name] = msgspec.convert({key: row[key] for key in _OWN_KEYS if key in row}, RowRecord)
         outcome.is_beyond(Reach(outcome.exit_status))  # which refuses a word that is no status
         with contextlib.suppress(KeyError, TypeError, ValueError):  # it may be in quotes, or be a word
             outcome.time_ms = float(row["time_ms"])
@@ -76,7 +76,7 @@ def _outcomes(report: dict[str, Any], folder: Path) -> dict[str, Outcome]:
     return found
 
 
-def _entry_of(bug: str, outcome: Outcome, row: dict[str, Any], folder: Path) -> Entry:
+def _entry_of(bug: str, outcome: RowRecord, row: dict[str, Any], folder: Path) -> Entry:
     entry = Entry(outcome.exit_status.lower(), signature=[str(row.get("note"))])
     with contextlib.suppress(BadInput):
         entry = Entry.of(stored.read_result(folder / "bugs" / bug))
@@ -91,6 +91,6 @@ def in_columns(record: Record, labels: list[str], across: bool = False) -> Recor
         rows[unmatched[0]] = record.rows[UNNAMED]
     elif across and unmatched and len(record.rows) == len(labels) == 1:
         [column] = record.rows.values()  # its bugs are another backend's, so only the stages count
-        stages = {name: Outcome(one.exit_status, one.passed, one.time_ms) for name, one in column.items()}
+        stages = {name: RowRecord(one.exit_status, one.passed, one.time_ms) for name, one in column.items()}
         rows[labels[0]] = stages
     return Record(rows, record.accepted, record.had).after(Record.of_outcomes(rows))

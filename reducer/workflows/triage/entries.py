@@ -14,7 +14,7 @@ from reducer.core.patterns import kind_of
 from reducer.failures.kinds import KINDS, is_like
 from reducer.failures.signature import Signature
 from reducer.privacy import scrub
-from reducer.workflows.triage.rows import Bug, Row, slug
+from reducer.workflows.triage.rows import DistinctBug, Row, slug
 
 
 class Entry(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -46,7 +46,7 @@ class Seen:
     id: str
     entry: Entry
     rows: list[Row]
-    bug: Bug | None = None
+    bug: DistinctBug | None = None
 
     @property
     def title(self) -> str:
@@ -92,7 +92,7 @@ def entries_of(row: Row) -> dict[str, Entry]:
     return {name: entry for name, entry, _ in _failures_of(row)}
 
 
-def _failures_of(row: Row) -> list[tuple[str, Entry, Bug | None]]:
+def _failures_of(row: Row) -> list[tuple[str, Entry, DistinctBug | None]]:
     survey = row.survey
     if row.bugs or survey.failed is None:
         return [(bug.id, Entry.of(bug.result), bug) for bug in row.bugs]

@@ -10,10 +10,10 @@ from reducer.workflows.triage import tasks
 from reducer.workflows.triage.jobs import Jobs
 from reducer.workflows.triage.past import Past
 from reducer.workflows.triage.rechecking import Rechecks
-from reducer.workflows.triage.rows import Bug, Row
-from reducer.workflows.triage.tasks import Lost, Reduced
+from reducer.workflows.triage.rows import DistinctBug, Row
+from reducer.workflows.triage.tasks import Lost, TaskResult
 
-Suspicion = tuple[Row, Bug]
+Suspicion = tuple[Row, DistinctBug]
 
 
 class Grouping:
@@ -22,12 +22,12 @@ class Grouping:
         self._past = past
         self._bundles = past.bundles
         self._rechecks = rechecks
-        self._earlier: dict[tuple[str, bool], dict[str, Bug]] = {}
+        self._earlier: dict[tuple[str, bool], dict[str, DistinctBug]] = {}
         self._unusable: set[str] = set()  # bundles that lack a file, or whose search can now go on
         self._spreading: set[str] = (
             set()
         )  # old bugs that a search has found in a model which did better before
-        self.bugs: dict[str, Bug] = {}
+        self.bugs: dict[str, DistinctBug] = {}
         self.searches = 0
 
     def find_bugs(self, rows: Sequence[Row]) -> None:
@@ -57,11 +57,11 @@ class Grouping:
                 cheapest = {(row.survey.failed, str(row.survey.signature)): row for row in reversed(rows)}
                 self._search(list(cheapest.values()))
 
-    def _earlier_bugs(self, row: Row) -> dict[str, Bug]:
+    def _earlier_bugs(self, row: Row) -> dict[str, DistinctBug]:
         """Return the bugs that have a bundle and are for this row's backend, which is part of their ids."""
         where = row.task.target, row.survey.before_backend
         if where not in self._earlier:
-            bugs = {name: Bug(result, *where) for name, result in self._bundles.results.items()}
+            bugs = {name: DistinctBug(result, *where) for name, result in self._bundles.results.items()}
             self._earlier[where] = {name: bug for name, bug in bugs.items() if bug.id == name}
         return self._earlier[where]
 
@@ -77,14 +77,14 @@ class Grouping:
         elif bug and self._can_reuse(name, row) and self._assign(row, bug):
             self._jobs.reused += 1
 
-    def _suspect(self, row: Row) -> Bug | None:
+    def _suspect(self, row: Row) -> DistinctBug | None:
         """Return a bug that may explain a row: one that it had before, one of this run, or an earlier one."""
         bugs = (bug for bug in (self._earlier_bugs(row) | self.bugs).values() if bug.may_explain(row))
         suspects = (bug for bug in bugs if bug.id in self.bugs or self._can_reuse(bug.id, row))
         suspects = (bug for bug in suspects if not self._takes_a_search(row, bug))
         return min(suspects, key=lambda bug: (bug.id not in row.had, not bug.rows, bug.id), default=None)
 
-    def _takes_a_search(self, row: Row, bug: Bug) -> bool:
+    def _takes_a_search(self, row: Row, bug: DistinctBug) -> bool:
         """A model that passed with an old bug's ops in it more likely has a new bug, with the same words."""
         is_shown = bug.id in self._spreading or bug.is_from(row)
         return not is_shown and self._past.speaks_against(bug.id, row)
@@ -119,9 +119,9 @@ class Grouping:
             else:
                 self._store(row, reduced)
 
-    def _store(self, row: Row, reduced: Reduced) -> None:
+    def _store(self, row: Row, reduced: TaskResult) -> None:
         assert reduced.result is not None
-        bug = Bug(reduced.result, row.task.target, row.survey.before_backend)
+        bug = DistinctBug(reduced.result, row.task.target, row.survey.before_backend)
         twin = self.bugs.get(bug.id)
         if twin is None or (bug.is_anonymous and not twin.is_anonymous):
             bug.result = self._bundles.store(bug.id, bug.result, reduced.files, row.task.options)
@@ -135,7 +135,7 @@ class Grouping:
             row.not_alone.add(bug.id)
         self._assign(row, bug)
 
-    def _assign(self, row: Row, bug: Bug) -> bool:
+    def _assign(self, row: Row, bug: DistinctBug) -> bool:
         """Return whether it could be done, which takes a whole bundle."""
         if bug.id not in self.bugs and not self._bundles.take_up(bug.id):
             self._unusable.add(bug.id)

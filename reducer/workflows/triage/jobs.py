@@ -10,7 +10,7 @@ from reducer.system.text import counted
 from reducer.workflows.triage import state, tasks
 from reducer.workflows.triage.pools import Pool, Work
 from reducer.workflows.triage.rows import Row
-from reducer.workflows.triage.tasks import SETUP, Lost, Reduced, Survey, Task
+from reducer.workflows.triage.tasks import SETUP, Lost, Survey, Task, TaskResult
 
 Observer = Callable[[str, str], None]  # is told how far the work is, and what the last job found
 
@@ -67,6 +67,6 @@ class Jobs:
 def _outcome(result: object) -> str:
     if isinstance(result, Survey) and result.failed:
         return f" fails at {result.failed}"
-    if isinstance(result, Reduced) and (found := result.result) and found.before and found.after:
+    if isinstance(result, TaskResult) and (found := result.result) and found.before and found.after:
         return f" from {found.before.nodes:,} to {counted(found.after.nodes, found.replay['noun'])}"
     return ""

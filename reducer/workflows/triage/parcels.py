@@ -175,7 +175,7 @@ def _map_text(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
-class _Variables:
+class _SharedEnvironment:
     """A worker's threads share one environment, so jobs that want other variables take turns."""
 
     def __init__(self) -> None:
@@ -208,4 +208,4 @@ def _swap_variables(wanted: Mapping[str, str]) -> dict[str, str]:
     return before
 
 
-_VARIABLES = _Variables()
+_VARIABLES = _SharedEnvironment()

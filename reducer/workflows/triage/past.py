@@ -13,7 +13,7 @@ from reducer.workflows.triage import earlier, links
 from reducer.workflows.triage.bundles import Bundles
 from reducer.workflows.triage.entries import Entry
 from reducer.workflows.triage.known import Known
-from reducer.workflows.triage.record import Accepted, Outcome, Record
+from reducer.workflows.triage.record import Accepted, Record, RowRecord
 from reducer.workflows.triage.request import Request
 from reducer.workflows.triage.rows import Row
 from reducer.workflows.triage.state import Journal
@@ -59,13 +59,13 @@ class Past:
         (request.folder / earlier.ASIDE).unlink(missing_ok=True)
         return record
 
-    def outcome_of(self, row: Row) -> Outcome | None:
+    def outcome_of(self, row: Row) -> RowRecord | None:
         return self.record.rows.get(row.task.backend, {}).get(row.task.name)
 
     def accepted_of(self, row: Row) -> Accepted | None:
         return self.record.accepted.get(row.task.backend, {}).get(row.task.name)
 
-    def outcomes_of(self, row: Row) -> list[Outcome]:
+    def outcomes_of(self, row: Row) -> list[RowRecord]:
         own = self._own.rows.get(row.task.backend, {}).get(row.task.name)
         return list(filter(None, [own, self.outcome_of(row)]))
 

@@ -56,7 +56,7 @@ class Accepted(Reach):
     outlived: list[str] = []  # the known bugs that still listed it when it passed their stage
 
 
-class Outcome(Reach):
+class RowRecord(Reach):
     """One model in one column, which is also a row of report.json."""
 
     time_ms: float | None = None
@@ -75,7 +75,7 @@ class Outcome(Reach):
     fix: Repair | None = None
 
     @classmethod
-    def of(cls, row: Row, links: Links) -> Outcome:
+    def of(cls, row: Row, links: Links) -> RowRecord:
         survey, failures = row.survey, entries_of(row)
         for bug in row.bugs:
             failures[bug.id].issues = links.get(bug.id, [])
@@ -134,20 +134,20 @@ class Listed(NamedTuple):
 
 
 class Record(msgspec.Struct):
-    rows: dict[str, dict[str, Outcome]] = {}  # by column and model
+    rows: dict[str, dict[str, RowRecord]] = {}  # by column and model
     # These two outlast a run that leaves a model out.
     accepted: dict[str, dict[str, Accepted]] = {}  # by column and model
     had: dict[str, list[str]] = {}  # the bugs that each model was ever under
 
     @classmethod
     def of(cls, rows: Sequence[Row], labels: Sequence[str], links: Links) -> Record:
-        columns: dict[str, dict[str, Outcome]] = {label: {} for label in labels}
+        columns: dict[str, dict[str, RowRecord]] = {label: {} for label in labels}
         for row in sorted(rows, key=lambda row: row.task.name):
-            columns[row.task.backend][row.task.name] = Outcome.of(row, links)
+            columns[row.task.backend][row.task.name] = RowRecord.of(row, links)
         return cls.of_outcomes({label: column for label, column in columns.items() if column})
 
     @classmethod
-    def of_outcomes(cls, rows: dict[str, dict[str, Outcome]]) -> Record:
+    def of_outcomes(cls, rows: dict[str, dict[str, RowRecord]]) -> Record:
         """Return the record of one run, in which each model is accepted where it stands."""
         record = cls(rows)
         for label, column in rows.items():

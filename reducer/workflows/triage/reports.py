@@ -20,7 +20,7 @@ from reducer.stages import TIMED_STAGES
 from reducer.system import folders, text
 from reducer.toolchains import registry
 from reducer.workflows.triage.changes import Changes
-from reducer.workflows.triage.record import Outcome, Record
+from reducer.workflows.triage.record import Record, RowRecord
 from reducer.workflows.triage.rows import NOT_RUN, PASS, STATUSES, rank
 from reducer.workflows.triage.state import JOURNAL
 from reducer.workflows.triage.tasks import SETUP
@@ -92,7 +92,7 @@ class _Step(NamedTuple):
     attempted: int
 
 
-def _funnel(rows: Collection[Outcome]) -> list[_Step]:
+def _funnel(rows: Collection[RowRecord]) -> list[_Step]:
     steps, arrived = [], len(rows)
     for label, stages in {"Setup": (SETUP,), **registry.suite().steps}.items():
         last = stages[-1]
@@ -105,7 +105,7 @@ def _funnel(rows: Collection[Outcome]) -> list[_Step]:
     return steps
 
 
-def _shared_reasons(rows: Collection[Outcome]) -> dict[str, int]:
+def _shared_reasons(rows: Collection[RowRecord]) -> dict[str, int]:
     """Return the reasons for not running a model that are not about the model, such as a missing device."""
     reasons = Counter(row.not_run for row in rows if row.exit_status == NOT_RUN and row.not_run)
     return {reason: count for reason, count in reasons.items() if count > 1}

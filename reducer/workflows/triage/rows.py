@@ -62,7 +62,7 @@ class Repair:
 
 
 @dataclass(eq=False)
-class Bug:
+class DistinctBug:
     result: Result
     backend: str
     is_portable: bool  # it fails before the backend has any say
@@ -159,7 +159,7 @@ class Row:
     task: Task
     key: str
     survey: Survey
-    bug: Bug | None = None
+    bug: DistinctBug | None = None
     problem: str = ""  # why there is no reproducer
     next: Row | None = None
     milliseconds: float | None = None
@@ -177,7 +177,7 @@ class Row:
         return "Numerics" if self.survey.failed == NUMERICS else self.survey.failed
 
     @property
-    def bugs(self) -> list[Bug]:
+    def bugs(self) -> list[DistinctBug]:
         """Every blocker that was found, the first first."""
         later = self.next.bugs if self.next else []
         return list(dict.fromkeys([self.bug, *later] if self.bug else later))

@@ -35,7 +35,7 @@ from reducer.workflows.triage.review import Review
 from reducer.workflows.triage.rows import PASS, Row
 from reducer.workflows.triage.tasks import Task
 from reducer.workflows.triage.titles import distinct_titles
-from reducer.workflows.triage.verdict import Verdict
+from reducer.workflows.triage.verdict import JobVerdict
 
 __all__ = ["Request", "Triaged", "triage"]
 
@@ -70,7 +70,7 @@ def _triage(request: Request, watcher: Watcher, note: Callable[[str], None]) -> 
     past = Past(request, list(columns), note)
     pool = ClusterPool(request.cluster, work, note) if request.cluster else _local_pool(request)
     with contextlib.closing(pool):
-        return _Run(request, past, pool, watcher, work, list(columns)).everything(list(found))
+        return _Triage(request, past, pool, watcher, work, list(columns)).everything(list(found))
 
 
 def _local_pool(request: Request) -> Pool:
@@ -83,7 +83,7 @@ def _local_pool(request: Request) -> Pool:
     )
 
 
-class _Run:
+class _Triage:
     def __init__(
         self,
         request: Request,
@@ -120,7 +120,7 @@ class _Run:
             if name in past.bundles.results and past.bundles.suits(name, rows[0].task.options):
                 past.bundles.take_up(name)
 
-        verdict = Verdict(request, past, review, slower, links)
+        verdict = JobVerdict(request, past, review, slower, links)
         changes = verdict.changes(rows) if past.since else None
         self.reports.write(record, changes)
         if request.junit:

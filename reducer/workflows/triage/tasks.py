@@ -80,7 +80,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Reduced:
+class TaskResult:
     result: Result | None = None
     files: dict[str, bytes] = field(default_factory=dict)
     problem: str = ""
@@ -161,18 +161,18 @@ def _surveyed(baseline: Baseline) -> Survey:
     )
 
 
-def reduce(task: Task) -> Reduced:
+def reduce(task: Task) -> TaskResult:
     with folders.scratch() as scratch:
         try:
             job = _open(task)
             result = _reduced(job, scratch / "bundle") if job else Result("passes")
         except BadInput as error:
-            return Reduced(problem=str(error))
+            return TaskResult(problem=str(error))
         if result.interrupted:
             raise KeyboardInterrupt
         if result.bundle is None:
-            return Reduced(problem=f"on a second run {result.message}")
-        return Reduced(result, read_files(Path(result.bundle)))
+            return TaskResult(problem=f"on a second run {result.message}")
+        return TaskResult(result, read_files(Path(result.bundle)))
 
 
 def _reduced(job: Job, folder: Path) -> Result:

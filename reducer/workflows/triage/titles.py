@@ -6,10 +6,10 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from reducer.workflows.triage.rows import Bug
+from reducer.workflows.triage.rows import DistinctBug
 
 
-def distinct_titles(bugs: Sequence[Bug]) -> dict[str, str]:
+def distinct_titles(bugs: Sequence[DistinctBug]) -> dict[str, str]:
     """Return a longer title, by its bug's id, for each bug that shares its own with another."""
     by_title = defaultdict(list)
     for bug in bugs:
@@ -23,7 +23,7 @@ def distinct_titles(bugs: Sequence[Bug]) -> dict[str, str]:
     return found
 
 
-def _types(bug: Bug) -> str:
+def _types(bug: DistinctBug) -> str:
     sketch = bug.details.sketch
     inputs = [box.detail for box in sketch if box.role == "input"]
     types = f"{', '.join(inputs[:3])} to {sketch[-1].detail}" if inputs else bug.id

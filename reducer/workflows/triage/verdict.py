@@ -19,7 +19,7 @@ from reducer.workflows.triage.rows import PASS, Row
 
 
 @dataclass(frozen=True)
-class Verdict:
+class JobVerdict:
     request: Request
     past: Past
     review: Review
