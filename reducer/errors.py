@@ -12,9 +12,17 @@ class Cancelled(Exception):
 
 
 def first_line(error: object, limit: int = 200) -> str:
-    """The start of another library's message, short enough to quote in one of ours."""
+    """Return the first line of another library's message, short enough to quote in one of ours."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    return lines[0][:limit] if lines else type(error).__name__
+    return shortened(lines[0], limit) if lines else type(error).__name__
+
+
+def shortened(message: str, limit: int = 200) -> str:
+    """Cut out the middle, since a long message tends to end with its reason."""
+    if len(message) <= limit:
+        return message
+    start, end = message[: limit // 2 - 5], message[-limit // 2 :]
+    return f"{start.rpartition(' ')[0] or start} ... {end.partition(' ')[2] or end}"
 
 
 def own_fault(error: Exception) -> str:

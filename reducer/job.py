@@ -148,6 +148,12 @@ def on_release(job: Job, release: str | None, **changes: object) -> Job:
     return replace(job, options=options, toolchain=other, case=case, reporter=Reporter())
 
 
+def on_backend(job: Job, backend: str, chip: str | None = None) -> Job:
+    """Return the job on another backend of the same release, on that backend's own device."""
+    changes = {"flags": (), "backend": backend, "target": chip, "device": None, "run_prefix": None}
+    return on_release(job, job.options.toolchain, **changes)
+
+
 def without_opset(job: Job) -> Job:
     case = _with_static_dims(replace(job.case, program=job.original), job.options, job.format)
     return replace(job, options=job.options.but(opset=None), case=case)

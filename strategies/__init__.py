@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 from reducer.core import Case, Hint, Plan
 
-from .ablations import ablations_of
 from .bypass import bypass_blocks, bypass_nodes, rewire_operands
 from .cut import cut_rankless, cut_upstream
 from .delete import delete_chunks, delete_nodes
@@ -22,7 +21,7 @@ from .keep_suspects import keep_suspects
 from .plainest import plainest_form
 from .remove_weights import lifts, lists_to_tensors, weights_to_inputs, weights_to_splats
 from .resize import halve_dims, lower_ranks, make_dims_static, next_smaller, shrink_dims
-from .retype import retype_to_float32
+from .retype import retype_to_float32, retypings
 from .simplify_values import simplify_values
 from .strip import delete_symbols, drop_optional_parts, strip_names, strippings
 from .trim import drop_outputs, drop_right_outputs, keep_culprit_cone, keep_prefix_or_suffix
@@ -115,9 +114,9 @@ __all__ = [
     "Phase",
     "Schedule",
     "Strategy",
-    "ablations_of",
     "lifts",
     "next_smaller",
     "plainest_form",
+    "retypings",
     "strippings",
 ]

@@ -1,7 +1,7 @@
 """Drop flags and variables, then items inside their values.
 
 An optimisation level stays the user's own, which is what they need fixed;
-ablations.py finds the lowest that fails.
+a line of the needs gives the lowest that fails.
 """
 
 from collections.abc import Iterator

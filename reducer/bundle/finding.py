@@ -11,11 +11,15 @@ from reducer.core import Case, files, patterns
 from reducer.core.commands import Attachment
 from reducer.core.issue_form import GENERAL_FORM, IssueForm
 from reducer.diagnose.observing import Cause
+from reducer.experiments.bench import passing
+from reducer.experiments.change import Change
 from reducer.explain.explanation import Explanation
 from reducer.explain.lower_forms import LowerForms
-from reducer.explain.needs import SMALL_NODES, Fact
+from reducer.explain.needs import SMALL_NODES
+from reducer.explain.workarounds import Workarounds
 from reducer.failures.failure import Failure
 from reducer.job import Job
+from reducer.oracle.oracle import Answer
 from reducer.search.session import Session
 
 _SHOWN_BYTES = 1 << 20
@@ -41,11 +45,12 @@ class Finding:
     explanation: Explanation
     seconds: float | None = None  # that the replay and the explanation took
     interrupted: bool = False
+    is_early: bool = False  # it is written while the search goes on
 
     # What later steps add. The bundle is then written again.
     culprit: Case | None = None  # the smallest case, where --passes has kept the search from it
     lower_forms: LowerForms | None = None
-    workarounds: Sequence[str] | None = None
+    workarounds: Workarounds | None = None
     targets: Mapping[str, str] = field(default_factory=dict)
     places: Sequence[str] = ()  # where the pattern occurs in the original
     blockers: Sequence[Blocker] = ()
@@ -64,13 +69,15 @@ class Finding:
         return self.explanation.failure
 
     @property
-    def facts(self) -> Sequence[Fact]:
-        return self.explanation.needs.facts if self.explanation.needs else ()
+    def facts(self) -> list[Change]:
+        """The changes with which the reproducer passes."""
+        return [trial.change for trial in passing(self.explanation.trials or ())]
 
     @property
-    def tried(self) -> Sequence[str]:
-        """The changes with which the reproducer still fails."""
-        return self.explanation.needs.tried if self.explanation.needs else ()
+    def tried(self) -> list[str]:
+        """The changes with which it still fails."""
+        trials = self.explanation.trials or ()
+        return [one.change.words for one in trials if one.answer in (Answer.SAME, Answer.DIFFERENT)]
 
     @property
     def verified(self) -> bool:
@@ -132,12 +139,13 @@ class Finding:
     @property
     def passing(self) -> Case | None:
         """The nearest program that passes with the same flags."""
-        alike = (fact.passing for fact in self.facts if fact.passing.flags == self.case.flags)
+        cases = (trial.case for trial in passing(self.explanation.trials or ()) if trial.case)
+        alike = (case for case in cases if case.flags == self.case.flags)
         return next((case for case in alike if case.program.bytes <= _SHOWN_BYTES), None)
 
     @property
     def passing_name(self) -> str:
-        return self.case.program.filename.replace("repro", "passing")
+        return files.name_for(self.case.program, "passing")
 
     @property
     def attachments(self) -> list[Attachment]:

@@ -12,6 +12,7 @@ from reducer.bundle import sections
 from reducer.bundle.finding import Finding
 from reducer.bundle.result import Result
 from reducer.core import Case, files
+from reducer.errors import shortened
 from reducer.failures import frames
 from reducer.privacy import about_original, clean
 from reducer.stages import (
@@ -28,7 +29,7 @@ from reducer.system import text
 from reducer.system.text import counted
 
 _READ_BYTES = 1 << 20
-_TITLE_LIMIT, _TITLE_END = 240, 80
+_TITLE_LIMIT = 240
 _SHOWN_FRAMES = 5
 _LISTING_LIMIT = 14_000  # for each listing; three of them leave room for the error and for later sections
 _FEW_INPUT_VALUES = 64
@@ -74,11 +75,7 @@ def title(finding: Finding) -> str:
     ) + subject
     if finding.backend and form.names_backend:
         subject = f"[{finding.backend}] {subject}"
-    words = " ".join((form.title_prefix + subject).replace("*", "").split())
-    if len(words) <= _TITLE_LIMIT:
-        return words
-    end = words[-_TITLE_END:].partition(" ")[2]  # a long message tends to end with its reason
-    return f"{words[: _TITLE_LIMIT - _TITLE_END].rpartition(' ')[0]} ... {end}"
+    return shortened(" ".join((form.title_prefix + subject).replace("*", "").split()), _TITLE_LIMIT)
 
 
 def _ops(case: Case) -> str:

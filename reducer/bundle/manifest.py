@@ -95,7 +95,7 @@ def update(folder: Path, contents: Mapping[str, str | bytes]) -> None:
     """Rewrite some files in place. One that the user had edited still counts as theirs."""
     manifest = read_manifest(folder)
     for name, content in contents.items():
-        was_ours = _is_ours(folder, name, manifest)
+        was_ours = _is_ours(folder, name, manifest) or not (folder / name).exists()
         folders.write_whole(folder / name, content)
         if was_ours:
             manifest[name] = [_checksum(folder / name)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from reducer.bundle import archive, script
 from reducer.core import Array, files
-from reducer.core.commands import Attachment, Mode
+from reducer.core.commands import Attachment
 from reducer.core.flags import variables_of
 from reducer.core.reference import Unrunnable
 from reducer.oracle import flakiness
@@ -119,8 +118,5 @@ def _without_shell(
     program = job.format.reloaded(
         session.case.program, unpacked / job.format.filename, job.toolchain.environment
     )
-    with oracle.runner.trials(replace(session.case, program=program), Mode(), cancel, folder=work) as trials:
-        for observation in itertools.islice(trials, tries):
-            if observation.failure and oracle.failure.matches(observation.failure):
-                return True, observation.failure.log
-    return False, ""
+    failure = oracle.with_stock_tools(replace(session.case, program=program), cancel, tries, work)
+    return failure is not None, failure.log if failure else ""

@@ -104,7 +104,7 @@ def of_finding(finding: Finding) -> Result:
     if finding.lower_forms:
         result.timings["pass_test"] = round(finding.lower_forms.seconds, 2)
     found = {"phase": place.phase, "pass": place.compiler_pass, "dispatch": place.dispatch}
-    details = _details(finding)
+    details, workarounds = _details(finding), finding.workarounds.sentences if finding.workarounds else ()
     return replace(
         result,
         message=f"reduced to {text.counted(case.program.nodes, case.program.noun)}",
@@ -122,7 +122,7 @@ def of_finding(finding: Finding) -> Result:
         notes=[clean(job, note) for note in result.notes],
         others=[_other(job, folder, other) for folder, other in other_failures(finding).items()],
         pass_test=next(iter(finding.pass_test.files)) if finding.pass_test else None,
-        workarounds=[about_original(job, case, sentence) for sentence in finding.workarounds or ()],
+        workarounds=[about_original(job, case, sentence) for sentence in workarounds],
         targets=dict(finding.targets),
         places=list(finding.places),
         blockers=[_blocker(finding, blocker) for blocker in finding.blockers],

@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 from reducer.bundle import markdown
 from reducer.bundle.finding import Finding
 from reducer.bundle.result import RELEASE_WORDS, ReleaseTable, Result
+from reducer.core import files
 from reducer.core.commands import Attachment
+from reducer.experiments.bench import Trial
 
 BODY_LIMIT = 65_536  # GitHub's
 _LISTED_MODELS = 100
@@ -20,7 +22,7 @@ def of_finding(finding: Finding, result: Result) -> dict[str, str]:
     if finding.pass_test:
         found["A test of one pass"] = _pass_test(finding.pass_test)
     if finding.workarounds is not None:
-        found.update([workarounds(result)])
+        found.update([workarounds(result, finding.workarounds.example)])
     if result.targets:
         found["Other targets"] = _render("targets", result=result)
     if len(result.places) > 1 and not finding.job.options.anonymous:
@@ -30,9 +32,18 @@ def of_finding(finding: Finding, result: Result) -> dict[str, str]:
     return found
 
 
-def workarounds(result: Result) -> tuple[str, str]:
-    """Return the heading and the content."""
-    return "Workarounds for the original model", _render("workarounds", result=result)
+def workarounds(result: Result, example: Trial | None) -> tuple[str, str]:
+    """Return the heading and the content. `example` is the reproducer after one of them."""
+    program = example.case.program if example and example.case else None
+    listing = program.text() if program else ""
+    content = _render(
+        "workarounds",
+        result=result,
+        advice=example.change.advice if example else None,
+        file=files.name_for(program, "workaround") if program else None,
+        listing=listing if len(listing) <= _SHOWN_CHARACTERS else None,
+    )
+    return "Workarounds for the original model", content
 
 
 def _pass_test(attachment: Attachment) -> str:

@@ -19,7 +19,9 @@ from reducer.bundle.homes import Homes, Standing
 from reducer.bundle.manifest import PAGE
 from reducer.bundle.published import published
 from reducer.bundle.result import FORMAT, RESULT, Result, Size
+from reducer.core import files
 from reducer.errors import BadInput, first_line
+from reducer.experiments.bench import Trial
 from reducer.formats.registry import suffixes
 from reducer.system import folders, text
 
@@ -120,9 +122,12 @@ def _checksum(line: str) -> int:
     return zlib.crc32(line.encode(errors="replace"))
 
 
-def add_workaround(folder: Path, sentence: str) -> None:
+def add_workaround(folder: Path, sentence: str, example: Trial | None) -> None:
     result = replace(read_result(folder), workarounds=[sentence])
-    add_section(folder, result, *sections.workarounds(result))
+    if example and example.case:
+        program = example.case.program
+        manifest.update(folder, {files.name_for(program, "workaround"): files.content_of(program)})
+    add_section(folder, result, *sections.workarounds(result, example))
 
 
 def retitle(folder: Path, result: Result, title: str) -> None:

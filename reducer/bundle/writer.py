@@ -46,10 +46,10 @@ def _write_programs(finding: Finding, folder: Path) -> None:
     for attachment in attachments:
         for name, content in attachment.files.items():
             folders.write_whole(folder / name, content)
-    if finding.passing:
-        with folders.scratch() as scratch:
-            finding.passing.program.write(scratch)
-            shutil.copyfile(scratch / program.filename, folder / finding.passing_name)
+    example = finding.workarounds.example if finding.workarounds else None
+    for role, case in (("passing", finding.passing), ("workaround", example.case if example else None)):
+        if case:
+            folders.write_whole(folder / files.name_for(program, role), files.content_of(case.program))
     for name, other in results.other_failures(finding).items():
         _write_other(finding.job, other, folder / name)
 

@@ -144,7 +144,7 @@ def reduction(result: Result) -> str:
             *_section("The same pattern occurs at", result.places),
             *_section("Needs", _needs(result)),
             *_section("Commands", result.commands),
-            *_section("Workarounds", result.workarounds),
+            *_section("Workarounds, which `reduce fix` makes for you", result.workarounds),
             *_section("On other targets", (f"{name}: {outcome}" for name, outcome in result.targets.items())),
             *_section("Other failures met", _others(result, folder)),
             *_section(

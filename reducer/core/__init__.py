@@ -7,12 +7,11 @@ from reducer.core import arrays, edits
 from reducer.core.case import Case
 from reducer.core.flags import Flag
 from reducer.core.graph import Body, Graph, Op, Tag, Type, Value
-from reducer.core.plans import Ablation, Choices, Chunks, Hint, Ladder, Plan
+from reducer.core.plans import Choices, Chunks, Hint, Ladder, Plan
 from reducer.core.program import Array, Program
 from reducer.core.sizes import can_generate, sizes_of
 
 __all__ = [
-    "Ablation",
     "Array",
     "Body",
     "Case",

@@ -244,8 +244,3 @@ class DropItem(FlagEdit):
     """Remove an item from a flag's list or pass pipeline."""
 
     item: str
-
-
-@dataclass(frozen=True)
-class SetValue(FlagEdit):
-    value: str

@@ -11,7 +11,8 @@ import numpy as np
 
 from reducer.core import arrays
 from reducer.core.case import Case
-from reducer.core.program import Array
+from reducer.core.program import Array, Program
+from reducer.system import folders
 
 
 def fed_inputs(case: Case) -> dict[str, Array]:
@@ -58,3 +59,14 @@ def write_case(case: Case, folder: Path, scripts: Mapping[str, str], expected: S
         for path, source in flag.files:
             (folder / path).parent.mkdir(exist_ok=True)
             shutil.copyfile(source, folder / path)
+
+
+def name_for(program: Program, role: str) -> str:
+    """Return the file name of a program that a bundle holds beside its reproducer."""
+    return program.filename.replace("repro", role)
+
+
+def content_of(program: Program) -> bytes:
+    with folders.scratch() as folder:
+        program.write(folder)
+        return (folder / program.filename).read_bytes()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
-from reducer.core.edits import DropFlag, DropItem, Edit, FlagEdit, SetValue
+from reducer.core.edits import DropFlag, DropItem, Edit, FlagEdit
 
 Kind: TypeAlias = Literal["compile", "import", "run", "env"]
 
@@ -42,20 +42,12 @@ class Flag:
         spelt |= {old: new for old, new in names.items() if not old.isdecimal()}
         return replace(self, words=(self.words[0], *(spelt.get(word, word) for word in self.words[1:])))
 
-    def lower_levels(self) -> list[tuple[SetValue, str]]:
-        """If this flag sets an optimisation level: each lower one, highest first, and how to speak of it.
-
-        They are tried in this order until one passes, so those above it are known not to.
-        """
+    def lower_levels(self) -> list[Flag]:
+        """If this flag sets an optimisation level: the flag at each lower one, highest first."""
         found = re.fullmatch(r"(O?)([0-3])", self.value)
         if found is None or not re.search(r"opt\w*[-_]level", self.name, re.I):
             return []
-        levels = [f"{found[1]}{level}" for level in reversed(range(int(found[2])))]
-        above = ["", *(f" (fails at {level})" for level in levels)]
-        return [
-            (SetValue(self.id, level), f"{self.with_value(level)}{note}")
-            for level, note in zip(levels, above, strict=False)
-        ]
+        return [self.with_value(f"{found[1]}{level}") for level in reversed(range(int(found[2])))]
 
     def items(self) -> list[str]:
         """The parts of a list or a nested pipeline, each before those inside it."""
@@ -92,8 +84,6 @@ def edit_flags(flags: tuple[Flag, ...], edits: Iterable[Edit]) -> tuple[Flag, ..
             continue
         if isinstance(edit, DropFlag):
             del by_id[flag.id]
-        elif isinstance(edit, SetValue):
-            by_id[flag.id] = flag.with_value(edit.value)
         elif isinstance(edit, DropItem) and (rest := _without(flag.value, edit.item)):
             by_id[flag.id] = flag.with_value(rest)  # never empty: to some tools that means the default
     return tuple(by_id.values())

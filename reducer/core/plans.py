@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from reducer.core.edits import Edit
 
@@ -63,25 +62,3 @@ class Ladder:
 
 
 Plan = Chunks | Choices | Ladder
-
-
-@dataclass(frozen=True)
-class Ablation:
-    """A small change, and what to tell the maintainer if it makes the failure go away.
-
-    Of those with one `topic`, the first that passes is told. Of those with one `change`, only the first
-    legal one is run. `label` names the cause in a title.
-    """
-
-    LAST_RESORT: ClassVar[str] = "last resort"  # the topic that is told only if no other is
-
-    topic: str
-    step: Step
-    change: str  # in the words that follow "passes"
-    label: str = ""
-    lead: str = ""
-    ending: str = ""
-
-    @property
-    def sentence(self) -> str:
-        return f"{self.lead}passes {self.change}{self.ending}"

@@ -26,8 +26,8 @@ class Unrunnable(Exception):
     its inputs are wrong, and not just beyond it.
     """
 
-    def __init__(self, output: str, at_load: bool = False, invalid: bool = False) -> None:
-        super().__init__(output.strip().rpartition("\n")[2] or "it crashed or timed out")
+    def __init__(self, reason: str, at_load: bool = False, invalid: bool = False) -> None:
+        super().__init__(" ".join(reason.split()) or "it crashed or timed out")
         self.at_load = at_load
         self.invalid = invalid
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from reducer.core.commands import Mode
@@ -42,10 +42,12 @@ def run_baseline(
     past_stage: bool = True,
     controls: bool = True,
     samples: Sequence[Sample] = (),
+    flaky: Mapping[str, float] | None = None,
 ) -> Baseline:
     """Run up to the stage asked for; with `past_stage`, at least through compilation, to say what fails.
 
-    `samples` take the place of the job's own, and none are added to them.
+    `samples` take the place of the job's own, and none are added to them. A stage that has been
+    `flaky` passes only after the runs that would have shown a failure of that rate.
     """
     started = time.monotonic()
     job.reporter.show(Progress("running the original", job.original.nodes, job.original.bytes))
@@ -54,7 +56,7 @@ def run_baseline(
     if job.toolchain.needs_sizes and controls:
         job = execution.with_fitting_sizes(job, cancel)
     with folders.scratch() as folder:
-        look = Look(mode, cancel, folder, cache, controls, adds_samples=not samples)
+        look = Look(mode, cancel, folder, cache, controls, adds_samples=not samples, flaky=flaky or {})
         owner = kinds.owner_of(job.options.stage)
         baseline = _own_stage(job, owner, look) if owner else _all_stages(job, look, past_stage, samples)
     baseline = causes.attribute(baseline, cancel) if controls else baseline
@@ -81,39 +83,50 @@ def static_stage(job: Job) -> str:
 
 
 def _all_stages(job: Job, look: Look, past_stage: bool, samples: Sequence[Sample] = ()) -> Baseline:
+    """Compile the original, and then run it on each sample, as far as that is wanted and possible."""
     runtime, wanted = job.toolchain.runtime, job.options.stage
-    runs = runtime is not None and wanted in (None, *RUN_STAGES)
-    obstacle = _obstacle(job) if runs else None
-    samples = (samples or samples_of(job)) if runs and not obstacle else []
-    if wanted == NUMERICS and samples and not samples[0].expected and not references_of(job):
-        obstacle = (
+    is_to_run = runtime is not None and wanted in (None, *RUN_STAGES)
+    obstacle = _obstacle(job) if is_to_run else None
+    if is_to_run and not obstacle:
+        samples = samples or samples_of(job)
+    if is_to_run and wanted in (INFERENCE, NUMERICS):
+        _get_ready_to_run(job, samples, obstacle)
+
+    stage = wanted if wanted in (IMPORT, PREPROCESSING) and not past_stage else static_stage(job)
+    compiled = look.at(job, job.case, runner_for(job, stage))
+    if size := large_models.diagnose(job, compiled.failure, look.mode, look.cancel):
+        if size.importable is None or wanted in (None, IMPORT):
+            return replace(compiled, too_large=size.evidence, cause="environment")
+        with folders.scratch() as folder:  # a later stage was asked for, and flags get the model there
+            importable, afresh = replace(job, case=size.importable), replace(look, folder=folder)
+            return replace(_all_stages(importable, afresh, past_stage, samples), job=job)
+    if compiled.failure or not is_to_run:
+        return compiled
+    return _not_runnable(compiled, obstacle) or sampling.run_samples(compiled, samples, look)
+
+
+def _get_ready_to_run(job: Job, samples: Sequence[Sample], obstacle: str | None) -> None:
+    """The user has asked for a run, so an obstacle is bad input, and is said before the compile."""
+    runtime, compares = job.toolchain.runtime, job.options.stage == NUMERICS
+    if compares and not obstacle and not samples[0].expected and not references_of(job):
+        raise BadInput(
             f"{job.format.name} has no reference of its own; name one with --reference-backend, "
             "--reference-flag, --good-toolchain or --expected"
         )
-    if runtime and wanted in (INFERENCE, NUMERICS) and (obstacle := obstacle or runtime.cannot_run()):
-        raise BadInput(obstacle)
-    if wanted == NUMERICS:
-        for interpreter in job.interpreters:  # they load during the compile
-            interpreter.start()
-    stops_early = wanted in (IMPORT, PREPROCESSING) and not past_stage
-    baseline = look.at(
-        job, job.case, runner_for(job, wanted if wanted and stops_early else static_stage(job))
-    )
-    if size := large_models.diagnose(job, baseline.failure, look.mode, look.cancel):
-        if size.importable is None or wanted in (None, IMPORT):
-            return replace(baseline, too_large=size.evidence, cause="environment")
-        with folders.scratch() as folder:
-            helped = _all_stages(
-                replace(job, case=size.importable), replace(look, folder=folder), past_stage, samples
-            )
-        return replace(helped, job=job)
-    if baseline.failure or runtime is None or not runs:
-        return baseline
-    absence = runtime.cannot_run() if wanted is None else None
-    if obstacle or absence:
-        has_no_target = bool(absence) or job.case.program.entry is None
-        return replace(baseline, not_run=absence or obstacle, has_no_target=has_no_target)
-    return sampling.run_samples(baseline, samples, look)
+    if reason := obstacle or (runtime and runtime.cannot_run()):
+        raise BadInput(reason)
+    for interpreter in job.interpreters if compares else ():
+        interpreter.start()  # it loads during the compile
+
+
+def _not_runnable(compiled: Baseline, obstacle: str | None) -> Baseline | None:
+    """Return the baseline with the reason, if the device or the program allows no run."""
+    job, runtime = compiled.job, compiled.job.toolchain.runtime
+    absence = runtime.cannot_run() if runtime and job.options.stage is None else None
+    if not (absence or obstacle):
+        return None
+    has_no_target = bool(absence) or job.case.program.entry is None
+    return replace(compiled, not_run=absence or obstacle, has_no_target=has_no_target)
 
 
 def _own_stage(job: Job, kind: type[Failure], look: Look) -> Baseline:

@@ -14,7 +14,7 @@ from reducer.core.commands import Mode
 from reducer.core.editing import EditFailed, editing
 from reducer.core.reference import ExpectedOutputs
 from reducer.diagnose.observing import Baseline
-from reducer.errors import BadInput
+from reducer.errors import BadInput, shortened
 from reducer.failures.failure import Failure
 from reducer.inputs.references import input_provider
 from reducer.inputs.samples import given_inputs
@@ -28,7 +28,6 @@ _CONTROL_SECONDS = 30
 _REFUSAL = re.compile(
     r"(?i)unsupported|unimplemented|unknown op(erator|eration)?\b|not (yet )?(support|implement)|legalize"
 )
-_SHOWN = 200  # characters of an error
 
 
 class VersionTooNew(BadInput):
@@ -47,7 +46,17 @@ def attribute(baseline: Baseline, cancel: Cancel) -> Baseline:
         return _not_run(baseline, limit)
     if failure.excuse:
         return baseline
-    dtypes, program = _boundary_dtypes(baseline.case), baseline.case.program
+    if blamed := _by_trivial_programs(baseline, failure, cancel):
+        return blamed
+    problem = baseline.case.program.problem
+    if baseline.objection or not problem:
+        return replace(baseline, cause="model" if baseline.objection else "bug")
+    return _despite_checker(baseline, failure, problem, cancel)
+
+
+def _by_trivial_programs(baseline: Baseline, failure: Failure, cancel: Cancel) -> Baseline | None:
+    """Return the baseline with its cause, if a program that only returns such inputs fails too."""
+    job, dtypes, program = baseline.job, _boundary_dtypes(baseline.case), baseline.case.program
     alike = _trivial_failure(baseline, dtypes, program, cancel)
     if alike and failure.matches(_trivial_failure(baseline, _PLAIN, None, cancel)):
         subject = "--oracle" if job.toolchain.opaque else failure.stage
@@ -55,7 +64,7 @@ def attribute(baseline: Baseline, cancel: Cancel) -> Baseline:
             "check the command" if job.toolchain.opaque else "check the toolchain, its flags and the device"
         )
         raise BadInput(
-            f"{subject} fails in the same way on a trivial model ({failure.headline[:_SHOWN]}); {remedy}"
+            f"{subject} fails in the same way on a trivial model ({shortened(failure.headline)}); {remedy}"
         )
     if alike and baseline.case.needs_execution and failure.stage != NATIVE:
         bare = replace(baseline, case=replace(baseline.case, flags=()))
@@ -63,19 +72,17 @@ def attribute(baseline: Baseline, cancel: Cancel) -> Baseline:
             return _not_run(
                 baseline,
                 f"{job.toolchain.name} cannot be handed tensors of {' and '.join(dtypes)} here: a program "
-                f"that only returns them fails ({alike.headline[:_SHOWN]}); cast them inside the model",
+                f"that only returns them fails ({shortened(alike.headline)}); cast them inside the model",
             )
     elif failure.matches(alike):
         if failure.matches(_trivial_failure(baseline, _PLAIN, program, cancel)):
             reader = "the importer" if failure.stage == IMPORT else job.toolchain.name
             raise VersionTooNew(
                 f"{reader} reads no model of this version, opset {program.opset} "
-                f"({failure.headline[:_SHOWN]}); use a newer toolchain, or export at an older opset"
+                f"({shortened(failure.headline)}); use a newer toolchain, or export at an older opset"
             )
         return replace(baseline, cause="unsupported")
-    if baseline.objection or not program.problem:
-        return replace(baseline, cause="model" if baseline.objection else "bug")
-    return _despite_checker(baseline, failure, program.problem, cancel)
+    return None
 
 
 def _despite_checker(baseline: Baseline, failure: Failure, complaint: str, cancel: Cancel) -> Baseline:

@@ -8,7 +8,7 @@ from reducer.core import Case, Program, can_generate, edits, sizes_of
 from reducer.core.reference import ExpectedOutputs, Interpreter, Reference, Unrunnable
 from reducer.diagnose.observing import Baseline, Look
 from reducer.diagnose.steadier import with_steadier_failure
-from reducer.errors import BadInput, first_line
+from reducer.errors import BadInput, first_line, shortened
 from reducer.failures.kinds import runner_for
 from reducer.inputs import legality
 from reducer.inputs.guessing import Guess, guess_inputs, has_choices, with_generated
@@ -41,7 +41,7 @@ def run_sample(compiled: Baseline, sample: Sample, look: Look) -> Baseline:
     if baseline.failure and is_unchecked and options.stage is None:
         reason = (
             f"the run fails on generated inputs that no reference can check "
-            f"({baseline.failure.headline[:200]}); "
+            f"({shortened(baseline.failure.headline)}); "
             f"give real ones with --input, or reduce it anyway with --stage {baseline.failure.stage}"
         )
         return replace(compiled, not_run=reason, cause="inputs", dims=dims)

@@ -100,6 +100,7 @@ class Look:
     controls: bool = True  # it has to be shown that a failure is the tool's; a bundle's is known to be
     repeats_a_pass: bool = True  # to see whether it is flaky; once is enough for one program
     adds_samples: bool = True  # of our own, beside those that it is given
+    flaky: Mapping[str, float] = field(default_factory=dict)  # by stage: the rates of failures seen earlier
 
     def at(self, job: Job, case: Case, runner: Runner) -> Baseline:
         runner = replace(runner, record=self.cache.recorded if self.cache else None)
@@ -120,8 +121,10 @@ class Look:
         return Baseline.of(job, case, runner, observation, rate)
 
     def _observe(self, job: Job, case: Case, runner: Runner) -> tuple[Observation, float]:
+        runs = runner.stage in RUN_STAGES  # a repeat is either a run or a compile
+        rate = min((rate for stage, rate in self.flaky.items() if (stage in RUN_STAGES) == runs), default=1)
         with runner.trials(case, self.mode, self.cancel, folder=self.folder) as trials:
-            observation = flakiness.past_stray_hang(next(trials), trials)
+            observation = flakiness.past_stray_hang(flakiness.first_failure(trials, rate), trials)
             if flakiness.needs_replays(runner, observation) and (observation.failure or self.repeats_a_pass):
                 return flakiness.replay(observation, trials)
         if _hangs(observation) and self.controls:
@@ -146,6 +149,11 @@ class Look:
             shutil.rmtree(self.folder)
             self.folder.mkdir()
         return self.folder
+
+
+def first_look(job: Job, case: Case, runner: Runner, mode: Mode, cancel: Cancel) -> Baseline:
+    """Return the baseline of one run, with no repeat and no control."""
+    return Baseline.of(job, case, runner, runner.observe(case, mode, cancel))
 
 
 def _hangs(observation: Observation) -> bool:

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from reducer.core.reference import Reference
 from reducer.diagnose.observing import Baseline, Look
-from reducer.failures.crash import Crash
 from reducer.failures.kinds import runner_for
 from reducer.job import on_release
 from reducer.stages import INFERENCE, NUMERICS
@@ -19,7 +18,7 @@ from reducer.stages import INFERENCE, NUMERICS
 def with_steadier_failure(crashed: Baseline, reference: Reference | None, look: Look) -> Baseline:
     """Return the baseline on the tool's plainest device, if the run ends there and its results are wrong."""
     job, failure, runtime = crashed.job, crashed.failure, crashed.job.toolchain.runtime
-    has_crashed = isinstance(failure, Crash) and failure.stage == INFERENCE
+    has_crashed = failure is not None and failure.may_be_stray_read and failure.stage == INFERENCE
     is_ours_to_choose = look.controls and job.options.stage in (None, NUMERICS) and not job.options.device
     device = runtime.plainest_device() if runtime else None
     if not (has_crashed and is_ours_to_choose and reference and device):

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from reducer.core import Ablation, Case, edits
+from reducer.core import Case, edits
+from reducer.experiments.change import Change
 
 
-def further_differences(ablation: Ablation, case: Case, changed: Case) -> list[str]:
-    """Return what differs between a case and its neighbour, unless the ablation's own words say it all."""
-    if not any(isinstance(edit, edits.Resize) for edit in ablation.step):
+def further_differences(change: Change, case: Case, changed: Case) -> list[str]:
+    """Return what differs between a case and its neighbour, unless the change's own words say it all."""
+    if not any(isinstance(edit, edits.Resize) for edit in change.edits):
         return []
     before, after = settings_of(case), settings_of(changed)
     differing = [name for name in after if name in before and before[name] != after[name]]
-    if len(ablation.step) == 1 and len(differing) == 1 and _axes_changed(case, changed) == 1:
+    if len(change.edits) == 1 and len(differing) == 1 and _axes_changed(case, changed) == 1:
         return []
     return [f"{name} is {after[name]} and not {before[name]}" for name in differing]
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from reducer import privacy
 from reducer.core.commands import Attachment, Mode, Place
 from reducer.core.toolchain import LowerForm
-from reducer.diagnose.observing import Baseline
+from reducer.diagnose.observing import first_look
 from reducer.errors import BadInput, Cancelled
 from reducer.failures.failure import Failure
 from reducer.failures.kinds import runner_for
@@ -98,10 +98,10 @@ def _reduce(of: Session, form: LowerForm, deadline: float, cancel: Cancel) -> At
     def is_alike(seen: Failure | None) -> bool:
         return seen is not None and failure.is_like(seen)
 
-    first = runner.observe(form.case, Mode(fast=True), Cancel(cancel, deadline))
+    first = first_look(job, form.case, runner, Mode(fast=True), Cancel(cancel, deadline))
     if not is_alike(first.failure):
         return None
-    session = Session.start(Baseline.of(job, form.case, runner, first), cache, cancel)
+    session = Session.start(first, cache, cancel)
     session = session.searched(strategies.LOWER_FORMS, cancel)
     best = (stripped(session, cancel) if session.state.stopped else session).case
     if best.program.bytes >= _MOST_BYTES:  # too long to be a test, or to be shown whole
@@ -111,4 +111,4 @@ def _reduce(of: Session, form: LowerForm, deadline: float, cancel: Cancel) -> At
     attachment = form.finish(best)
     content = attachment.files[form.name].decode()
     is_clean = privacy.clean(parent, content) == content  # a pass may write a path of this machine
-    return attachment if is_clean and is_alike(runner.observe(best, Mode(), cancel).failure) else None
+    return attachment if is_clean and is_alike(session.oracle.with_stock_tools(best, cancel)) else None

@@ -1,78 +1,90 @@
-"""Say what a bug needs, from probes of its reproducer's nearest neighbours."""
+"""Say what a bug needs, from the changes with which its reproducer passes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import islice, pairwise
+from dataclasses import replace
+from itertools import pairwise
 
-from reducer.core import Ablation, Case, edits, sizes_of
+from reducer.core import Case, edits, sizes_of
+from reducer.diagnose.causes import is_refusal, may_be_unsupported
+from reducer.experiments import catalogue
+from reducer.experiments.bench import Bench, Trial, passing
+from reducer.experiments.neighbours import neighbours, without_last_op
 from reducer.explain.differences import further_differences
-from reducer.passes import strategies
-from reducer.search.candidates import neighbours
-from reducer.search.probing import in_order
 from reducer.search.session import Session
 from reducer.system.process import Cancel
 
 SMALL_NODES = 200  # past this a reproducer is not explained or drawn; the search was cut short
-_MOST_FACTS = 6
-_MOST_PROBES = 10  # each runs to the end, and the user is waiting
+# Each probe runs to the end of its stage, and the user is waiting.
+_MOST_NEIGHBOURS = 10
+_MOST_OF_A_GROUP = 8  # of forms, of switches and of definitions
 
 
-@dataclass(frozen=True)
-class Fact:
-    sentence: str
-    passing: Case
-    is_about_support: bool = False  # the op passes in another dtype or version, but not in another use
-    label: str = ""
-    topic: str = ""
+def find_needs(session: Session, cancel: Cancel) -> list[Trial]:
+    """Return all that was tried, the most telling first. A group is tried only if it has something to add."""
+    case, oracle, is_measured = session.case, session.oracle, session.failure.is_measured
+    bench = Bench(oracle, session.job.jobs, cancel, oracle.runner)
+    trials = _by_neighbours(session, bench)
+    if not is_measured and _may_be_its_form(session, trials):
+        trials = _by_other_forms(bench, case) + trials
+    if not is_measured and (not passing(trials) or session.job.is_on_native_tool):  # its probes are quick
+        switches = catalogue.switches(oracle.runner, case, session.failure, cancel)
+        trials = (
+            bench.until_one_passes(catalogue.added_flags(case, switches), case, _MOST_OF_A_GROUP) + trials
+        )
+    if not passing(trials):
+        trials += bench.run_all(without_last_op(case), case)
+    if not (is_measured or passing(trials) or seems_unsupported(session, trials)):
+        trials += bench.until_one_passes(catalogue.definitions(case), case, _MOST_OF_A_GROUP)
+    return trials
 
 
-@dataclass(frozen=True)
-class Needs:
-    facts: Sequence[Fact] = ()
-    tried: Sequence[str] = ()  # the changes that did not make it pass, each as it would follow "passes"
-
-    def plus(self, other: Needs) -> Needs:
-        both = Needs([*self.facts, *other.facts], [*self.tried, *other.tried])
-        return Needs(both.telling or both.facts, both.tried)
-
-    @property
-    def telling(self) -> list[Fact]:
-        return [fact for fact in self.facts if fact.topic != Ablation.LAST_RESORT]
+def seems_unsupported(session: Session, trials: Sequence[Trial]) -> bool:
+    """Return whether a lone op fails in its plainest use, and no run has shown a use in which it passes."""
+    case, failure = session.case, session.failure
+    is_vague = session.job.toolchain.diagnostics.is_vague(failure.signature.parts)
+    refuses_any_body = len(case.graph.top) == 1 and is_refusal(failure) and not is_vague
+    is_dynamic = case.program.supports(edits.MakeStatic) and sizes_of(case.graph, {})
+    is_plainest = (case.program.nodes <= 1 or refuses_any_body) and not case.flags and not is_dynamic
+    has_no_use = all(trial.change.is_about_support for trial in passing(trials))
+    return is_plainest and has_no_use and may_be_unsupported(session.baseline)
 
 
-def by_neighbours(session: Session, cancel: Cancel) -> Needs:
-    """Return the small changes that make a reproducer pass, one for each topic."""
-    oracle, case = session.oracle, session.case
-    ablations = strategies.ablations_of(case, {} if session.job.options.anonymous else original_dims(session))
-    if oracle.failure.is_measured:  # any program is quick once it is small enough
-        ablations = (one for one in ablations if not any(isinstance(edit, edits.Resize) for edit in one.step))
-    every = islice(neighbours(oracle, case, ablations, cancel), _MOST_PROBES)
-    facts: dict[str, Fact] = {}
-    tried = []
-
-    def is_wanted(ablation: Ablation) -> bool:
-        most = 1 if ablation.topic == Ablation.LAST_RESORT else _MOST_FACTS
-        return ablation.topic not in facts and len(facts) < most
-
-    def passes(neighbour: tuple[Ablation, Case], cancel: Cancel) -> bool:
-        return is_wanted(neighbour[0]) and oracle.is_cure(neighbour[1], cancel, to_the_end=True)
-
-    for (ablation, changed), passed in in_order(passes, every, session.job.jobs, cancel):
-        if is_wanted(ablation) and passed:
-            facts[ablation.topic] = _fact(ablation, case, changed)
-        elif is_wanted(ablation):
-            tried.append(ablation.change)
-    return Needs(list(facts.values()), tried)
+def _by_neighbours(session: Session, bench: Bench) -> list[Trial]:
+    case = session.case
+    changes = neighbours(case, {} if session.job.options.anonymous else original_dims(session))
+    if session.failure.is_measured:  # any program is quick once it is small enough
+        changes = (one for one in changes if not any(isinstance(edit, edits.Resize) for edit in one.edits))
+    return [_with_all_differences(trial, case) for trial in bench.run_all(changes, case, _MOST_NEIGHBOURS)]
 
 
-def _fact(ablation: Ablation, case: Case, changed: Case) -> Fact:
-    sentence = ablation.sentence
-    if also := further_differences(ablation, case, changed):
-        sentence += f"; in the run that passes, {', '.join(also)}"
-    is_about_support = isinstance(ablation.step[0], edits.Retype | edits.Upgrade)
-    return Fact(sentence, changed, is_about_support, ablation.label, ablation.topic)
+def _with_all_differences(trial: Trial, case: Case) -> Trial:
+    change = trial.change
+    if trial.passes and trial.case and (also := further_differences(change, case, trial.case)):
+        change = replace(change, ending=f"{change.ending}; in the run that passes, {', '.join(also)}")
+    return replace(trial, change=change)
+
+
+def _may_be_its_form(session: Session, trials: Sequence[Trial]) -> bool:
+    """A constant may fail for how it is stored, and an op for a result or an operand that it skips."""
+    topics = {trial.change.topic for trial in passing(trials)}
+    skips_some = any("" in (*op.inputs, *op.outputs) for op in session.case.graph.ops.values())
+    is_unsettled = seems_unsupported(session, trials) and "opset" not in topics
+    return not passing(trials) or is_unsettled or "constant" in topics or skips_some
+
+
+def _by_other_forms(bench: Bench, case: Case) -> list[Trial]:
+    """One message may have several reasons, so all forms are also tried together, and then with fewer."""
+    forms = catalogue.other_forms(case)
+    singly = bench.until_one_passes(forms, case, _MOST_OF_A_GROUP)
+    if passing(singly) or len(forms) < 2 or not (best := bench.run(catalogue.together(forms), case)).passes:
+        return singly
+    for form in list(forms):
+        rest = [other for other in forms if other is not form]
+        if (fewer := bench.run(catalogue.together(rest), case)).passes:
+            forms, best = rest, fewer
+    return [best]
 
 
 def original_dims(session: Session) -> dict[str, str]:

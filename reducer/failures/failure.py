@@ -15,7 +15,7 @@ from reducer.failures.signature import Cleaner, Signature
 from reducer.failures.timeouts import AdaptiveTimeout
 from reducer.numerics.figures import Figures
 from reducer.passes import Schedule, strategies
-from reducer.stages import RUN_STAGES
+from reducer.stages import RUN_STAGES, STAGES
 from reducer.system import folders, posix, text
 from reducer.system.process import Cancel, Outcome, RunContext
 
@@ -92,6 +92,7 @@ class Failure:
     meets_limit: ClassVar[bool] = False  # so each further look at it costs the whole limit
     timed_out: ClassVar[bool] = False
     lacks_memory: ClassVar[bool] = False
+    may_be_stray_read: ClassVar[bool] = False  # so with memory laid out otherwise, it gives wrong numbers
     needs_backtrace: ClassVar[bool] = False
     shows_on_one_thread: ClassVar[bool] = False
     depends_on_reference: ClassVar[bool] = False  # with another reference it may be gone
@@ -146,9 +147,16 @@ class Failure:
         """Return whether the other has this signature."""
         return type(other) is type(self) and self.signature.parts == other.signature.parts
 
+    def is_met_again(self, other: Failure) -> bool:
+        """Return whether the other has this signature at this stage, however slight it is."""
+        return self.stage == other.stage and self.is_like(other)
+
+    def comes_after(self, other: Failure | None) -> bool:
+        return other is not None and STAGES.index(self.stage) > STAGES.index(other.stage)
+
     def matches(self, other: Failure | None) -> bool:
         """Return whether the other is this same bug."""
-        return other is not None and self.stage == other.stage and self.is_like(other)
+        return other is not None and self.is_met_again(other)
 
     def accepts(self, found: Failure, candidate: Case, parent: Case) -> bool:
         """Return whether the search may go on from a candidate that fails as `found`."""

@@ -51,12 +51,16 @@ class Runner:
         runs = self._trials(case, mode, cancel, limits, folder)
         return contextlib.closing(self._recorded(case, mode, runs))
 
-    def _recorded(self, case: Case, mode: Mode, runs: Trials) -> Trials:
+    @property
+    def key(self) -> str:
+        """What tells this runner from the others of a job, in the cache."""
         tool, reference = self.toolchain, self.reference.name if self.reference else None
         where = tool.name, tool.environment.label, tool.backend, tool.target_flags, tool.setup.options.device
-        key = repr((case.digest, where, self.stage, reference, self.match, mode))
+        return repr((where, self.stage, reference, self.match))
+
+    def _recorded(self, case: Case, mode: Mode, runs: Trials) -> Trials:
         with contextlib.closing(runs):
-            yield from self.record(key, runs) if self.record else runs
+            yield from self.record(f"{case.digest} {self.key} {mode}", runs) if self.record else runs
 
     def replay_commands(self, case: Case) -> list[Command]:
         return self.toolchain.replay_commands(case, self.stage)

@@ -30,5 +30,6 @@ class CompiledReference(Reference):
             for command in toolchain.probe_commands(case, INFERENCE):
                 outcome = toolchain.run(command, context, Mode(fast=True, backtrace=False))
                 if not outcome.ok:
-                    raise Unrunnable(outcome.output)
+                    lines = toolchain.diagnostics.key_lines(outcome.output)
+                    raise Unrunnable(toolchain.diagnostics.gist(lines) if lines else "")
             return toolchain.runtime.outputs(case, folder, ())

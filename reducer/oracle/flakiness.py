@@ -90,6 +90,14 @@ def sample(trials: Iterator[Observation], locked: Failure, rate: float) -> Obser
     return Observation(unresolved="it fails too rarely") if hits else miss
 
 
+def first_failure(trials: Iterator[Observation], rate: float) -> Observation:
+    """Return a pass only after as many runs as would have shown a failure of this rate."""
+    for observation in itertools.islice(trials, tries(rate)):
+        if not observation.passed:
+            break
+    return observation
+
+
 def tries(rate: float) -> int:
     """The runs within which a failure shows 999 times in 1000, even at half its measured rate."""
     if rate >= 1:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
 
 from reducer.core import Case
 from reducer.core.commands import Mode
+from reducer.core.editing import editing
+from reducer.core.edits import Edit
 from reducer.core.reference import Interpreter, Unrunnable
 from reducer.failures.failure import Failure
 from reducer.failures.runner import Runner
@@ -16,6 +20,7 @@ from reducer.inputs import legality
 from reducer.inputs.guessing import shapes_in_run
 from reducer.inputs.provider import InputProvider
 from reducer.numerics.opinions import second_opinion
+from reducer.oracle import flakiness
 from reducer.oracle.prober import Prober
 from reducer.system.process import Cancel
 
@@ -88,6 +93,15 @@ class Oracle:
             return Verdict(Answer.DIFFERENT, case, failure, seconds)
         return Verdict(Answer.SAME, legal, failure, seconds)
 
+    def edited(self, base: Case, step: Sequence[Edit], cancel: Cancel) -> Case | None:
+        """Return the edited case, or None if the edits leave none. Raise EditFailed on a fault of ours."""
+        with editing():
+            candidate = base.apply(step, self.inputs.observer(base, cancel))
+            cancel.check()
+            if candidate is not None:
+                _ = candidate.size  # it is derived lazily, and may be where a bad edit shows
+        return candidate
+
     def prepared(self, case: Case, parent: Case, cancel: Cancel) -> Case | None:
         """Return a candidate with its inputs, if it is legal. No compiler is run."""
         if not legality.is_well_formed(case, parent):
@@ -96,9 +110,13 @@ class Oracle:
             case = self.inputs.provide(case, parent, cancel)
         return self.legal(case, parent, cancel)
 
-    def is_cure(self, neighbour: Case, cancel: Cancel, to_the_end: bool = False) -> bool:
-        """Return whether a prepared case is rid of the failure. For `to_the_end`, see `Prober.observe`."""
-        return self.failure.is_cured(self.prober.observe(neighbour, cancel, to_the_end))
+    def with_stock_tools(
+        self, case: Case, cancel: Cancel, tries: int = 0, folder: Path | None = None
+    ) -> Failure | None:
+        """Return the failure as a run without shortcuts shows it, if one does."""
+        with self.runner.trials(case, Mode(), cancel, folder=folder) as trials:
+            seen = islice(trials, tries or flakiness.tries(self.prober.rate))
+            return next((one.failure for one in seen if self.failure.matches(one.failure)), None)
 
     def locked_to(self, accepted: Failure | None) -> Oracle:
         """Return the oracle for the candidates that follow one with this failure."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from reducer.core import Case
 from reducer.core.commands import Mode
 from reducer.failures.failure import Failure, Observation
-from reducer.failures.runner import Runner
+from reducer.failures.runner import Runner, Trials
 from reducer.failures.timeouts import AdaptiveTimeout
 from reducer.oracle import flakiness
 from reducer.oracle.cache import Cache
@@ -26,6 +27,7 @@ class Prober:
     mode: Mode
     timeout: AdaptiveTimeout
     retries: int = 0  # how often a result has not replayed; observations from before then do not count
+    least_seconds: float = 0.0  # that a probe is given
 
     @classmethod
     def for_failure(cls, runner: Runner, original: Observation, rate: float, cache: Cache) -> Prober:
@@ -47,21 +49,39 @@ class Prober:
         is_queued = self.runner.toolchain.prefix  # and so may take any time
         return self.timeout.full if is_queued else self.failure.patience(self.timeout)
 
-    def observe(self, case: Case, cancel: Cancel, to_the_end: bool = False) -> Observation:
-        """A probe may stop early, so it passes only as far as the failure's phase, unless `to_the_end`."""
-        mode = replace(self.mode, stop_at=None, find_phase=False) if to_the_end else self.mode
-        if mode.fast and self.failure.stage == COMPILATION and not to_the_end:
+    def observe(self, case: Case, cancel: Cancel) -> Observation:
+        """Return what a case shows. A flaky failure counts if it shows about as often as the original's."""
+        return self._probe(
+            case, cancel, "often", lambda runs: flakiness.sample(runs, self.failure, self.rate)
+        )
+
+    def look_for(self, case: Case, cancel: Cancel) -> Observation:
+        """Like `observe`, but a flaky failure counts if it shows at all, and a pass takes far more runs."""
+        return self._probe(case, cancel, "ever", lambda runs: flakiness.first_failure(runs, self.rate))
+
+    def on(self, runner: Runner, least_seconds: float) -> Prober:
+        """Return a prober that goes through all the stages of a runner, and stops at no phase."""
+        is_known = self.mode.stage_is_known and runner.stage == self.failure.stage
+        mode = replace(self.mode, stop_at=None, find_phase=False, stage_is_known=is_known)
+        return replace(self, runner=runner, mode=mode, least_seconds=least_seconds)
+
+    def _probe(
+        self, case: Case, cancel: Cancel, how: str, repeat: Callable[[Trials], Observation]
+    ) -> Observation:
+        mode, limit = self.mode, self.runner.limits.seconds
+        if self.failure.stage == COMPILATION and (mode.find_phase or mode.stop_at):
             mode = replace(mode, find_kernel=case.program.nodes > _FEW_NODES)
-        key = f"{case.digest} {mode.stop_at} {self.retries} {self.failure.stage} {self.rate < 1}"
+        care = self.retries, how if self.rate < 1 else "once", self.least_seconds > 0
+        key = f"{case.digest} {self.runner.key} {mode.stop_at} {care}"
         if (known := self.cache.get(key)) is not None:
             return known
-        seconds = self.failure.probe_limit(self.timeout, case.program.nodes)
+        seconds = max(
+            self.failure.probe_limit(self.timeout, case.program.nodes), min(self.least_seconds, limit)
+        )
         with replace(self.runner, record=None).trials(case, mode, cancel, seconds) as trials:
-            observation = (
-                next(trials) if self.rate == 1 else flakiness.sample(trials, self.failure, self.rate)
-            )
+            observation = next(trials) if self.rate == 1 else repeat(trials)
         timed_out = observation.failure is not None and observation.failure.timed_out
-        if timed_out and not self.failure.timed_out and seconds < self.runner.limits.seconds:
+        if timed_out and not self.failure.timed_out and seconds < limit:
             observation = Observation(unresolved="it takes far longer than the original")
         self.cache.put(key, observation, is_probe=True)
         return observation

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 from reducer.core import Case, patterns, sizes_of
-from reducer.core.commands import Mode
 from reducer.core.reference import ExpectedOutputs, Unrunnable
-from reducer.core.repairs import Switch
+from reducer.core.repairs import RuleInfo, Switch
 from reducer.core.sizes import unfeedable
-from reducer.failures.failure import Failure, Observation
+from reducer.experiments import catalogue
+from reducer.experiments.bench import Bench, Trial
+from reducer.experiments.change import Change
+from reducer.experiments.steps import FixSizes
 from reducer.failures.runner import Runner
-from reducer.repairs import candidates
-from reducer.repairs.steps import Chain, FixSizes, Step
-from reducer.search.probing import in_order
+from reducer.oracle.oracle import Answer
 from reducer.search.session import Session
 from reducer.stages import NUMERICS
 from reducer.system.process import Cancel
@@ -26,184 +27,135 @@ _LONGEST_CHAIN = 3
 _MOST_FOLLOWED = 4  # of the steps that meet another bug, at each length of chain
 _MOST_PROBES = 40  # in one round of steps
 _LEAST_SECONDS = 20  # a cure is compiled to the end, which may take far longer than it took to fail
-_PROBE = Mode(fast=True, one_thread=True)
-
-
-@dataclass(frozen=True)
-class Trial:
-    chain: Chain
-    case: Case
-    observation: Observation
 
 
 class Cures:
-    """The search for one bug. It works on the first case that had no more ops than the reproducer.
-
-    That case still has the original's attributes, dtypes and sizes, so what cures it is likely to cure the
-    original too.
-    """
+    """The search for one bug. What cures the session's `small` case is likely to cure the original too."""
 
     def __init__(self, session: Session, cancel: Cancel, only_plain: bool = False) -> None:
-        self._session = session
-        self._cancel = cancel
-        self._only_plain = only_plain
-        self._failure = session.failure
+        self._session, self._cancel, self._only_plain = session, cancel, only_plain
+        self.small = _with_expected(
+            session, replace(session.small, flags=session.baseline.case.flags), cancel
+        )
+        seconds = max(session.oracle.prober.patience, _LEAST_SECONDS)
+        self._bench = Bench(session.oracle, session.job.jobs, cancel, _runner(session, self.small), seconds)
+        self._start = Trial(Change.of(), self.small, failure=session.failure)
         self._seen: set[str] = set()
-        self._alike: list[Trial] = []  # the rewrites that left the failure as it was
-        self.unsuited: list[Step] = []  # steps that do not apply to the small case, and may to a whole model
+        self.trials: list[Trial] = []  # all so far
         self.halfway: list[Trial] = []  # those that meet another failure
 
-    @cached_property
-    def small(self) -> Case:
-        session = self._session
-        cases = [verdict.case for verdict in session.state.history]
-        first = next(case for case in cases if case.program.nodes <= session.case.program.nodes)
-        return self._with_expected(replace(first, flags=session.baseline.case.flags))
-
-    @cached_property
-    def pattern(self) -> patterns.Pattern:
-        program = self._session.case.program
-        return patterns.pattern_of(program) if program.nodes <= _MOST_OPS else []
+    @property
+    def unsuited(self) -> list[Change]:
+        """The single steps that do not apply to the small case, and may to a whole model."""
+        return [trial.change for trial in self.trials if trial.case is None and len(trial.change.steps) == 1]
 
     def all(self, dims: Mapping[str, int]) -> Iterator[Trial]:
         """Yield the cures in the order of preference. Only the `dims` that are given may be fixed."""
         yield from self.by_rewrites()
-        yield from self.by_flags()
+        yield from self.by_switches()  # switching off one thing is better than losing a flag of the user's
+        yield from self._by_fewer_flags()
         yield from self.by_two_rewrites()
         if dims:
             yield from self._by_sizes(dims)
 
     def by_rewrites(self) -> Iterator[Trial]:
-        plain = [switch for switch in self._switches if switch.is_plain]
-        rewrites = list(candidates.rewrites(self.small, self.pattern, self._only_plain))
-        names = {rule.name for rule in self.small.program.rules if rule.is_plain}
-        steps: list[Step] = [step for step in rewrites if step.rule in names]
-        steps += candidates.added_flags(plain, self.small)
-        steps += (step for step in rewrites if step.rule not in names)
-        yield from self._chains(self._start, steps)
+        small, reduced = self.small, self._session.case.program
+        at = patterns.pattern_of(reduced) if reduced.nodes <= _MOST_OPS else []
+        changes = chain(
+            catalogue.rewrites(small, at, lambda rule: rule.is_plain),
+            catalogue.added_flags(small, (switch for switch in self._switches if switch.is_plain)),
+            catalogue.rewrites(small, at, lambda rule: not (rule.is_plain or self._only_plain)),
+        )
+        return self._chains(self._start, changes)
 
-    def by_flags(self) -> Iterator[Trial]:
-        """Switching off one thing is better than losing all that a flag of the user's switches on."""
-        small, needed = self.small, self._session.case
-        narrow = candidates.added_flags([switch for switch in self._switches if not switch.is_plain], small)
-        removals = list(candidates.removed_flags(small, needed))
-        for trial in self._trials(self._start, [*narrow, *removals]):
-            if trial.observation.passed:
-                yield trial
-            elif self._has_moved(trial, self._failure):
-                self.halfway.append(trial)
+    def by_switches(self) -> Iterator[Trial]:
+        narrow = (switch for switch in self._switches if not switch.is_plain)
+        return self._round(self._start, catalogue.added_flags(self.small, narrow))
+
+    def _by_fewer_flags(self) -> Iterator[Trial]:
+        """A level that is low enough for the small case may not be for the whole, so each is wanted."""
+        cases = self.small, self._session.case
+        changes = chain(catalogue.shorter_lists(*cases), catalogue.fewer_flags(*cases))
+        return self._round(self._start, (replace(change, topic="") for change in changes))
 
     def by_two_rewrites(self) -> Iterator[Trial]:
         """A rewrite that changes nothing by itself may give another what it needs, such as a newer opset."""
-        unsuited = {step.rule for step in self.unsuited}
-        for trial in self._alike[:_MOST_FOLLOWED]:
+        unsuited = {change.steps[0].rule for change in self.unsuited}
+        alike = [one for one in self.trials if one.answer is Answer.SAME and len(one.change.steps) == 1]
+        for trial in alike[:_MOST_FOLLOWED]:
             yield from self._chains(
-                trial, [step for step in self._next_steps(trial) if step.rule in unsuited]
+                trial, (one for one in self._next(trial) if one.steps[0].rule in unsuited)
             )
 
     def _by_sizes(self, dims: Mapping[str, int]) -> Iterator[Trial]:
         """The small case has dims of its own, and so is tried at its own sizes."""
-        step = FixSizes.of(dict(dims))
-        own = FixSizes(sizes_of(self.small.graph, self.small.inputs, dims)).apply(self.small)
-        self.unsuited.append(step)
-        if own is None:
-            return
-        trial = Trial((step,), own.case, self._observe(own.case, self._cancel))
-        if trial.observation.passed:
-            yield trial
-        else:
-            yield from self._chains(trial, self._next_steps(trial))
-
-    def _chains(self, start: Trial, steps: Iterable[Step]) -> Iterator[Trial]:
-        """Yield the steps that pass, and then the chains that go on from those which meet another bug."""
-        moved = []
-        for trial in self._trials(start, steps):
-            if trial.observation.passed:
-                yield trial
-            elif self._has_moved(trial, start.observation.failure):
-                moved.append(trial)
-            elif trial.observation.failure and not start.chain:
-                self._alike.append(trial)
-        self.halfway += moved
-        if len(start.chain) + 1 < _LONGEST_CHAIN:
-            for trial in moved[: _MOST_FOLLOWED // (len(start.chain) + 1)]:
-                yield from self._chains(trial, self._next_steps(trial))
-
-    def _next_steps(self, trial: Trial) -> list[Step]:
-        """Aim at the op that the new failure names, or else at all."""
-        failure, program = trial.observation.failure, trial.case.program
-        named = failure.hint.kind if failure and failure.hint else ""
-        kinds = [named] if named else sorted({op.kind for op in program.graph.ops.values()})
-        steps = candidates.rewrites(trial.case, [[kind] for kind in kinds], self._only_plain)
-        return [step for step in steps if step not in trial.chain]
-
-    def _trials(self, start: Trial, steps: Iterable[Step]) -> Iterator[Trial]:
-        def changed() -> Iterator[tuple[Step, Case]]:
-            count = 0
-            for step in steps:
-                applied = step.apply(start.case)
-                if applied is None and not start.chain:
-                    self.unsuited.append(step)
-                if applied and applied.case.digest not in self._seen and count < _MOST_PROBES:
-                    self._seen.add(applied.case.digest)
-                    count += 1
-                    yield step, applied.case
-
-        jobs = self._session.job.jobs
-        results = in_order(
-            lambda pair, stop: self._observe(pair[1], stop), changed(), jobs, self._cancel, _passed
+        own = FixSizes(sizes_of(self.small.graph, self.small.inputs, dims))
+        trial = replace(
+            self._bench.run(Change.of(own), self.small), change=Change.of(FixSizes.of(dict(dims)))
         )
-        with contextlib.closing(results):
-            for (step, case), observation in results:
-                yield Trial((*start.chain, step), case, observation)
+        if trial.passes:
+            yield trial
+        elif trial.case:
+            yield from self._chains(trial, self._next(trial))
 
-    @staticmethod
-    def _has_moved(trial: Trial, before: Failure | None) -> bool:
-        now = trial.observation.failure
-        return now is not None and not (before and before.stage == now.stage and before.is_like(now))
+    def _chains(self, start: Trial, changes: Iterable[Change]) -> Iterator[Trial]:
+        """Yield the changes that pass, and then the chains that go on from those which meet another bug."""
+        known, length = len(self.halfway), len(start.change.steps) + 1
+        yield from self._round(start, changes)
+        for trial in self.halfway[known:][: _MOST_FOLLOWED // length] if length < _LONGEST_CHAIN else ():
+            yield from self._chains(trial, self._next(trial))
 
-    @property
-    def _start(self) -> Trial:
-        return Trial((), self.small, Observation(self._failure))
+    def _round(self, start: Trial, changes: Iterable[Change]) -> Iterator[Trial]:
+        """Try each change after those of `start`, and yield the trials that pass."""
+        assert start.case is not None
+        with contextlib.closing(self._bench.run_all(changes, start.case, _MOST_PROBES, self._seen)) as trials:
+            for last in trials:
+                trial = replace(last, change=Change.of(*start.change.steps, *last.change.steps))
+                self.trials.append(trial)
+                is_stuck = start.failure and trial.failure and start.failure.is_met_again(trial.failure)
+                if trial.passes:
+                    yield trial
+                elif trial.answer is Answer.DIFFERENT and not is_stuck:
+                    self.halfway.append(trial)
+
+    def _next(self, trial: Trial) -> Iterator[Change]:
+        """Yield the rewrites of the op that the new failure names, or else of all."""
+        assert trial.case is not None
+        named = trial.failure.hint.kind if trial.failure and trial.failure.hint else ""
+        kinds = [named] if named else sorted({op.kind for op in trial.case.graph.ops.values()})
+        changes = catalogue.rewrites(trial.case, [[kind] for kind in kinds], self._may_use)
+        return (change for change in changes if change.steps[0] not in trial.change.steps)
+
+    def _may_use(self, rule: RuleInfo) -> bool:
+        return rule.is_plain or not self._only_plain
 
     @cached_property
     def _switches(self) -> list[Switch]:
-        return candidates.switches_for(self._session.oracle.runner, self.small, self._failure, self._cancel)
+        session = self._session
+        return catalogue.switches(session.oracle.runner, self.small, session.failure, self._cancel)
 
-    def _with_expected(self, case: Case) -> Case:
-        """Return the case with inputs and the reference's outputs for them, where it can be run here."""
-        oracle, toolchain = self._session.oracle, self._session.job.toolchain
-        if toolchain.runtime is None or toolchain.runtime.cannot_run() or unfeedable(case.graph):
-            return case
-        if case.program.random_ops:
-            return case
-        fed = oracle.inputs.validate(case, case, self._cancel) if not case.needs_execution else case
-        if fed is None or fed.missing_inputs or not (fed.ran or fed.needs_execution):
-            return case
-        fed = replace(fed, needs_execution=True)
-        for reference in filter(None, [oracle.runner.reference, *oracle.runner.interpreters]):
-            with contextlib.suppress(Unrunnable):
-                outputs = reference.outputs(fed, self._cancel)
-                return replace(fed, expected=dict(zip(fed.graph.outputs, outputs, strict=True)))
+
+def _with_expected(session: Session, case: Case, cancel: Cancel) -> Case:
+    """Return the case with inputs and the reference's outputs for them, where it can be run here."""
+    oracle, runtime = session.oracle, session.job.toolchain.runtime
+    if runtime is None or runtime.cannot_run() or unfeedable(case.graph) or case.program.random_ops:
         return case
-
-    @cached_property
-    def _runner(self) -> Runner:
-        """A cure has to hold through every stage that can be run, or it only trades one bug for another."""
-        runner, toolchain = self._session.oracle.runner, self._session.job.toolchain
-        if self.small.expected:
-            return replace(
-                runner, stage=NUMERICS, reference=ExpectedOutputs(source=self.small.program), match=None
-            )
-        if self.small.needs_execution or runner.stage not in toolchain.upto(toolchain.last_static_stage):
-            return runner
-        return replace(runner, stage=toolchain.last_static_stage)
-
-    def _observe(self, case: Case, cancel: Cancel) -> Observation:
-        seconds = max(self._session.oracle.prober.patience, _LEAST_SECONDS)
-        with self._runner.trials(case, _PROBE, cancel, min(seconds, self._runner.limits.seconds)) as trials:
-            return next(trials)
+    fed = oracle.inputs.validate(case, case, cancel) if not case.needs_execution else case
+    if fed is None or fed.missing_inputs or not (fed.ran or fed.needs_execution):
+        return case
+    fed = replace(fed, needs_execution=True)
+    for reference in filter(None, [oracle.runner.reference, *oracle.runner.interpreters]):
+        with contextlib.suppress(Unrunnable):
+            outputs = reference.outputs(fed, cancel)
+            return replace(fed, expected=dict(zip(fed.graph.outputs, outputs, strict=True)))
+    return case
 
 
-def _passed(observation: Observation) -> bool:
-    return observation.passed
+def _runner(session: Session, small: Case) -> Runner:
+    """A cure has to hold through every stage that can be run, or it only trades one bug for another."""
+    runner, toolchain = session.oracle.runner, session.job.toolchain
+    if small.expected:
+        return replace(runner, stage=NUMERICS, reference=ExpectedOutputs(source=small.program), match=None)
+    if small.needs_execution or runner.stage not in toolchain.upto(toolchain.last_static_stage):
+        return runner
+    return replace(runner, stage=toolchain.last_static_stage)

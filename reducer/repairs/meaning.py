@@ -10,6 +10,7 @@ from reducer.core import Array, Case, Program, edits, sizes_of
 from reducer.core.reference import Interpreter, Unrunnable
 from reducer.core.sizes import shape_of, unfeedable
 from reducer.errors import first_line
+from reducer.experiments.steps import Applied, Rewrite, Step
 from reducer.failures.kinds import judge_for
 from reducer.inputs.guessing import guess_inputs
 from reducer.inputs.samples import Sample, samples_of
@@ -19,9 +20,10 @@ from reducer.numerics.figures import Compared, Figures
 from reducer.numerics.judge import Judge
 from reducer.numerics.spoiling import Agreement, blind_outputs, untested
 from reducer.repairs.op_checks import Change, OpChecker, OpRecord
-from reducer.repairs.steps import Applied, Rewrite, Step
 from reducer.system.environment import own_environment
 from reducer.system.process import Cancel
+
+_REMEDY = "give sizes with --dim or values with --input, and where that does not help, --expected too"
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,9 @@ class Meaning:
             try:
                 samples = _samples(replace(job, case=case), given, own, cancel)
             except Unrunnable as error:
-                obstacle = obstacle or f"{interpreter.name} cannot run the original: {first_line(error)}"
+                obstacle = (
+                    obstacle or f"{interpreter.name} cannot run the original: {first_line(error).rstrip('.')}"
+                )
             else:
                 return replace(unknown, samples=samples, reference=interpreter.name, judge=own)
         if all(sample.expected for sample in given):
@@ -69,7 +73,7 @@ class Meaning:
             return replace(
                 unknown, samples=samples, reference="the expected outputs that were given", obstacle=obstacle
             )
-        return replace(unknown, obstacle=f"{obstacle}; give --input and --expected")
+        return replace(unknown, obstacle=f"{obstacle}; {_REMEDY}")
 
     def samples_for(self, case: Case) -> list[Sample]:
         """Return the samples that a repaired case takes. With fixed sizes, that is not all of them."""
@@ -151,7 +155,7 @@ def _completed(job: Job, sample: Sample, interpreter: Interpreter, cancel: Cance
         return sample
     guess = guess_inputs(case, interpreter, job.options.dims, job.options.seed, cancel)
     if guess.rejection:
-        raise Unrunnable(f"{guess.rejection.rstrip('.')}; give sizes with --dim, or values with --input")
+        raise Unrunnable(guess.rejection)
     return replace(
         sample,
         name=sample.label,

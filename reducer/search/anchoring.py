@@ -6,19 +6,16 @@ away unnoticed. So a change that cures the failure is found early, and has to cu
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
-from reducer.core import Ablation, Case, edits
-from reducer.core.editing import EditFailed, editing
-from reducer.core.repairs import NotApplicable
+from reducer.core import Case, edits
+from reducer.experiments import catalogue
+from reducer.experiments.bench import Bench, passing
+from reducer.experiments.change import Change
+from reducer.experiments.neighbours import neighbours
 from reducer.oracle.oracle import Oracle
-from reducer.passes import strategies
-from reducer.search.candidates import neighbours
-from reducer.search.probing import in_order
 from reducer.system.process import Cancel
 
 _MOST_NODES = 12
@@ -35,12 +32,8 @@ def anchored(oracle: Oracle, history: Sequence[Case], jobs: int, cancel: Cancel)
     is_vague = oracle.runner.toolchain.diagnostics.is_vague(oracle.failure.signature.parts)
     if not is_vague or case.program.nodes > _MOST_NODES:
         return oracle, last
-    tried = islice(neighbours(oracle, case, _cures(case), cancel), _MOST_PROBES)
-    results = in_order(lambda pair, stop: oracle.is_cure(pair[1], stop), tried, jobs, cancel, bool)
-    for (ablation, _), is_cure in results:
-        if is_cure:
-            results.close()
-            return replace(oracle, has_cause=partial(_is_cured_by, oracle, ablation.topic)), last
+    if cures := passing(Bench(oracle, jobs, cancel).until_one_passes(_anchors(case), case, _MOST_PROBES)):
+        return replace(oracle, has_cause=partial(_is_cured_by, oracle, cures[0].change.topic)), last
     first = next(at for at, one in enumerate(history) if one.program.nodes <= case.program.nodes)
     is_cured = partial(_is_cured_by_other_forms, oracle)
     for position in dict.fromkeys([last, first]):
@@ -49,21 +42,16 @@ def anchored(oracle: Oracle, history: Sequence[Case], jobs: int, cancel: Cancel)
     return oracle, last
 
 
-def _is_cured_by_other_forms(oracle: Oracle, case: Case, cancel: Cancel) -> bool:
-    """Return whether the same ops pass once they are written in all the other ways that the format knows."""
-    program = case.program
-    for rule in (rule for rule in program.rules if rule.avoids):
-        with contextlib.suppress(EditFailed, NotApplicable), editing():
-            program = program.rewritten(rule.name, None).program
-    return program is not case.program and oracle.is_cure(replace(case, program=program), cancel)
-
-
-def _cures(case: Case) -> Iterator[Ablation]:
+def _anchors(case: Case) -> Iterator[Change]:
     """A smaller size or rank is what the search goes on to find out, so those are no anchor."""
-    kinds = (edits.Resize, edits.DropAxes, edits.Delete)
-    return (ablation for ablation in strategies.ablations_of(case) if not isinstance(ablation.step[0], kinds))
+    sizes = (edits.Resize, edits.DropAxes)
+    return (one for one in neighbours(case) if not (one.edits and isinstance(one.edits[0], sizes)))
 
 
 def _is_cured_by(oracle: Oracle, topic: str, case: Case, cancel: Cancel) -> bool:
-    alike = (ablation for ablation in _cures(case) if ablation.topic == topic)
-    return any(oracle.is_cure(changed, cancel) for _, changed in neighbours(oracle, case, alike, cancel))
+    alike = (change for change in _anchors(case) if change.topic == topic)
+    return bool(passing(Bench(oracle, 1, cancel).until_one_passes(alike, case)))
+
+
+def _is_cured_by_other_forms(oracle: Oracle, case: Case, cancel: Cancel) -> bool:
+    return Bench(oracle, 1, cancel).run(catalogue.together(catalogue.other_forms(case)), case).passes

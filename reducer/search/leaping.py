@@ -13,7 +13,7 @@ from reducer.oracle.oracle import Answer, Oracle
 from reducer.passes import Strategy
 from reducer.search.attempts import Attempt, Best, attempts
 from reducer.search.lookahead import Fork
-from reducer.search.trying import Trial, Tried
+from reducer.search.trying import Contender, Tried
 from reducer.system.process import Cancel
 
 
@@ -30,7 +30,7 @@ def leap(
     taken: list[Attempt] = []
     place = Fork.first_of(attempts(strategies, best), best)
     while place is not None:
-        if case := Trial(place.attempt, last.case, oracle).if_accepted(cancel):
+        if case := Contender(place.attempt, last.case, oracle).if_accepted(cancel):
             taken.append(place.attempt)
             last = replace(last, case=case)
             place = place.if_accepted(last)

@@ -20,7 +20,7 @@ from reducer.core.plans import Step
 from reducer.oracle.oracle import Oracle
 from reducer.search.attempts import Attempt, Best
 from reducer.search.odds import Odds
-from reducer.search.trying import Trial, Tried
+from reducer.search.trying import Contender, Tried
 from reducer.system.process import Cancel
 
 _LEAST_CHANCE = 0.01  # that a probe will count; below it, a core is better left to other programs
@@ -63,7 +63,7 @@ def _identity(case: Case) -> Hashable:
 @dataclass
 class _UnderWay:
     attempt: Attempt
-    trial: Trial
+    trial: Contender
     cancel: Cancel
     result: Future[Tried | None]
     case_ahead: Future[Case | None] | None = None
@@ -112,7 +112,7 @@ class Lookahead:
     def result(self, place: Fork, skips: Skips, oracle: Oracle) -> Tried | None:
         """Wait for the probe of one place, and meanwhile keep the other jobs busy below it."""
         if self._jobs == 1:
-            return Trial(place.attempt, place.best.case, oracle).run(self._cancel)
+            return Contender(place.attempt, place.best.case, oracle).run(self._cancel)
         if oracle.rules != self._rules:  # what was judged under other rules does not count
             self._rules = oracle.rules
             self._keep_only(set())
@@ -173,7 +173,7 @@ class Lookahead:
 
     def _probe(self, place: Fork, oracle: Oracle) -> _UnderWay:
         if place.key not in self._probes:
-            trial, cancel = Trial(place.attempt, place.best.case, oracle), Cancel(self._cancel)
+            trial, cancel = Contender(place.attempt, place.best.case, oracle), Cancel(self._cancel)
             self._probes[place.key] = _UnderWay(
                 place.attempt, trial, cancel, self._pool.submit(trial.run, cancel)
             )

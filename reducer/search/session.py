@@ -62,6 +62,12 @@ class Session:
         return self.state.best
 
     @property
+    def small(self) -> Case:
+        """The first case that had as few ops. It still has the original's attributes, dtypes and sizes."""
+        cases = (verdict.case for verdict in self.state.history)
+        return next(case for case in cases if case.program.nodes <= self.case.program.nodes)
+
+    @property
     def oracle(self) -> Oracle:
         return self.state.oracle
 

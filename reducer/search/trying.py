@@ -10,7 +10,6 @@ from reducer.core import Case
 from reducer.core.editing import EditFailed
 from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.search.attempts import Attempt
-from reducer.search.candidates import edited
 from reducer.system.process import Cancel
 
 
@@ -22,7 +21,7 @@ class Tried:
     is_better: bool = False
 
 
-class Trial:
+class Contender:
     """One attempt at beating the case `best`. Two threads may work on it, and the edit is made only once."""
 
     def __init__(self, attempt: Attempt, best: Case, oracle: Oracle) -> None:
@@ -55,6 +54,6 @@ class Trial:
         cancel.check()
         with self._lock:
             if not self._made:
-                candidate = edited(self._attempt.base, self._attempt.step, self._oracle, cancel)
+                candidate = self._oracle.edited(self._attempt.base, self._attempt.step, cancel)
                 self._made.append(candidate if candidate and candidate.size < self._best.size else None)
             return self._made[0]

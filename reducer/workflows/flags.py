@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import replace
 from pathlib import Path
 
 from reducer.bundle import results
 from reducer.bundle.result import Result
-from reducer.core.commands import Mode
 from reducer.diagnose.baseline import as_first_look, run_baseline
 from reducer.diagnose.expectations import is_reducible
 from reducer.errors import Cancelled
 from reducer.explain import workarounds
 from reducer.options import Options
-from reducer.oracle import flakiness, keys
+from reducer.oracle import keys
 from reducer.oracle.budget import Budget
 from reducer.passes import PassOptions, strategies
 from reducer.progress import Progress, Watcher
@@ -44,19 +42,17 @@ def flags(path: Path, options: Options, watcher: Watcher) -> Result:
 def _confirmed(session: Session, cancel: Cancel) -> Result:
     oracle, best = session.oracle, session.case
     session.job.reporter.show(Progress("verifying"))
-    with oracle.runner.trials(best, Mode(), cancel) as trials:
-        seen = itertools.islice(trials, flakiness.tries(oracle.prober.rate))
-        verified = any(oracle.failure.matches(one.failure) for one in seen)
+    verified = oracle.with_stock_tools(best, cancel) is not None
     try:
         budget = Budget(session.job, oracle.prober.cache, cancel)
-        found = [] if session.state.stopped else list(workarounds.by_hand(session, budget).values())
+        found = [] if session.state.stopped else workarounds.by_hand(session, budget)
     except Cancelled:
         found, session = [], replace(session, state=replace(session.state, stopped=True))
     given = len(session.baseline.case.flags)
     return replace(
         results.of_session(session),
         verified=verified,
-        workarounds=found,
+        workarounds=[trial.change.advice for trial in found],
         commands=[text.pasteable(command.argv) for command in oracle.runner.replay_commands(best)],
         message=f"the failure needs {len(best.flags)} of {given} optional flags and variables",
     )

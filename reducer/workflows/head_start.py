@@ -13,7 +13,7 @@ from dataclasses import replace
 from reducer.bundle.finding import Finding
 from reducer.diagnose.baseline import as_first_look, run_baseline, static_stage
 from reducer.diagnose.expectations import is_reducible
-from reducer.diagnose.observing import FIRST_LOOK, Baseline
+from reducer.diagnose.observing import FIRST_LOOK, Baseline, first_look
 from reducer.errors import Cancelled
 from reducer.failures.failure import Failure
 from reducer.failures.kinds import runner_for
@@ -95,8 +95,6 @@ def _weightless_baseline(job: Job, cache: Cache, cancel: Cancel) -> Baseline | N
     if light is None or (light.program.problem and not job.case.program.problem):
         return None
     runner = replace(runner_for(job, static_stage(job)), record=cache.recorded)
-    observation = runner.observe(light, FIRST_LOOK, cancel)
-    failure = observation.failure
-    if failure is None or not failure.is_diagnostic or flakiness.needs_replays(runner, observation):
-        return None
-    return Baseline.of(job, light, runner, observation)
+    baseline = first_look(job, light, runner, FIRST_LOOK, cancel)
+    is_diagnosed = baseline.failure is not None and baseline.failure.is_diagnostic
+    return baseline if is_diagnosed and not flakiness.needs_replays(runner, baseline.observation) else None

@@ -129,7 +129,7 @@ def _searched(start: Session, saver: Saver, cancel: Cancel) -> Session:
 
 
 def _verify_early(session: Session, cancel: Cancel) -> Finding:
-    return verify(stripped(session, cancel), cancel)
+    return replace(verify(stripped(session, cancel), cancel), is_early=True)
 
 
 def _write_first_bundle(finding: Finding, folder: Path) -> None:

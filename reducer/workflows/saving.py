@@ -55,7 +55,8 @@ class Saver:
 
     def save(self, interrupted: bool = False) -> Result:
         assert self.latest is not None
-        result = write_bundle(replace(unverified(self.latest), interrupted=interrupted), self.folder)
+        finding = replace(unverified(self.latest), interrupted=interrupted, is_early=not interrupted)
+        result = write_bundle(finding, self.folder)
         self._home = Path(result.bundle or self.folder)
         return result
 

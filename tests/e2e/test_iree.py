@@ -104,7 +104,8 @@ def test_workarounds_are_confirmed_on_the_original():
     result = reducer.reduce(
         model(UNSQUEEZE, opset=11), stage="compilation", workarounds=True, no_pass_test=True
     )
-    assert result.workarounds == ["upgrade the model to opset 17 (--opset 17)"]
+    assert result.workarounds == ["convert the model to opset 17"]
+    assert onnx.load(Path(result.bundle, "workaround.onnx")).opset_import[0].version == 17
     assert result.targets["cuda sm_80"] == "same"
     assert (
         "opset 17"

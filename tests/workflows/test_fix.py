@@ -1,6 +1,7 @@
 """`reduce fix`, with compilers that refuse whole kinds of op."""
 
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +49,9 @@ def test_two_bugs_get_two_steps_and_the_model_keeps_its_meaning():
     for batch in (1, 3):
         np.testing.assert_allclose(outputs("out/model.onnx", batch), outputs(original, batch), atol=1e-6)
     for step in result["steps"]:
-        assert step["description"] in Path("out", step["avoids"]["bundle"], "issue.md").read_text()
+        bundle = Path("out", step["avoids"]["bundle"])
+        assert step["description"][1:-1] in (bundle / "issue.md").read_text()
+        assert "workaround.onnx" in zipfile.ZipFile(bundle / "repro.zip").namelist()
         assert step["avoids"]["bundle"] in Path("out/fix.md").read_text()
 
 

@@ -63,7 +63,7 @@ def test_a_list_never_becomes_empty():
 
 def test_the_lowest_failing_level_is_found():
     result = flags(*needs("opt-level=O[23]"), "--", "--opt-level=O3")
-    assert result["workarounds"][1] == "use --opt-level=O1 (fails at O2)"
+    assert result["workarounds"] == ["use --opt-level=O1 in place of O3"]
 
 
 def test_a_file_that_a_flag_names_goes_into_the_bundle():

@@ -25,6 +25,10 @@ RUNTIME_VARIABLES = {"ORT_DISABLE_TELEMETRY": "1"}  # or it starts a thread that
 # The last line of a failed run, where it says more than that the run failed.
 _BEYOND_IT = re.compile(r"NotImplemented|NOT_IMPLEMENTED")
 _INVALID = re.compile(r"InvalidArgument|(Shape|Type)InferenceError")
+# ONNX Runtime's status code, and the C++ file and function that raised it.
+_PLUMBING = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(?:cc|h):\d+ .*?\w\([^()]*\)(?: const)?(?: \[with [^]]*\])? "
+)
 _NOT_NUMPYS = re.compile(r"bfloat|float\d_|u?int[24]$")
 _EVALUATOR_SECONDS = 60  # it is plain numpy, and would take hours on a full-size model
 
@@ -97,10 +101,12 @@ class _InWorker(Interpreter):
 
 
 def _unrunnable(output: str) -> Unrunnable:
-    raised = re.findall(r"^(?:[\w.]+\.)?([A-Z]\w*: .*)", output.rpartition("Traceback (most")[2], re.M)
-    message = raised[0] if raised else output
+    """The reason is the last exception, whose message may go on over several lines."""
+    raised = re.search(r"^(?:[\w.]+\.)?([A-Z]\w*: .*)", output.rpartition("Traceback (most")[2], re.M | re.S)
+    message = raised[1] if raised else output.strip().rpartition("\n")[2]
     is_loading = re.search(r", in (onnx_runtime|onnx_evaluator|unpack)$", output, re.M)
-    return Unrunnable(message, bool(is_loading or _BEYOND_IT.search(message)), bool(_INVALID.search(message)))
+    at_load, invalid = bool(is_loading or _BEYOND_IT.search(message)), bool(_INVALID.search(message))
+    return Unrunnable(_PLUMBING.sub("", message), at_load, invalid)
 
 
 class PlainRuntime(_InWorker):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from reducer.core import Case
 from reducer.core.commands import Mode
@@ -11,7 +11,7 @@ from reducer.diagnose.baseline import run_baseline
 from reducer.diagnose.causes import VersionTooNew
 from reducer.diagnose.observing import FIRST_LOOK, Baseline
 from reducer.failures.failure import Failure
-from reducer.job import Job, on_release
+from reducer.job import Job, on_backend
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
 from reducer.progress import Reporter
@@ -74,6 +74,7 @@ class Checker:
         self._cancel = cancel
         self._budget = Budget(job, cache, cancel)
         self._known: dict[tuple[str, Mode], Checked] = {}
+        self._flaky: dict[str, float] = {}  # the lowest rate of failure that each stage has had
         self._last: list[float] = []  # the seconds of each run of a tool in the last check
 
     @property
@@ -109,16 +110,20 @@ class Checker:
         quiet = Reporter(lambda progress: None if progress.note else self._job.reporter.show(progress))
         job = replace(job, case=case, original=case.program, reporter=quiet, log=None, model=None)
         samples = self._meaning.samples_for(case)
+        run = partial(run_baseline, job, cancel, cache, mode=mode, samples=samples, flaky=self._flaky)
         try:
-            return run_baseline(job, cancel, cache, mode=mode, samples=samples)
+            baseline = run()
         except VersionTooNew:  # another opset may repair that
-            return run_baseline(job, cancel, cache, mode=mode, samples=samples, controls=False)
+            baseline = run(controls=False)
+        if baseline.failure and baseline.rate < self._flaky.get(baseline.failure.stage, 1):
+            self._flaky[baseline.failure.stage] = baseline.rate
+        return baseline
 
     @cached_property
     def _stand_in(self) -> Job | None:
         job, toolchain = self._job, self._job.toolchain
         default = toolchain.backends.default
         cannot_run = toolchain.runtime is not None and toolchain.runtime.cannot_run()
-        if default in (None, toolchain.backend) or not cannot_run:
+        if default is None or default == toolchain.backend or not cannot_run:
             return None
-        return on_release(job, job.options.toolchain, flags=(), backend=default, device=None, run_prefix=None)
+        return on_backend(job, default)

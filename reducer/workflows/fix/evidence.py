@@ -17,8 +17,8 @@ from reducer.repairs.meaning import Kept, Meaning
 from reducer.stages import NUMERICS
 from reducer.system.process import Cancel
 from reducer.system.text import counted
-from reducer.workflows.fix.fixer import State
 from reducer.workflows.fix.record import Taken
+from reducer.workflows.fix.states import State
 
 
 def gap(job: Job, meaning: Meaning, state: State, known: Sequence[Taken]) -> str | None:

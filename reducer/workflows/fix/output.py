@@ -15,22 +15,22 @@ from reducer.bundle.result import Size
 from reducer.core import Case
 from reducer.core.commands import Mode
 from reducer.core.flags import group_words, variables_of, words_of
-from reducer.errors import Cancelled
+from reducer.errors import Cancelled, shortened
+from reducer.experiments.steps import FixSizes
 from reducer.job import Job
 from reducer.privacy import clean
 from reducer.progress import Progress
 from reducer.repairs.meaning import Meaning
-from reducer.repairs.steps import FixSizes
 from reducer.stages import INFERENCE, NUMERICS
 from reducer.system import folders, text
 from reducer.system.process import cancelling
 from reducer.toolchains.flag_sources import as_flag_file
 from reducer.workflows.fix import evidence
 from reducer.workflows.fix.checking import Checker
-from reducer.workflows.fix.fixer import State
 from reducer.workflows.fix.folder import publish
 from reducer.workflows.fix.recipe import Recipe, options_to_store
 from reducer.workflows.fix.record import Bug, Fix
+from reducer.workflows.fix.states import State
 
 FLAGS = "compile.flags"
 _GOES_ON = "the same command goes on from here"
@@ -128,8 +128,8 @@ def _described(job: Job, meaning: Meaning, ending: Ending, recipe: Recipe) -> Fi
             pinned |= {dim: one.step.sizes[dim] for dim in one.places}
     dropped = [one for one in recipe.steps if all(one.step != other.step for other in state.taken)]
     return Fix(
-        status,
-        _message(state, blocker, gap, ending),
+        status=status,
+        message=_message(state, blocker, gap, ending),
         steps=[one.as_entry() for one in state.taken],
         flags=words_of(case.flags, "compile"),
         import_flags=words_of(case.flags, "import"),
@@ -137,6 +137,7 @@ def _described(job: Job, meaning: Meaning, ending: Ending, recipe: Recipe) -> Fi
         env=variables_of(case.flags),
         pinned=pinned,
         blockers=[asdict(blocker)] if blocker else [],
+        tried=_tried(job, meaning, state) if blocker else {},
         unneeded=[one.step.description for one in dropped if state.checked.stage_of(one.bug) == "passes"],
         compared=msgspec.to_builtins(list(state.checked.baseline.compared or state.kept.compared)),
         same_compiler=evidence.shares_compiler(state.checked.baseline),
@@ -152,13 +153,20 @@ def _described(job: Job, meaning: Meaning, ending: Ending, recipe: Recipe) -> Fi
     )
 
 
+def _tried(job: Job, meaning: Meaning, state: State) -> dict[str, str]:
+    tried = {clean(job, advice): clean(job, outcome) for advice, outcome in state.tried.items()}
+    if tried and job.case.program.rules and not meaning.samples:
+        tried["put other ops in the place of those at fault"] = f"not tried, since {meaning.obstacle}"
+    return tried
+
+
 def _blocker(job: Job, state: State) -> Bug | None:
     failure = state.checked.failure
     if failure is None:
         return Bug(state.checked.obstacle, INFERENCE) if state.checked.obstacle else None
     if failure.excuse:
         return Bug(f"{failure.headline}, but only by rounding: {failure.excuse}", NUMERICS)
-    return state.blocker or Bug(clean(job, failure.headline[:300]), failure.stage)
+    return state.blocker or Bug(clean(job, shortened(failure.headline, 300)), failure.stage)
 
 
 def _message(state: State, blocker: Bug | None, gap: str | None, ending: Ending) -> str:

@@ -13,9 +13,9 @@ from reducer.bundle import trust
 from reducer.core import Flag, Program
 from reducer.core.flags import Kind, group_words, variables_of, words_of
 from reducer.errors import BadInput, first_line
+from reducer.experiments.steps import ChangeFlag, Rewrite
 from reducer.job import Job
 from reducer.options import DECLARED, Options
-from reducer.repairs.steps import ChangeFlag, Rewrite
 from reducer.system import text
 from reducer.toolchains import flag_sources, registry
 from reducer.toolchains.opening import tool_for

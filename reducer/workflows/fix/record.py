@@ -12,7 +12,7 @@ import msgspec
 
 from reducer.bundle.manifest import BUGS, WORK
 from reducer.bundle.result import Size, to_json
-from reducer.repairs.steps import Step
+from reducer.experiments.steps import Step
 from reducer.stages import NUMERICS
 
 FORMAT = 1
@@ -55,7 +55,7 @@ class Taken:
         return cls(step, (), avoids)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Fix:
     """`status` is fixed, passes, inconclusive, partial or unfixed. docs/fix.md has each key."""
 
@@ -69,6 +69,7 @@ class Fix:
     env: dict[str, str] = field(default_factory=dict)
     pinned: dict[str, int] = field(default_factory=dict)
     blockers: list[dict[str, Any]] = field(default_factory=list)
+    tried: dict[str, str] = field(default_factory=dict)
     unneeded: list[str] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)

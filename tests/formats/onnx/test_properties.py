@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import reducer
 from reducer.core import Case, Chunks, Hint, edits
+from reducer.experiments.neighbours import neighbours
 from reducer.formats.onnx.load import load_onnx
 from reducer.inputs import legality
 from reducer.passes import strategies
@@ -53,7 +54,7 @@ def offered(case):
     for strategy, hint in itertools.product(passes, (None, Hint(kind=case.graph.top[-1].kind))):
         for plan in strategy(case, hint):
             yield from [tuple(plan.edits), *zip(plan.edits)] if isinstance(plan, Chunks) else plan.steps
-    yield from (ablation.step for ablation in strategies.ablations_of(case))
+    yield from (change.edits for change in neighbours(case) if change.edits)
 
 
 @pytest.fixture

@@ -1,7 +1,11 @@
-"""The three kinds of step that a repair is made of. They are stored in fix.json, and apply to any model."""
+"""The three kinds of step that a repair is made of. They are stored in fix.json, and apply to any model.
+
+Each `apply` raises NotApplicable with the reason, where the step changes nothing.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,23 +33,24 @@ class Rewrite(msgspec.Struct, frozen=True, tag="rewrite", tag_field="kind"):
     description: str = ""
     at: tuple[tuple[str, ...], ...] = ()  # none means the whole program
 
-    def apply(self, case: Case) -> Applied | None:
+    def apply(self, case: Case) -> Applied:
         ops = patterns.ops_with(case.program, self.at) if self.at else None
         if ops == [] or all(rule.name != self.rule for rule in case.program.rules):
-            return None
+            raise NotApplicable("the program has no such op")
         try:
             with editing():
                 rewritten = case.program.rewritten(self.rule, ops)
-        except (EditFailed, NotApplicable):
-            return None
+        except EditFailed as error:
+            raise NotApplicable(f"the rule has a fault ({error})") from error
         if rewritten.program.problem and not case.program.problem:
-            return None
+            raise NotApplicable(f"the checker refuses its result ({rewritten.program.problem})")
         return Applied(replace(case, program=rewritten.program), rewritten.places)
 
     def everywhere(self, program: Program) -> Program | None:
         """Return the program with the rule applied wherever it can be."""
-        applied = Rewrite(self.rule).apply(Case(program))
-        return applied.case.program if applied else None
+        with contextlib.suppress(NotApplicable):
+            return Rewrite(self.rule).apply(Case(program)).case.program
+        return None
 
     def widened(self) -> Rewrite:
         """Return the step for all ops of the same kinds, however they are used."""
@@ -62,13 +67,13 @@ class ChangeFlag(msgspec.Struct, frozen=True, tag="flag", tag_field="kind"):
     description: str = ""
     rule: str = "change-flag"
 
-    def apply(self, case: Case) -> Applied | None:
+    def apply(self, case: Case) -> Applied:
         flags = [flag for flag in case.flags if (flag.kind, str(flag)) != (self.flag_kind, self.remove)]
         if self.remove and len(flags) == len(case.flags):
-            return None
+            raise NotApplicable(f"{self.remove} is not given")
         for added in self.added():
             if any(flag.kind == added.kind and flag.words == added.words for flag in flags):
-                return None
+                raise NotApplicable(f"{added} is given already")
             flags.append(replace(added, id=max([_FIRST_ADDED_ID, *(flag.id + 1 for flag in case.flags)])))
         return Applied(replace(case, flags=tuple(flags)))
 
@@ -90,12 +95,13 @@ class FixSizes(msgspec.Struct, frozen=True, tag="sizes", tag_field="kind"):
         listed = ", ".join(f"{dim}={size}" for dim, size in sizes.items())
         return cls(sizes, f"Fix the sizes {listed}. The model then takes no others.")
 
-    def apply(self, case: Case) -> Applied | None:
+    def apply(self, case: Case) -> Applied:
         dims = [dim for dim in sizes_of(case.graph, {}) if dim in self.sizes]
-        if not dims or not case.program.supports(edits.MakeStatic):
-            return None
-        program = case.program.apply([edits.MakeStatic(dim, self.sizes[dim]) for dim in dims])
-        return Applied(replace(case, program=program), dims) if program else None
+        static = [edits.MakeStatic(dim, self.sizes[dim]) for dim in dims]
+        program = case.program.apply(static) if dims and case.program.supports(edits.MakeStatic) else None
+        if program is None:
+            raise NotApplicable("the program has no such dim that can be fixed")
+        return Applied(replace(case, program=program), dims)
 
     def widened(self) -> FixSizes:
         return self
@@ -106,10 +112,14 @@ Chain = tuple[Step, ...]
 
 
 def apply_all(chain: Sequence[Step], case: Case) -> list[tuple[Step, Applied]]:
-    """Return the steps that apply, each with what it gives. One that does not apply is left out."""
-    done = []
+    """Return the steps that apply, each with what it gives. Raise NotApplicable if none of them does."""
+    done, refusals = [], []
     for step in chain:
-        if applied := step.apply(case):
-            done.append((step, applied))
-            case = applied.case
+        try:
+            done.append((step, step.apply(case)))
+            case = done[-1][1].case
+        except NotApplicable as refusal:
+            refusals.append(refusal)
+    if refusals and not done:
+        raise refusals[0]
     return done

@@ -20,9 +20,9 @@ def in_order(
     items: Iterable[Item],
     jobs: int,
     cancel: Cancel,
-    is_last: Callable[[Result], bool] = lambda result: False,
-) -> Generator[tuple[Item, Result], None, None]:
-    """Each item with its result, while up to `jobs` later ones are already under way.
+    is_last: Callable[[Result], bool],
+) -> Generator[Result, None, None]:
+    """Yield the result for each item, while up to `jobs` later ones are already under way.
 
     Closing the generator cancels those: they were started on the guess that the earlier ones would not do.
     None is started behind a result that `is_last`.
@@ -30,25 +30,24 @@ def in_order(
     if jobs == 1:
         for item in items:
             cancel.check()
-            yield item, work(item, cancel)
+            yield work(item, cancel)
         return
     stale = Cancel(cancel)
     waiting = iter(items)
-    queue: deque[tuple[Item, Future[Result]]] = deque()
+    queue: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(jobs) as pool:
         try:
             while True:
-                running = {future for _, future in queue if not future.done()}
-                finished = [future for _, future in queue if future not in running]
+                running = {future for future in queue if not future.done()}
+                finished = [future for future in queue if future not in running]
                 if not any(future.exception() or is_last(future.result()) for future in finished):
                     for item in islice(waiting, min(jobs - len(running), _AHEAD * jobs - len(queue))):
-                        queue.append((item, pool.submit(work, item, stale)))
-                        running.add(queue[-1][1])
+                        queue.append(pool.submit(work, item, stale))
+                        running.add(queue[-1])
                 if not queue:
                     return
-                if queue[0][1].done():
-                    item, future = queue.popleft()
-                    yield item, future.result()
+                if queue[0].done():
+                    yield queue.popleft().result()
                 else:
                     wait(running, return_when=FIRST_COMPLETED)
         finally:

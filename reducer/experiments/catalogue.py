@@ -1,0 +1,152 @@
+"""The changes that keep a program's meaning, each group in the order of preference.
+
+The others are in neighbours.py.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from reducer.core import Case, edits, patterns
+from reducer.core.flags import edit_flags
+from reducer.core.repairs import NotApplicable, RuleInfo, Switch
+from reducer.errors import BadInput
+from reducer.experiments.change import Change, as_clause
+from reducer.experiments.steps import ChangeFlag, Rewrite
+from reducer.failures.failure import Failure
+from reducer.failures.runner import Runner
+from reducer.job import Job, on_backend
+from reducer.system import folders
+from reducer.system.process import Cancel, RunContext
+
+_EQUIVALENT = "in an equivalent form: "
+
+
+def rewrites(case: Case, at: patterns.Pattern, is_wanted: Callable[[RuleInfo], bool]) -> Iterator[Change]:
+    """Yield each rule that is for some op of the pattern, or for the whole program."""
+    for rule in filter(is_wanted, case.program.rules):
+        suited = tuple(
+            tuple(traits) for traits in at if not rule.kinds or patterns.kind_of(traits) in rule.kinds
+        )
+        if rule.kinds and not suited:
+            continue
+        if not rule.is_local:
+            yield Change.of(Rewrite(rule.name, rule.description))
+        elif suited:
+            singly = [(traits,) for traits in suited] if len(suited) > 1 and not rule.kinds else []
+            yield from (Change.of(Rewrite(rule.name, rule.description, ops)) for ops in (*singly, suited))
+
+
+def other_forms(case: Case) -> list[Change]:
+    """Return the rewrites that keep the ops, and change how they are written."""
+    found, constants = [], {value.name for value in case.graph.constants}
+    for rule in (rule for rule in _rules_for(case) if rule.avoids):
+        with contextlib.suppress(NotApplicable):
+            places = [place for place in Rewrite(rule.name).apply(case).places if place in constants]
+            where = ", ".join(f"{place}, a {case.graph.type_of(place)}" for place in places)
+            change = _equivalent(rule)
+            found.append(replace(change, words=change.words + (f" ({where})" if where else "")))
+    return found
+
+
+def together(forms: Sequence[Change]) -> Change:
+    return replace(
+        Change.of(*(step for form in forms for step in form.steps)),
+        words=_EQUIVALENT + "; ".join(form.words.removeprefix(_EQUIVALENT) for form in forms),
+        label=" and ".join(form.label for form in forms),
+    )
+
+
+def definitions(case: Case) -> Iterator[Change]:
+    """Yield the rewrites that put other ops in an op's place."""
+    rules = (rule for rule in _rules_for(case) if rule.kinds and not rule.avoids)
+    return (replace(_equivalent(rule), is_about_support=True) for rule in rules)
+
+
+def _rules_for(case: Case) -> list[RuleInfo]:
+    kinds = {op.kind for op in case.graph.ops.values()}
+    return [rule for rule in case.program.rules if not rule.kinds or kinds.intersection(rule.kinds)]
+
+
+def _equivalent(rule: RuleInfo) -> Change:
+    change = Change.of(Rewrite(rule.name, rule.description))
+    return replace(change, words=_EQUIVALENT + as_clause(rule.description), label=rule.avoids)
+
+
+def newer_opsets(case: Case) -> list[Change]:
+    return [
+        Change(
+            f"at opset {edit.opset}",
+            [edit],
+            topic="opset",
+            advice=f"convert the model to opset {edit.opset}",
+            ending=f", fails at {case.program.opset}",
+            is_about_support=True,
+        )
+        for edit in case.program.simplifications(edits.Upgrade)
+        if isinstance(edit, edits.Upgrade)
+    ]
+
+
+def declared_types(case: Case) -> list[Change]:
+    advice = "declare the values that have no type or rank, with a value_info for each"
+    return [Change("with all types declared", case.program.simplifications(edits.Declare), advice=advice)]
+
+
+def switches(runner: Runner, case: Case, failure: Failure, cancel: Cancel) -> list[Switch]:
+    """Ask the tool which of its flags may avoid this failure."""
+    with folders.scratch() as folder:
+        runner.toolchain.write(case, folder)
+        context = RunContext(folder, runner.limits, cancel, runner.toolchain.variables(case))
+        return runner.toolchain.switches(case, failure.stage, failure.log, context)
+
+
+def added_flags(case: Case, offered: Iterable[Switch]) -> Iterator[Change]:
+    """A switch takes the place of the user's flag of the same name."""
+    for switch in offered:
+        name = switch.word.partition("=")[0]
+        is_boolean = switch.word.endswith(("=true", "=false"))
+        old = next((str(flag) for flag in case.flags if flag.name == name and is_boolean), "")
+        change = Change.of(ChangeFlag(switch.kind, old, switch.word, f"Use {switch.word}."))
+        yield replace(
+            change, words=f"with {switch.word}", label=switch.avoids, is_about_support=switch.is_plain
+        )
+
+
+def shorter_lists(case: Case, needed: Case) -> Iterator[Change]:
+    """Yield each flag without one of the items that the failure needs."""
+    values = {flag.id: flag.value for flag in needed.flags}
+    for flag in case.flags:
+        for item in (item for item in flag.items() if item in values.get(flag.id, "") and "(" not in item):
+            [shorter] = edit_flags((flag,), [edits.DropItem(flag.id, item)])
+            step = ChangeFlag(flag.kind, str(flag), str(shorter), f"Take {item} out of {flag.name}.")
+            if shorter != flag:
+                yield Change.of(step)
+
+
+def fewer_flags(case: Case, needed: Case) -> Iterator[Change]:
+    """Yield the case without each flag that the failure needs. A level comes last, and is first lowered."""
+    ids = {flag.id for flag in needed.flags}
+    for flag in sorted(
+        (one for one in case.flags if one.id in ids), key=lambda one: bool(one.lower_levels())
+    ):
+        above = ""
+        for lower in flag.lower_levels():
+            step = ChangeFlag(flag.kind, str(flag), str(lower), f"Use {lower} in place of {flag.value}.")
+            yield replace(Change.of(step), words=f"with {lower}{above}", topic=str(flag))
+            above = f" (fails at {lower.value})"
+        step = ChangeFlag(flag.kind, str(flag), "", f"{'Unset' if flag.kind == 'env' else 'Drop'} {flag}.")
+        yield replace(Change.of(step), words=f"without {flag}", topic=str(flag))
+
+
+def other_targets(job: Job, targets: Iterable[tuple[str, str | None]], runs: bool) -> Iterator[Change]:
+    """Yield each backend and chip that this release has, but for the job's own. With `runs`, on a device."""
+    own = {job.toolchain.backend, *(word.partition("=")[2] for word in job.toolchain.target_flags)}
+    for backend, chip in (pair for pair in targets if (pair[1] or pair[0]) not in own):
+        with contextlib.suppress(BadInput):
+            other = on_backend(job, backend, chip).toolchain
+            if not (runs and other.runtime and other.runtime.cannot_run()):
+                name = f"{backend} {chip}" if chip else backend
+                yield Change(f"on {name}", toolchain=other, label=name)

@@ -1,0 +1,39 @@
+"""One thing to try on a failing case, with the words that report it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reducer.core.edits import Edit
+from reducer.core.toolchain import Toolchain
+from reducer.experiments.steps import Chain, Step
+
+
+@dataclass(frozen=True)
+class Change:
+    """It is made of `edits`, of `steps`, or of another `toolchain`."""
+
+    words: str  # as they follow "passes"
+    edits: Sequence[Edit] = ()  # these make a neighbour of one case, which mostly computes something else
+    steps: Chain = ()  # these keep the meaning, and apply to any program
+    toolchain: Toolchain | None = None
+    topic: str = ""  # changes with one topic are alternatives, of which the first that passes is told
+    advice: str = ""  # what to do, for a change that keeps the meaning
+    label: str = ""  # what a title calls the cause, if the change passes
+    lead: str = ""  # before and after the words, in a line of the needs
+    ending: str = ""
+    is_about_support: bool = False  # a pass shows no other use in which the tool supports the op
+
+    @classmethod
+    def of(cls, *steps: Step) -> Change:
+        advice = ", then ".join(as_clause(step.description) for step in steps)
+        return cls(f"if you {advice}", steps=steps, advice=advice)
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.lead}passes {self.words}{self.ending}"
+
+
+def as_clause(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:].removesuffix(".")

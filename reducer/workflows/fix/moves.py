@@ -1,0 +1,118 @@
+"""Which repairs of one bug are tried on the whole model, in which order, and why each did not help."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from reducer.core.repairs import NotApplicable
+from reducer.errors import shortened
+from reducer.experiments.bench import Trial
+from reducer.experiments.change import Change
+from reducer.experiments.steps import Chain, ChangeFlag, FixSizes, Rewrite
+from reducer.oracle.oracle import Answer
+from reducer.repairs.cures import Cures
+from reducer.stages import STAGES
+from reducer.workflows.fix.record import Bug, Taken
+from reducer.workflows.fix.states import State, Stepper
+
+# Each of these tries costs a run of the whole model.
+_MOST_FRUITLESS = 3  # cures of the small case that change nothing for the whole
+_MOST_BLIND = 8  # steps that could not be tried on the small case
+
+
+class Moves:
+    """The ways on from a state that fails."""
+
+    def __init__(self, stepper: Stepper, state: State) -> None:
+        self._stepper, self._state = stepper, state
+        self._outcomes: dict[str, str] = {}  # on the whole model
+
+    def by_known_remedy(self) -> State | None:
+        """Return the state with the flags that the toolchain itself says that the model needs."""
+        checked, toolchain = self._state.checked, self._stepper.job.toolchain
+        found = toolchain.runtime.precision_flag(self._state.case) if toolchain.runtime else None
+        if checked.obstacle and found:
+            flag, effect = found
+            bug = Bug(effect, STAGES[-1], on_stand_in=checked.is_on_stand_in)
+            return self._after((ChangeFlag(flag.kind, "", str(flag), f"Use {flag}."),), bug)
+        if checked.baseline.too_large:
+            steps = (ChangeFlag("import", "", name, f"Use {name}.") for name in toolchain.large_model_flags)
+            return self._after(tuple(steps), Bug(checked.baseline.too_large, STAGES[0]))
+        return None
+
+    def by_more_precision(self) -> State | None:
+        """An overflow, or noise beyond the user's tolerance, has no culprit. All gets more precision."""
+        bug = Bug("rounding beyond the tolerance", STAGES[-1], on_stand_in=self._state.checked.is_on_stand_in)
+        rules = (rule for rule in self._state.case.program.rules if rule.widens)
+        widened = (self._after((Rewrite(rule.name, rule.description),), bug) for rule in rules)
+        return next((state for state in widened if state and state.checked.passes), None)
+
+    def past(self, bug: Bug, cures: Cures) -> Iterator[State]:
+        """Yield the states in which the whole model may have got past the bug, the most likely first."""
+        options, fruitless = self._stepper.job.options, list[State]()
+        dims = {} if options.static else options.dims
+        for moved in filter(None, (self._after(cure.change.steps, bug) for cure in cures.all(dims))):
+            if not moved.fails_like(self._state):
+                yield moved
+            else:
+                fruitless.append(moved)
+            if len(fruitless) == _MOST_FRUITLESS:
+                break
+        # The same words may come from a second bug, which only another reduction can show.
+        yield from fruitless[:1]
+        chains = self._for_the_whole_only(cures, FixSizes.of(dict(dims)) if dims else None)
+        blind = itertools.islice(filter(None, (self._after(chain, bug) for chain in chains)), _MOST_BLIND)
+        yield from (moved for moved in blind if not moved.fails_like(self._state))
+
+    def outcomes(self, on_the_small_case: Sequence[Trial] = ()) -> dict[str, str]:
+        """Return why each repair did not apply or help. Those that were run come first."""
+        found = {trial.change.advice: _on_the_small_case(trial) for trial in on_the_small_case}
+        found |= self._outcomes
+        return dict(sorted(found.items(), key=lambda entry: entry[1].startswith("does not apply")))
+
+    def _for_the_whole_only(self, cures: Cures, sizes: FixSizes | None) -> Iterator[Chain]:
+        """Yield the repairs that the small case could not judge, or that took it only to another bug."""
+        yield from (change.steps for change in cures.unsuited)
+        if sizes:
+            general = [
+                rule for rule in self._state.case.program.rules if not (rule.is_local or rule.is_plain)
+            ]
+            yield (sizes,)
+            yield from ((sizes, Rewrite(rule.name, rule.description)) for rule in general)
+        failure = self._state.checked.failure
+        yield from (
+            one.change.steps for one in cures.halfway if failure and not failure.comes_after(one.failure)
+        )
+
+    def _after(self, chain: Chain, bug: Bug) -> State | None:
+        """Apply a chain where the pattern occurs, and if that is not enough, to all ops of its kinds."""
+        moved, advice = None, Change.of(*chain).advice
+        widened = tuple(step.widened() for step in chain)
+        for steps in [chain] if widened == chain else [chain, widened]:
+            try:
+                moved = self._stepper.further(self._state, [Taken(step, (), bug) for step in steps])
+            except NotApplicable as reason:
+                self._outcomes.setdefault(advice, f"does not apply: {reason}")
+                continue
+            self._outcomes[advice] = self._on_the_whole(moved)
+            if not moved.fails_like(self._state):
+                break
+        return moved
+
+    def _on_the_whole(self, moved: State) -> str:
+        failure = moved.checked.failure
+        if moved.fails_like(self._state):
+            return "the model fails as before"
+        if failure is None:
+            return f"the model then cannot be run: {moved.checked.obstacle}"
+        return f"the model then fails at {failure.stage}: {shortened(failure.headline)}"
+
+
+def _on_the_small_case(trial: Trial) -> str:
+    if trial.case is None:
+        return f"does not apply: {trial.reason}"
+    if trial.answer is Answer.DIFFERENT and trial.failure:
+        return f"the reproducer then fails at {trial.failure.stage}: {shortened(trial.failure.headline)}"
+    words = {Answer.SAME: "the reproducer fails as before", Answer.PASSES: "the reproducer passes"}
+    return words.get(trial.answer, f"its run shows nothing: {trial.reason}")

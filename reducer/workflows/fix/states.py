@@ -1,0 +1,108 @@
+"""The whole model after some steps, with its checks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from reducer.core import Case
+from reducer.core.repairs import NotApplicable
+from reducer.errors import BadInput
+from reducer.experiments.steps import Applied, Rewrite, Step, apply_all
+from reducer.job import Job
+from reducer.progress import Progress
+from reducer.repairs.meaning import Kept, Meaning
+from reducer.stages import STAGES
+from reducer.system.process import Cancel
+from reducer.workflows.fix.checking import Checked, Checker
+from reducer.workflows.fix.record import Bug, Taken
+
+
+@dataclass(frozen=True)
+class State:
+    case: Case
+    taken: tuple[Taken, ...]
+    checked: Checked
+    kept: Kept
+    blocker: Bug | None = None  # once its failure has been reduced
+    blocked_at: frozenset[tuple[str, str]] = frozenset()  # the ids and kinds of that bug's ops
+    tried: Mapping[str, str] = field(default_factory=dict)  # each repair of that bug, and why it is none
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """The stage that fails, and within it the number of steps, each of which got past a bug."""
+        failure = self.checked.failure
+        return STAGES.index(failure.stage) if failure else len(STAGES), len(self.taken)
+
+    def fails_like(self, other: State) -> bool:
+        ours, theirs = self.checked.failure, other.checked.failure
+        if ours is None or theirs is None:
+            return ours is theirs and self.checked.obstacle == other.checked.obstacle
+        return theirs.is_met_again(ours) and bool(ours.excuse) == bool(theirs.excuse)
+
+    def fails_at_the_place_of(self, other: State) -> bool:
+        ours, theirs = self.checked.failure, other.checked.failure
+        if ours is None or theirs is None:
+            return self.fails_like(other)
+        return self.fails_like(other) and ours.is_diagnostic and ours.hint == theirs.hint
+
+
+@dataclass(frozen=True)
+class Stepper:
+    """`kept` is the record for the job's own case, which --opset or --static may have changed."""
+
+    job: Job
+    meaning: Meaning
+    kept: Kept
+    checker: Checker
+    budget: Cancel
+
+    def unchanged(self) -> State:
+        return State(self.job.case, (), self.checker.check(self.job.case, is_due=True), self.kept)
+
+    def from_start(self, taken: Sequence[Taken]) -> State:
+        """Return the model after those of the steps that apply, or raise NotApplicable with the reason."""
+        try:
+            applied = apply_all([one.step for one in taken], self.job.case)
+        except NotApplicable:
+            applied = []
+        return self._checked(self.job.case, self.kept, taken, applied)
+
+    def further(self, start: State, taken: Sequence[Taken]) -> State:
+        """Like `from_start`, for steps that go on from a state. One of them has to apply."""
+        applied = apply_all([one.step for one in taken], start.case)
+        self.job.reporter.show(Progress(f"trying {_rules(applied)} on the whole model"))
+        state = self._checked(start.case, start.kept, taken, applied)
+        if state.checked.hides_failure_of(start.checked):
+            raise NotApplicable("the stage that failed can then not be run")
+        return replace(state, taken=(*start.taken, *state.taken))
+
+    def _checked(
+        self, start: Case, kept: Kept, taken: Sequence[Taken], applied: Sequence[tuple[Step, Applied]]
+    ) -> State:
+        case = applied[-1][1].case if applied else start
+        if case.program is not start.program:
+            found = self._meaning_after(start, applied)
+            if found.objection:
+                self.job.reporter.note(f"{_rules(applied)} is not used, since {found.objection}")
+                raise NotApplicable(found.objection)
+            kept = replace(found, ops=kept.ops + found.ops)
+        try:
+            checked = self.checker.check(case)
+        except BadInput as error:  # such as a flag that this release lacks
+            raise NotApplicable(str(error)) from error
+        avoided = {id(one.step): one.avoids for one in taken}
+        done = tuple(Taken(step, result.places, avoided[id(step)]) for step, result in applied)
+        return State(case, done, checked, kept)
+
+    def _meaning_after(self, start: Case, applied: Sequence[tuple[Step, Applied]]) -> Kept:
+        """With no samples to compare the whole on, a step may at most write the same graph more plainly."""
+        plain = {rule.name for rule in start.program.rules if rule.is_plain}
+        is_plain = all(step.rule in plain for step, _ in applied if isinstance(step, Rewrite))
+        if not (self.meaning.samples or is_plain):
+            return Kept(objection="no reference can check it")
+        return self.meaning.after_steps(start, applied, self.budget)
+
+
+def _rules(applied: Sequence[tuple[Step, Applied]]) -> str:
+    return ", ".join(step.rule for step, _ in applied)
