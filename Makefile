@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 QUICK := tests/core tests/failures tests/numerics tests/search/test_search.py tests/search/test_minima.py tests/strategies \
 	tests/bundle/test_markers.py tests/workflows/test_fix.py tests/workflows/test_needs.py \
-	tests/workflows/test_known_file.py \
+	tests/workflows/test_known_file.py tests/experiments \
 	tests/workflows/test_evidence.py tests/workflows/test_fix_evidence.py tests/rewrites/test_hard_inputs.py \
 	tests/test_layout.py
 # The versions that tests/tools and docs/pytorch.md were run with.

@@ -110,6 +110,11 @@ class Oracle:
             case = self.inputs.provide(case, parent, cancel)
         return self.legal(case, parent, cancel)
 
+    def shown_by(self, case: Case, cancel: Cancel) -> Failure | None:
+        """Return the failure as a probe of this case shows it, if it does. The case is taken to be legal."""
+        seen = self.prober.observe(case, cancel).failure
+        return seen if self.failure.matches(seen) else None
+
     def with_stock_tools(
         self, case: Case, cancel: Cancel, tries: int = 0, folder: Path | None = None
     ) -> Failure | None:

@@ -40,8 +40,8 @@ def _without_text(case: Case) -> Case | None:
 def _wholly_stripped(state: SearchState, cancel: Cancel) -> SearchState | None:
     """Names cannot make a program larger or illegal, so this saves the search's checks of a huge one."""
     plain = _without_text(state.best)
-    failure = state.oracle.prober.observe(plain, cancel).failure if plain else None
-    if plain is None or not state.oracle.failure.matches(failure):
+    failure = state.oracle.shown_by(plain, cancel) if plain else None
+    if plain is None or failure is None:
         return None
     verdict = Verdict(Answer.SAME, plain, failure)
     return replace(state, oracle=state.oracle.after(verdict), history=(*state.history, verdict))

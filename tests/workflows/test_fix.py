@@ -69,6 +69,18 @@ def test_a_bug_with_no_repair_blocks_and_exits_1():
     assert "no sine" in result["blockers"][0]["title"]
 
 
+def test_a_fix_that_gives_up_says_what_was_tried_and_why_each_is_no_repair():
+    oracle = fake_compiler(DepthToSpace="no blocks", Transpose="no turning")
+    result = reducer.fix(blocks(), oracle=oracle)
+    assert result.status == "unfixed"
+    tried, report = result.tried, Path(result.folder, "fix.md").read_text()
+    assert tried["write DepthToSpace as Reshape, Transpose and Reshape"].endswith("no turning")
+    assert tried["convert the model to opset 21"] == "the reproducer fails as before"
+    assert tried["convert the model to opset 17"].startswith("does not apply: ")
+    assert not any(outcome.endswith(": ") for outcome in tried.values())
+    assert all(f"| {advice} |" in report for advice in tried if "<" not in advice)
+
+
 def test_only_the_flag_at_fault_is_dropped():
     body = 'grep -aq Sin "$1" || exit 0; case "$*" in *--risky*) echo "error: too risky"; exit 1;; esac'
     compiler = script("flags.sh", body)
@@ -131,6 +143,9 @@ def test_a_budget_that_ends_says_so():
 def test_workarounds_come_from_the_same_search():
     result = reducer.reduce(blocks(), oracle=fake_compiler(DepthToSpace="no blocks"), workarounds=True)
     assert len(result.workarounds) == 1 and "Transpose" in result.workarounds[0]
+    section = Path(result.bundle, "issue.md").read_text().partition("#### Workarounds")[2]
+    assert "= Transpose" in section and "reduce" not in section.replace("reproducer", "")
+    assert "DepthToSpace" not in kinds(onnx.load(Path(result.bundle, "workaround.onnx")))
 
 
 def test_an_mlir_file_too_long_to_show_is_written_whole():

@@ -70,3 +70,22 @@ def test_the_indices_of_a_scatter_shrink_with_its_data():
         model(graph), oracle=lambda proto: "ScatterND" in kinds(proto) and shapes(proto.graph.input)[0][0] > 1
     )
     assert shapes(reproducer(result).graph.input)[0] == [2, 1]
+
+
+def test_a_request_for_support_does_not_deny_the_use_that_passes():
+    def oracle(proto):
+        return "unsupported Sin" if "Sin" in kinds(proto) and proto.opset_import[0].version < 17 else None
+
+    result = reducer.reduce(model("g (float[1] x) => (float[1] y) { y = Sin (x) }", opset=13), oracle=oracle)
+    assert result.needs == ["passes at opset 17, fails at 13"]
+    assert "No simpler use" not in Path(result.bundle, "issue.md").read_text()
+
+
+def test_an_output_that_is_skipped_is_named_beside_other_causes():
+    def oracle(proto):
+        is_narrow = proto.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+        return is_narrow and any(len(one.output) == 3 and not one.output[1] for one in proto.graph.node)
+
+    graph = """g (float16[1,1] x, float16[1] w) => (float[1,1] s) { y, "", s = LayerNormalization (x, w) }"""
+    title = reducer.reduce(model(graph), oracle=oracle).title
+    assert "an omitted optional output" in title and "float16" in title
