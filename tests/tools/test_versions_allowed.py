@@ -39,7 +39,11 @@ def run(*command, **more):
     return done.stdout
 
 
-@pytest.fixture(scope="module", params=["lowest-direct", "highest"])
+# Each environment is made once, by the one process that gets its group.
+LOWEST, HIGHEST = (pytest.param(end, marks=pytest.mark.xdist_group(end)) for end in ("lowest-direct", "highest"))
+
+
+@pytest.fixture(scope="module", params=[LOWEST, HIGHEST])
 def scripts(request, tmp_path_factory):
     """The bin folder of a new environment. With PyPI's torch it takes 7 GB, so it is removed afterwards."""
     folder, uv = tmp_path_factory.mktemp("venv") / request.param, find_uv_bin()
@@ -55,7 +59,7 @@ def answer(scripts, *arguments):
     return json.loads(run(scripts / "reduce", *arguments, "--json"))
 
 
-@pytest.mark.parametrize("scripts", ["lowest-direct"], indirect=True)
+@pytest.mark.parametrize("scripts", [LOWEST], indirect=True)
 def test_each_lower_bound_is_the_version_that_is_tested(scripts):
     listed = json.loads(run(find_uv_bin(), "pip", "list", "--python", scripts.parent, "--format", "json"))
     installed = {(one["name"], Version(one["version"])) for one in listed}
