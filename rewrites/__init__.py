@@ -7,6 +7,7 @@ A rule is about what an op means, never about a tool's message or release. This 
 import onnx
 
 from . import definitions, general, plain
+from .builder import DoesNotApply
 from .forms import OTHER_FORMS
 from .rule import Rule, Tier
 from .tidying import tidy
@@ -27,4 +28,4 @@ RULES: tuple[Rule, ...] = (
 )
 MORE_PRECISE: tuple[Rule, ...] = (general.widening.wider_floats,)
 
-__all__ = ["MORE_PRECISE", "OTHER_FORMS", "RULES", "Rule", "Tier", "tidy"]
+__all__ = ["MORE_PRECISE", "OTHER_FORMS", "RULES", "DoesNotApply", "Rule", "Tier", "tidy"]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from .builder import Builder, DoesNotApply
+from .builder import Builder, known
 from .graphs import bodies_of
 
 
@@ -32,10 +32,7 @@ def call(
         for old, new in zip(node.outputs, outputs, strict=True):
             _inherit_type(new, old)
             copies[old] = new
-    results = [copies.get(value, value) for value in body.outputs]
-    if None in results:
-        raise DoesNotApply
-    return [value for value in results if value is not None]
+    return [known(copies.get(value, value), "its body returns an omitted operand") for value in body.outputs]
 
 
 def _inherit_type(new: ir.Value, old: ir.Value) -> None:

@@ -6,28 +6,40 @@ import contextlib
 import hashlib
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from .graphs import disconnect, refined, remove
+from .graphs import disconnect, refined, remove, schema_of
 
 LOWEST_OPSET = 13  # from here on, axes and sizes are operands of nearly every op
 _MOST_SHAPE_ELEMENTS = 64  # shape inference reads constants up to this size
 
 Operand = ir.Value | NDArray[Any] | Sequence[int] | int | None
+T = TypeVar("T")
 
 
 class DoesNotApply(Exception):
-    """A condition of a rule does not hold for this node."""
+    """A condition of a rule does not hold. The message is a clause that can follow "does not apply: "."""
 
 
-def require(condition: object) -> None:
+def require(condition: object, reason: str) -> None:
     if not condition:
-        raise DoesNotApply
+        raise DoesNotApply(reason)
+
+
+def known(value: T | None, reason: str) -> T:
+    """Return what a rule cannot do without, such as a static size or a constant's numbers."""
+    if value is None:
+        raise DoesNotApply(reason)
+    return value
+
+
+def require_opset(opset: int | None, lowest: int = LOWEST_OPSET) -> None:
+    require((opset or 0) >= lowest, f"it needs opset {lowest}, and the model has {opset or 'none'}")
 
 
 class Builder:
@@ -106,7 +118,10 @@ class Builder:
         assert graph is not None
         given = [results] if isinstance(results, ir.Value) else list(results)
         pairs = list(itertools.zip_longest(node.outputs, given[: len(node.outputs)]))
-        require(all(new is not None for old, new in pairs if is_used(old)))
+        require(
+            all(new is not None for old, new in pairs if is_used(old)),
+            "the rule cannot compute one of its outputs",
+        )
         olds: list[ir.Value] = []
         news: list[ir.Value] = []
         for old, new in pairs:
@@ -136,10 +151,9 @@ class Builder:
         return self.constant(operand, ir.DataType.INT64)
 
     def _infer_types(self, node: ir.Node) -> None:
-        try:
-            schema = onnx.defs.get_schema(node.op_type, self.opset)
-        except onnx.defs.SchemaError:
-            raise DoesNotApply from None  # the model's opset is too old for this op
+        schema = known(
+            schema_of(node, self.opset), f"it needs {node.op_type}, which opset {self.opset} lacks"
+        )
         operands = [value for value in node.inputs if value is not None]
         if node.op_type == "Constant" or any(value.type is None for value in operands):
             return
@@ -175,10 +189,7 @@ def operand(node: ir.Node, position: int) -> ir.Value | None:
 
 
 def required(node: ir.Node, position: int) -> ir.Value:
-    value = operand(node, position)
-    if value is None:
-        raise DoesNotApply
-    return value
+    return known(operand(node, position), "it leaves out an operand that the rule needs")
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
@@ -186,16 +197,16 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
 
 
 def dtype_of(value: ir.Value) -> ir.DataType:
-    if value.dtype is None:
-        raise DoesNotApply
-    return value.dtype
+    return known(value.dtype, "the dtype of an operand is not known")
+
+
+def shape_of(value: ir.Value) -> ir.Shape:
+    return known(value.shape, "the rank of an operand is not known")
 
 
 def dims_of(value: ir.Value) -> list[int | None]:
     """Return a value's sizes, with None for the dynamic ones. The rank has to be known."""
-    if value.shape is None:
-        raise DoesNotApply
-    return [dim if isinstance(dim, int) else None for dim in value.shape]
+    return [dim if isinstance(dim, int) else None for dim in shape_of(value)]
 
 
 def numbers_of(value: ir.Value | None) -> NDArray[Any] | None:
@@ -204,11 +215,10 @@ def numbers_of(value: ir.Value | None) -> NDArray[Any] | None:
     return None if tensor is None else tensor.numpy()
 
 
-def integers_of(value: ir.Value | None) -> list[int]:
+def integers_of(node: ir.Node, position: int) -> list[int]:
     """Return the numbers of an operand that has to be a constant, such as axes."""
-    numbers = numbers_of(value)
-    if numbers is None:
-        raise DoesNotApply
+    name = onnx.defs.get_schema(node.op_type).inputs[position].name
+    numbers = known(numbers_of(operand(node, position)), f"its operand '{name}' is not a constant")
     return [int(number) for number in numbers.flat]
 
 

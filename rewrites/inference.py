@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -18,20 +19,22 @@ def infer_shapes(model: ir.Model) -> None:
             _infer_once(model)
 
 
-def typed_for(model: ir.Model, nodes: Sequence[ir.Node], change: Callable[[], list[str]]) -> list[str]:
-    """Make a change that reads the types around these nodes. If it does nothing, no type is left behind."""
+@contextlib.contextmanager
+def types_around(model: ir.Model, nodes: Sequence[ir.Node]) -> Iterator[None]:
+    """Infer the types that these nodes read and write. If the block raises, no type is left behind."""
     around = [value for node in nodes for value in (*node.inputs, *node.outputs) if value and value.name]
-    if all(value.type is not None and value.shape is not None for value in around):
-        return change()
-    values = [value for graph in model.graphs() for value in graph.inputs]
-    values += [value for node in model.graph.all_nodes() for value in node.outputs]
-    declared = [(value, value.type, value.shape) for value in values]
-    infer_shapes(model)
-    places = change()
-    if not places:
+    declared = []
+    if any(value.type is None or value.shape is None for value in around):
+        values = [value for graph in model.graphs() for value in graph.inputs]
+        values += [value for node in model.graph.all_nodes() for value in node.outputs]
+        declared = [(value, value.type, value.shape) for value in values]
+        infer_shapes(model)
+    try:
+        yield
+    except Exception:
         for value, type_, shape in declared:
             value.type, value.shape = type_, shape
-    return places
+        raise
 
 
 def _infer_once(model: ir.Model) -> None:

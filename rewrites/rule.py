@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import enum
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from .builder import LOWEST_OPSET, Builder, DoesNotApply, is_used
-from .inference import typed_for
+from .builder import Builder, DoesNotApply, is_used, require, require_opset
+from .inference import types_around
+
+_MOST_REASONS = 3
 
 Selection = Collection[str] | None  # nodes by their `node_id`; None is all of them
 Replacement = ir.Value | Sequence[ir.Value | None]
+Change = Callable[[ir.Model, Selection], list[str]]
 
 
 class Tier(enum.IntEnum):
@@ -25,12 +29,15 @@ class Tier(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Rule:
-    """`apply` changes a model in place, and returns the names of the places that it changed."""
+    """`apply` changes a model in place, and returns the names of the places that it changed.
+
+    If it changes nothing, it raises DoesNotApply with the reason.
+    """
 
     name: str
     description: str
     tier: Tier
-    apply: Callable[[ir.Model, Selection], list[str]]
+    apply: Change
     kinds: tuple[str, ...] = ()  # the ops that it is for; none means any
     is_local: bool = True  # it changes only the selected nodes
 
@@ -69,11 +76,12 @@ def node_rule(
 
     def decorate(replace: Callable[[Builder, ir.Node], Replacement]) -> Rule:
         def apply(model: ir.Model, selection: Selection) -> list[str]:
-            if model.opset_imports.get("", 0) < LOWEST_OPSET:
-                return []
             nodes = selected(model, selection if is_local else None, kinds)
-            places = replace_each(model, [node for node in nodes if domain in (None, node.domain)], replace)
-            if places and then is not None:
+            nodes = [node for node in nodes if domain in (None, node.domain)]
+            require(nodes, "it is for other kinds of op")
+            require_opset(model.opset_imports.get(""))
+            places = replace_each(model, nodes, replace)
+            if then is not None:
                 then(model)
             return places
 
@@ -85,32 +93,37 @@ def node_rule(
 def replace_each(
     model: ir.Model, nodes: Sequence[ir.Node], replace: Callable[[Builder, ir.Node], Replacement]
 ) -> list[str]:
-    """Replace those of the nodes for which that is possible, and return their places."""
-    return typed_for(model, nodes, lambda: [place_of(n) for n in nodes if _try_replacing(model, n, replace)])
+    """Replace those of the nodes for which that is possible, and return their places.
+
+    If there is none, raise DoesNotApply with the reasons that the nodes gave.
+    """
+    places: list[str] = []
+    reasons: Counter[str] = Counter()
+    with types_around(model, nodes):
+        # A node in the body of one that has just been replaced is no longer used either.
+        for node in (node for node in nodes if any(map(is_used, node.outputs))):
+            builder = Builder(model, node)
+            try:
+                builder.replace_node(replace(builder, node))
+                places.append(place_of(node))
+            except DoesNotApply as refusal:
+                builder.discard()
+                reasons[str(refusal)] += 1
+        commonest = "; ".join(reason for reason, _ in reasons.most_common(_MOST_REASONS))
+        require(places, commonest or "nothing reads its results")
+    return places
 
 
-def _try_replacing(
-    model: ir.Model, node: ir.Node, replace: Callable[[Builder, ir.Node], Replacement]
-) -> bool:
-    """Replace one node, and say whether that was possible."""
-    if not any(map(is_used, node.outputs)):  # also a node in the body of one that has just been replaced
-        return False
-    builder = Builder(model, node)
-    try:
-        builder.replace_node(replace(builder, node))
-    except DoesNotApply:
-        builder.discard()
-        return False
-    return True
+def model_rule(tier: Tier, otherwise: str, is_local: bool = False) -> Callable[[Change], Rule]:
+    """Make a rule of a function that changes the model itself. `otherwise` says why it may find no place."""
 
+    def decorate(change: Change) -> Rule:
+        def apply(model: ir.Model, selection: Selection) -> list[str]:
+            places = change(model, selection)
+            require(places, otherwise)
+            return places
 
-def model_rule(
-    tier: Tier, is_local: bool = False
-) -> Callable[[Callable[[ir.Model, Selection], list[str]]], Rule]:
-    """Make a rule of a function that changes the model itself."""
-
-    def decorate(apply: Callable[[ir.Model, Selection], list[str]]) -> Rule:
-        return Rule(_name(apply), _description(apply), tier, apply, is_local=is_local)
+        return Rule(_name(change), _description(change), tier, apply, is_local=is_local)
 
     return decorate
 

@@ -8,22 +8,20 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
-from .builder import Builder, DoesNotApply, dims_of, require
+from .builder import Builder, dims_of, require, require_opset, shape_of
 
 Size = int | ir.Value  # a value is a list of one int64
 
 
 def static_dims(value: ir.Value) -> list[int]:
     dims = dims_of(value)
-    require(None not in dims)
+    require(None not in dims, "an operand or a result has a dynamic size")
     return [size for size in dims if size is not None]
 
 
 def named_dims(value: ir.Value, rank: int = 0) -> list[int | str | None]:
     """Return a value's sizes, or their names, with ones in front up to this rank."""
-    if value.shape is None:
-        raise DoesNotApply
-    dims = [dim if isinstance(dim, int) else dim.value or None for dim in value.shape]
+    dims = [dim if isinstance(dim, int) else dim.value or None for dim in shape_of(value)]
     return [*[1] * (rank - len(dims)), *dims]
 
 
@@ -54,7 +52,8 @@ def as_list(op: Builder, sizes: Sequence[Size]) -> ir.Value:
 def reshape(op: Builder, value: ir.Value, sizes: Sequence[Size]) -> ir.Value:
     """Reshape to exactly these sizes. Until opset 14, Reshape could not be told that 0 means 0."""
     is_never_empty = all(isinstance(size, int) and size > 0 for size in sizes)
-    require(is_never_empty or op.opset >= 14)
+    if not is_never_empty:
+        require_opset(op.opset, 14)
     result = op.Reshape(value, as_list(op, sizes), allowzero=None if is_never_empty else 1)
     result.shape = ir.Shape([size if isinstance(size, int) else None for size in sizes])
     return result

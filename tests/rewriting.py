@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime
+import pytest
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
@@ -148,11 +149,13 @@ def on_hard_inputs(model, result, feeds, evaluated=False):
 
 
 def check_declines(rule, model):
-    """Check that the rule does not apply, and leaves the model as it was."""
+    """Check that the rule does not apply, says why, and leaves the model as it was. Return the reason."""
     unchanged = ir.from_proto(model)
     before = ir.to_proto(unchanged)
-    assert rule.apply(unchanged, None) == []
+    with pytest.raises(rewrites.DoesNotApply, match=r"^[a-z].* ") as refusal:
+        rule.apply(unchanged, None)
     assert ir.to_proto(unchanged) == before
+    return str(refusal.value)
 
 
 def kinds_in(model):

@@ -12,7 +12,7 @@ from .tensor import Tensor
 def bit_cast_as_cast(op: Ops, node: Node) -> Tensor:
     """Write a BitCast between integers as a Cast, which keeps their bits."""
     data, target = node.input(0), ir.DataType(node.get("to"))
-    require(data.dtype.is_integer() and target.is_integer())
+    require(data.dtype.is_integer() and target.is_integer(), "it is not between integers")
     return data.cast(target)
 
 
@@ -22,7 +22,7 @@ def bit_cast_as_arithmetic(op: Ops, node: Node) -> Tensor:
     data, target = node.input(0), ir.DataType(node.get("to"))
     if target.is_integer():
         return _FloatFormat(op, data.dtype).bits_of(data).cast(target)
-    require(data.dtype.is_integer())
+    require(data.dtype.is_integer(), "it is not between a float and an integer")
     return _FloatFormat(op, target).number_of(data.cast(ir.DataType[f"INT{target.bitwidth}"]).cast(INT64))
 
 
@@ -30,7 +30,7 @@ class _FloatFormat:
     """An IEEE 754 format. Its bits are held as int64, negative where the sign bit is set."""
 
     def __init__(self, op: Ops, dtype: ir.DataType) -> None:
-        require(dtype.is_floating_point() and dtype.bitwidth >= 16)
+        require(dtype.is_floating_point() and dtype.bitwidth >= 16, "its float has fewer than 16 bits")
         self._op, self._dtype = op, dtype
         self._wide = dtype if dtype == ir.DataType.DOUBLE else FLOAT
         self._sign = -(1 << (dtype.bitwidth - 1))

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from ..builder import require
-from .ops import INT64, Node, Ops, known, plus
+from ..builder import known, require
+from .ops import INT64, Node, Ops, plus
 from .tensor import Tensor
 
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+_NO_PARAMETER = "one of its activations lacks its alpha or beta"
 _TAKE_BETA = {"HardSigmoid", "Affine", "ScaledTanh"}
 _TAKE_ALPHA = {"LeakyRelu", "ThresholdedRelu", "Elu", *_TAKE_BETA}
 _ACTIVATIONS = {"Relu", "Tanh", "Sigmoid", "Softsign", "Softplus", *_TAKE_ALPHA}
@@ -20,9 +21,9 @@ class Activation:
 
     def apply(self, op: Ops, data: Tensor) -> Tensor:
         if self.name == "Affine":
-            return data * known(self.alpha) + known(self.beta)
+            return data * known(self.alpha, _NO_PARAMETER) + known(self.beta, _NO_PARAMETER)
         if self.name == "ScaledTanh":
-            return op.Tanh(data * known(self.beta)) * known(self.alpha)
+            return op.Tanh(data * known(self.beta, _NO_PARAMETER)) * known(self.alpha, _NO_PARAMETER)
         return op.add(self.name, [data], {"alpha": self.alpha, "beta": self.beta})[0]
 
 
@@ -31,12 +32,12 @@ def activations_of(node: Node, direction: int) -> list[Activation]:
     alphas, betas = iter(node.get("activation_alpha", [])), iter(node.get("activation_beta", []))
     activations = []
     for name in node.get("activations", _DEFAULTS[node.kind] * 2):
-        require(name in _ACTIVATIONS)
-        alpha = known(next(alphas, None)) if name in _TAKE_ALPHA else None
-        beta = known(next(betas, None)) if name in _TAKE_BETA else None
+        require(name in _ACTIVATIONS, "one of its activations is not known")
+        alpha = known(next(alphas, None), _NO_PARAMETER) if name in _TAKE_ALPHA else None
+        beta = known(next(betas, None), _NO_PARAMETER) if name in _TAKE_BETA else None
         activations.append(Activation(name, alpha, beta))
     count = len(_DEFAULTS[node.kind])
-    require(len(activations) >= (direction + 1) * count)
+    require(len(activations) >= (direction + 1) * count, "it lists too few activations")
     return activations[direction * count : (direction + 1) * count]
 
 

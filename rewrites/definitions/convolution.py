@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from ..builder import require
 from .indices import grid, is_inside
-from .ops import Node, Ops, definition, known, larger
+from .ops import Node, Ops, definition, larger
 from .tensor import Size, Tensor, product
 from .windows import Window, padded, taps_of, windows_of
 
 
 def kernel_of(weights: Tensor) -> list[int]:
-    return [known(dim) for dim in weights.dims[2:]]
+    return [weights.static_size(axis) for axis in range(2, weights.rank)]
 
 
 def with_bias(result: Tensor, bias: Tensor | None) -> Tensor:
@@ -39,7 +39,7 @@ def convolve(op: Ops, node: Node, data: Tensor, weights: Tensor) -> Tensor:
 def conv_with_separate_pad(op: Ops, node: Node) -> Tensor:
     """Move a Conv's padding into a Pad before it."""
     data, weights = node.inputs(2)
-    require(node.get("auto_pad", "NOTSET") != "NOTSET" or any(node.get("pads", [])))
+    require(node.get("auto_pad", "NOTSET") != "NOTSET" or any(node.get("pads", [])), "it has no padding")
     data = padded(op, data, windows_of(node, data.shape[2:], kernel_of(weights)))
     return op.Conv(data, weights, node.optional(2), **node.attributes | {"auto_pad": None, "pads": None})
 
@@ -49,7 +49,8 @@ def conv_by_group(op: Ops, node: Node) -> Tensor:
     """Write a grouped Conv as one Conv for each group."""
     data, weights = node.inputs(2)
     groups = node.get("group", 1)
-    require(1 < groups <= 8)  # more would swell the graph, and the form with MatMul takes any number
+    # More would swell the graph, and the form with MatMul takes any number.
+    require(1 < groups <= 8, "it has one group, or more than 8")
     channels, filters = weights.size(1), weights.size(0) // groups
     results = []
     for group in range(groups):
@@ -87,7 +88,7 @@ def _transposed_windows(node: Node, sizes: Sequence[Size], kernel: Sequence[int]
             if wanted:
                 total += window.size * window.stride - wanted[axis - rank]
             else:
-                require(larger(total, 0) == total)  # else the specification and the runtimes differ
+                require(larger(total, 0) == total, "runtimes differ on its negative padding")
             cut = larger(total, 0)
             before = cut // 2 if mode == "SAME_UPPER" else cut - cut // 2
             after = total - before
@@ -111,7 +112,7 @@ def conv_transpose_as_conv(op: Ops, node: Node) -> Tensor:
 @definition("Col2Im")
 def col2im_as_matmul(op: Ops, node: Node) -> Tensor:
     """Write Col2Im as a sum along each axis, of the taps that fall on each pixel."""
-    data, image, kernel = node.input(0), known(node.integers(1)), known(node.integers(2))
+    data, image, kernel = node.input(0), node.required_integers(1), node.required_integers(2)
     windows = windows_of(node, image, kernel)
     rank, counts = len(image), [window.count for window in windows]
     data = data.reshape(data.size(0), data.size(1) // math.prod(kernel), *kernel, *counts)

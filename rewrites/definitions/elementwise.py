@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ..builder import require
-from .ops import BOOL, INT32, INT64, Node, Ops, Results, definition, highest, known, lowest
+from ..builder import known, require
+from .ops import BOOL, INT32, INT64, Node, Ops, Results, definition, highest, lowest
 from .tensor import Tensor
 
 
@@ -23,13 +23,14 @@ def where_as_logic(op: Ops, node: Node) -> Tensor:
     condition, chosen, otherwise = node.inputs(3)
     if chosen.dtype == BOOL:
         return (condition & chosen) | (~condition & otherwise)
-    require(chosen.dtype.is_integer())  # zero times an infinity is not zero
+    # Zero times an infinity is not zero.
+    require(chosen.dtype.is_integer(), "it chooses neither booleans nor integers")
     return condition.cast(chosen.dtype) * chosen + (~condition).cast(chosen.dtype) * otherwise
 
 
 def _signed(number: Tensor) -> Tensor:
     """Return integers in a signed type of 32 or 64 bits that holds them."""
-    require(number.dtype.is_integer() and number.dtype != ir.DataType.UINT64)
+    require(number.dtype.is_integer() and number.dtype != ir.DataType.UINT64, "it is on floats or uint64")
     return number.cast(INT32 if highest(number.dtype) <= highest(INT32) else INT64)
 
 
@@ -49,7 +50,7 @@ def bit_shift_as_arithmetic(op: Ops, node: Node) -> Tensor:
     """Write BitShift as a product or a quotient with a power of two."""
     data, distance = node.inputs(2)
     bits = data.dtype.bitwidth
-    require(bits <= 32)
+    require(bits <= 32, "its operands have more than 32 bits")
     wide, distance = data.cast(INT64), distance.cast(INT64)
     # A shift by the width or more, or by a negative distance, moves every bit out.
     distance = op.where(distance > -1, distance.at_most(bits), bits)
@@ -63,7 +64,10 @@ def bit_shift_as_arithmetic(op: Ops, node: Node) -> Tensor:
 def pow_of_one_type(op: Ops, node: Node) -> Tensor:
     """Cast the exponent of Pow to the floating-point type of its base."""
     base, exponent = node.inputs(2)
-    require(base.dtype.is_floating_point() and exponent.dtype != base.dtype)
+    require(
+        base.dtype.is_floating_point() and exponent.dtype != base.dtype,
+        "it does not raise a float to a power of another dtype",
+    )
     wide = base.widened()
     if not exponent.dtype.is_integer():
         return op.Pow(wide, exponent.cast(wide.dtype)).cast(base.dtype)
@@ -77,8 +81,11 @@ def pow_of_one_type(op: Ops, node: Node) -> Tensor:
 def pow_as_products(op: Ops, node: Node) -> Tensor:
     """Write a Pow with a small whole exponent as repeated Mul."""
     base, exponent = node.inputs(2)
-    numbers = known(exponent.numbers)
-    require(numbers.size == 1 and exponent.rank <= base.rank and numbers.item() in range(1, 9))
+    numbers = known(exponent.numbers, "its exponent is not a constant")
+    require(
+        numbers.size == 1 and exponent.rank <= base.rank and numbers.item() in range(1, 9),
+        "its exponent is not one whole number from 1 to 8",
+    )
     result = base
     for _ in range(int(numbers.item()) - 1):
         result *= base
@@ -89,7 +96,7 @@ def pow_as_products(op: Ops, node: Node) -> Tensor:
 def integer_pow_by_squaring(op: Ops, node: Node) -> Tensor:
     """Write a Pow of integers as a product of repeated squares."""
     base, exponent = node.inputs(2)
-    require(base.dtype.is_integer() and exponent.dtype.is_integer())
+    require(base.dtype.is_integer() and exponent.dtype.is_integer(), "its operands are not integers")
     exponent = exponent.cast(INT64)
     result, square = base.like(1), base
     for bit in range(6):  # an exponent of 64 overflows unless the base is -1, 0 or 1, which the rest covers
@@ -113,7 +120,7 @@ def special_value_as_comparison(op: Ops, node: Node) -> Tensor:
 @definition("Dropout")
 def dropout_as_identity(op: Ops, node: Node) -> Results:
     """Drop a Dropout that is not in training mode."""
-    require(node.integers(2) in (None, [0]))
+    require(node.integers(2) in (None, [0]), "it is in training mode")
     data = node.input(0)
     return [data, op.full(data.shape, True, BOOL) if node.is_used(1) else None]
 

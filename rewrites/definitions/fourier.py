@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from ..builder import require
 from .limits import require_affordable
-from .ops import Node, Ops, definition, known
+from .ops import Node, Ops, definition
 from .tensor import Size, Tensor
 
 
@@ -23,7 +23,7 @@ def _waves(op: Ops, inputs: Size, outputs: Size, length: Size, dtype: ir.DataTyp
 def _transform(op: Ops, signal: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
     """Multiply [..., samples, 1 or 2] by cosines + i * sines. The last axis holds the complex parts."""
     real = signal.take(0, -1)
-    if known(signal.dims[-1]) == 1:
+    if signal.static_size(-1) == 1:
         return op.stack([real @ cosines, real @ sines], -1)
     imaginary = signal.take(1, -1)
     return op.stack([real @ cosines - imaginary @ sines, real @ sines + imaginary @ cosines], -1)
@@ -85,7 +85,10 @@ def stft_as_matmul(op: Ops, node: Node) -> Tensor:
 def stft_as_conv(op: Ops, node: Node) -> Tensor:
     """Write the STFT of a real signal as a strided Conv with its cosines and one with its sines."""
     signal, step, cosines, sines = _stft_parts(op, node)
-    require(isinstance(step, int) and signal.dims[2] == 1 and None not in cosines.dims)
+    require(
+        isinstance(step, int) and signal.dims[2] == 1 and None not in cosines.dims,
+        "its signal may be complex, or its step or frame length is dynamic",
+    )
     parts = []
     for waves in (cosines, sines):
         filters = waves.transpose(1, 0).unsqueeze(1)

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from ..builder import require
 from .indices import element_positions, from_start, grid, row_positions
-from .ops import BOOL, INT64, Node, Ops, Results, definition, known, larger
+from .ops import BOOL, INT64, Node, Ops, Results, definition, larger
 from .tensor import Size, Tensor, product
 
 
@@ -19,8 +19,8 @@ def gather_elements_as_gather(op: Ops, node: Node) -> Tensor:
 def gather_nd_as_gather(op: Ops, node: Node) -> Tensor:
     """Write GatherND as a Gather, with the indexed dims flattened."""
     data, indices = node.inputs(2)
-    batch_dims, depth = node.get("batch_dims", 0), known(indices.dims[-1])
-    require(depth > 0)
+    batch_dims, depth = node.get("batch_dims", 0), indices.static_size(-1)
+    require(depth > 0, "its indices name no axis")
     rows = data.reshape(product(data.shape[: batch_dims + depth]), *data.shape[batch_dims + depth :])
     return rows.take(row_positions(op, data, indices, batch_dims, depth))
 
@@ -40,7 +40,7 @@ def reverse_sequence_as_gather(op: Ops, node: Node) -> Tensor:
 def slice_as_gather(op: Ops, node: Node) -> Tensor:
     """Write Slice as a Gather along each axis."""
     data, starts, ends = node.inputs(3)
-    axes = node.integers(3) or range(known(starts.dims[0]))
+    axes = node.integers(3) or range(starts.static_size(0))
     for place, (axis, step) in enumerate(zip(axes, node.integers(4) or [1] * len(axes), strict=True)):
         size = data.size(axis)
         start, end = (from_start(op, bounds.take(place), size) for bounds in (starts, ends))

@@ -58,7 +58,7 @@ def batch_norm_as_arithmetic(op: Ops, node: Node) -> Results:
     """Write BatchNormalization as arithmetic, with the batch's own statistics in training mode."""
     data, scale, bias, *running = node.inputs(5)
     wide, updated = data.widened(), []
-    require(data.rank > 1)
+    require(data.rank > 1, "its operand has no dim of channels")
     mean, variance = (each.cast(wide.dtype).along(1, data.rank) for each in running)
     if node.get("training_mode"):
         mean, variance = _moments(op, wide, [0, *range(2, data.rank)])
@@ -66,7 +66,8 @@ def batch_norm_as_arithmetic(op: Ops, node: Node) -> Results:
         for old, new in zip(running, (mean, variance), strict=True):
             updated.append(old * momentum + new.flatten().cast(old.dtype) * (1 - momentum))
     else:
-        require(node.output_count == 1)  # before opset 14, more outputs meant training
+        # Before opset 14, more outputs meant training.
+        require(node.output_count == 1, "it has the outputs of training")
     normal = (wide - mean) / op.Sqrt(variance + node.get("epsilon", 1e-5))
     return [_scale_channels(normal, scale, bias).cast(data.dtype), *updated]
 
@@ -75,7 +76,7 @@ def batch_norm_as_arithmetic(op: Ops, node: Node) -> Results:
 def layer_norm_as_arithmetic(op: Ops, node: Node) -> Results:
     """Write LayerNormalization as its mean and variance."""
     data, scale = node.inputs(2)
-    require(node.get("stash_type", 1) == FLOAT)
+    require(node.get("stash_type", 1) == FLOAT, "its stash_type is not float32")
     wide = data.widened()
     mean, variance = _moments(op, wide, range(node.get("axis", -1) % data.rank, data.rank))
     inverse = 1 / op.Sqrt(variance + node.get("epsilon", 1e-5))

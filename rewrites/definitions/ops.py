@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import Builder, DoesNotApply, attribute, is_used, operand, require, required
+from ..builder import Builder, attribute, integers_of, is_used, operand, require, required
 from ..rule import Replacement, Rule, Tier, node_rule
 from .tensor import Number, Size, Tensor, emit
 
@@ -18,7 +18,6 @@ BOOL, INT32, INT64, FLOAT = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT
 MICROSOFT = "com.microsoft"
 
 Results = Sequence[Tensor | None]
-T = TypeVar("T")
 
 
 class Node:
@@ -46,15 +45,17 @@ class Node:
 
     def integers(self, position: int) -> list[int] | None:
         """Return an optional operand that has to be constant."""
-        tensor = self.optional(position)
-        return None if tensor is None else [int(number) for number in known(tensor.numbers).flat]
+        return None if self.lacks(position) else self.required_integers(position)
+
+    def required_integers(self, position: int) -> list[int]:
+        return integers_of(self._node, position)
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.attributes.get(name, default)
 
     def require_only(self, names: str) -> None:
         """Refuse other attributes. Ops outside the standard gain new ones without a new version."""
-        require(set(self.attributes) <= set(names.split()))
+        require(set(self.attributes) <= set(names.split()), "it has an attribute that the rule does not know")
 
     def is_used(self, output: int) -> bool:
         return output < self.output_count and is_used(self._node.outputs[output])
@@ -119,13 +120,6 @@ class Ops:
         return padded.slice(axis, larger(-before, 0), data.size(axis) + before + after)
 
 
-def known(value: T | None) -> T:
-    """Return what a rule cannot do without, such as a static size or a constant's numbers."""
-    if value is None:
-        raise DoesNotApply
-    return value
-
-
 def lowest(dtype: ir.DataType) -> float:
     """Return the least finite number of a dtype."""
     return int(dtype.min) if dtype.is_integer() else float(dtype.min)
@@ -151,7 +145,7 @@ def definition(
 
     def decorate(define: Callable[[Ops, Node], Tensor | Results]) -> Rule:
         def replace(builder: Builder, node: ir.Node) -> Replacement:
-            require(node.domain in domains)
+            require(node.domain in domains, "it is another domain's op of the same name")
             results = define(Ops(builder), Node(builder, node))
             if isinstance(results, Tensor):
                 return results.value

@@ -67,7 +67,7 @@ def true_positions(op: Ops, mask: Tensor, count: Size | None) -> Tensor:
 def non_zero_by_counting(op: Ops, node: Node) -> Tensor:
     """Write NonZero with a running count of the elements that are not zero."""
     data = node.input(0)
-    require(data.rank > 0)
+    require(data.rank > 0, "its operand is a scalar")
     mask = data if data.dtype == BOOL else ~data.equals(0)
     return op.stack(unravel(true_positions(op, mask.flatten(), node.declared_size(1)), data.shape), 0)
 

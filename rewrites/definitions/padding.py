@@ -2,7 +2,7 @@
 
 from ..builder import require
 from .indices import is_inside, reflect
-from .ops import Node, Ops, definition, known, larger
+from .ops import Node, Ops, definition, larger
 from .tensor import Size, Tensor
 
 
@@ -14,7 +14,7 @@ def _amounts(node: Node) -> list[tuple[int, Size, Size]]:
     if pads.numbers is None:
         amounts = [pads.take(position) for position in range(2 * len(axes))]
     else:
-        amounts = [*known(node.integers(1))]
+        amounts = [*node.required_integers(1)]
     triples = zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True)
     return [(axis % data.rank, before, after) for axis, before, after in triples if (before, after) != (0, 0)]
 
@@ -27,7 +27,7 @@ def _fill(node: Node) -> Tensor:
 def pad_as_concat(op: Ops, node: Node) -> Tensor:
     """Write a Pad with a constant as Slice and Concat."""
     data, fill = node.input(0), _fill(node)
-    require(node.get("mode", "constant") == "constant")
+    require(node.get("mode", "constant") == "constant", "it does not pad with a constant")
     for axis, before, after in _amounts(node):
         length, shape = data.size(axis) + before + after, data.shape
         pieces = [data]
@@ -45,7 +45,7 @@ def pad_as_concat(op: Ops, node: Node) -> Tensor:
 def pad_as_gather(op: Ops, node: Node) -> Tensor:
     """Write Pad as a Gather along each axis."""
     data, mode = node.input(0), node.get("mode", "constant")
-    require(0 not in data.dims)
+    require(0 not in data.dims, "its operand is empty")
     for axis, before, after in _amounts(node):
         # Negative amounts cut first, and the padding repeats only what is left.
         cut = larger(-before, 0)

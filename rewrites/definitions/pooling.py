@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..builder import require
 from .indices import is_inside
-from .ops import Node, Ops, Results, definition, known
+from .ops import Node, Ops, Results, definition
 from .tensor import Tensor, product
 from .windows import Window, padded, taps_of, windows_of
 
@@ -35,7 +35,7 @@ def _sums(op: Ops, data: Tensor, windows: Sequence[Window]) -> Tensor:
 def average_pool_as_conv(op: Ops, node: Node) -> Tensor:
     """Write AveragePool as a depthwise Conv of ones, divided by each window's count."""
     data, windows = node.input(0).widened(), _windows(node)
-    channels = known(data.dims[1])
+    channels = data.static_size(1)
     sums = op.Conv(
         padded(op, data, windows),
         op.full([channels, 1, *node.get("kernel_shape")], 1, data.dtype),
@@ -84,7 +84,7 @@ def max_pool_as_gather(op: Ops, node: Node) -> Results:
 def _taps_inside(op: Ops, window: Window) -> Tensor:
     """Move each tap in the padding to the nearest of its window's other taps, which keeps the maximum."""
     if isinstance(window.size, int):
-        require(window.size >= window.dilation)  # else a window may hold nothing but padding
+        require(window.size >= window.dilation, "a window may hold only padding")
     positions, last = window.positions(op), window.size - 1
     if window.dilation == 1:
         return positions.clip(0, last)
@@ -111,6 +111,6 @@ def max_unpool_as_scatter(op: Ops, node: Node) -> Tensor:
     for window in _windows(node):
         shape[window.axis] = (window.size - 1) * window.stride + window.kernel - window.before - window.after
     # With another output shape, the specification and the runtimes read the indices differently.
-    require(node.integers(2) in (None, shape))
+    require(node.integers(2) in (None, shape), "its output_shape is not the one that its windows give")
     zeros = op.full([product(shape)], 0, data.dtype)
     return op.ScatterND(zeros, indices.flatten().unsqueeze(1), data.flatten()).reshape(*shape)

@@ -3,7 +3,7 @@
 import string
 
 from ..builder import require
-from .ops import Node, Ops, definition, known
+from .ops import Node, Ops, definition
 from .tensor import Size, Tensor, product
 
 _MOST_DET_ROWS = 4  # each pair of rows takes a dozen nodes
@@ -14,7 +14,7 @@ def gemm_as_matmul(op: Ops, node: Node) -> Tensor:
     """Write Gemm as MatMul and Add."""
     (left, right), bias = node.inputs(2), node.optional(2)
     alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)
-    require(left.dtype.is_floating_point() or alpha == beta == 1)
+    require(left.dtype.is_floating_point() or alpha == beta == 1, "it scales integers by alpha or beta")
     if node.get("transA"):
         left = left.transpose(1, 0)
     if node.get("transB"):
@@ -29,8 +29,8 @@ def gemm_as_matmul(op: Ops, node: Node) -> Tensor:
 def det_by_permutations(op: Ops, node: Node) -> Tensor:
     """Write the Det of small matrices as an elimination, with the rows swapped so that it stays accurate."""
     data = node.input(0).widened()
-    size = known(data.dims[-1])
-    require(0 < size <= _MOST_DET_ROWS)
+    size = data.static_size(-1)
+    require(0 < size <= _MOST_DET_ROWS, "its matrices are empty or too large")
     rows, result = [data.slice(-2, row, 1) for row in range(size)], data.like(1)
     while rows:
         first, rest = rows[0], rows[1:]
@@ -63,7 +63,7 @@ def _spell_out(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     terms, longest = [], 0
     for term, rank in zip(left.split(","), ranks, strict=True):
         count = rank - len(term.replace("...", ""))
-        require(count <= len(string.digits))
+        require(count <= len(string.digits), "its ellipsis stands for too many dims")
         terms.append(term.replace("...", string.digits[:count][::-1]))
         longest = max(longest, count)
     if not arrow:
@@ -113,7 +113,10 @@ def _contract(
     row_sizes, left_depth = left.shape[start : start + len(rows)], left.shape[start + len(rows) :]
     right_depth, column_sizes = right.shape[start : start + len(summed)], right.shape[start + len(summed) :]
     # Einsum would broadcast a size of 1 along a summed label, and MatMul does not.
-    require([size == 1 for size in left_depth] == [size == 1 for size in right_depth])
+    require(
+        [size == 1 for size in left_depth] == [size == 1 for size in right_depth],
+        "it broadcasts along a dim that it sums",
+    )
     if not all(isinstance(size, int) for size in (*left_depth, *right_depth)):
         pairs = zip(left_depth, right_depth, strict=True)
         left_depth = right_depth = [_broadcast(op, one, other) for one, other in pairs]

@@ -30,7 +30,8 @@ def quantize(op: Ops, data: Tensor, scale: Tensor, zero_point: Tensor | None, dt
 
 
 def saturate(steps: Tensor, dtype: ir.DataType) -> Tensor:
-    require(dtype.is_integer() and dtype.bitwidth <= 16)  # float32 holds their limits exactly
+    # float32 holds their limits exactly.
+    require(dtype.is_integer() and dtype.bitwidth <= 16, "its result is no integer of up to 16 bits")
     # Through int32, as casts from floats to narrow or unsigned integers are the least well supported.
     return steps.clip(lowest(dtype), highest(dtype)).cast(INT32).cast(dtype)
 
@@ -60,7 +61,7 @@ def _quantize_linear(op: Ops, node: Node) -> Tensor:
     dtype = ir.DataType(node.get("output_dtype") or ir.DataType.UINT8)
     if not node.lacks(2):
         dtype = node.input(2).dtype
-    require(node.get("precision", 0) in (0, FLOAT))
+    require(node.get("precision", 0) in (0, FLOAT), "its precision is not float32")
     data, (scale, zero_point) = node.input(0), _parameters(op, node)
     if dtype not in FLOAT8:
         return quantize(op, data, scale, zero_point, dtype)
@@ -104,7 +105,7 @@ def _requantize(op: Ops, node: Node, sums: Tensor, scale: Tensor) -> Tensor:
 def qlinear_matmul_as_matmul(op: Ops, node: Node) -> Tensor:
     """Write QLinearMatMul as a MatMul of int32, scaled and rounded."""
     left, left_scale, left_zero, right, right_scale, right_zero = node.inputs(6)
-    require(left.dtype.is_integer() and right.dtype.is_integer())
+    require(left.dtype.is_integer() and right.dtype.is_integer(), "its operands are not integers")
     scale = lined_up(left_scale, 0, 2).cast(FLOAT) * lined_up(right_scale, 1, 2).cast(FLOAT)
     return _requantize(op, node, integer_matmul(left, left_zero, right, right_zero), scale)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ..builder import require
 from .cells import Cell, CellOperands, activations_of
 from .loops import repeat
-from .ops import INT64, Node, Ops, Results, definition, known
+from .ops import INT64, Node, Ops, Results, definition
 from .tensor import Tensor
 
 _KINDS = ("RNN", "GRU", "LSTM")
@@ -56,7 +56,7 @@ def _reverse(op: Ops, data: Tensor, lengths: Tensor | None) -> Tensor:
 
 def _forward_node(op: Ops, node: Node, run: CellOperands) -> list[Tensor]:
     attributes = node.attributes | {"direction": None, "layout": None}
-    attributes["hidden_size"] = node.get("hidden_size") or known(run.recurrence.dims[2])
+    attributes["hidden_size"] = node.get("hidden_size") or run.recurrence.static_size(2)
     if "activations" in attributes:
         attributes["activations"] = [each.name for each in run.activations]
         attributes["activation_alpha"] = [e.alpha for e in run.activations if e.alpha is not None] or None
@@ -66,8 +66,8 @@ def _forward_node(op: Ops, node: Node, run: CellOperands) -> list[Tensor]:
 
 
 def _unrolled(op: Ops, node: Node, run: CellOperands) -> list[Tensor]:
-    length = known(run.data.dims[0])
-    require(0 < length <= _MOST_UNROLLED_STEPS)
+    length = run.data.static_size(0)
+    require(0 < length <= _MOST_UNROLLED_STEPS, "its sequence is empty or too long")
     cell = Cell(op, node, run)
     states, outputs = cell.starts, []
     for time in range(length):
@@ -92,7 +92,10 @@ def _looped(op: Ops, node: Node, run: CellOperands) -> list[Tensor]:
 @definition(*_KINDS)
 def recurrent_as_forward(op: Ops, node: Node) -> Results:
     """Run each direction of a recurrent op as a forward one, with time as the first axis."""
-    require(node.get("direction", "forward") != "forward" or node.get("layout"))
+    require(
+        node.get("direction", "forward") != "forward" or node.get("layout"),
+        "it runs forward, with time first, already",
+    )
     return _by_direction(op, node, _forward_node)
 
 

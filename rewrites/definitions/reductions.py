@@ -3,7 +3,7 @@
 import math
 
 from ..builder import require
-from .ops import BOOL, INT32, Node, Ops, definition, highest, known, lowest
+from .ops import BOOL, INT32, Node, Ops, definition, highest, lowest
 from .tensor import Tensor, product
 
 # What each reduction gives for no elements. The largest and the least depend on the dtype.
@@ -35,7 +35,7 @@ def _finish(node: Node, result: Tensor) -> Tensor:
 def empty_reduction_as_constant(op: Ops, node: Node) -> Tensor:
     """Write a reduction of a tensor without elements as its neutral value."""
     data, axes, value = node.input(0), _axes(node), _OF_NOTHING[node.kind]
-    require(0 in data.dims)
+    require(0 in data.dims, "its operand is not known to be empty")
     if data.dtype == BOOL:
         value = value > 0
     elif math.isinf(value) and data.dtype.is_integer():
@@ -47,7 +47,7 @@ def empty_reduction_as_constant(op: Ops, node: Node) -> Tensor:
 @definition("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin")
 def reduction_over_no_axes_as_identity(op: Ops, node: Node) -> Tensor:
     """Drop a reduction that has no axes to reduce."""
-    require(not _axes(node))
+    require(not _axes(node), "it has axes to reduce")
     return node.input(0)
 
 
@@ -55,7 +55,7 @@ def reduction_over_no_axes_as_identity(op: Ops, node: Node) -> Tensor:
 def boolean_reduction_as_count(op: Ops, node: Node) -> Tensor:
     """Write ReduceMax or ReduceMin of booleans as a count."""
     data = node.input(0)
-    require(data.dtype == BOOL)
+    require(data.dtype == BOOL, "its operand is not boolean")
     if node.kind == "ReduceMax":
         return _finish(node, data.cast(INT32).sum(*_axes(node), keepdims=1) > 0)
     return _finish(node, (~data).cast(INT32).sum(*_axes(node), keepdims=1) < 1)
@@ -64,7 +64,7 @@ def boolean_reduction_as_count(op: Ops, node: Node) -> Tensor:
 @definition(*_SUMS)
 def reduction_as_sum(op: Ops, node: Node) -> Tensor:
     """Write a reduction as a ReduceSum between elementwise ops."""
-    require(node.input(0).dtype.is_floating_point())
+    require(node.input(0).dtype.is_floating_point(), "its operand is not a float")
     data, axes = node.input(0).widened(), _axes(node)
 
     def total(terms: Tensor) -> Tensor:
@@ -92,8 +92,8 @@ def product_by_halving(op: Ops, node: Node) -> Tensor:
     """Write ReduceProd as repeated products of two halves."""
     data = node.input(0)
     for axis in _axes(node):
-        size = known(data.dims[axis])
-        require(size > 0)
+        size = data.static_size(axis)
+        require(size > 0, "it reduces an empty axis")
         while size > 1:
             half = size // 2
             pieces = [data.slice(axis, 0, half) * data.slice(axis, half, half)]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..builder import DoesNotApply, require
+from ..builder import DoesNotApply, known, require
 from .indices import is_inside
 from .interpolation import cubic_weight, linear_weight
-from .ops import FLOAT, INT64, Node, Ops, definition, known
+from .ops import FLOAT, INT64, Node, Ops, definition
 from .tensor import Size, Tensor
 
 
@@ -25,7 +25,7 @@ class _Axis:
 def resize_as_gather(op: Ops, node: Node) -> Tensor:
     """Write Resize as a Gather along each axis, with weights where it interpolates."""
     data, is_nearest = node.input(0), node.get("mode", "nearest") == "nearest"
-    require(is_nearest or data.dtype.is_floating_point())  # runtimes round integers each in its own way
+    require(is_nearest or data.dtype.is_floating_point(), "runtimes round interpolated integers differently")
     if not is_nearest:
         data = data.widened()
     for axis in _axes(op, node):
@@ -53,7 +53,7 @@ def _axes(op: Ops, node: Node) -> list[_Axis]:
     if sizes is None or sizes.dims == [0]:
         # Implementations of these modes differ unless the scaled sizes are whole, and an input gives no hint.
         if node.get("coordinate_transformation_mode") in ("align_corners", "tf_crop_and_resize"):
-            require(node.input(2).numbers is not None)
+            require(node.input(2).numbers is not None, "its scales are not constants")
         scales = [node.input(2).take(place) for place in range(len(indices))]
         news = [op.Floor(old * scale) for old, scale in zip(olds, scales, strict=True)]
     else:
@@ -89,7 +89,7 @@ def _positions(op: Ops, node: Node, axis: _Axis) -> Tensor:
         return op.where(new > 1, centred, 0)
     if mode == "align_corners":
         return pixel * (old - 1) / (new - 1).at_least(1)
-    start, end = known(axis.region)
+    start, end = known(axis.region, "it has no region to crop")
     spread = start * (old - 1) + pixel * (end - start) * (old - 1) / (new - 1).at_least(1)
     return op.where(new > 1, spread, (start + end) * (old - 1) / 2)
 
@@ -108,7 +108,7 @@ def _filter(op: Ops, node: Node, axis: _Axis, position: Tensor) -> tuple[Tensor,
     is_cubic = node.get("mode") == "cubic"
     radius, narrowing = 2 if is_cubic else 1, position.like(1)
     if node.get("antialias"):
-        require(axis.region is None)  # implementations differ on whether a crop changes the filter
+        require(axis.region is None, "runtimes differ on antialiasing with a crop")
         narrowing = axis.scale.at_most(1)
         radius = math.ceil(radius / _least_scale(axis))
     taps = op.Floor(position).unsqueeze(1) + np.arange(1 - radius, radius + 1)
@@ -130,4 +130,4 @@ def _least_scale(axis: _Axis) -> float:
         return min(float(axis.scale.numbers), 1)
     if isinstance(axis.old, int) and isinstance(axis.new, int):
         return min((axis.new - 0.5) / axis.old, 1)  # the new size may have been rounded up
-    raise DoesNotApply
+    raise DoesNotApply("it antialiases with a scale that is known only at run time")

@@ -3,15 +3,15 @@
 from ..builder import require
 from .indices import grid, is_inside
 from .limits import require_affordable
-from .ops import INT64, Node, Ops, definition, known
+from .ops import INT64, Node, Ops, definition
 from .tensor import Size, Tensor
 
 
 @definition("CumSum", "CumProd")
 def running_total_by_doubling(op: Ops, node: Node) -> Tensor:
     """Write CumSum or CumProd as steps that each combine with elements twice as far back."""
-    data, axis = node.input(0), known(node.integers(1))[0]
-    position, length = op.arange(data.size(axis)), known(data.dims[axis])
+    data, axis = node.input(0), node.required_integers(1)[0]
+    position, length = op.arange(data.size(axis)), data.static_size(axis)
     direction, neutral = 1 if node.get("reverse") else -1, 0 if node.kind == "CumSum" else 1
 
     def shifted(totals: Tensor, distance: int) -> Tensor:
@@ -30,7 +30,7 @@ def running_total_by_doubling(op: Ops, node: Node) -> Tensor:
 @definition("CumSum")
 def running_sum_as_masked_sum(op: Ops, node: Node) -> Tensor:
     """Write CumSum as a ReduceSum over the elements before each position."""
-    data, axis = node.input(0), known(node.integers(1))[0] % node.input(0).rank
+    data, axis = node.input(0), node.required_integers(1)[0] % node.input(0).rank
     require_affordable(*data.dims, data.dims[axis])
     target, source = grid(op, [data.size(axis)] * 2)
     if node.get("reverse"):
@@ -45,7 +45,10 @@ def range_as_arithmetic(op: Ops, node: Node) -> Tensor:
     start, limit, step = (operand.reshape() for operand in node.inputs(3))
     count: Size | None = node.declared_size(0)
     if count is None:
-        require(not (start.dtype == INT64 and start.numbers == 0 and step.numbers == 1))
+        require(
+            not (start.dtype == INT64 and start.numbers == 0 and step.numbers == 1),
+            "it counts from zero in int64 already",
+        )
         if start.dtype.is_integer():
             span, stride = limit.cast(INT64) - start.cast(INT64), step.cast(INT64)
             count = ((span + stride - op.Sign(stride)) // stride).at_least(0).as_size()

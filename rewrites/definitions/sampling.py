@@ -41,7 +41,7 @@ def _grid_taps(op: Ops, node: Node, coordinate: Tensor, size: Size) -> list[Tap]
 @definition("RoiAlign")
 def roi_align_as_gather(op: Ops, node: Node) -> Tensor:
     """Write a RoiAlign that averages as a mean of interpolated pixels."""
-    require(node.get("mode", "avg") == "avg")  # implementations differ on what "max" is the largest of
+    require(node.get("mode", "avg") == "avg", "runtimes differ on what the mode max means")
     images = node.input(0).widened()
     boxes = node.input(1).widened() * node.get("spatial_scale", 1.0)
     rows = _box_taps(

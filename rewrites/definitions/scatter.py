@@ -3,7 +3,7 @@
 from ..builder import require
 from .indices import element_positions, grid, is_inside, row_positions
 from .limits import require_affordable
-from .ops import INT64, Node, Ops, definition, known
+from .ops import INT64, Node, Ops, definition
 from .tensor import Tensor, product
 
 
@@ -13,8 +13,8 @@ def _as_rows(op: Ops, node: Node) -> tuple[Tensor, Tensor, Tensor]:
     if node.kind == "ScatterElements":
         depth, targets = data.rank, element_positions(op, data, indices, node.get("axis", 0))
     else:
-        depth = known(indices.dims[-1])
-        require(depth > 0)
+        depth = indices.static_size(-1)
+        require(depth > 0, "its indices name no axis")
         targets = row_positions(op, data, indices, 0, depth)
     targets, width = targets.flatten(), product(data.shape[depth:])
     row = [] if width == 1 else [width]
@@ -26,7 +26,7 @@ def scatter_flattened(op: Ops, node: Node) -> Tensor:
     """Flatten the dims that a scatter indexes, use ScatterND on the rows, and reshape back."""
     data, indices = node.inputs(2)
     if node.kind == "ScatterND" and data.rank <= 2 and indices.rank == 2:
-        require(indices.dims[1] != 1)  # it would be flat already
+        require(indices.dims[1] != 1, "it is flat already")
     rows, targets, updates = _as_rows(op, node)
     written = op.ScatterND(rows, targets.unsqueeze(1), updates, reduction=node.get("reduction"))
     return written.reshape(*data.shape)
@@ -36,7 +36,7 @@ def scatter_flattened(op: Ops, node: Node) -> Tensor:
 def scatter_by_comparison(op: Ops, node: Node) -> Tensor:
     """Write a scatter by comparing every index with every position."""
     rows, targets, updates = _as_rows(op, node)
-    require(targets.dims != [0])
+    require(targets.dims != [0], "it has no updates")
     require_affordable(*rows.dims, *targets.dims)
     if targets.dims == [None]:  # there may be no update, so one is added that goes nowhere
         targets, updates = op.pad(targets + 1, 0, 0, 1) - 1, op.pad(updates, 0, 0, 1)
@@ -54,7 +54,7 @@ def scatter_by_comparison(op: Ops, node: Node) -> Tensor:
     elif reduction == "max":
         rows = rows.at_least(op.where(hits, updates, rows.unsqueeze(1)).reduce("ReduceMax", 1))
     else:
-        require(reduction == "min")
+        require(reduction == "min", "its reduction is not known")
         rows = rows.at_most(op.where(hits, updates, rows.unsqueeze(1)).reduce("ReduceMin", 1))
     return rows.reshape(*node.input(0).shape)
 

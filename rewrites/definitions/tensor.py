@@ -15,7 +15,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from ..builder import Builder, dims_of, dtype_of, numbers_of, require
+from ..builder import Builder, dims_of, dtype_of, known, numbers_of, require_opset
 from .evaluation import evaluate
 
 Size: TypeAlias = "int | Tensor"  # a dynamic size is an int64 scalar
@@ -66,6 +66,9 @@ class Tensor:
     @property
     def shape(self) -> list[Size]:
         return [self.size(axis) for axis in range(self.rank)]
+
+    def static_size(self, axis: int) -> int:
+        return known(self.dims[axis], "a size that the rule needs is dynamic")
 
     def size(self, axis: int) -> Size:
         dim, axis = self.dims[axis], axis % self.rank
@@ -127,8 +130,8 @@ class Tensor:
         if list(shape) == self.dims:
             return self
         may_be_zero = [axis for axis, size in enumerate(shape) if isinstance(size, Tensor) or size == 0]
-        if self.builder.opset < 14:  # there, a 0 stands for the operand's own size on that axis
-            require(all(shape[axis] is self._sizes.get(axis) for axis in may_be_zero))
+        if any(shape[axis] is not self._sizes.get(axis) for axis in may_be_zero):
+            require_opset(self.builder.opset, 14)  # until then, a 0 stands for the operand's own size there
         allowzero = 1 if may_be_zero and self.builder.opset >= 14 else None
         return self._apply("Reshape", shape, allowzero=allowzero).with_shape(shape)
 

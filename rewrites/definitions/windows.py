@@ -48,7 +48,7 @@ def windows_of(node: Node, sizes: Sequence[Size], kernel: Sequence[int]) -> list
     strides, dilations = node.get("strides", [1] * rank), node.get("dilations", [1] * rank)
     pads = node.get("pads", [0] * 2 * rank)
     rounds_up = bool(node.get("ceil_mode")) and not mode.startswith("SAME")
-    require(not (rounds_up and mode == "VALID"))  # the specification and the runtimes differ on its size
+    require(not (rounds_up and mode == "VALID"), "runtimes differ on ceil_mode with auto_pad VALID")
     windows = []
     for axis, (size, taps, stride, dilation) in enumerate(
         zip(sizes, kernel, strides, dilations, strict=True)

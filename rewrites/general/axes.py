@@ -49,7 +49,8 @@ def choose_axes_in_graph(op: Builder, node: ir.Node) -> ir.Value:
     """Compute along each axis in turn, and choose with Where, since the axes are known only at run time."""
     data, axes = required(node, 0), required(node, 1)
     rank, count = len(dims_of(data)), math.prod(static_dims(axes))
-    require(numbers_of(axes) is None and rank > 0 and count > 0)
+    require(numbers_of(axes) is None, "its axes are constants already")
+    require(rank > 0 and count > 0, "it has no axis to choose")
     marks = marks_of(op, axes, rank)
     chosen = [op.Equal(mark, [1]) for mark in marks]
     if node.op_type in ("CumSum", "CumProd"):
@@ -58,7 +59,8 @@ def choose_axes_in_graph(op: Builder, node: ir.Node) -> ir.Value:
             result = op.Where(chosen[axis], op.again(node, [data, axis])[0], result)
         return result
     sizes = static_dims(data)
-    require(0 not in sizes and (dtype_of(data).is_floating_point() or node.op_type not in _ROUNDING))
+    require(0 not in sizes, "its operand is empty")
+    require(dtype_of(data).is_floating_point() or node.op_type not in _ROUNDING, "each step would round")
     for axis in range(rank):
         data = op.Where(chosen[axis], op.reduce(node.op_type, data, [axis], keepdims=1), data)
     # Along the chosen axes, all elements are now the same.

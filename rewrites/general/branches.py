@@ -17,7 +17,7 @@ _DIVIDING = ("Div", "Mod", "Pow")
 @node_rule(Tier.GENERAL, "If", domain="")
 def inline_constant_if(op: Builder, node: ir.Node) -> list[ir.Value]:
     """Put the branch that is always taken in the place of an If."""
-    (is_true,) = integers_of(required(node, 0))
+    (is_true,) = integers_of(node, 0)
     return call(op, attribute(node, "then_branch" if is_true else "else_branch"), [])
 
 
@@ -25,14 +25,20 @@ def inline_constant_if(op: Builder, node: ir.Node) -> list[ir.Value]:
 def if_as_where(op: Builder, node: ir.Node) -> list[ir.Value]:
     """Compute both branches of an If, which are cheap and cannot fail, and choose with Where."""
     branches = [attribute(node, "then_branch"), attribute(node, "else_branch")]
-    require(all(len(branch) <= _MOST_NODES and all(map(_cannot_fail, branch)) for branch in branches))
+    require(
+        all(len(branch) <= _MOST_NODES and all(map(_cannot_fail, branch)) for branch in branches),
+        "a branch is long, or may fail",
+    )
     condition = required(node, 0)
     if static_dims(condition):
         condition = op.Reshape(condition, [])
     results = []
     for first, second in zip(*(call(op, branch, []) for branch in branches), strict=True):
-        require(isinstance(first.type, ir.TensorType))
-        require(named_dims(first) == named_dims(second) and None not in named_dims(first))
+        require(isinstance(first.type, ir.TensorType), "a result is not a tensor")
+        require(
+            named_dims(first) == named_dims(second) and None not in named_dims(first),
+            "the branches may give different shapes",
+        )
         results.append(op.Where(condition, first, second))
     return results
 

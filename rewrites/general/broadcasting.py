@@ -18,7 +18,7 @@ def broadcast_by_tile(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     rank = max(len(dims_of(value)) for value in operands)
     dims = [named_dims(value, rank) for value in operands]
     doubtful = [axis for axis in range(rank) if _may_broadcast([own[axis] for own in dims])]
-    require(doubtful)
+    require(doubtful, "no dynamic dim of it may have to be broadcast")
     sizes = [sizes_of(op, value, rank) for value in operands]
     targets = {axis: _broadcast_size(op, [own[axis] for own in sizes]) for axis in doubtful}
     tiled = []
@@ -65,7 +65,7 @@ def expand_as_tile(op: Builder, node: ir.Node) -> ir.Value:
     data, shape = required(node, 0), required(node, 1)
     (length,) = static_dims(shape)
     rank = max(length, len(dims_of(data)))
-    require(rank > 0)
+    require(rank > 0, "its result is a scalar")
     targets: list[Size] = [1] * (rank - length)
     targets += [op.Gather(shape, [position]) for position in range(length)]
     repeats = [_repeats(op, *pair) for pair in zip(sizes_of(op, data, rank), targets, strict=True)]
@@ -79,5 +79,5 @@ def broadcast_by_expand(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Expand each operand of a static shape to the shape of the result."""
     operands = [required(node, position) for position in range(len(node.inputs))]
     shape = list(np.broadcast_shapes(*map(static_dims, operands)))
-    require(any(static_dims(value) != shape for value in operands))
+    require(any(static_dims(value) != shape for value in operands), "it broadcasts no operand")
     return op.again(node, [v if static_dims(v) == shape else op.Expand(v, shape) for v in operands])

@@ -24,7 +24,7 @@ def cast_like_as_cast(op: Builder, node: ir.Node) -> ir.Value:
 @node_rule(Tier.GENERAL, "Cast", domain="")
 def cast_as_cast_like(op: Builder, node: ir.Node) -> ir.Value:
     """Write Cast as CastLike, with a constant of the dtype."""
-    require(_target(node) not in (DataType.STRING, DataType.FLOAT8E8M0))
+    require(_target(node) not in (DataType.STRING, DataType.FLOAT8E8M0), "it casts to strings or float8e8m0")
     others = {name: given for name, given in node.attributes.items() if name != "to"}
     return op.CastLike(required(node, 0), op.constant([1], _target(node)), **others)
 
@@ -34,8 +34,11 @@ def cast_through_float32(op: Builder, node: ir.Node) -> ir.Value:
     """Cast to or from a short float by way of float32, which holds each of the values."""
     data, target = required(node, 0), _target(node)
     source = dtype_of(data)
-    require(source in _IN_FLOAT32 and target not in (source, DataType.FLOAT, DataType.STRING))
-    require(source.is_floating_point() or target in (*_HALVES, *FLOAT8))
+    require(
+        source in _IN_FLOAT32 and target not in (source, DataType.FLOAT, DataType.STRING),
+        "float32 is no exact step between its dtypes",
+    )
+    require(source.is_floating_point() or target in (*_HALVES, *FLOAT8), "neither dtype is a short float")
     return op.again(node, [op.Cast(data, to=DataType.FLOAT), *node.inputs[1:]])[0]
 
 
@@ -44,8 +47,11 @@ def float8_in_steps(op: Builder, node: ir.Node) -> ir.Value:
     """Cast to float8 in steps: to float32, into the range if the cast saturates, and then with CastLike."""
     data, target, saturates = required(node, 0), _target(node), attribute(node, "saturate", 1)
     source = dtype_of(data)
-    require(target in FLOAT8 and source in (*_IN_FLOAT32, DataType.FLOAT))
-    require(saturates or source != DataType.FLOAT or node.op_type == "Cast")
+    require(
+        target in FLOAT8 and source in (*_IN_FLOAT32, DataType.FLOAT),
+        "it does not cast to float8 from a dtype that float32 holds",
+    )
+    require(saturates or source != DataType.FLOAT or node.op_type == "Cast", "it is one plain step already")
     wide = data if source == DataType.FLOAT else op.Cast(data, to=DataType.FLOAT)
     result = wide
     if saturates:

@@ -9,7 +9,7 @@ import itertools
 import onnx_ir as ir
 
 from ..bodies import call
-from ..builder import Builder, DoesNotApply, attribute, dims_of, integers_of, operand, require, required
+from ..builder import Builder, attribute, dims_of, integers_of, known, operand, require, required
 from ..rule import Tier, node_rule
 
 _MOST_ELEMENTS = 256  # each becomes a node of its own
@@ -21,9 +21,9 @@ def sequences_as_tensors(op: Builder, node: ir.Node) -> ir.Value:
     elements = _elements(op, required(node, 0))
     if node.op_type == "SequenceLength":
         return op.constant(len(elements), ir.DataType.INT64)
-    require(elements)
+    require(elements, "its sequence is empty")
     if node.op_type == "SequenceAt":
-        return elements[_position(required(node, 1), len(elements))]
+        return elements[_position(node, len(elements))]
     axis = attribute(node, "axis")
     if attribute(node, "new_axis"):
         elements = [op.Unsqueeze(element, [axis]) for element in elements]
@@ -37,15 +37,13 @@ def _elements(op: Builder, sequence: ir.Value) -> list[ir.Value]:
         edits.append(node)
         sequence = required(node, 0)
         node = sequence.producer()
-    if node is None:
-        raise DoesNotApply
-    elements = _first_elements(op, node, sequence)
+    elements = _first_elements(op, known(node, "its sequence is an input"), sequence)
     for edit in reversed(edits):
         if edit.op_type == "SequenceErase":
-            require(elements)
-            del elements[_position(operand(edit, 1), len(elements))]
+            require(elements, "its sequence is empty")
+            del elements[_position(edit, len(elements))]
         if edit.op_type == "SequenceInsert":
-            where = len(elements) if operand(edit, 2) is None else integers_of(operand(edit, 2))[0]
+            where = len(elements) if operand(edit, 2) is None else integers_of(edit, 2)[0]
             elements.insert(where, required(edit, 1))
     return elements
 
@@ -55,7 +53,7 @@ def _first_elements(op: Builder, node: ir.Node, sequence: ir.Value) -> list[ir.V
         return [value for value in node.inputs if value is not None]
     if node.op_type == "SplitToSequence":
         return _pieces(op, node)
-    require(node.op_type == "SequenceMap")
+    require(node.op_type == "SequenceMap", "its sequence is made by an op whose elements are not known")
     first, *others = [required(node, position) for position in range(len(node.inputs))]
     columns = [_elements(op, first)]
     for value in others:
@@ -68,22 +66,21 @@ def _first_elements(op: Builder, node: ir.Node, sequence: ir.Value) -> list[ir.V
 def _pieces(op: Builder, node: ir.Node) -> list[ir.Value]:
     data, split, axis = required(node, 0), operand(node, 1), attribute(node, "axis", 0)
     if split is not None and dims_of(split):
-        bounds = [0, *itertools.accumulate(integers_of(split))]
+        bounds = [0, *itertools.accumulate(integers_of(node, 1))]
     else:
-        size, step = dims_of(data)[axis], 1 if split is None else integers_of(split)[0]
-        if size is None:
-            raise DoesNotApply
+        size = known(dims_of(data)[axis], "the length of its sequence is dynamic")
+        step = 1 if split is None else integers_of(node, 1)[0]
         bounds = [*range(0, size, step), size]
-    require(len(bounds) <= _MOST_ELEMENTS)
+    require(len(bounds) <= _MOST_ELEMENTS, "its sequence is too long")
     pieces = [op.Slice(data, [start], [end], [axis], [1]) for start, end in itertools.pairwise(bounds)]
     if split is None and not attribute(node, "keepdims", 1):
         return [op.Squeeze(piece, [axis]) for piece in pieces]
     return pieces
 
 
-def _position(given: ir.Value | None, length: int) -> int:
-    position = -1 if given is None else integers_of(given)[0]
-    require(-length <= position < length)
+def _position(node: ir.Node, length: int) -> int:
+    position = -1 if operand(node, 1) is None else integers_of(node, 1)[0]
+    require(-length <= position < length, "its position is outside the sequence")
     return position
 
 
@@ -95,9 +92,7 @@ def optionals_as_tensors(op: Builder, node: ir.Node) -> ir.Value:
     if producer is not None and producer.op_type == "Optional":
         element = operand(producer, 0)
     elif element is not None:
-        require(isinstance(element.type, ir.TensorType | ir.SequenceType))
+        require(isinstance(element.type, ir.TensorType | ir.SequenceType), "its optional may be empty")
     if node.op_type == "OptionalHasElement":
         return op.constant(element is not None)
-    if element is None:
-        raise DoesNotApply
-    return element
+    return known(element, "its optional is empty")

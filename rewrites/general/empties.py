@@ -14,12 +14,12 @@ _OF_NOTHING = {"ReduceProd": 1, "ReduceLogSum": -np.inf, "ReduceLogSumExp": -np.
 @node_rule(Tier.GENERAL, domain="")
 def empty_as_constant(op: Builder, node: ir.Node) -> list[ir.Value | None]:
     """Put a constant in the place of a result that has no elements, or that reduces none."""
-    require(node.op_type not in ("Constant", "Identity"))
+    require(node.op_type not in ("Constant", "Identity"), "it computes nothing")
     outputs = [value for value in node.outputs if is_used(value)]
-    require(all(isinstance(value.type, ir.TensorType) for value in outputs))
+    require(all(isinstance(value.type, ir.TensorType) for value in outputs), "a result is not a tensor")
     filler: float = 0
     if not all(0 in static_dims(value) for value in outputs):
-        require(node.op_type in REDUCTIONS and 0 in static_dims(required(node, 0)))
+        require(node.op_type in REDUCTIONS and 0 in static_dims(required(node, 0)), "its result has elements")
         filler = _reduction_of_nothing(node.op_type, dtype_of(outputs[0]))
     return [
         op.constant(np.full(static_dims(value), filler), dtype_of(value)) if is_used(value) else None
@@ -28,9 +28,9 @@ def empty_as_constant(op: Builder, node: ir.Node) -> list[ir.Value | None]:
 
 
 def _reduction_of_nothing(kind: str, dtype: ir.DataType) -> float:
-    require(kind != "ReduceMean")  # the standard leaves it undefined
+    require(kind != "ReduceMean", "the mean of no elements is not defined")
     if kind not in ("ReduceMax", "ReduceMin"):
-        require(dtype.is_floating_point() or "Log" not in kind)
+        require(dtype.is_floating_point() or "Log" not in kind, "no integer is the logarithm of 0")
         return _OF_NOTHING.get(kind, 0)
     if dtype == ir.DataType.BOOL:
         return kind == "ReduceMin"

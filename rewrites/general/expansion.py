@@ -1,5 +1,6 @@
 """Ops by the function bodies that the ONNX standard gives them."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -7,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from ..bodies import call
-from ..builder import LOWEST_OPSET, Builder, DoesNotApply, require
+from ..builder import Builder, DoesNotApply, require, require_opset
 from ..graphs import defaults_of
 from ..rule import Selection, Tier, model_rule, replace_each, selected
 from .folding import fold
@@ -27,21 +28,21 @@ _UNSTABLE = {
 _KEPT_IN_BODIES = {"Clip", "Gemm", "GreaterOrEqual", "LessOrEqual", "LogSoftmax", "Relu", "Softmax"}
 
 
-@model_rule(Tier.GENERAL, is_local=True)
+@model_rule(Tier.GENERAL, "the standard has no usable body for it", is_local=True)
 def expand_function(model: ir.Model, selection: Selection) -> list[str]:
     """Write an op as its function body from the ONNX standard, and fold the constants."""
-    if model.opset_imports.get("", 0) < LOWEST_OPSET:
-        return []
+    require_opset(model.opset_imports.get(""))
     expanded = functools.partial(_expanded, model)
     waiting = [node for node in selected(model, selection) if _has_body(model, node)]
+    if not waiting:
+        return []
     known = set(model.graph.all_nodes())
     places = replace_each(model, waiting, expanded)
-    if not places:
-        return []
     while added := [node for node in model.graph.all_nodes() if node not in known]:
         known.update(added)
         inner = [node for node in added if _has_body(model, node) and node.op_type not in _KEPT_IN_BODIES]
-        replace_each(model, inner, expanded)
+        with contextlib.suppress(DoesNotApply):
+            replace_each(model, inner, expanded)
     fold(model)
     return places
 
@@ -62,7 +63,10 @@ def _expanded(model: ir.Model, op: Builder, node: ir.Node) -> list[ir.Value | No
     opset = model.opset_imports[node.domain]
     schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
     proto = _body(schema, node, opset)
-    require(proto.node and all(_is_legal(inner, op.opset) for inner in proto.node))
+    require(
+        proto.node and all(_is_legal(inner, op.opset) for inner in proto.node),
+        "the standard has no body for it at this opset",
+    )
     # A body that depends on the node lists the outputs that the node skips, but does not compute them.
     listed, computed = list(proto.output), {name for inner in proto.node for name in inner.output}
     proto.output[:] = [name for name in listed if name in computed]
@@ -81,7 +85,10 @@ def _body(schema: Any, node: ir.Node, opset: int) -> onnx.FunctionProto:
     if fixed:
         body.ParseFromString(schema.get_function_with_opset_version(version))
         return body
-    require(all(value.type is not None for value in node.inputs if value is not None))
+    require(
+        all(value.type is not None for value in node.inputs if value is not None),
+        "the type of an operand is not known",
+    )
     types = [ir.serde.serialize_value(value).type if value else onnx.TypeProto() for value in node.inputs]
     try:
         text = schema.get_context_dependent_function_with_opset_version(
@@ -90,7 +97,7 @@ def _body(schema: Any, node: ir.Node, opset: int) -> onnx.FunctionProto:
             [type_.SerializeToString() for type_ in types],
         )
     except (ValueError, RuntimeError, onnx.shape_inference.InferenceError):
-        raise DoesNotApply from None
+        raise DoesNotApply("the standard has no body for these operands and attributes") from None
     body.ParseFromString(text)
     return body
 

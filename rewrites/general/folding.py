@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import Builder, DoesNotApply, attribute, numbers_of, require, required
+from ..builder import Builder, DoesNotApply, attribute, known, numbers_of, require, required
 from ..graphs import bodies_of, keeping_interface
 from ..rule import Selection, Tier, model_rule, node_rule, place_of
 from ..sizes import static_dims
@@ -20,11 +20,10 @@ _MOST_ROUNDS = 8  # each round's constants let inference find the shapes that th
 _FILLING = ("ConstantOfShape", "Expand", "Tile", "Range", "EyeLike")  # may make a huge result of little
 
 
-@model_rule(Tier.GENERAL)
+@model_rule(Tier.GENERAL, "there is nothing to compute ahead of time")
 def fold_constants(model: ir.Model, selection: Selection) -> list[str]:
     """Compute ahead of time what does not depend on the inputs' values."""
-    if "" not in model.opset_imports:
-        return []
+    require("" in model.opset_imports, "the model has no standard ops")
     # Folding tidies, so it works on a copy, which shares the tensors, until it is known to find something.
     copy = model.clone()
     tidy(copy)
@@ -44,9 +43,11 @@ def fold(model: ir.Model) -> None:
     logging.getLogger("onnxscript").setLevel(logging.ERROR)  # it warns of each op that it leaves alone
     tidy(model)
     for _ in range(_MOST_ROUNDS):
-        cast_like_as_cast.apply(model, None)  # onnxscript would drop its attributes
+        with contextlib.suppress(DoesNotApply):
+            cast_like_as_cast.apply(model, None)  # onnxscript would drop its attributes
         nodes = set(model.graph.all_nodes())
-        _split_constant.apply(model, None)  # and it folds no op with several outputs
+        with contextlib.suppress(DoesNotApply):
+            _split_constant.apply(model, None)  # and it folds no op with several outputs
         with keeping_interface(model), _without_defaults(model), np.errstate(all="ignore"):
             optimizer.fold_constants(
                 model,
@@ -63,10 +64,8 @@ def fold(model: ir.Model) -> None:
 @node_rule(Tier.GENERAL, "Split", domain="")
 def _split_constant(op: Builder, node: ir.Node) -> list[ir.Value]:
     data, axis = required(node, 0), attribute(node, "axis", 0)
-    require(math.prod(static_dims(data)) <= _MOST_ELEMENTS)
-    numbers = numbers_of(data)
-    if numbers is None:
-        raise DoesNotApply
+    require(math.prod(static_dims(data)) <= _MOST_ELEMENTS, "its operand is too large")
+    numbers = known(numbers_of(data), "its operand is not a constant")
     ends = np.cumsum([static_dims(output)[axis] for output in node.outputs])
     return [op.constant(piece.copy()) for piece in np.split(numbers, ends[:-1], axis)]
 

@@ -27,12 +27,12 @@ _MOST_NODES = 2000  # of one unrolled loop; compilers take about a minute for th
 @node_rule(Tier.GENERAL, "Loop", domain="", then=fold)
 def unroll_loop(op: Builder, node: ir.Node) -> list[ir.Value]:
     """Write out each turn of a Loop that has a small constant count and never stops early."""
-    body, (count,) = attribute(node, "body"), integers_of(operand(node, 0))
+    body, (count,) = attribute(node, "body"), integers_of(node, 0)
     _require_short(body, count)
     condition = operand(node, 1)
-    require(condition is None or _is_true(condition))
+    require(condition is None or _is_true(condition), "the loop may not start")
     going_on = _source(body.outputs[0])
-    require(going_on is body.inputs[1] or _is_true(going_on))
+    require(going_on is body.inputs[1] or _is_true(going_on), "the loop may stop early")
     carried = [required(node, position) for position in range(2, len(node.inputs))]
     turns = []
     for turn in range(count):
@@ -77,7 +77,7 @@ def carry_scan_outputs(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Collect the scan outputs of a Loop in carried values, which grow by one row at each turn."""
     body, carried_count = attribute(node, "body"), len(node.inputs) - 2
     scanned = list(body.outputs[1 + carried_count :])
-    require(scanned)
+    require(scanned, "it has no scan outputs")
     empties = [_no_rows(op, node, value) for value in scanned]
     body = body.clone(allow_outer_scope_values=True)
     front = ir.node("Constant", [], {"value": ir.tensor(np.array([0], np.int64))})
@@ -107,7 +107,8 @@ def _no_rows(op: Builder, loop: ir.Node, row: ir.Value) -> ir.Value:
 
 
 def _require_short(body: ir.Graph, count: int) -> None:
-    require(count > 0 and count * max(1, sum(1 for _ in body.all_nodes())) <= _MOST_NODES)
+    require(count > 0, "its number of turns is 0 or dynamic")
+    require(count * max(1, sum(1 for _ in body.all_nodes())) <= _MOST_NODES, "it is too long to write out")
 
 
 def _source(value: ir.Value) -> ir.Value:

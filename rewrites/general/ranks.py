@@ -19,12 +19,12 @@ def flatten_elementwise(op: Builder, node: ir.Node) -> ir.Value:
     if rank == 0:
         return reshape(op, op.again(node, [reshape(op, value, [1]) for value in operands])[0], [])
     columns = list(zip(*(named_dims(value, rank) for value in operands), strict=True))
-    require(all(_are_same_or_one(column) for column in columns))
+    require(all(_are_same_or_one(column) for column in columns), "its dynamic dims may have to be broadcast")
     # Neighbouring dims can be joined where the same operands are broadcast along them.
     broadcast = [[dim == 1 for dim in column] for column in columns]
     axes = [axis for axis in range(rank) if not all(broadcast[axis])]
     groups = [list(group) for _, group in itertools.groupby(axes, broadcast.__getitem__)] or [[]]
-    require(len(groups) < rank)
+    require(len(groups) < rank, "it has no dims that can be joined")
     sizes = [sizes_of(op, value, rank) for value in operands]
     flat = [_joined(op, value, own, groups) for value, own in zip(operands, sizes, strict=True)]
     widest = [broadcast[axis].index(False) if axis in axes else 0 for axis in range(rank)]
@@ -56,7 +56,7 @@ def flatten_reduction(op: Builder, node: ir.Node) -> ir.Value:
     data, keeps_dims = required(node, 0), attribute(node, "keepdims", 1)
     sizes = sizes_of(op, data)
     axes = _reduced_axes(node, len(sizes))
-    require(len(sizes) != 2 or axes != [1] or keeps_dims)
+    require(len(sizes) != 2 or axes != [1] or keeps_dims, "it reduces the rows of a matrix already")
     rows = _as_rows(op, data, sizes, axes)
     if node.op_type in REDUCTIONS:
         reduced = op.reduce(node.op_type, rows, [1])
@@ -73,10 +73,10 @@ def _reduced_axes(node: ir.Node, rank: int) -> list[int]:
     elif operand(node, 1) is None:
         axes = attribute(node, "axes", [])
     else:
-        axes = integers_of(operand(node, 1))
+        axes = integers_of(node, 1)
     if not axes:
         return [] if attribute(node, "noop_with_empty_axes") else list(range(rank))
-    require(rank > 0)
+    require(rank > 0, "its operand is a scalar")
     return sorted({axis % rank for axis in axes})
 
 
@@ -88,9 +88,9 @@ def flatten_along_axis(op: Builder, node: ir.Node) -> ir.Value:
     data, is_cumulative = required(node, 0), node.op_type in ("CumSum", "CumProd")
     sizes = sizes_of(op, data)
     rank = len(sizes)
-    require(rank > 0)
-    axis = (integers_of(operand(node, 1))[0] if is_cumulative else attribute(node, "axis", -1)) % rank
-    require((rank, axis) != (2, 1))
+    require(rank > 0, "its operand is a scalar")
+    axis = (integers_of(node, 1)[0] if is_cumulative else attribute(node, "axis", -1)) % rank
+    require((rank, axis) != (2, 1), "it runs along the rows of a matrix already")
     rows = _as_rows(op, data, sizes, [axis])
     (result,) = op.again(node, [rows, 1]) if is_cumulative else op.again(node, [rows], axis=1)
     order = [*range(axis), *range(axis + 1, rank), axis]
@@ -104,14 +104,17 @@ def flatten_matmul(op: Builder, node: ir.Node) -> ir.Value:
     left, right = required(node, 0), required(node, 1)
     left_sizes, right_sizes = sizes_of(op, left), sizes_of(op, right)
     rank = max(len(left_sizes), len(right_sizes))
-    require(left_sizes and right_sizes and (len(left_sizes), len(right_sizes)) not in ((2, 2), (3, 3)))
+    require(
+        left_sizes and right_sizes and (len(left_sizes), len(right_sizes)) not in ((2, 2), (3, 3)),
+        "its operands are matrices, or one batch of them, already",
+    )
     if len(right_sizes) <= 2:
         *rows, depth = left_sizes
         columns = right_sizes[1:]
         matrix = right if columns else reshape(op, right, [depth, 1])
         return reshape(op, op.MatMul(reshape(op, left, [product(op, rows), depth]), matrix), rows + columns)
     pairs = list(zip(named_dims(left, rank)[:-2], named_dims(right, rank)[:-2], strict=True))
-    require(all(map(_are_same_or_one, pairs)))
+    require(all(map(_are_same_or_one, pairs)), "its dynamic batch dims may have to be broadcast")
     rows = left_sizes[-2:-1]
     left_sizes, right_sizes = sizes_of(op, left, rank), sizes_of(op, right, rank)
     batch = [right_sizes[axis] if dims[0] == 1 else left_sizes[axis] for axis, dims in enumerate(pairs)]
@@ -136,7 +139,7 @@ def flatten_transpose(op: Builder, node: ir.Node) -> ir.Value:
             runs[-1].append(axis)
         else:
             runs.append([axis])
-    require(len(runs) < len(dims))
+    require(len(runs) < len(dims), "it has no dims that can be joined")
     sizes, groups = sizes_of(op, data), sorted(runs)
     moved = _transposed(op, _joined(op, data, sizes, groups), [groups.index(run) for run in runs])
     return reshape(op, moved, [sizes[axis] for axis in order])

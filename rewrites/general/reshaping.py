@@ -25,9 +25,9 @@ def work_out_reshape(op: Builder, node: ir.Node) -> ir.Value:
     data, shape = required(node, 0), required(node, 1)
     copies_zeros, numbers = not attribute(node, "allowzero"), numbers_of(shape)
     if numbers is None:
-        require(copies_zeros or _may_be_negative(shape))
+        require(copies_zeros or _may_be_negative(shape), "its shape has nothing to work out")
     else:
-        require(-1 in numbers or (copies_zeros and 0 in numbers))
+        require(-1 in numbers or (copies_zeros and 0 in numbers), "its shape has nothing to work out")
     sizes, wanted = sizes_of(op, data), _entries(op, shape)
     if copies_zeros:
         wanted[: len(sizes)] = [_unless_zero(op, *pair) for pair in zip(wanted, sizes, strict=False)]
@@ -95,7 +95,7 @@ def squeeze_as_reshape(op: Builder, node: ir.Node) -> ir.Value:
         return reshape(op, data, [size for size in static_dims(data) if size != 1])
     axes, is_adding = required(node, 1), node.op_type == "Unsqueeze"
     count = math.prod(static_dims(axes))
-    require(count > 0)
+    require(count > 0, "its list of axes is empty")
     rank = len(sizes) + count if is_adding else len(sizes)
     numbers = numbers_of(axes)
     if numbers is None:

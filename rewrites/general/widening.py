@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from ..builder import Builder, DoesNotApply, attribute, dtype_of, is_used, require, required
+from ..builder import Builder, attribute, dtype_of, is_used, known, require, required
 from ..graphs import bodies_of, schema_of
 from ..kinds import FLOAT8
 from ..rule import Tier, node_rule
@@ -38,7 +38,7 @@ _ON_VALUES = (
 @node_rule(Tier.GENERAL, domain="")
 def wider_floats(op: Builder, node: ir.Node) -> list[ir.Value | None]:
     """Compute in float32, in the place of a shorter float."""
-    require(node.op_type not in _BOUND_TO_DTYPES and not bodies_of(node))
+    require(node.op_type not in _BOUND_TO_DTYPES and not bodies_of(node), "its dtypes cannot be changed")
     if node.op_type in _QUANTISED:
         return _computed_in(op, node, _HALVES)
     return _computed_in(op, node, _HALVES | dict.fromkeys(FLOAT8, DataType.FLOAT))
@@ -51,8 +51,8 @@ def wider_integers(op: Builder, node: ir.Node) -> list[ir.Value | None]:
         return _computed_in(op, node, dict.fromkeys([DataType.INT8, DataType.UINT8], DataType.FLOAT))
     if node.op_type in ("ReduceMax", "ReduceMin"):  # of no elements, the result is the dtype's own limit
         shape = required(node, 0).shape
-        require(shape is not None and shape.is_static() and 0 not in shape.numpy())
-    require(attribute(node, "reduction") != "mean")  # it divides a sum that may have wrapped around
+        require(shape is not None and shape.is_static() and 0 not in shape.numpy(), "it may be empty")
+    require(attribute(node, "reduction") != "mean", "a mean would divide a sum that may have wrapped around")
     wider = dict.fromkeys(_SHORT, DataType.INT32) | {DataType.UINT32: DataType.INT64}
     if node.op_type in _ON_BITS and attribute(node, "reduction") not in ("max", "min"):
         wider[DataType.UINT64] = DataType.INT64
@@ -60,25 +60,23 @@ def wider_integers(op: Builder, node: ir.Node) -> list[ir.Value | None]:
 
 
 def _computed_in(op: Builder, node: ir.Node, wider: Mapping[DataType, DataType]) -> list[ir.Value | None]:
-    schema = schema_of(node, op.opset)
-    if schema is None:
-        raise DoesNotApply
+    schema = known(schema_of(node, op.opset), "it is not a standard op")
     operands = list(node.inputs)
     for position, value in enumerate(node.inputs):
         if value is None or dtype_of(value) not in wider:
             continue
         formal, wide = schema.inputs[min(position, len(schema.inputs) - 1)], wider[dtype_of(value)]
         if f"tensor({wide.name.lower()})" in formal.types:  # not a condition, say, which has to be a bool
-            require(isinstance(value.type, ir.TensorType))
+            require(isinstance(value.type, ir.TensorType), "an operand is not a tensor")
             operands[position] = _before_cast_back(value, wide) or op.Cast(value, to=wide)
-    require(operands != list(node.inputs))
+    require(operands != list(node.inputs), "it has no operand of a dtype that can be widened")
     results = zip(node.outputs, op.again(node, operands), strict=True)
     return [_cast_back(op, new, dtype_of(old)) if is_used(old) else None for old, new in results]
 
 
 def _cast_back(op: Builder, value: ir.Value, dtype: DataType) -> ir.Value:
     """A cast between integers drops the high bits, which is just how the narrow op wraps around."""
-    require(isinstance(value.type, ir.TensorType))
+    require(isinstance(value.type, ir.TensorType), "a result is not a tensor")
     if dtype_of(value) == dtype:
         return value
     narrow = op.Cast(value, to=dtype, saturate=0 if dtype in FLOAT8 else None)

@@ -9,8 +9,9 @@ from ..rule import Tier, node_rule
 @node_rule(Tier.GENERAL, "Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool", domain="")
 def windows_in_two_dims(op: Builder, node: ir.Node) -> ir.Value:
     """Compute a convolution or pooling of one dim as one of two dims, with a height of 1."""
-    require(len(dims_of(required(node, 0))) == 3 and "output_shape" not in node.attributes)
-    require(len(node.outputs) == 1)
+    require(len(dims_of(required(node, 0))) == 3, "its windows have more than one dim")
+    require("output_shape" not in node.attributes, "it has an output_shape")
+    require(len(node.outputs) == 1, "it also gives indices")
     fillers = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0}
     lists = {name: [one, *attribute(node, name)] for name, one in fillers.items() if name in node.attributes}
     if "pads" in node.attributes:

@@ -24,16 +24,16 @@ def positive_axes(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     rank = len(dims_of(required(node, 0)))
     if node.op_type in _WITH_AXIS:
         axis = attribute(node, "axis", 0)
-        require(axis < 0)
+        require(axis < 0, "it has no negative axis")
         return op.again(node, axis=axis + rank + (node.op_type == "OneHot"))
-    require(rank > 0 or node.op_type == "Unsqueeze")
+    require(rank > 0 or node.op_type == "Unsqueeze", "its operand is a scalar")
     if "axes" in node.attributes:
-        require(min(attribute(node, "axes"), default=0) < 0)
+        require(min(attribute(node, "axes"), default=0) < 0, "it has no negative axis")
         return op.again(node, axes=[axis % rank for axis in attribute(node, "axes")])
     position, operands = _AXES_OPERAND[node.op_type], list(node.inputs)
     given = required(node, position)
-    axes = integers_of(given)
-    require(min(axes, default=0) < 0)
+    axes = integers_of(node, position)
+    require(min(axes, default=0) < 0, "it has no negative axis")
     if node.op_type == "Unsqueeze":
         rank += len(axes)
     axes = [axis % rank for axis in axes]
@@ -45,7 +45,8 @@ def positive_axes(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
 def explicit_pads(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Write auto_pad as the pads that it stands for."""
     mode, sizes = attribute(node, "auto_pad", "NOTSET"), dims_of(required(node, 0))[2:]
-    require(mode != "NOTSET" and not attribute(node, "ceil_mode"))
+    require(mode != "NOTSET", "it has no auto_pad")
+    require(not attribute(node, "ceil_mode"), "it has ceil_mode")
     if mode == "VALID":
         return op.again(node, auto_pad=None, pads=[0] * 2 * len(sizes))
     kernel = attribute(node, "kernel_shape")
@@ -61,8 +62,8 @@ def explicit_pads(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
 
 def _total_pad(size: int | None, kernel: int | None, stride: int, dilation: int) -> int:
     if kernel is None or (size is None and stride > 1):
-        raise DoesNotApply
+        raise DoesNotApply("its pads depend on a dynamic size")
     last_step = ((size or 1) - 1) % stride + 1
     total = (kernel - 1) * dilation + 1 - last_step
-    require(total >= 0)  # runtimes disagree on where windows start that leave part of the input out
+    require(total >= 0, "runtimes differ on windows that leave part of the input out")
     return total

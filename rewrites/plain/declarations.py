@@ -21,7 +21,7 @@ _LIKE_OPERANDS = {
 }
 
 
-@model_rule(Tier.PLAIN)
+@model_rule(Tier.PLAIN, "no missing type can be inferred")
 def declare_types(model: ir.Model, selection: Selection) -> list[str]:
     """Declare the type and shape of values that have none."""
     untyped = {value: _what_is_known(value) for value in _untyped(model)}

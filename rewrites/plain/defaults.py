@@ -17,7 +17,7 @@ _WITH_OPTIONAL_OPERANDS = (
 ).split()
 
 
-@model_rule(Tier.PLAIN, is_local=True)
+@model_rule(Tier.PLAIN, "it leaves no attribute to its default", is_local=True)
 def write_out_attributes(model: ir.Model, selection: Selection) -> list[str]:
     """Write out the attributes that a node leaves to their defaults."""
     places = []
@@ -52,7 +52,7 @@ def write_out_operands(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Write out the optional operands that a node leaves to their defaults."""
     defaults = _default_operands(op, node)
     missing = {position: value for position, value in defaults.items() if operand(node, position) is None}
-    require(missing)
+    require(missing, "it leaves out no operand that can be written out")
     count = max(len(node.inputs), max(missing) + 1)
     return op.again(node, [missing.get(position, operand(node, position)) for position in range(count)])
 
@@ -71,7 +71,7 @@ def _default_operands(op: Builder, node: ir.Node) -> dict[int, Operand]:
     if kind == "QuantizeLinear":
         return {2: np.zeros(static_dims(required(node, 1)), dtype_of(node.outputs[0]).numpy())}
     dtype = dtype_of(data)
-    require(dtype != ir.DataType.STRING)
+    require(dtype != ir.DataType.STRING, "its operand holds strings")
     if kind == "Clip":
         lowest, highest = np.array(dtype.min, dtype.numpy()), np.array(dtype.max, dtype.numpy())
         return {1: lowest, 2: highest}

@@ -3,7 +3,7 @@
 import onnx
 import onnx_ir as ir
 
-from ..builder import attribute
+from ..builder import attribute, require
 from ..graphs import bodies_of, defaults_of, schema_of
 from ..rule import Selection, Tier, model_rule
 
@@ -34,19 +34,19 @@ _VALUES_SINCE = {
 _IR_VERSIONS = ((ir.DataType.BFLOAT16, 4), (ir.DataType.FLOAT8E5M2FNUZ, 9), (ir.DataType.INT4, 10))
 
 
-@model_rule(Tier.PLAIN)
+@model_rule(Tier.PLAIN, "no older opset, down to 21, has all ops as they are used")
 def older_opset(model: ir.Model, selection: Selection) -> list[str]:
     """Declare the oldest opset, down to 21, at which every op means the same."""
     return _lower(model, range(21, model.opset_imports.get("", 0)))
 
 
-@model_rule(Tier.PLAIN)
+@model_rule(Tier.PLAIN, "the opset is not above 17, or an op uses something that came later")
 def back_to_opset_17(model: ir.Model, selection: Selection) -> list[str]:
     """Declare opset 17, at which every op means the same."""
     return _lower(model, range(17, min(18, model.opset_imports.get("", 0))))
 
 
-@model_rule(Tier.PLAIN)
+@model_rule(Tier.PLAIN, "no older IR version has all that the model uses")
 def older_ir_version(model: ir.Model, selection: Selection) -> list[str]:
     """Declare the oldest IR version that has all that the model uses."""
     needed = _needed_ir_version(model)
@@ -66,8 +66,7 @@ def _needed_ir_version(model: ir.Model) -> int:
 
 
 def _lower(model: ir.Model, candidates: range) -> list[str]:
-    if model.functions:
-        return []
+    require(not model.functions, "the model has functions of its own")
     nodes = [node for node in model.graph.all_nodes() if not node.domain]
     for opset in candidates:
         if all(_means_the_same(node, model.opset_imports[""], opset) for node in nodes):

@@ -40,7 +40,7 @@ _SCALARS = {
 _COUNT_THEIR_OUTPUTS = {"BatchNormalization", "Attention"}
 
 
-@model_rule(Tier.PLAIN, is_local=True)
+@model_rule(Tier.PLAIN, "it has no empty operand at the end", is_local=True)
 def drop_trailing_empty_inputs(model: ir.Model, selection: Selection) -> list[str]:
     """Leave out the empty operands at the end of a node's list."""
     nodes = [node for node in selected(model, selection) if node.inputs and node.inputs[-1] is None]
@@ -51,7 +51,7 @@ def drop_trailing_empty_inputs(model: ir.Model, selection: Selection) -> list[st
     return [place_of(node) for node in nodes]
 
 
-@model_rule(Tier.PLAIN, is_local=True)
+@model_rule(Tier.PLAIN, "it skips no output that can be named", is_local=True)
 def name_empty_outputs(model: ir.Model, selection: Selection) -> list[str]:
     """Give a name to the optional outputs that a node skips."""
     nodes = [node for node in selected(model, selection) if not all(value.name for value in node.outputs)]
@@ -64,7 +64,7 @@ def name_empty_outputs(model: ir.Model, selection: Selection) -> list[str]:
     return places
 
 
-@model_rule(Tier.PLAIN, is_local=True)
+@model_rule(Tier.PLAIN, "it has no unused output that can be left out", is_local=True)
 def drop_unused_outputs(model: ir.Model, selection: Selection) -> list[str]:
     """Leave out the last optional outputs of a node, where nothing reads them."""
     places = []
@@ -88,7 +88,7 @@ def _is_optional(formal: onnx.defs.OpSchema.FormalParameter) -> bool:
 @node_rule(Tier.PLAIN, *_SCALARS, domain="")
 def scalar_operands(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Give an op a scalar where it takes one number, in the place of a list of one."""
-    require(not attribute(node, "block_size"))
+    require(not attribute(node, "block_size"), "its scales are for blocks")
     operands = list(node.inputs)
     for position in _SCALARS[node.op_type]:
         value = operand(node, position)
@@ -96,7 +96,7 @@ def scalar_operands(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
             continue
         numbers = numbers_of(value)
         operands[position] = op.Squeeze(value, [0]) if numbers is None else op.constant(numbers.reshape(()))
-    require(operands != list(node.inputs))
+    require(operands != list(node.inputs), "it has no list in the place of a scalar")
     return op.again(node, operands)
 
 
@@ -104,5 +104,5 @@ def scalar_operands(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
 def signal_of_rank_3(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Give the signal of STFT the last dim of 1 that the standard asks for, and exporters leave out."""
     signal = required(node, 0)
-    require(len(dims_of(signal)) == 2)
+    require(len(dims_of(signal)) == 2, "its signal does not have rank 2")
     return op.again(node, [op.Unsqueeze(signal, [2]), *node.inputs[1:]])

@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
+from ..builder import require_opset
 from ..rule import Selection, Tier, model_rule, place_of, selected
 from ..weightless import swap_tensors
 
@@ -16,7 +17,7 @@ _SHORT_FORMS = {
 }
 
 
-@model_rule(Tier.PLAIN)
+@model_rule(Tier.PLAIN, "all tensors are stored as raw bytes already")
 def raw_tensor_data(model: ir.Model, selection: Selection) -> list[str]:
     """Store tensors as raw bytes."""
 
@@ -30,7 +31,7 @@ def raw_tensor_data(model: ir.Model, selection: Selection) -> list[str]:
     return swap_tensors(model, as_raw)
 
 
-@model_rule(Tier.PLAIN)
+@model_rule(Tier.PLAIN, "no Constant holds a bare number or list")
 def constants_as_tensors(model: ir.Model, selection: Selection) -> list[str]:
     """Give each Constant a tensor, in the place of a bare number or list."""
     places = []
@@ -43,7 +44,7 @@ def constants_as_tensors(model: ir.Model, selection: Selection) -> list[str]:
     return places
 
 
-@model_rule(Tier.PLAIN)
+@model_rule(Tier.PLAIN, "there is no Constant node to move")
 def constants_as_initializers(model: ir.Model, selection: Selection) -> list[str]:
     """Store Constant nodes as initializers."""
     constants = selected(model, None, ["Constant"])
@@ -51,11 +52,10 @@ def constants_as_initializers(model: ir.Model, selection: Selection) -> list[str
     return [place_of(node) for node in constants if node.graph is None]
 
 
-@model_rule(Tier.PLAIN)
+@model_rule(Tier.PLAIN, "there is no small initializer")
 def initializers_as_constants(model: ir.Model, selection: Selection) -> list[str]:
     """Store small initializers as Constant nodes."""
-    if model.opset_imports.get("", 0) < 9:  # until then, a Constant held only floats
-        return []
+    require_opset(model.opset_imports.get(""), 9)  # until then, a Constant held only floats
     places = []
     for graph in model.graphs():
         for name, value in list(graph.initializers.items()):

@@ -4,6 +4,7 @@ import onnx
 import onnx.version_converter
 import onnx_ir as ir
 
+from ..builder import require
 from ..graphs import keeping_interface
 from ..inference import infer_shapes
 from ..rule import Rule, Selection, Tier
@@ -15,7 +16,8 @@ _CONVERTED_WRONGLY = {"Hardmax": 13, "GroupNormalization": 21}
 
 def _upgrade_to(opset: int) -> Rule:
     def apply(model: ir.Model, selection: Selection) -> list[str]:
-        return ["the model"] if upgrade(model, opset) else []
+        require(upgrade(model, opset), "the model cannot be converted")
+        return ["the model"]
 
     return Rule(f"opset-{opset}", f"Convert the model to opset {opset}.", Tier.PLAIN, apply, is_local=False)
 

@@ -1,4 +1,4 @@
-"""Where its meaning is open to doubt, an op stays as it is."""
+"""Where its meaning is open to doubt, an op stays as it is, and the rule says why."""
 
 import numpy as np
 import pytest
@@ -17,8 +17,16 @@ CASES = [
     ("gelu_as_arithmetic", "Gelu", IMAGE, {"approximate": "tanh"}),  # the standard's op, of the same name
     ("top_k_by_comparison", "TopK", {"x": numbers([9999]), "k": np.int64([1])}, {"outputs": 2}),
 ]
+REASONS = {
+    "dropout_as_identity": "its operand 'training_mode' is not a constant",
+    "average_pool_as_conv": "runtimes differ on ceil_mode with auto_pad VALID",
+    "roi_align_as_gather": "runtimes differ on what the mode max means",
+    "resize_as_gather": "its scales are not constants",
+    "gelu_as_arithmetic": "it is another domain's op of the same name",
+    "top_k_by_comparison": "its operands are too large",
+}
 
 
 @pytest.mark.parametrize(("rule", "kind", "feeds", "options"), CASES, ids=[case[0] for case in CASES])
 def test_a_rule_declines(rule, kind, feeds, options):
-    check_declines(RULES[rule], one_node(kind, feeds, **options))
+    assert check_declines(RULES[rule], one_node(kind, feeds, **options)) == REASONS[rule]

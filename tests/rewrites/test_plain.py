@@ -1,5 +1,7 @@
 """The rules that write the same graph plainly. The test of a rule is named after it."""
 
+import contextlib
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -288,7 +290,8 @@ def test_no_rule_reads_or_copies_a_weight(opset):
         shape = ir.Shape([4, 2**15])
         missing = ir.ExternalTensor("missing.bin", 0, 2**19, ir.DataType.FLOAT, shape=shape, name="w")
         model.graph.initializers["w"].const_value = missing
-        rule.apply(model, None)
+        with contextlib.suppress(rewrites.DoesNotApply):
+            rule.apply(model, None)
         rewrites.tidy(model)
         assert model.graph.initializers["w"].const_value is missing, rule.name
 

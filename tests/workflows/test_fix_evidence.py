@@ -41,7 +41,7 @@ def naive(op, node):
 @definition("Softplus")
 def wrong_in_company(op, node):
     """Does not apply to a Softplus on its own."""
-    rewrites.builder.require(node.input(0).value.producer())
+    rewrites.builder.require(node.input(0).value.producer(), "its operand is an input")
     return op.Relu(node.input(0))
 
 
@@ -104,7 +104,7 @@ def test_the_whole_model_is_compared_on_other_numbers_and_sizes(only_rules, size
     def nearly(op, node):
         """Is right for one row of small numbers."""
         data = node.input(0)
-        rewrites.builder.require(data.value.producer())
+        rewrites.builder.require(data.value.producer(), "its operand is an input")
         is_usual = op.Abs(data) < 2 if size == 1 else op.tensor(data.size(0)) < 2
         return op.where(is_usual, op.Log(1 + op.Exp(data)), 0)
 

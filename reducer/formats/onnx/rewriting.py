@@ -43,9 +43,10 @@ def rewrite(
     [rule] = [rule for rule in rewrites.RULES if rule.name == name]
     model = ir.serde.deserialize_model(skeleton)
     stubs = _fill_in(model, weights)
-    places = rule.apply(model, ops)
-    if not places:
-        raise NotApplicable("there is nothing for it to change")
+    try:
+        places = rule.apply(model, ops)
+    except rewrites.DoesNotApply as refusal:
+        raise NotApplicable(str(refusal)) from None
     rewrites.tidy(model)
     _take_out(model, stubs)
     rewritten = ir.serde.serialize_model(model)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ...builder import require
 from ..normalization import divide_by_rms, standardize
-from ..ops import INT32, Node, Ops, Results, contrib_definition, known, plus
+from ..ops import INT32, Node, Ops, Results, contrib_definition, plus
 from ..tensor import Tensor
 
 # The attributes of each activation, in the order in which a fused op lists their values.
@@ -20,10 +20,13 @@ def _activate(op: Ops, kind: str | None, data: Tensor, parameters: Sequence[floa
     if not kind:
         return data
     if kind == "Clip":
-        require(len(parameters) == 2)
-        return data.clip(known(parameters[0]), known(parameters[1]))
-    attributes = dict(zip(known(_PARAMETERS.get(kind)), parameters, strict=False))
-    require(None not in attributes.values())  # the fused ops have other defaults than the plain ones
+        bounds = [bound for bound in parameters if bound is not None]
+        require(len(parameters) == len(bounds) == 2, "its Clip lacks a bound")
+        return data.clip(*bounds)
+    require(kind in _PARAMETERS, "its activation is not known")
+    attributes = dict(zip(_PARAMETERS[kind], parameters, strict=False))
+    # The fused ops have other defaults than the plain ones.
+    require(None not in attributes.values(), "its activation lacks a parameter")
     return op.add(kind, [data], attributes)[0]
 
 

@@ -2,7 +2,7 @@
 
 from ...builder import require
 from ..indices import grid
-from ..ops import INT64, MICROSOFT, Node, Ops, Results, contrib_definition, known, lowest
+from ..ops import INT64, MICROSOFT, Node, Ops, Results, contrib_definition, lowest
 from ..tensor import Size, Tensor
 from .heads import join_heads, rotate, scores_of, split_heads
 
@@ -11,7 +11,7 @@ def _query_key_value(node: Node) -> list[Tensor]:
     if not node.lacks(1):
         return node.inputs(3)
     packed, heads, shared = node.input(0), node.get("num_heads"), node.get("kv_num_heads")
-    width = known(packed.dims[2]) // (heads + 2 * shared)
+    width = packed.static_size(2) // (heads + 2 * shared)
     spans = [(0, heads), (heads, shared), (heads + shared, shared)]
     return [packed.slice(2, first * width, count * width) for first, count in spans]
 
@@ -19,7 +19,7 @@ def _query_key_value(node: Node) -> list[Tensor]:
 @contrib_definition("GroupQueryAttention")
 def group_query_attention_unpacked(op: Ops, node: Node) -> Results:
     """Give GroupQueryAttention its query, key and value as three operands."""
-    require(node.lacks(1, 2))
+    require(node.lacks(1, 2), "its query, key and value are not packed")
     operands = [*_query_key_value(node), *node.operands[3:]]
     return op.add(node.kind, operands, node.attributes, node.output_count, MICROSOFT)
 
@@ -30,7 +30,7 @@ def group_query_attention_as_matmul(op: Ops, node: Node) -> Results:
     node.require_only(
         "num_heads kv_num_heads scale softcap local_window_size do_rotary rotary_interleaved smooth_softmax"
     )
-    require(node.lacks(*range(12, len(node.operands))))
+    require(node.lacks(*range(12, len(node.operands))), "it has more than 12 operands")
     heads, shared = node.get("num_heads"), node.get("kv_num_heads")
     query, key, value = map(split_heads, _query_key_value(node), (heads, shared, shared))
     length, total = query.size(2), node.input(6).reshape().cast(INT64)

@@ -2,7 +2,7 @@
 
 import math
 
-from ..ops import Node, Ops, known
+from ..ops import Node, Ops
 from ..tensor import Size, Tensor
 
 
@@ -17,13 +17,13 @@ def join_heads(data: Tensor) -> Tensor:
 
 
 def scores_of(node: Node, query: Tensor, key: Tensor) -> Tensor:
-    scale = node.get("scale") or 1 / math.sqrt(known(query.dims[-1]))
+    scale = node.get("scale") or 1 / math.sqrt(query.static_size(-1))
     return (query.widened() @ key.widened().move(-1, -2)) * scale
 
 
 def rotate(op: Ops, data: Tensor, cosines: Tensor, sines: Tensor, is_interleaved: bool) -> Tensor:
     """Turn pairs at the start of each head by angles of [batch, sequence, pairs]."""
-    pairs = known(cosines.dims[-1])
+    pairs = cosines.static_size(-1)
     cosines, sines = cosines.unsqueeze(1), sines.unsqueeze(1)
     if is_interleaved:
         x, y = data.take(op.arange(pairs) * 2, 3), data.take(op.arange(pairs) * 2 + 1, 3)

@@ -11,7 +11,10 @@ from ..tensor import Tensor
 
 def _unpack(op: Ops, packed: Tensor, bits: int) -> Tensor:
     """Split each byte along the last axis into its numbers, the lowest bits first. Return int32."""
-    require(packed.dtype == ir.DataType.UINT8 and bits in (2, 4, 8))
+    require(
+        packed.dtype == ir.DataType.UINT8 and bits in (2, 4, 8),
+        "its weights are not bytes that hold numbers of 2, 4 or 8 bits",
+    )
     if bits == 8:
         return packed.cast(INT32)
     places = op.tensor([2**shift for shift in range(0, 8, bits)], INT32)
@@ -22,7 +25,7 @@ def _unpack(op: Ops, packed: Tensor, bits: int) -> Tensor:
 @contrib_definition("MatMulNBits")
 def matmul_nbits_at_full_accuracy(op: Ops, node: Node) -> Tensor:
     """Drop MatMulNBits's accuracy_level, which allows it to round its input to fewer bits."""
-    require("accuracy_level" in node.attributes)
+    require("accuracy_level" in node.attributes, "it has no accuracy_level")
     attributes = node.attributes | {"accuracy_level": None}
     return op.add(node.kind, node.operands, attributes, domain=MICROSOFT)[0]
 
@@ -36,7 +39,7 @@ def matmul_nbits_as_matmul(op: Ops, node: Node) -> Tensor:
 @contrib_definition("MatMulNBits")
 def matmul_nbits_with_int8_input(op: Ops, node: Node) -> Tensor:
     """Unpack the weights of MatMulNBits, round its input to int8 as accuracy_level 4 does, and use MatMul."""
-    require(node.get("accuracy_level") == 4)
+    require(node.get("accuracy_level") == 4, "its accuracy_level is not 4")
     data, depth, block = node.input(0), node.get("K"), node.get("block_size")
     leading, count = data.shape[:-1], math.ceil(depth / block)
     blocks = op.pad(data.widened(), -1, 0, count * block - depth).reshape(*leading, count, block)
@@ -49,7 +52,7 @@ def matmul_nbits_with_int8_input(op: Ops, node: Node) -> Tensor:
 def _weights(op: Ops, node: Node) -> Tensor:
     """Return the weights of MatMulNBits as floats, [K, N]."""
     node.require_only("K N bits block_size accuracy_level weight_prepacked")
-    require(node.lacks(4) and not node.get("weight_prepacked"))
+    require(node.lacks(4) and not node.get("weight_prepacked"), "its weights are reordered or prepacked")
     packed, scales, zero_points = node.input(1), node.input(2), node.optional(3)
     depth, width, bits, block = node.get("K"), node.get("N"), node.get("bits", 4), node.get("block_size")
     blocks = math.ceil(depth / block)
@@ -72,7 +75,10 @@ def gather_block_quantized_as_gather(op: Ops, node: Node) -> Tensor:
     (data, indices, scales), zero_points = node.inputs(3), node.optional(3)
     gathered, quantized = node.get("gather_axis", 0) % data.rank, node.get("quantize_axis", 1) % data.rank
     bits, is_packed = node.get("bits", 4), data.dtype == ir.DataType.UINT8
-    require(gathered < quantized and (quantized == data.rank - 1 or not is_packed))
+    require(
+        gathered < quantized and (quantized == data.rank - 1 or not is_packed),
+        "it is quantised along an axis that the rule does not handle",
+    )
 
     def numbers(table: Tensor) -> Tensor:
         if is_packed:
