@@ -9,6 +9,8 @@ import onnx
 from . import definitions, general, plain
 from .builder import DoesNotApply
 from .forms import OTHER_FORMS
+from .plain.functions import inline_functions
+from .plain.upgrading import upgrade
 from .rule import Rule, Tier
 from .tidying import tidy
 
@@ -28,4 +30,14 @@ RULES: tuple[Rule, ...] = (
 )
 MORE_PRECISE: tuple[Rule, ...] = (general.widening.wider_floats,)
 
-__all__ = ["MORE_PRECISE", "OTHER_FORMS", "RULES", "DoesNotApply", "Rule", "Tier", "tidy"]
+__all__ = [
+    "MORE_PRECISE",
+    "OTHER_FORMS",
+    "RULES",
+    "DoesNotApply",
+    "Rule",
+    "Tier",
+    "inline_functions",
+    "tidy",
+    "upgrade",
+]

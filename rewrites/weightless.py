@@ -13,18 +13,17 @@ Weights = dict[str, ir.TensorProtocol]
 
 
 def weightless_proto(model: ir.Model) -> tuple[onnx.ModelProto, Weights]:
-    """Return the model with references in the place of its large tensors, and what each refers to."""
+    """Return the model with references in the place of large or external tensors, and those tensors."""
     originals: dict[int, ir.TensorProtocol] = {}
     weights: Weights = {}
 
     def stand_in(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        light = tensor
-        if tensor.size > _MOST_ELEMENTS and tensor.dtype != ir.DataType.STRING:
-            location, shape = f"weight_{len(weights)}", ir.Shape(tensor.shape.numpy())
-            weights[location] = tensor
-            light = ir.ExternalTensor(location, None, None, tensor.dtype, shape=shape, name=tensor.name or "")
-        elif isinstance(tensor, ir.ExternalTensor):
-            light = ir.Tensor(tensor.numpy().copy(), tensor.dtype, name=tensor.name)
+        is_large = tensor.size > _MOST_ELEMENTS and tensor.dtype != ir.DataType.STRING
+        if not is_large and not isinstance(tensor, ir.ExternalTensor):
+            return tensor
+        location, shape = f"#{len(weights)}", ir.Shape(tensor.shape.numpy())  # onnx looks for no such file
+        weights[location] = tensor
+        light = ir.ExternalTensor(location, None, None, tensor.dtype, shape=shape, name=tensor.name or "")
         originals[id(light)] = tensor
         return light
 

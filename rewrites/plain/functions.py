@@ -12,12 +12,13 @@ from ..rule import Selection, Tier, model_rule, place_of
 def inline_functions(model: ir.Model, selection: Selection) -> list[str]:
     """Write the model's own functions out where they are called."""
     calls = [place_of(node) for node in model.graph.all_nodes() if node.op_identifier() in model.functions]
-    if not calls:
+    if not model.functions:
         return []
     require(_share_their_opsets(model), "a function has another opset than the model")
     with keeping_interface(model):
         InlinePass()(model)
-    return calls
+    model.functions.clear()  # also those that nothing calls
+    return calls or ["the model"]
 
 
 def _share_their_opsets(model: ir.Model) -> bool:

@@ -247,10 +247,6 @@ def test_newer_opsets(rule, opset, axis):
     check_declines(rule, check(rule, model, {"x": X}))
 
 
-def test_an_op_that_the_converter_would_change_stays_at_its_opset():
-    check_declines(upgrading.opset_17, one_node("Hardmax", {"x": X}, opset=11, axis=1))
-
-
 @few
 @given(
     st.sampled_from([downgrading.older_opset, downgrading.back_to_opset_17]),

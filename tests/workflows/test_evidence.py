@@ -16,6 +16,7 @@ import reducer
 from reducer.cli.commands import cli as commands
 from reducer.core import Case
 from reducer.failures.kinds import judge_for
+from reducer.formats.onnx import rewriting
 from reducer.formats.onnx.load import load_onnx
 from reducer.inputs import varying
 from reducer.job import prepare
@@ -166,7 +167,8 @@ def test_one_exact_tie_of_a_real_optimiser_is_not_filed():
     assert (result.status, result.bundle) == ("passes", None)
 
 
-def test_an_opset_that_changes_the_model_is_no_pass(plant):
+def test_an_opset_that_changes_the_model_is_no_pass(plant, monkeypatch):
+    monkeypatch.delitem(rewriting.rewrites.plain.upgrading._MENDS, "Resize")  # onnx alone gets it wrong
     result = reducer.check(model(RESIZE, opset=10), tool="toy", opset=17)
     assert result.status == "inconclusive" and "--opset changes what the model computes" in result.message
 

@@ -168,7 +168,8 @@ def test_with_no_reference_a_recipe_may_only_write_the_graph_plainly():
 
 
 @pytest.mark.parametrize("more", ["", ", string[1] words"])
-def test_the_original_is_the_users_file_and_not_its_conversion(more):
+def test_the_original_is_the_users_file_and_not_its_conversion(more, monkeypatch):
+    monkeypatch.delitem(rewrites.plain.upgrading._MENDS, "Resize")  # onnx alone converts it wrongly
     result = reducer.fix(model(RESIZE.format(more=more), opset=10), oracle="true", opset=17)
     assert onnx.load(Path(result.folder, result.model)).opset_import[0].version == 10
     assert any(note.startswith("--opset 17 is not used") for note in result.notes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from reducer.core.edits import Upgrade
+from reducer.core.edits import Inline, Upgrade
 from reducer.core.format import Format, UpgradeFailed
 from reducer.core.program import Program
 from reducer.core.reference import Interpreter
@@ -72,9 +72,12 @@ class Onnx(Format):
         if opset > onnx.defs.onnx_opset_version():
             raise BadInput(f"there is no opset {opset}; the newest is {onnx.defs.onnx_opset_version()}")
         try:
-            return program.edited([Upgrade(opset)])
+            result = program.edited([*program.simplifications(Inline), Upgrade(opset)])
+            if result.problem and not program.problem:
+                raise Impossible(f"the result is not valid: {result.problem}")
         except Impossible as error:
-            raise UpgradeFailed(f"onnx cannot upgrade the model to opset {opset} ({error})") from None
+            raise UpgradeFailed(f"the model cannot be upgraded to opset {opset} ({error})") from None
+        return result
 
 
 ONNX = Onnx()

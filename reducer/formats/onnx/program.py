@@ -41,10 +41,17 @@ from reducer.formats.onnx.constants import ConstantPropagation
 from reducer.formats.onnx.draft import Draft, Impossible
 from reducer.formats.onnx.rebuild import Rebuild, Source
 
+
+def _convert(draft: Draft, edits: Sequence[e.Inline | e.Upgrade]) -> None:
+    from reducer.formats.onnx import rewriting  # its libraries take a second to import
+
+    draft.model = rewriting.converted(draft.model, edits[-1])
+
+
 # In the order in which they are applied, after the structural edits.
 _REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
-    e.Upgrade: retyping.upgrade,
-    e.Inline: flattening.inline,
+    e.Inline: _convert,
+    e.Upgrade: _convert,
     e.Hoist: flattening.hoist,
     e.StubResult: bodies.stub_results,
     e.DropResult: bodies.drop_results,
@@ -330,7 +337,7 @@ class OnnxProgram(Program):
 
     @property
     def rules(self) -> Sequence[RuleInfo]:
-        from reducer.formats.onnx import rewriting  # its libraries take a second to import
+        from reducer.formats.onnx import rewriting
 
         return rewriting.rules()
 

@@ -9,11 +9,10 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from reducer.core import arrays
-from reducer.core.edits import DropAxes, MakeStatic, Resize, Retype, Upgrade
+from reducer.core.edits import DropAxes, MakeStatic, Resize, Retype
 from reducer.core.graph import Type
 from reducer.core.program import Array
-from reducer.errors import first_line
-from reducer.formats.onnx import names, ops, protos, weights
+from reducer.formats.onnx import ops, protos, weights
 from reducer.formats.onnx.draft import Draft, Impossible
 
 # Attributes that repeat a size of the data.
@@ -191,13 +190,3 @@ def _cast_when_run(draft: Draft, codes: Mapping[str, int]) -> None:
                 node.output[0] += "/stored"
         protos.refill(graph.node, nodes)
         draft.model.ir_version = max(draft.model.ir_version, 4)
-
-
-def upgrade(draft: Draft, edits: Sequence[Upgrade]) -> None:
-    opset = edits[-1].opset
-    if opset > protos.opsets(draft.model).get("", opset):
-        try:
-            draft.model = onnx.version_converter.convert_version(draft.model, opset)
-        except Exception as error:  # each adapter has a type of its own
-            raise Impossible(first_line(error)) from None
-        names.make_unique(draft.model)

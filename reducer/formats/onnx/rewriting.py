@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 from onnx import ModelProto, TensorProto
 
+from reducer.core.edits import Inline, Upgrade
 from reducer.core.repairs import NotApplicable, RuleInfo
+from reducer.errors import first_line
 from reducer.formats.onnx import names
+from reducer.formats.onnx.draft import Impossible
 from reducer.formats.onnx.weights import Extent, Weights
 from reducer.system import folders
 
@@ -41,7 +44,7 @@ def rewrite(
 ) -> tuple[ModelProto, Weights, list[str]]:
     """Return the new model with its weights and the places that changed, or raise NotApplicable."""
     [rule] = [rule for rule in rewrites.RULES if rule.name == name]
-    model = ir.serde.deserialize_model(skeleton)
+    model = _as_ir(skeleton)
     stubs = _fill_in(model, weights)
     try:
         places = rule.apply(model, ops)
@@ -49,9 +52,36 @@ def rewrite(
         raise NotApplicable(str(refusal)) from None
     rewrites.tidy(model)
     _take_out(model, stubs)
-    rewritten = ir.serde.serialize_model(model)
-    names.make_unique(rewritten)
+    rewritten = _as_proto(model)
     return rewritten, weights.with_those_of(rewritten), places
+
+
+def converted(skeleton: ModelProto, edit: Inline | Upgrade) -> ModelProto:
+    """Make an edit that reads no weight, or raise Impossible. Nothing is tidied, as that may hide a bug."""
+    try:
+        model = _as_ir(skeleton)
+        if isinstance(edit, Upgrade):
+            rewrites.upgrade(model, edit.opset)
+        else:
+            rewrites.inline_functions.apply(model, None)
+        return _as_proto(model)
+    except (rewrites.DoesNotApply, RuntimeError, ValueError) as error:  # onnx_ir's, on a malformed model
+        # onnx puts a line of its own source before the reason.
+        causes = [first_line(str(one).rpartition("` failed: ")[2]) for one in (error, error.__cause__) if one]
+        raise Impossible(": ".join(causes)) from None
+
+
+def _as_ir(skeleton: ModelProto) -> ir.Model:
+    model = ir.serde.deserialize_model(skeleton)
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    return model
+
+
+def _as_proto(model: ir.Model) -> ModelProto:
+    proto = ir.serde.serialize_model(model)
+    names.make_unique(proto)
+    return proto
 
 
 class _Slot:
