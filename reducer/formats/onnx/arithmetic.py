@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from reducer.core.edits import Edit, Rewire
+from reducer.core.edits import Rewire
 from reducer.core.graph import Type
 from reducer.core.program import Array
 from reducer.formats.onnx import protos
@@ -20,7 +20,7 @@ _Sizes = Mapping[str, int]
 
 def shortcuts(
     model: ModelProto, types: Mapping[str, Type | None], constant: Callable[[str], Array | None]
-) -> Iterator[Edit]:
+) -> Iterator[Rewire]:
     """Yield a rewire from each value of a chain to the one that computes the same in the fewest ops."""
     dims = dict.fromkeys(dim for type_ in types.values() if type_ for dim in type_.dims or ())
     names = [dim for dim in dims if isinstance(dim, str)]
@@ -54,26 +54,32 @@ def _computed(
     known = [array for array in operands if array is not None and array.dtype == np.int64]
     if not known or len(known) < len(operands) or not protos.is_standard(node):
         return None
-    data, *rest = known
+    try:
+        return _on_integers(node.op_type, known, settings)
+    except (ValueError, IndexError, TypeError):
+        return None
+
+
+def _on_integers(kind: str, operands: list[Array], settings: Mapping[str, Any]) -> Array | None:
+    data, *rest = operands
     axes = tuple(rest[0].ravel() if rest else settings.get("axes", ()))
-    with contextlib.suppress(ValueError, IndexError, TypeError):
-        match node.op_type:
-            case "Identity" | "Cast" if settings.get("to", TensorProto.INT64) == TensorProto.INT64:
-                return data
-            case "Gather" if data.ndim == 1:
-                return np.asarray(data[rest[0]])
-            case "Slice" if data.ndim == 1 and len(rest) >= 2:
-                step = rest[3].item() if len(rest) > 3 else 1
-                return data[rest[0].item() : rest[1].item() : step]
-            case "Unsqueeze":
-                return np.expand_dims(data, axes)
-            case "Squeeze":
-                return np.squeeze(data, axes or None)
-            case "Reshape":
-                return data.reshape(rest[0])
-            case "Concat":
-                return np.concatenate(known, settings["axis"])
-            case "Add" | "Sub" | "Mul":
-                compute = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}[node.op_type]
-                return np.asarray(compute(data, rest[0]))
+    match kind:
+        case "Identity" | "Cast" if settings.get("to", TensorProto.INT64) == TensorProto.INT64:
+            return data
+        case "Gather" if data.ndim == 1:
+            return np.asarray(data[rest[0]])
+        case "Slice" if data.ndim == 1 and len(rest) >= 2:
+            step = rest[3].item() if len(rest) > 3 else 1
+            return data[rest[0].item() : rest[1].item() : step]
+        case "Unsqueeze":
+            return np.expand_dims(data, axes)
+        case "Squeeze":
+            return np.squeeze(data, axes or None)
+        case "Reshape":
+            return data.reshape(rest[0])
+        case "Concat":
+            return np.concatenate(operands, settings["axis"])
+        case "Add" | "Sub" | "Mul":
+            compute = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}[kind]
+            return np.asarray(compute(data, rest[0]))
     return None

@@ -82,12 +82,7 @@ def make_canonical(model: ModelProto) -> dict[str, str]:
     model.graph.name = "main"
     for node in protos.nodes(model):
         node.ClearField("name")
-    used = {id(tensor): tensor for graph in protos.graphs(model) for tensor in graph.initializer}
-    used |= {
-        id(values): values
-        for g in protos.graphs(model)
-        for values in (s.values for s in g.sparse_initializer)
-    }
+    used = {id(tensor): tensor for graph in protos.graphs(model) for tensor in protos.initializers(graph)}
     for tensor in (tensor for tensor in protos.all_tensors(model) if id(tensor) not in used):
         tensor.ClearField("name")
     for scope in protos.scopes(model):  # an exporter may have left entries for values that are gone

@@ -17,7 +17,7 @@ def numbers_for(
 ) -> list[float] | None:
     """Return `count` numbers for an operand, such that the op gives the shape that it declares."""
     data, result = _shape(graph, op.inputs[0], sizes), _result(graph, op, sizes)
-    numbers: Sequence[float] | None = None
+    numbers: Sequence[float] | None
     match op.kind, position:
         case ("Reshape", 1):
             numbers = _reshaped(graph, op, data, result, count)
@@ -36,18 +36,25 @@ def numbers_for(
         case ("Pad", 1):
             grown = [new - old for new, old in zip(result or data, data, strict=False)][-(count // 2) :]
             numbers = [size // 2 for size in grown] + [size - size // 2 for size in grown]
-        case ("Slice", _) if position:
-            axes = _changed_axes(data, result, count)
-            ends = [(result or data)[axis] for axis in axes]
-            numbers = ([0] * count, ends, axes, [1] * count)[position - 1]
-        case ("Unsqueeze", 1):
-            numbers = _added_axes(data, result, count)
-        case (kind, 1) if kind == "Squeeze" or kind.startswith("Reduce"):
-            same_rank = len(data) == len(result)
-            numbers = _changed_axes(data, result, count) if same_rank else _added_axes(result, data, count)
-        case ("CumSum", 1):
-            numbers = [0]
+        case _:
+            numbers = _places(op.kind, position, data, result, count)
     return list(numbers) if numbers is not None and len(numbers) == count else None
+
+
+def _places(kind: str, position: int, data: Shape, result: Shape, count: int) -> Shape | None:
+    """Return the numbers of an operand that says where an op works: its axes, or the bounds of a slice."""
+    if kind == "Slice" and position:
+        axes = _changed_axes(data, result, count)
+        ends = [(result or data)[axis] for axis in axes]
+        return ([0] * count, ends, axes, [1] * count)[position - 1]
+    if position != 1:
+        return None
+    if kind == "Unsqueeze":
+        return _added_axes(data, result, count)
+    if kind == "Squeeze" or kind.startswith("Reduce"):
+        same_rank = len(data) == len(result)
+        return _changed_axes(data, result, count) if same_rank else _added_axes(result, data, count)
+    return [0] if kind == "CumSum" else None
 
 
 def _shape(graph: Graph, name: str, sizes: Mapping[str, int]) -> Shape:

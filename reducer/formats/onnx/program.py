@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from onnx import ModelProto, TypeProto
 
 from reducer.core import arrays
 from reducer.core import edits as e
-from reducer.core.graph import Graph, Type, Value
+from reducer.core.graph import Graph, Op, Type, Value
 from reducer.core.program import HEAVY_BYTES, Array, Measure, Observe, Program, observe_nothing
 from reducer.core.repairs import Rewritten, RuleInfo
 from reducer.errors import first_line
@@ -270,43 +270,37 @@ class OnnxProgram(Program):
         return names.canonical(self.model)
 
     def simplifications(self, kind: type[e.Edit]) -> list[e.Edit]:
-        if kind is e.DropAttribute:
-            return list(simplifying.optional_attributes(self.model))
-        if kind is e.DropOperand:
-            return list(simplifying.optional_operands(self.model))
-        if kind is e.Rewire:
-            rewires = [*simplifying.duplicates(self.model), *self._shortcuts()]
-            return list({edit.value: edit for edit in rewires if isinstance(edit, e.Rewire)}.values())
-        if kind is e.StubResult:
-            return list(bodies.stubbable(self.graph))
-        if kind is e.DropResult:
-            return list(bodies.droppable(self.model, self.graph))
-        if kind is e.CopyBody:
-            branching = (op for op in self.graph.ops.values() if len(op.bodies) > 1)
-            return [e.CopyBody(op.id, body) for op in branching for body in op.bodies]
-        if kind is e.StoreAsTensor:
-            return [e.StoreAsTensor(name) for name, _ in values.long_lists(self.model)]
-        if kind is e.Declare:
-            return list(values.undeclared(self.model))
-        if kind is e.HideRank:
-            return list(values.rankless(self.model))
-        if kind is e.Tidy:
-            return [e.Tidy(what) for what in simplifying.CLUTTER]
-        if kind is e.Hoist:
-            return [e.Hoist(op.id, body) for op in self.graph.ops.values() for body in op.bodies]
-        if kind is e.Splat:
-            return [e.Splat(name) for name, tensor in self._tensors.items() if weights.is_heavy(tensor)]
-        if kind is e.Upgrade:
-            return [e.Upgrade(opset) for opset in _TESTED_OPSETS if opset > (self.opset or opset)]
-        if kind is e.Inline:
-            return [e.Inline()] if self.model.functions else []
-        return [e.Rename()] if kind is e.Rename else []
+        model = self.model
+        finders: dict[type[e.Edit], Callable[[], Iterable[e.Edit]]] = {
+            e.DropAttribute: lambda: simplifying.optional_attributes(model),
+            e.DropOperand: lambda: simplifying.optional_operands(model),
+            e.Rewire: self._rewires,
+            e.StubResult: lambda: bodies.stubbable(self.graph),
+            e.DropResult: lambda: bodies.droppable(model, self.graph),
+            e.CopyBody: lambda: (
+                e.CopyBody(op.id, body) for op, body in self._bodies() if len(op.bodies) > 1
+            ),
+            e.Hoist: lambda: (e.Hoist(op.id, body) for op, body in self._bodies()),
+            e.StoreAsTensor: lambda: (e.StoreAsTensor(name) for name, _ in values.long_lists(model)),
+            e.Declare: lambda: values.undeclared(model),
+            e.HideRank: lambda: values.rankless(model),
+            e.Tidy: lambda: map(e.Tidy, simplifying.CLUTTER),
+            e.Splat: lambda: (e.Splat(name) for name, one in self._tensors.items() if weights.is_heavy(one)),
+            e.Upgrade: lambda: (e.Upgrade(new) for new in _TESTED_OPSETS if new > (self.opset or new)),
+            e.Inline: lambda: [e.Inline()] if model.functions else [],
+            e.Rename: lambda: [e.Rename()],
+        }
+        return list(finders[kind]()) if kind in finders else []
 
-    def _shortcuts(self) -> Iterator[e.Edit]:
+    def _bodies(self) -> list[tuple[Op, str]]:
+        return [(op, body) for op in self.graph.ops.values() for body in op.bodies]
+
+    def _rewires(self) -> Iterable[e.Edit]:
         def short_list(name: str) -> Array | None:
             return self.constant(name) if name in self.constants.known else None
 
-        return arithmetic.shortcuts(self.model, self._view_types, short_list)
+        shortcuts = arithmetic.shortcuts(self.model, self._view_types, short_list)
+        return {edit.value: edit for edit in (*simplifying.duplicates(self.model), *shortcuts)}.values()
 
     def supports(self, kind: type[e.Edit]) -> bool:
         return issubclass(kind, e.Structural) or kind in _REWRITES

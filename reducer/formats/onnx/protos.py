@@ -93,11 +93,15 @@ def results(scope: Scope) -> list[str]:
     return [entry if isinstance(entry, str) else entry.name for entry in scope.output]
 
 
+def initializers(scope: Scope) -> list[TensorProto]:
+    """A sparse one is given by its values, which hold its name."""
+    if isinstance(scope, FunctionProto):
+        return []
+    return [*scope.initializer, *(sparse.values for sparse in scope.sparse_initializer)]
+
+
 def defined(scope: Scope) -> list[str]:
-    names = parameters(scope)
-    if isinstance(scope, GraphProto):
-        names += (tensor.name for tensor in scope.initializer)
-        names += (sparse.values.name for sparse in scope.sparse_initializer)
+    names = parameters(scope) + [tensor.name for tensor in initializers(scope)]
     names += (name for node in scope.node for name in node.output if name)
     return list(dict.fromkeys(names))
 
@@ -107,8 +111,7 @@ def rename_values(root: Scope, names: Mapping[str, str]) -> None:
         lists: list[Any] = [field for node in scope.node for field in (node.input, node.output)]
         named: list[Any] = list(scope.value_info)
         if isinstance(scope, GraphProto):
-            named += [*scope.input, *scope.output, *scope.initializer]
-            named += (sparse.values for sparse in scope.sparse_initializer)
+            named += [*scope.input, *scope.output, *initializers(scope)]
         else:
             lists += [scope.input, scope.output]
         for field in lists:

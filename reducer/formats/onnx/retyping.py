@@ -30,42 +30,52 @@ _MOST_CROPPED = 64 << 20
 
 def resize(draft: Draft, edits: Sequence[Resize]) -> None:
     for edit in edits:
-        _resize(draft, dict(edit.sizes), edit.only)
+        _resize_inputs(draft, edit)
+        _resize_constants(draft, edit)
+        if not edit.only:
+            _resize_attributes(draft.model, dict(edit.sizes))
     draft.stale = True
 
 
-def _resize(draft: Draft, sizes: Mapping[int, int], only: Sequence[tuple[str, int]]) -> None:
-    def shrunk(name: str, axis: int, size: int) -> int:
-        return sizes.get(size, size) if not only or (name, axis) in only else size
+def _shrunk(edit: Resize, name: str, axis: int, size: int) -> int:
+    return dict(edit.sizes).get(size, size) if not edit.only or (name, axis) in edit.only else size
 
-    shape_operands, places = draft.shape_operands(), draft.operands(ops.PLACE_OPERANDS)
-    tables = _table_sizes(draft)
+
+def _resize_inputs(draft: Draft, edit: Resize) -> None:
+    shape_operands = draft.shape_operands()
     for graph in protos.graphs(draft.model):
         for entry in (entry for entry in graph.input if entry.name not in shape_operands):
             for axis, dim in enumerate(entry.type.tensor_type.shape.dim):
                 if dim.HasField("dim_value"):
-                    dim.dim_value = shrunk(entry.name, axis, dim.dim_value)
+                    dim.dim_value = _shrunk(edit, entry.name, axis, dim.dim_value)
+
+
+def _resize_constants(draft: Draft, edit: Resize) -> None:
+    """Indices are kept inside their table, sizes get the new numbers, and other constants are cropped."""
+    shape_operands, places = draft.shape_operands(), draft.operands(ops.PLACE_OPERANDS)
+    tables = _table_sizes(draft)
     for name, tensor in protos.tensors(draft.model):
         type_ = Type(protos.dtype_name(tensor.data_type), tuple(tensor.dims))
-        shape = [shrunk(name, axis, size) for axis, size in enumerate(tensor.dims)]
+        shape = [_shrunk(edit, name, axis, size) for axis, size in enumerate(tensor.dims)]
         is_size = tensor.data_type == TensorProto.INT64 and len(shape) <= 1 and not type_.is_data
         if name in tables and (array := draft.weights.array(tensor)) is not None:
-            bounds = np.array([shrunk(*axis) for axis in tables[name]]).squeeze()
+            bounds = np.array([_shrunk(edit, *axis) for axis in tables[name]]).squeeze()
             if len(tables[name]) > 1:  # the last axis has one index for each of the table's
                 shape[-1] = tensor.dims[-1]
             clipped = np.clip(arrays.cropped(array, shape), -bounds, bounds - 1)
             weights.overwrite(tensor, clipped.astype(array.dtype))
         elif name in shape_operands or is_size:
-            if name not in places and not only and (array := draft.weights.array(tensor)) is not None:
-                weights.overwrite(tensor, _renumbered(array, sizes))
+            if name not in places and not edit.only and (array := draft.weights.array(tensor)) is not None:
+                weights.overwrite(tensor, _renumbered(array, dict(edit.sizes)))
         elif shape != list(tensor.dims):
             array = draft.weights.array(tensor)
             if array is None or np.prod(shape) * array.itemsize > _MOST_CROPPED:
                 raise Impossible
             weights.overwrite(tensor, arrays.cropped(array, shape))
-    if only:
-        return
-    for node in protos.nodes(draft.model):
+
+
+def _resize_attributes(model: ModelProto, sizes: Mapping[int, int]) -> None:
+    for node in protos.nodes(model):
         for attribute in (a for a in node.attribute if a.name in _SIZE_ATTRIBUTES):
             attribute.ints[:] = [sizes.get(number, number) for number in attribute.ints]
             if attribute.type == onnx.AttributeProto.INT:
@@ -146,12 +156,7 @@ def retype(draft: Draft, edits: Sequence[Retype]) -> None:
             tensor_type = entry.type.tensor_type
             if tensor_type.elem_type in codes and entry.name not in shape_operands:
                 tensor_type.elem_type = codes[tensor_type.elem_type]
-    for node in protos.nodes(model):
-        for attribute in node.attribute:
-            if attribute.name in _DTYPE_ATTRIBUTES and attribute.i in codes:
-                attribute.i = codes[attribute.i]
-            elif node.op_type == "ConstantOfShape" and attribute.t.data_type in codes:
-                _convert(draft, attribute.t, codes[attribute.t.data_type])
+    _retype_attributes(draft, codes)
     stubs = {}
     for name, tensor in protos.tensors(model):
         if tensor.data_type in codes and name not in shape_operands:
@@ -161,6 +166,15 @@ def retype(draft: Draft, edits: Sequence[Retype]) -> None:
                 _convert(draft, tensor, codes[tensor.data_type])
     _cast_when_run(draft, stubs)
     draft.stale = True
+
+
+def _retype_attributes(draft: Draft, codes: Mapping[int, int]) -> None:
+    for node in protos.nodes(draft.model):
+        for attribute in node.attribute:
+            if attribute.name in _DTYPE_ATTRIBUTES and attribute.i in codes:
+                attribute.i = codes[attribute.i]
+            elif node.op_type == "ConstantOfShape" and attribute.t.data_type in codes:
+                _convert(draft, attribute.t, codes[attribute.t.data_type])
 
 
 def _convert(draft: Draft, tensor: TensorProto, code: int) -> None:

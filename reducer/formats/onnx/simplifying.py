@@ -78,7 +78,7 @@ def optional_attributes(model: ModelProto) -> Iterator[Edit]:
                 yield DropAttribute(protos.node_id(node), attribute.name)
 
 
-def duplicates(model: ModelProto) -> Iterator[Edit]:
+def duplicates(model: ModelProto) -> Iterator[Rewire]:
     """Rewires from each node of the main graph to an earlier one that computes the same."""
     same: dict[str, object] = {}  # equal for values that are equal
     for name, tensor in protos.tensors(model):

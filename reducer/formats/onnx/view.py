@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping
 from typing import Literal
 
 import onnx
-from onnx import GraphProto, ModelProto, TypeProto, helper
+from onnx import ModelProto, TypeProto, helper
 
 from reducer.core.graph import Body, Graph, Op, Type, Value
 from reducer.formats.onnx import protos
@@ -60,9 +60,8 @@ def build_graph(
 
         for name in protos.parameters(scope):
             add(name, "input" if body == MAIN else "parameter")
-        if isinstance(scope, GraphProto):
-            for tensor in (*scope.initializer, *(sparse.values for sparse in scope.sparse_initializer)):
-                add(tensor.name, "constant")
+        for tensor in protos.initializers(scope):
+            add(tensor.name, "constant")
         ops = []
         for node in _in_order(scope):
             if protos.is_constant(node):
