@@ -9,10 +9,10 @@ import onnx
 from . import definitions, general, plain
 from .builder import DoesNotApply
 from .forms import OTHER_FORMS
-from .plain.functions import inline_functions
 from .plain.upgrading import upgrade
 from .rule import Rule, Tier
 from .tidying import tidy
+from .weightless import swap_tensors
 
 _WITH_BODIES = {
     schema.name for schema in onnx.defs.get_all_schemas() if general.expansion.is_function(schema)
@@ -37,7 +37,7 @@ __all__ = [
     "DoesNotApply",
     "Rule",
     "Tier",
-    "inline_functions",
+    "swap_tensors",
     "tidy",
     "upgrade",
 ]

@@ -48,17 +48,16 @@ def with_weights(proto: onnx.ModelProto, weights: Weights) -> ir.Model:
 def swap_tensors(model: ir.Model, swap: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> list[str]:
     """Put `swap(tensor)` in the place of each initializer and tensor attribute. Return where that differs."""
     places = []
-    for graph in model.graphs():
+    roots = [model.graph, *(function.graph for function in model.functions.values())]
+    for graph in (graph for root in roots for graph in (root, *root.subgraphs())):
         for name, value in graph.initializers.items():
             if value.const_value is not None and (new := swap(value.const_value)) is not value.const_value:
                 value.const_value = new
                 places.append(name)
-    for node in model.graph.all_nodes():
-        for name, attribute in list(node.attributes.items()):
-            if (
-                attribute.type == ir.AttributeType.TENSOR
-                and (new := swap(attribute.value)) is not attribute.value
-            ):
-                node.attributes[name] = ir.AttrTensor(name, new)
-                places.append(node.name or node.outputs[0].name or name)
+        for node in graph:
+            for name, attribute in list(node.attributes.items()):
+                is_tensor = attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref()
+                if is_tensor and (new := swap(attribute.value)) is not attribute.value:
+                    node.attributes[name] = ir.AttrTensor(name, new)
+                    places.append(node.name or node.outputs[0].name or name)
     return places

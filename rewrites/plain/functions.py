@@ -1,30 +1,24 @@
 """The functions that a model defines for itself."""
 
+import onnx.inliner
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from ..builder import require
 from ..graphs import keeping_interface
 from ..rule import Selection, Tier, model_rule, place_of
+from ..weightless import weightless_proto, with_weights
 
 
 @model_rule(Tier.PLAIN, "there are no functions to inline")
 def inline_functions(model: ir.Model, selection: Selection) -> list[str]:
     """Write the model's own functions out where they are called."""
     calls = [place_of(node) for node in model.graph.all_nodes() if node.op_identifier() in model.functions]
-    if not model.functions:
+    if not calls:
         return []
-    require(_share_their_opsets(model), "a function has another opset than the model")
+    proto, weights = weightless_proto(model)
+    inlined = with_weights(onnx.inliner.inline_local_functions(proto), weights)
+    require(not inlined.functions, "a function has another opset than the model")
     with keeping_interface(model):
-        InlinePass()(model)
-    model.functions.clear()  # also those that nothing calls
-    return calls or ["the model"]
-
-
-def _share_their_opsets(model: ir.Model) -> bool:
-    opsets = dict(model.opset_imports)
-    return all(
-        opsets.setdefault(domain, version) == version
-        for function in model.functions.values()
-        for domain, version in function.opset_imports.items()
-    )
+        model.graph = inlined.graph
+    model.functions.clear()
+    return calls

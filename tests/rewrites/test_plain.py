@@ -228,6 +228,8 @@ def test_inline_functions(shape, slope):
         b = LeakyRelu <alpha: float = @alpha> (a)  c = Add (b, b) }"""
     model.functions.append(onnx.parser.parse_function(text))
     assert not check(functions.inline_functions, model, feeds).functions
+    model.functions[0].opset_import[0].version = 19
+    assert check_declines(functions.inline_functions, model) == "a function has another opset than the model"
 
 
 @few

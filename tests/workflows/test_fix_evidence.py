@@ -149,7 +149,8 @@ def test_a_rewrite_that_the_checker_refuses_is_not_taken(only_rules, monkeypatch
     assert reducer.fix(model(SOFTPLUS), oracle=no_softplus).status == "unfixed"
 
 
-def test_with_no_reference_an_opset_is_not_beyond_doubt(only_rules):
+def test_with_no_reference_an_opset_is_not_beyond_doubt(only_rules, monkeypatch):
+    monkeypatch.delitem(rewrites.plain.upgrading._MENDS, "Resize")  # onnx alone converts it wrongly
     only_rules("opset-17")
     wrong = model(RESIZE.format(more=", string[1] words"), opset=10)
     result = reducer.fix(wrong, oracle=old_opset, recipe=recipe("opset-17"))

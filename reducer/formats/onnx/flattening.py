@@ -1,14 +1,23 @@
-"""The edit that brings the nodes of a body out into the graph around it."""
+"""Edits that bring the nodes of bodies and local functions out into their graph."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+import onnx.inliner
 from onnx import GraphProto, NodeProto, helper
 
-from reducer.core.edits import Hoist
-from reducer.formats.onnx import protos, view
+from reducer.core.edits import Hoist, Inline
+from reducer.formats.onnx import names, protos, view
 from reducer.formats.onnx.draft import Draft, Impossible
+
+
+def inline(draft: Draft, edits: Sequence[Inline]) -> None:
+    try:
+        draft.model = onnx.inliner.inline_local_functions(draft.model)
+    except (onnx.checker.ValidationError, RuntimeError, ValueError):
+        raise Impossible from None
+    names.make_unique(draft.model)
 
 
 def hoist(draft: Draft, edits: Sequence[Hoist]) -> None:

@@ -42,16 +42,16 @@ from reducer.formats.onnx.draft import Draft, Impossible
 from reducer.formats.onnx.rebuild import Rebuild, Source
 
 
-def _convert(draft: Draft, edits: Sequence[e.Inline | e.Upgrade]) -> None:
+def _upgrade(draft: Draft, edits: Sequence[e.Upgrade]) -> None:
     from reducer.formats.onnx import rewriting  # its libraries take a second to import
 
-    draft.model = rewriting.converted(draft.model, edits[-1])
+    draft.model = rewriting.upgraded(draft.model, edits[-1].opset)
 
 
 # In the order in which they are applied, after the structural edits.
 _REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
-    e.Inline: _convert,
-    e.Upgrade: _convert,
+    e.Inline: flattening.inline,
+    e.Upgrade: _upgrade,
     e.Hoist: flattening.hoist,
     e.StubResult: bodies.stub_results,
     e.DropResult: bodies.drop_results,

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import cache
 from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 from onnx import ModelProto, TensorProto
 
-from reducer.core.edits import Inline, Upgrade
 from reducer.core.repairs import NotApplicable, RuleInfo
 from reducer.errors import first_line
 from reducer.formats.onnx import names
@@ -51,19 +50,16 @@ def rewrite(
     except rewrites.DoesNotApply as refusal:
         raise NotApplicable(str(refusal)) from None
     rewrites.tidy(model)
-    _take_out(model, stubs)
+    rewrites.swap_tensors(model, lambda weight: stubs[id(weight)][1] if id(weight) in stubs else weight)
     rewritten = _as_proto(model)
     return rewritten, weights.with_those_of(rewritten), places
 
 
-def converted(skeleton: ModelProto, edit: Inline | Upgrade) -> ModelProto:
-    """Make an edit that reads no weight, or raise Impossible. Nothing is tidied, as that may hide a bug."""
+def upgraded(skeleton: ModelProto, opset: int) -> ModelProto:
+    """Return the model at a later opset, or raise Impossible. It is not tidied, as that may hide a bug."""
     try:
         model = _as_ir(skeleton)
-        if isinstance(edit, Upgrade):
-            rewrites.upgrade(model, edit.opset)
-        else:
-            rewrites.inline_functions.apply(model, None)
+        rewrites.upgrade(model, opset)
         return _as_proto(model)
     except (rewrites.DoesNotApply, RuntimeError, ValueError) as error:  # onnx_ir's, on a malformed model
         # onnx puts a line of its own source before the reason.
@@ -84,44 +80,16 @@ def _as_proto(model: ir.Model) -> ModelProto:
     return proto
 
 
-class _Slot:
-    """Where a model holds a constant: in an initializer, or in an attribute."""
-
-    def __init__(self, holder: ir.Value | ir.Node, attribute: str = "") -> None:
-        self._holder, self._attribute = holder, attribute
-
-    def get(self) -> ir.TensorProtocol | None:
-        if isinstance(self._holder, ir.Value):
-            return self._holder.const_value
-        return self._holder.attributes[self._attribute].as_tensor()
-
-    def set(self, tensor: ir.TensorProtocol) -> None:
-        if isinstance(self._holder, ir.Value):
-            self._holder.const_value = tensor
-        else:
-            self._holder.attributes[self._attribute] = ir.AttrTensor(self._attribute, tensor)
-
-
-def _slots(model: ir.Model) -> Iterator[_Slot]:
-    for root in (model.graph, *(function.graph for function in model.functions.values())):
-        for graph in (root, *root.subgraphs()):
-            yield from map(_Slot, graph.initializers.values())
-        for node in root.all_nodes():
-            for attribute in node.attributes.values():
-                if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                    yield _Slot(node, attribute.name)
-
-
 Stubs = dict[int, tuple[ir.TensorProtocol, ir.ExternalTensor]]  # each weight and its stub, by the weight's id
 
 
 def _fill_in(model: ir.Model, weights: Weights) -> Stubs:
     """Put the weights in the place of their stubs. Those in a file stay there until a rule reads them."""
     stubs: Stubs = {}
-    for slot in _slots(model):
-        stub = slot.get()
+
+    def weight_for(stub: ir.TensorProtocol) -> ir.TensorProtocol:
         if not isinstance(stub, ir.ExternalTensor):
-            continue
+            return stub
         content = weights.at(str(stub.location))
         weight: ir.TensorProtocol
         if isinstance(content, Extent):
@@ -132,12 +100,7 @@ def _fill_in(model: ir.Model, weights: Weights) -> Stubs:
         else:
             weight = ir.serde.TensorProtoTensor(TensorProto.FromString(content))
         stubs[id(weight)] = weight, stub
-        slot.set(weight)
+        return weight
+
+    rewrites.swap_tensors(model, weight_for)
     return stubs
-
-
-def _take_out(model: ir.Model, stubs: Stubs) -> None:
-    """Put the stubs back, for the weights that are still there as they were."""
-    for slot in _slots(model):
-        if id(slot.get()) in stubs:
-            slot.set(stubs[id(slot.get())][1])

@@ -102,6 +102,20 @@ def test_weights_stay_in_their_file_unread(columns, monkeypatch):
     np.testing.assert_array_equal(result.constant("w"), weight)
 
 
+def test_a_weight_in_a_function_stays_in_its_file_when_the_rule_inlines_it():
+    weight = numbers((3, 500))
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 18, "local" : 1]>
+        g (float[2,3] x) => (float[2,500] y) { y = local.F (x) }
+        <domain: "local", opset_import: ["" : 18]> F (a) => (b) {
+          w = Constant <value = float {0}> () b = MatMul (a, w) }""")
+    model.functions[0].node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(weight, "w"))
+    onnx.save(model, "old.onnx", save_as_external_data=True, convert_attribute=True)
+    result = load_onnx(Path("old.onnx")).rewritten("inline-functions", None).program
+    stored = result.constant(result.model.graph.node[-1].input[1])
+    assert (kinds(result.model), result.problem, type(stored)) == (["MatMul"], None, np.memmap)
+    np.testing.assert_array_equal(stored, weight)
+
+
 def test_a_cast_whose_meaning_cannot_be_kept_is_refused():
     cast = program("g (float[2] x) => (float[2] y) { t = Cast <to = 18> (x) y = Cast <to = 1> (t) }")
     assert kinds(ONNX.upgraded(cast, 23).model) == ["Cast", "Cast"]
