@@ -7,9 +7,12 @@ A rule is about what an op means, never about a tool's message or release. This 
 import onnx
 
 from . import definitions, general, plain
+from .builder import DoesNotApply
 from .forms import OTHER_FORMS
+from .plain.upgrading import upgrade
 from .rule import Rule, Tier
 from .tidying import tidy
+from .weightless import swap_tensors
 
 _WITH_BODIES = {
     schema.name for schema in onnx.defs.get_all_schemas() if general.expansion.is_function(schema)
@@ -27,4 +30,14 @@ RULES: tuple[Rule, ...] = (
 )
 MORE_PRECISE: tuple[Rule, ...] = (general.widening.wider_floats,)
 
-__all__ = ["MORE_PRECISE", "OTHER_FORMS", "RULES", "Rule", "Tier", "tidy"]
+__all__ = [
+    "MORE_PRECISE",
+    "OTHER_FORMS",
+    "RULES",
+    "DoesNotApply",
+    "Rule",
+    "Tier",
+    "swap_tensors",
+    "tidy",
+    "upgrade",
+]

@@ -13,18 +13,17 @@ Weights = dict[str, ir.TensorProtocol]
 
 
 def weightless_proto(model: ir.Model) -> tuple[onnx.ModelProto, Weights]:
-    """Return the model with references in the place of its large tensors, and what each refers to."""
+    """Return the model with references in the place of large or external tensors, and those tensors."""
     originals: dict[int, ir.TensorProtocol] = {}
     weights: Weights = {}
 
     def stand_in(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        light = tensor
-        if tensor.size > _MOST_ELEMENTS and tensor.dtype != ir.DataType.STRING:
-            location, shape = f"weight_{len(weights)}", ir.Shape(tensor.shape.numpy())
-            weights[location] = tensor
-            light = ir.ExternalTensor(location, None, None, tensor.dtype, shape=shape, name=tensor.name or "")
-        elif isinstance(tensor, ir.ExternalTensor):
-            light = ir.Tensor(tensor.numpy().copy(), tensor.dtype, name=tensor.name)
+        is_large = tensor.size > _MOST_ELEMENTS and tensor.dtype != ir.DataType.STRING
+        if not is_large and not isinstance(tensor, ir.ExternalTensor):
+            return tensor
+        location, shape = f"#{len(weights)}", ir.Shape(tensor.shape.numpy())  # onnx looks for no such file
+        weights[location] = tensor
+        light = ir.ExternalTensor(location, None, None, tensor.dtype, shape=shape, name=tensor.name or "")
         originals[id(light)] = tensor
         return light
 
@@ -49,17 +48,16 @@ def with_weights(proto: onnx.ModelProto, weights: Weights) -> ir.Model:
 def swap_tensors(model: ir.Model, swap: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> list[str]:
     """Put `swap(tensor)` in the place of each initializer and tensor attribute. Return where that differs."""
     places = []
-    for graph in model.graphs():
+    roots = [model.graph, *(function.graph for function in model.functions.values())]
+    for graph in (graph for root in roots for graph in (root, *root.subgraphs())):
         for name, value in graph.initializers.items():
             if value.const_value is not None and (new := swap(value.const_value)) is not value.const_value:
                 value.const_value = new
                 places.append(name)
-    for node in model.graph.all_nodes():
-        for name, attribute in list(node.attributes.items()):
-            if (
-                attribute.type == ir.AttributeType.TENSOR
-                and (new := swap(attribute.value)) is not attribute.value
-            ):
-                node.attributes[name] = ir.AttrTensor(name, new)
-                places.append(node.name or node.outputs[0].name or name)
+        for node in graph:
+            for name, attribute in list(node.attributes.items()):
+                is_tensor = attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref()
+                if is_tensor and (new := swap(attribute.value)) is not attribute.value:
+                    node.attributes[name] = ir.AttrTensor(name, new)
+                    places.append(node.name or node.outputs[0].name or name)
     return places

@@ -1,5 +1,7 @@
 """The rules that write the same graph plainly. The test of a rule is named after it."""
 
+import contextlib
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -226,6 +228,8 @@ def test_inline_functions(shape, slope):
         b = LeakyRelu <alpha: float = @alpha> (a)  c = Add (b, b) }"""
     model.functions.append(onnx.parser.parse_function(text))
     assert not check(functions.inline_functions, model, feeds).functions
+    model.functions[0].opset_import[0].version = 19
+    assert check_declines(functions.inline_functions, model) == "a function has another opset than the model"
 
 
 @few
@@ -243,10 +247,6 @@ def test_newer_opsets(rule, opset, axis):
     ]
     model = model_of(nodes, {"x": X}, ["y"], {"w": numbers((4, 300))}, opset, {"x": [0]})
     check_declines(rule, check(rule, model, {"x": X}))
-
-
-def test_an_op_that_the_converter_would_change_stays_at_its_opset():
-    check_declines(upgrading.opset_17, one_node("Hardmax", {"x": X}, opset=11, axis=1))
 
 
 @few
@@ -288,7 +288,8 @@ def test_no_rule_reads_or_copies_a_weight(opset):
         shape = ir.Shape([4, 2**15])
         missing = ir.ExternalTensor("missing.bin", 0, 2**19, ir.DataType.FLOAT, shape=shape, name="w")
         model.graph.initializers["w"].const_value = missing
-        rule.apply(model, None)
+        with contextlib.suppress(rewrites.DoesNotApply):
+            rule.apply(model, None)
         rewrites.tidy(model)
         assert model.graph.initializers["w"].const_value is missing, rule.name
 

@@ -41,7 +41,7 @@ def naive(op, node):
 @definition("Softplus")
 def wrong_in_company(op, node):
     """Does not apply to a Softplus on its own."""
-    rewrites.builder.require(node.input(0).value.producer())
+    rewrites.builder.require(node.input(0).value.producer(), "its operand is an input")
     return op.Relu(node.input(0))
 
 
@@ -104,7 +104,7 @@ def test_the_whole_model_is_compared_on_other_numbers_and_sizes(only_rules, size
     def nearly(op, node):
         """Is right for one row of small numbers."""
         data = node.input(0)
-        rewrites.builder.require(data.value.producer())
+        rewrites.builder.require(data.value.producer(), "its operand is an input")
         is_usual = op.Abs(data) < 2 if size == 1 else op.tensor(data.size(0)) < 2
         return op.where(is_usual, op.Log(1 + op.Exp(data)), 0)
 
@@ -149,7 +149,8 @@ def test_a_rewrite_that_the_checker_refuses_is_not_taken(only_rules, monkeypatch
     assert reducer.fix(model(SOFTPLUS), oracle=no_softplus).status == "unfixed"
 
 
-def test_with_no_reference_an_opset_is_not_beyond_doubt(only_rules):
+def test_with_no_reference_an_opset_is_not_beyond_doubt(only_rules, monkeypatch):
+    monkeypatch.delitem(rewrites.plain.upgrading._MENDS, "Resize")  # onnx alone converts it wrongly
     only_rules("opset-17")
     wrong = model(RESIZE.format(more=", string[1] words"), opset=10)
     result = reducer.fix(wrong, oracle=old_opset, recipe=recipe("opset-17"))
@@ -168,7 +169,8 @@ def test_with_no_reference_a_recipe_may_only_write_the_graph_plainly():
 
 
 @pytest.mark.parametrize("more", ["", ", string[1] words"])
-def test_the_original_is_the_users_file_and_not_its_conversion(more):
+def test_the_original_is_the_users_file_and_not_its_conversion(more, monkeypatch):
+    monkeypatch.delitem(rewrites.plain.upgrading._MENDS, "Resize")  # onnx alone converts it wrongly
     result = reducer.fix(model(RESIZE.format(more=more), opset=10), oracle="true", opset=17)
     assert onnx.load(Path(result.folder, result.model)).opset_import[0].version == 10
     assert any(note.startswith("--opset 17 is not used") for note in result.notes)
