@@ -89,7 +89,14 @@ def fake_compiler(**messages):
 
 
 def cli(*arguments, **more):
-    measuring = ["-m", "coverage", "run", "-p", f"--rcfile={ROOT}/pyproject.toml", f"--data-file={ROOT}/.coverage"]
+    measuring = [
+        "-m",
+        "coverage",
+        "run",
+        "-p",
+        f"--rcfile={ROOT}/pyproject.toml",
+        f"--data-file={ROOT}/.coverage",
+    ]
     prefix = measuring if "coverage" in sys.modules and sys.modules["coverage"].Coverage.current() else []
     command = [sys.executable, *prefix, "-m", "reducer", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False, **more)

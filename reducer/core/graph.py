@@ -30,6 +30,7 @@ class Tag(enum.Enum):
     DATA_SHAPED = enum.auto()  # the shapes of its results depend on the numbers in its operands
     BROADCASTS = enum.auto()  # stretches its operands' dims of size 1
     SCATTER = enum.auto()  # writes at the indices in its second operand, in no fixed order
+    OPTIONAL_RESULTS = enum.auto()  # may leave out some of its results
 
 
 @dataclass(frozen=True, slots=True)

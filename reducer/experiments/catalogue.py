@@ -55,7 +55,7 @@ def together(forms: Sequence[Change]) -> Change:
     return replace(
         Change.of(*(step for form in forms for step in form.steps)),
         words=_EQUIVALENT + "; ".join(form.words.removeprefix(_EQUIVALENT) for form in forms),
-        label=" and ".join(form.label for form in forms),
+        label=" and ".join(dict.fromkeys(form.label for form in forms)),
     )
 
 

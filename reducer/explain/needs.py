@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from reducer.core import Case, edits, sizes_of
+from reducer.core import Case, Tag, edits, sizes_of
 from reducer.diagnose.causes import is_refusal, may_be_unsupported
 from reducer.experiments import catalogue
 from reducer.experiments.bench import Bench, Trial, passing
@@ -69,7 +69,7 @@ def _with_all_differences(trial: Trial, case: Case) -> Trial:
 def _may_be_its_form(session: Session, trials: Sequence[Trial]) -> bool:
     """A constant may fail for how it is stored, and an op for a result or an operand that it skips."""
     topics = {trial.change.topic for trial in passing(trials)}
-    skips_some = any("" in (*op.inputs, *op.outputs) for op in session.case.graph.ops.values())
+    skips_some = any(Tag.OPTIONAL_RESULTS in op.tags or "" in op.inputs for op in session.case.graph.ops.values())
     is_unsettled = seems_unsupported(session, trials) and "opset" not in topics
     return not passing(trials) or is_unsettled or "constant" in topics or skips_some
 

@@ -10,6 +10,7 @@ RULES: tuple[Rule, ...] = (
     operands.scalar_operands,
     operands.signal_of_rank_3,
     operands.name_empty_outputs,
+    operands.write_out_outputs,
     operands.drop_unused_outputs,
     upgrading.opset_17,
     functions.inline_functions,

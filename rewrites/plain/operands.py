@@ -64,6 +64,21 @@ def name_empty_outputs(model: ir.Model, selection: Selection) -> list[str]:
     return places
 
 
+@model_rule(Tier.PLAIN, "it leaves out no optional output at the end", is_local=True)
+def write_out_outputs(model: ir.Model, selection: Selection) -> list[str]:
+    """Write out the last optional outputs of a node, although nothing reads them."""
+    places = []
+    for node in selected(model, selection):
+        schema = schema_of(node, model.opset_imports.get("", 0))
+        count, stem = len(node.outputs), node_id(node)
+        if schema and node.op_type not in _COUNT_THEIR_OUTPUTS and count < len(schema.outputs):
+            places.append(place_of(node))
+            node.resize_outputs(len(schema.outputs))
+            for position, value in enumerate(node.outputs[count:], count):
+                value.name = f"{stem}_unused_{position}"
+    return places
+
+
 @model_rule(Tier.PLAIN, "it has no unused output that can be left out", is_local=True)
 def drop_unused_outputs(model: ir.Model, selection: Selection) -> list[str]:
     """Leave out the last optional outputs of a node, where nothing reads them."""

@@ -73,7 +73,9 @@ def test_a_stopped_search_says_so():
     slow = script("slow.sh", 'grep -aq Sin "$1" || exit 0; sleep 0.3; echo "error: no sine"; exit 1')
     done = cli(chain(39, {20: "Sin"}), "--oracle", slow, "--budget", "0.1")
     text = Path("chain-repro/issue.md").read_text()
-    assert "not minimal" in done.stdout and "may not be minimal" in text and "stopped by its time budget" in text
+    assert (
+        "not minimal" in done.stdout and "may not be minimal" in text and "stopped by its time budget" in text
+    )
     assert "Reduced by" not in text and "fails to compile" not in text
 
 

@@ -129,6 +129,16 @@ def test_optional_outputs(shape, is_named):
 
 
 @few
+@given(st.sampled_from([("LayerNormalization", 3), ("Unique", 4), ("Dropout", 2)]), shapes(2))
+def test_the_last_outputs_are_written_out(op, shape):
+    (kind, count), feeds = op, {"x": numbers(shape)}
+    feeds |= {"scale": numbers(shape[-1:])} if kind == "LayerNormalization" else {}
+    result = check(operands.write_out_outputs, model_of([helper.make_node(kind, list(feeds), ["y"])], feeds), feeds)
+    assert len(set(result.graph.node[0].output) - {""}) == count
+    check_declines(operands.write_out_outputs, result)
+
+
+@few
 @given(st.sampled_from(["CumSum", "Trilu", "Clip", "QuantizeLinear"]), st.booleans(), shapes(2))
 def test_scalar_operands(kind, is_constant, shape):
     one = {"n": np.array([1], np.int64 if kind in ("CumSum", "Trilu") else np.float32)}

@@ -40,7 +40,9 @@ def run(*command, **more):
 
 
 # Each environment is made once, by the one process that gets its group.
-LOWEST, HIGHEST = (pytest.param(end, marks=pytest.mark.xdist_group(end)) for end in ("lowest-direct", "highest"))
+LOWEST, HIGHEST = (
+    pytest.param(end, marks=pytest.mark.xdist_group(end)) for end in ("lowest-direct", "highest")
+)
 
 
 @pytest.fixture(scope="module", params=[LOWEST, HIGHEST])

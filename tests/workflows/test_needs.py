@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import onnx
+import pytest
 from helpers import chain, fake_compiler, kinds, model, reproducer, script, shapes
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -81,11 +82,13 @@ def test_a_request_for_support_does_not_deny_the_use_that_passes():
     assert "No simpler use" not in Path(result.bundle, "issue.md").read_text()
 
 
-def test_an_output_that_is_skipped_is_named_beside_other_causes():
+@pytest.mark.parametrize(("outputs", "result"), [('y, "", s', "float[1,1] s"), ("y", "float16[1,1] y")])
+def test_an_output_that_is_omitted_is_named_beside_other_causes(outputs, result):
     def oracle(proto):
+        counts = [sum(map(bool, one.output)) for one in proto.graph.node if one.op_type == "LayerNormalization"]
         is_narrow = proto.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
-        return is_narrow and any(len(one.output) == 3 and not one.output[1] for one in proto.graph.node)
+        return is_narrow and counts == [2 if "s" in outputs else 1]
 
-    graph = """g (float16[1,1] x, float16[1] w) => (float[1,1] s) { y, "", s = LayerNormalization (x, w) }"""
+    graph = f"g (float16[1,1] x, float16[1] w) => ({result}) {{ {outputs} = LayerNormalization (x, w) }}"
     title = reducer.reduce(model(graph), oracle=oracle).title
     assert "an omitted optional output" in title and "float16" in title

@@ -25,6 +25,7 @@ _TAGGED = {
     Tag.BROADCASTS: "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Expand Greater "
     "GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor",
     Tag.SCATTER: "Scatter ScatterElements ScatterND",
+    Tag.OPTIONAL_RESULTS: "Dropout GRU LayerNormalization LSTM MaxPool RNN SoftmaxCrossEntropyLoss Unique",
 }
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
