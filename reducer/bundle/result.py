@@ -35,59 +35,66 @@ class Variables:
     removed: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Result:
     """`status` is reduced, stopped, passes, fails, different, rounding or inconclusive."""
 
+    format: int = FORMAT
     status: str
     message: str = ""
-    format: int = FORMAT
     verified: bool = False
+    interrupted: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    # The failure
     stage: str | None = None
+    stages: dict[str, str] = field(default_factory=dict)
     signature: str | None = None
     error: str | None = None
+    cause: str | None = None
+    failure_rate: float = 1.0
+    mismatch: dict[str, Any] | None = None
+    slowdown: dict[str, Any] | None = None
+    reference: str | None = None
+    same_compiler: bool = False
+    compared: list[dict[str, Any]] = field(default_factory=list)
+    dims: dict[str, int] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+
+    # The reproducer
+    bundle: str | None = None
+    title: str | None = None
+    repository: str | None = None
     before: Size | None = None
     after: Size | None = None
     flags: Flags = field(default_factory=Flags)
     env: Variables = field(default_factory=Variables)
-    versions: dict[str, str] = field(default_factory=dict)
-    probes: int = 0
-    seconds: float = 0.0
-
-    bundle: str | None = None
-    title: str | None = None
-    repository: str | None = None
     commands: list[str] = field(default_factory=list)
+    remains: dict[str, str] = field(default_factory=dict)
+
+    # What the bug needs, and where it is
     needs: list[str] = field(default_factory=list)
     origin: list[str] = field(default_factory=list)
     place: dict[str, str] = field(default_factory=dict)
-    mismatch: dict[str, Any] | None = None
-    failure_rate: float = 1.0
-    stages: dict[str, str] = field(default_factory=dict)
-    dims: dict[str, int] = field(default_factory=dict)
-    others: list[dict[str, str]] = field(default_factory=list)
+    pass_test: str | None = None
     workarounds: list[str] = field(default_factory=list)
     targets: dict[str, str] = field(default_factory=dict)
-    blockers: list[dict[str, str]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    timings: dict[str, float] = field(default_factory=dict)
-    interrupted: bool = False
 
-    # What later commands need to take the bundle up again.
+    # The rest of the model
+    places: list[str] = field(default_factory=list)
+    others: list[dict[str, str]] = field(default_factory=list)
+    blockers: list[dict[str, str]] = field(default_factory=list)
+    rest: str | None = None
+
+    # What the job took
+    probes: int = 0
+    seconds: float = 0.0
+    timings: dict[str, float] = field(default_factory=dict)
+    statistics: dict[str, dict[str, int | float]] = field(default_factory=dict)
+
+    # What later commands need to take the bundle up again
     model: dict[str, str] = field(default_factory=dict)
     replay: dict[str, Any] = field(default_factory=dict)
-
-    # New fields go last, so that positional arguments keep their meaning.
-    statistics: dict[str, dict[str, int | float]] = field(default_factory=dict)
-    cause: str | None = None
-    reference: str | None = None
-    places: list[str] = field(default_factory=list)
-    remains: dict[str, str] = field(default_factory=dict)
-    pass_test: str | None = None
-    slowdown: dict[str, Any] | None = None
-    rest: str | None = None
-    compared: list[dict[str, Any]] = field(default_factory=list)
-    same_compiler: bool = False
 
     def to_json(self) -> str:
         return to_json(self)

@@ -179,7 +179,7 @@ def _described(baseline: Baseline, failure: Failure | None, kept: Case) -> Resul
         names = job.case.input_names_in(kept.program)
         removed = [flag.with_inputs(names) for flag in removed]
     result = Result(
-        "fails",
+        status="fails",
         before=_size(job.original),
         after=_size(job.original if kept is job.case else kept.program),
         flags=Flags(_spelt(kept.flags), _spelt(removed)),

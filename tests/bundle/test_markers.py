@@ -246,7 +246,7 @@ def test_a_sentence_about_the_original_has_only_the_items_that_the_reproducer_ke
 
 def test_a_key_of_the_result_is_private_until_it_is_declared_public():
     private = {"notes": ["HUSH"], "places": ["HUSH"], "dims": {"HUSH": 1}, "model": {"path": "HUSH"}}
-    result = reducer.Result("reduced", stage="compilation", reference="HUSH", bundle="HUSH", **private)
+    result = reducer.Result(status="reduced", stage="compilation", reference="HUSH", bundle="HUSH", **private)
     assert "HUSH" not in published(result).to_json()
 
 

@@ -69,7 +69,9 @@ def parse(monkeypatch):
     """Run the real command line up to the job, and return its exit status and the job's options."""
     seen = []
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr(workflow, "reduce", lambda path, options, _: seen.append(options) or Result("passes"))
+    monkeypatch.setattr(
+        workflow, "reduce", lambda path, options, _: seen.append(options) or Result(status="passes")
+    )
 
     def run(words):
         with pytest.raises(SystemExit) as stop:

@@ -165,7 +165,7 @@ def reduce(task: Task) -> TaskResult:
     with folders.scratch() as scratch:
         try:
             job = _open(task)
-            result = _reduced(job, scratch / "bundle") if job else Result("passes")
+            result = _reduced(job, scratch / "bundle") if job else Result(status="passes")
         except BadInput as error:
             return TaskResult(problem=str(error))
         if result.interrupted:
