@@ -1,7 +1,7 @@
 """Fill the cores with the probes that the search is most likely to ask for next.
 
 Each attempt is either refused or accepted, so the attempts to come form a tree. The search walks one path
-down it, the same at any number of jobs. Meanwhile the likeliest attempts below its place are probed.
+down it, the same at any number of jobs. Meanwhile the likeliest attempts below its fork are probed.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ class Fork:
 
     @cached_property
     def key(self) -> Hashable:
-        """Equal for two places that have the same probe."""
+        """Equal for two forks that have the same probe."""
         return _identity(self.attempt.base), self.attempt.step, self.best.case.size
 
 
@@ -89,17 +89,28 @@ class Skips:
 class _Visit:
     unlikeliness: float
     order: int
-    place: Fork = field(compare=False)
+    fork: Fork = field(compare=False)
     skips: Skips = field(compare=False)
-    needs_case: bool = field(compare=False, default=False)  # it stands for the place's acceptance
+    needs_case: bool = field(compare=False, default=False)  # it stands for the fork's acceptance
+
+
+class _Agenda:
+    """The forks that are still to be visited, as a heap with the likeliest first."""
+
+    def __init__(self) -> None:
+        self.heap: list[_Visit] = []
+        self._order = itertools.count()
+
+    def add(self, chance: float, fork: Fork | None, skips: Skips, needs_case: bool = False) -> None:
+        if fork is not None and chance >= _LEAST_CHANCE:
+            heapq.heappush(self.heap, _Visit(-chance, next(self._order), fork, skips, needs_case))
 
 
 class Lookahead:
     def __init__(self, jobs: int, cancel: Cancel) -> None:
         self._jobs, self._cancel = jobs, Cancel(cancel)
-        self._pool = ThreadPoolExecutor(
-            3 * jobs
-        )  # for probes, for their cases, and for those that are ending
+        # For probes, for their cases, and for those that are ending.
+        self._pool = ThreadPoolExecutor(3 * jobs)
         self._odds = Odds()
         self._probes: dict[Hashable, _UnderWay] = {}
         self._rules: object = None
@@ -109,75 +120,71 @@ class Lookahead:
         self._cancel.set()
         self._pool.shutdown()
 
-    def result(self, place: Fork, skips: Skips, oracle: Oracle) -> Tried | None:
-        """Wait for the probe of one place, and meanwhile keep the other jobs busy below it."""
+    def result(self, fork: Fork, skips: Skips, oracle: Oracle) -> Tried | None:
+        """Wait for the probe of one fork, and meanwhile keep the other jobs busy below it."""
         if self._jobs == 1:
-            return Trial(place.attempt, place.best.case, oracle).run(self._cancel)
+            return Trial(fork.attempt, fork.best.case, oracle).run(self._cancel)
         if oracle.rules != self._rules:  # what was judged under other rules does not count
             self._rules = oracle.rules
             self._keep_only(set())
         while True:
-            probe = self._probe(place, oracle)
+            probe = self._probe(fork, oracle)
             if probe.result.done():
                 self._learn()
                 return probe.result.result()
             self._learn()
-            self._keep_only(self._start_likeliest(place, skips, oracle))
+            self._keep_only(self._start_likeliest(fork, skips, oracle))
             wait([probe.result, *self._under_way()], _POLL, FIRST_COMPLETED)
             self._cancel.check()
 
     def _start_likeliest(self, root: Fork, skips: Skips, oracle: Oracle) -> set[Hashable]:
-        """Walk the tree from its likeliest place on, until each job has a probe. Return what was reached."""
-        order, busy = itertools.count(), self._well_under_way()
-        busy = {root.key, *itertools.islice(busy - {root.key}, self._jobs - 1)}
-        reached = set(busy)
-        queue = [_Visit(-1.0, next(order), root, skips)]
-
-        def plan(chance: float, place: Fork | None, skips: Skips, needs_case: bool = False) -> None:
-            if place is not None and chance >= _LEAST_CHANCE:
-                heapq.heappush(queue, _Visit(-chance, next(order), place, skips, needs_case))
-
-        visits = 0
-        while queue and visits < _MOST_VISITS * self._jobs:
-            visit = heapq.heappop(queue)
-            chance, place, skips = -visit.unlikeliness, visit.place, visit.skips
-            if place.attempt.step in skips.now:
-                plan(chance, place.if_refused, skips)
+        """Walk the tree from its likeliest fork on, until each job has a probe. Return what was reached."""
+        busy = {root.key, *itertools.islice(self._well_under_way() - {root.key}, self._jobs - 1)}
+        reached, agenda, visits = set(busy), _Agenda(), 0
+        agenda.add(1.0, root, skips)
+        while agenda.heap and visits < _MOST_VISITS * self._jobs:
+            visit = heapq.heappop(agenda.heap)
+            fork, is_full = visit.fork, len(busy) >= self._jobs
+            if fork.attempt.step in visit.skips.now:
+                agenda.add(-visit.unlikeliness, fork.if_refused, visit.skips)
                 continue
             visits += 1
-            if len(busy) >= self._jobs and place.key not in self._probes:
+            if is_full and fork.key not in self._probes:
                 break
-            probe = self._probe(place, oracle)
-            reached.add(place.key)
-            if visit.needs_case and len(busy) >= self._jobs and not probe.case_ahead:
+            probe = self._probe(fork, oracle)
+            reached.add(fork.key)
+            if is_full and visit.needs_case and not probe.case_ahead:
                 break
-            if visit.needs_case:
-                probe.case_ahead = probe.case_ahead or self._pool.submit(
-                    probe.trial.if_accepted, probe.cancel
-                )
-                if not probe.case_ahead.done():
-                    busy.add((place.key, "its place is kept"))
-                elif case := _outcome(probe.case_ahead):
-                    plan(chance, place.if_accepted(Best(case, place.best.hint)), skips.after_acceptance())
-            elif not probe.result.done():
-                busy.add(place.key)
-                is_illegal = probe.case_ahead and probe.case_ahead.done() and not _outcome(probe.case_ahead)
-                odds = 0 if is_illegal else self._odds.of(place.attempt)
-                plan(chance * odds, place, skips, needs_case=True)
-                plan(chance * (1 - odds), place.if_refused, skips.after_refusal(place.attempt.step))
-            elif (tried := _outcome(probe.result)) and tried.verdict and tried.is_better:
-                plan(chance, place.if_accepted(best_after(tried)), skips.after_acceptance())
-            else:
-                plan(chance, place.if_refused, skips.after_refusal(place.attempt.step) if tried else skips)
+            self._go_below(visit, probe, agenda, busy)
         return reached
 
-    def _probe(self, place: Fork, oracle: Oracle) -> _UnderWay:
-        if place.key not in self._probes:
-            trial, cancel = Trial(place.attempt, place.best.case, oracle), Cancel(self._cancel)
-            self._probes[place.key] = _UnderWay(
-                place.attempt, trial, cancel, self._pool.submit(trial.run, cancel)
+    def _go_below(self, visit: _Visit, probe: _UnderWay, agenda: _Agenda, busy: set[Hashable]) -> None:
+        """Add what may follow a fork to the agenda, and its work that is still running to `busy`."""
+        chance, fork, skips = -visit.unlikeliness, visit.fork, visit.skips
+        if visit.needs_case:
+            probe.case_ahead = probe.case_ahead or self._pool.submit(probe.trial.if_accepted, probe.cancel)
+            if not probe.case_ahead.done():
+                busy.add((fork.key, "its case is being made"))
+            elif case := _outcome(probe.case_ahead):
+                agenda.add(chance, fork.if_accepted(Best(case, fork.best.hint)), skips.after_acceptance())
+        elif not probe.result.done():
+            busy.add(fork.key)
+            is_illegal = probe.case_ahead and probe.case_ahead.done() and not _outcome(probe.case_ahead)
+            odds = 0 if is_illegal else self._odds.of(fork.attempt)
+            agenda.add(chance * odds, fork, skips, needs_case=True)
+            agenda.add(chance * (1 - odds), fork.if_refused, skips.after_refusal(fork.attempt.step))
+        elif (tried := _outcome(probe.result)) and tried.verdict and tried.is_better:
+            agenda.add(chance, fork.if_accepted(best_after(tried)), skips.after_acceptance())
+        else:
+            agenda.add(chance, fork.if_refused, skips.after_refusal(fork.attempt.step) if tried else skips)
+
+    def _probe(self, fork: Fork, oracle: Oracle) -> _UnderWay:
+        if fork.key not in self._probes:
+            trial, cancel = Trial(fork.attempt, fork.best.case, oracle), Cancel(self._cancel)
+            self._probes[fork.key] = _UnderWay(
+                fork.attempt, trial, cancel, self._pool.submit(trial.run, cancel)
             )
-        return self._probes[place.key]
+        return self._probes[fork.key]
 
     def _well_under_way(self) -> set[Hashable]:
         """These are left to end even if their case is gone, for what they tell of their edits."""
