@@ -430,7 +430,7 @@ def parse_threshold(given: str | float | None) -> Threshold:
     return Threshold(seconds=number * {"us": 1e-6, "ms": 1e-3, "s": 1}.get(unit, 60))
 
 
-def _checked(options: Options) -> Options:
+def _check_ranges(options: Options) -> None:
     for name in ("timeout", "budget", "jobs", "opset"):
         value = getattr(options, name)
         if value is not None and not (math.isfinite(value) and value > 0):
@@ -442,6 +442,10 @@ def _checked(options: Options) -> Options:
     for name, size in options.dims.items():
         if size < 0:
             raise BadInput(f"--dim {name}={size} is negative; give the size to run with")
+
+
+def _checked(options: Options) -> Options:
+    _check_ranges(options)
     for name in options.env:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise BadInput(f"{name!r} cannot name an environment variable; write --env NAME=VALUE")

@@ -98,14 +98,19 @@ def _risks(
             flags += group_words(_FLAG_LISTS[name], value)
         elif name == "env":
             flags += (Flag("env", (f"{variable}={content}",)) for variable, content in value.items())
-        elif name == "lowering":
-            for pipeline in value:
-                if objection := guard.objection_to_pipeline(pipeline):
-                    yield f"lowering `{pipeline}` ({objection})"
-        elif name not in _ACCEPTED:
-            yield f"{name} `{value}` (it runs a command, or names a place on this machine)"
-        elif value and (takes := _ACCEPTED[name]) and not takes.allows(value):
-            yield f"{name} `{value}` (it is not {takes.description})"
+        else:
+            yield from _risks_of_option(name, value, guard)
     for flag in flags:
         if objection := guard.objection(flag):
             yield f"`{flag}` ({objection})"
+
+
+def _risks_of_option(name: str, value: Any, guard: safety.Guard) -> Iterator[str]:
+    if name == "lowering":
+        for pipeline in value:
+            if objection := guard.objection_to_pipeline(pipeline):
+                yield f"lowering `{pipeline}` ({objection})"
+    elif name not in _ACCEPTED:
+        yield f"{name} `{value}` (it runs a command, or names a place on this machine)"
+    elif value and (takes := _ACCEPTED[name]) and not takes.allows(value):
+        yield f"{name} `{value}` (it is not {takes.description})"

@@ -28,9 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     words, flags = words[:cut], words[cut + 1 :]
     if not words or words[0] not in cli.commands:
         words = [DEFAULT, *(words or ["--help"])]
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
-            signal.signal(getattr(signal, name), _interrupt)
+    _catch_signals()
     streams.prepare()
     gc.set_threshold(100_000)  # a large graph is many small objects, and few of them garbage
     command = cli.commands[words[0]]
@@ -57,6 +55,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             raise
         _fail(f"{own_fault(error)}; {STRICT_VARIABLE}=1 shows the traceback for a report to onnx-reduce", 70)
     sys.exit(status or 0)
+
+
+def _catch_signals() -> None:
+    """Under nohup, SIGHUP stays ignored."""
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
+            signal.signal(getattr(signal, name), _interrupt)
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:

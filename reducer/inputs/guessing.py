@@ -81,14 +81,7 @@ def guess_inputs(
     chosen = {**case.program.required_sizes(), **dims}
     usual = sizes_of(case.graph, case.inputs, chosen)
     first, names = with_generated(case, seed, chosen), legality.shapes_to_check(case.program)
-    try:
-        values = shapes_in_run(first, names, interpreter, cancel)
-    except Unrunnable as error:
-        if error.at_load:
-            raise
-        values, rejection = {}, str(error)
-    else:
-        rejection = legality.contradiction(first, values) or ""
+    values, rejection = _try_guess(first, names, interpreter, cancel)
     if not rejection and not _is_empty(case, values):
         return Guess(first, None, [usual])
     # Some models rightly find nothing in random data, so an empty result is taken if there is no other.
@@ -115,6 +108,19 @@ def guess_inputs(
                 return Guess(guess, None, tried)
             fallback = guess
     return Guess(fallback, None, tried) if fallback else Guess(first, rejection, tried)
+
+
+def _try_guess(
+    case: Case, names: Sequence[str], interpreter: Interpreter, cancel: Cancel
+) -> tuple[Values, str]:
+    """Return the shapes in a run, and what is wrong with the case's inputs, if anything is."""
+    try:
+        values = shapes_in_run(case, names, interpreter, cancel)
+    except Unrunnable as error:
+        if error.at_load:
+            raise
+        return {}, str(error)
+    return values, legality.contradiction(case, values) or ""
 
 
 def shapes_in_run(case: Case, names: Sequence[str], interpreter: Interpreter, cancel: Cancel) -> Values:

@@ -171,25 +171,26 @@ def drop_carried(value: Any) -> None:
     def without(values: Any) -> list[Any]:
         return [one for at, one in enumerate(values) if not carries(values) or at != len(values) - distance]
 
-    def detach(carried: Any) -> None:
-        if initial is not None:
-            carried.replace_all_uses_with(initial)
-        if not ops.is_unused(carried):
-            raise ops.Refused("it is read, and has no initial value")
-
     initial = op.operands[len(op.operands) - distance] if carries(op.operands) else None
     for block in ops.blocks(op):
         if (end := ops.terminator(block)) is not None:
             ops.with_operands(end, without(end.operands))
         if carries(block.arguments):
             position = len(block.arguments) - distance
-            detach(block.arguments[position])
+            _detach(block.arguments[position], initial)
             block.erase_argument(position)
     if is_result:
-        detach(value)
+        _detach(value, initial)
     if op.name.endswith(".while") and not _may_end(ops.blocks(op)[0]):
         raise ops.Refused("the loop would never start, or never end")
     _rebuild(op, without(op.operands), without(op.results) if is_result else list(op.results), {})
+
+
+def _detach(carried: Any, initial: Any | None) -> None:
+    if initial is not None:
+        carried.replace_all_uses_with(initial)
+    if not ops.is_unused(carried):
+        raise ops.Refused("it is read, and has no initial value")
 
 
 def _may_end(test: Any) -> bool:

@@ -73,21 +73,28 @@ def resize(index: Index, plan: dict[str, Any], with_neighbours: bool) -> None:
         _is_unchecked(op) and ops.types_of(op.operands) != before[n][0] for n, op in index.ops.items()
     ):
         raise ops.Refused("nothing checks that the operands of a torch op still agree")
-    touched = set()
-    if not only:
-        for name, op in index.ops.items():
-            for attribute in filter(SIZE_ATTRIBUTE.match, ops.attribute_names(op)):
-                if _renumber_attribute(op, attribute, {**near, **sizes} if "pad" in attribute else sizes):
-                    touched.add(name)
-        for name, position in plan["size_operands"]:
-            if _renumber_operand(index.ops[name], position, functools.partial(_replaced, sizes)):
-                touched.add(name)
+    touched = set() if only else _renumber_sizes(index, plan["size_operands"], sizes, {**near, **sizes})
     for name, position in plan["index_operands"]:
         _keep_in_range(index.ops[name], position, sizes, before[name][0])
     for name, op in index.ops.items():
         if ops.types_of(op.operands) != before[name][0] and any(map(_is_unread_shape, op.operands)):
             raise ops.Refused(f"{ops.kind(op)} takes sizes whose numbers are kept elsewhere")
     inference.refresh(index, before, touched)
+
+
+def _renumber_sizes(
+    index: Index, operands: list[tuple[str, int]], sizes: Mapping[int, int], paddings: Mapping[int, int]
+) -> set[str]:
+    """Change the attributes and the operands that repeat a size, and return their ops."""
+    touched = set()
+    for name, op in index.ops.items():
+        for attribute in filter(SIZE_ATTRIBUTE.match, ops.attribute_names(op)):
+            if _renumber_attribute(op, attribute, paddings if "pad" in attribute else sizes):
+                touched.add(name)
+    for name, position in operands:
+        if _renumber_operand(index.ops[name], position, functools.partial(_replaced, sizes)):
+            touched.add(name)
+    return touched
 
 
 def _is_unread_shape(value: Any) -> bool:

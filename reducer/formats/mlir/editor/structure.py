@@ -12,17 +12,7 @@ from .index import ID, Index, argument_names, name_arguments
 
 def edit(index: Index, plan: dict[str, Any]) -> None:
     values = dict(index.values)
-    # An op's own attribute, which has no dialect's prefix, may decide the shape of its result.
-    reshaped = {
-        name for name, attribute in plan["attributes"] if "." not in attribute and "_attrs" not in attribute
-    }
-    before = inference.types_now(index) if reshaped else {}
-    for name, attribute in plan["attributes"]:
-        holder = index.module if name == "module" else index.ops.get(name)
-        if holder is not None and attribute in holder.attributes:
-            del holder.attributes[attribute]
-    if reshaped:
-        inference.refresh(index, before, reshaped)
+    _drop_attributes(index, plan["attributes"])
     for name, source in plan["aliases"].items():
         values[name].replace_all_uses_with(values[source])
     for name in (name for name in (*plan["arguments"], *plan["constants"]) if name in values):
@@ -43,6 +33,18 @@ def edit(index: Index, plan: dict[str, Any]) -> None:
     for op in ops.children(index.module):
         if ops.string(op, ID) in plan["symbols"]:
             op.erase()
+
+
+def _drop_attributes(index: Index, dropped: list[tuple[str, str]]) -> None:
+    # An op's own attribute, which has no dialect's prefix, may decide the shape of its result.
+    reshaped = {name for name, attribute in dropped if "." not in attribute and "_attrs" not in attribute}
+    before = inference.types_now(index) if reshaped else {}
+    for name, attribute in dropped:
+        holder = index.module if name == "module" else index.ops.get(name)
+        if holder is not None and attribute in holder.attributes:
+            del holder.attributes[attribute]
+    if reshaped:
+        inference.refresh(index, before, reshaped)
 
 
 def _new_argument(like: Any, name: str) -> Any:
