@@ -216,7 +216,7 @@ def test_compare_carries_bugs_and_links_to_a_new_folder_and_a_hidden_bug_is_not_
     zoo(fine=[])
     fake_compiler(Sin="internal error", Cos="internal error", Tan="no tangent", Erf="no erf")
     status, outcome = night("--compare", "old", "-o", "new")
-    assert (status, outcome["searches"], len(outcome["regressions"])) == (1, 1, 1)
+    assert (status, outcome["searches"], len(outcome["changes"]["regressions"])) == (1, 1, 1)
     assert changes(outcome) == {
         "new_bugs": ["tan"],
         "unseen_bugs": ["erf"],
@@ -272,7 +272,7 @@ def test_a_slowdown_is_measured_again(monkeypatch):
     times = {"disturbed": iter([50.0, 5.0]), "slow": iter([50.0, 40.0, 45.0, 60.0])}
     monkeypatch.setattr(tasks, "benchmark", lambda task: next(times[task.name]))
     status, outcome = night("--compare", "old.json", "--slower-than", "2x", "--junit", "results.xml")
-    assert (status, outcome["slowdowns"]) == (1, ["slow (command): 5 ms -> 40 ms, 8.0 times"])
+    assert (status, outcome["changes"]["slowdowns"]) == (1, ["slow (command): 5 ms -> 40 ms, 8.0 times"])
     assert cases() == {"disturbed": "passed", "slow": "failure"}
     night("--benchmark", "--slower-than", "2x")
     assert json.loads(Path("triage/report.json").read_text())["disturbed"]["time_ms"] == 5

@@ -129,7 +129,7 @@ def test_sets_of_flags_are_columns_and_a_slowdown_is_exit_1_only_when_asked():
     runs = [cli("triage", "zoo", *options, *more) for more in ([], ["--slower-than", "3x"])]
     outcome = json.loads(runs[0].stdout)
     assert outcome["statuses"] == {"vmvx+default": {"PASS": 1}, "vmvx+O3": {"PASS": 1}}
-    assert (len(outcome["slowdowns"]), [run.returncode for run in runs]) == (1, [0, 1])
+    assert (len(outcome["changes"]["slowdowns"]), [run.returncode for run in runs]) == (1, [0, 1])
 
 
 def test_triage_times_other_tools_too():

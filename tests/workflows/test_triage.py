@@ -134,8 +134,8 @@ def test_compare_exits_1_on_a_regression():
         json.dumps({"fine": {"exit_status": "import_model", "time_ms": None}, "cos": "PASS"})
     )
     done = cli("triage", "zoo", "--oracle", oracle, "-t", "fine|cos", "--compare", "old.json", "--json")
-    outcome = json.loads(done.stdout)
-    assert (done.returncode, outcome["regressions"], outcome["fixes"]) == (
+    changes = json.loads(done.stdout)["changes"]
+    assert (done.returncode, changes["regressions"], changes["fixes"]) == (
         1,
         ["cos (command): PASS -> compilation"],
         ["fine (command): import_model -> PASS"],

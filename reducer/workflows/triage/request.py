@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -63,11 +63,8 @@ class Triaged:
     bugs: list[dict[str, Any]]
     jobs_run: int
     jobs_reused: int
-    regressions: list[str] = field(default_factory=list)  # these three are from --compare
-    fixes: list[str] = field(default_factory=list)
-    slowdowns: list[str] = field(default_factory=list)
-    searches: int = 0
-    changes: Changes | None = None
-    repairs: list[dict[str, Any]] = field(default_factory=list)
+    searches: int
+    changes: Changes | None
+    repairs: list[dict[str, Any]]
     failed: bool = False  # the job is red
     inconclusive: bool = False  # under --compare or --known, a stage that was run before could not be run now

@@ -196,7 +196,6 @@ class _Triage:
 
     def outcome(self, record: Record, bugs: Sequence[Listed], changes: Changes | None) -> Triaged:
         folder = self.request.folder
-        compared = changes if changes and self.request.compare else Changes("")
         return Triaged(
             str(folder),
             len({row.task.name for row in self.rows}),
@@ -218,9 +217,6 @@ class _Triage:
             ],
             self.jobs.run,
             self.jobs.reused,
-            compared.regressions,
-            compared.fixes,
-            compared.slowdowns,
             self.grouping.searches,
             changes,
             [
