@@ -337,8 +337,6 @@ class Options:
 
     def but(self, **changes: Any) -> Options:
         """Return a checked copy with some options changed."""
-        if not isinstance(changes.get("expected", {}), Mapping):
-            changes["expected_sets"] = changes.pop("expected")
         for name, value in changes.items():
             if name not in DECLARED:
                 raise BadInput(f"there is no option {name!r}; the options are {', '.join(DECLARED)}")
@@ -378,6 +376,8 @@ def is_table(name: str) -> bool:
 
 def normalised(name: str, value: Any) -> Any:
     """Return an option's value in its one form: paths as strings, and lists as tuples."""
+    if is_table(name) and not isinstance(value, Mapping | None):
+        raise BadInput(f"{name} is a {type(value).__name__}; give a dict from names to values")
     if is_list(name):
         value = (value,) if isinstance(value, str | os.PathLike) else tuple(value or ())
     return map_text(value, str) if DECLARED[name].path else value

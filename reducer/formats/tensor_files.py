@@ -18,7 +18,7 @@ from reducer.core.program import Array
 from reducer.errors import BadInput, first_line
 from reducer.system import text
 
-_SUFFIXES = (".npy", ".npz", ".pb", ".bin", ".raw", ".json")
+_SUFFIXES = (".npy", ".npz", ".pb", ".bin", ".json")
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _read_one(name: str, label: str, type_: Type, source: Any, sizes: Mapping[st
         return literal
     if not isinstance(source, str | Path):
         return source
-    path = Path(str(source).removeprefix("@"))
+    path = Path(source)
     if path.suffix.lower() not in _SUFFIXES:
         raise BadInput(
             f"{label}: {str(source)!r} is neither JSON nor a file ending in {', '.join(_SUFFIXES)}"

@@ -129,3 +129,9 @@ def test_a_bundle_in_place_of_a_model():
     bundle = reducer.reduce(chain(1, {0: "Sin"}), oracle=fake_compiler(Sin="no sine")).bundle
     with pytest.raises(reducer.BadInput, match="is a bundle; give its --stage"):
         reducer.reduce(bundle)
+
+
+@pytest.mark.parametrize("name", ["inputs", "expected", "env", "dims"])
+def test_a_list_in_the_place_of_a_dict(name):
+    with pytest.raises(reducer.BadInput, match=f"{name} is a list; give a dict"):
+        reducer.check("m.onnx", **{name: ["a.npz"]})

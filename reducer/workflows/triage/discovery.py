@@ -134,7 +134,6 @@ class Config:
             if not isinstance(value, dict) or _field(key) in DECLARED
         }
         tables = {key: value for key, value in content.items() if key not in shared}
-        tables = tables.pop("models", {}) | tables if "models" not in names else tables
         for pattern, table in [("*", shared), *tables.items()]:
             self._tables.setdefault(pattern, {}).update(_checked(table, pattern, path))
         self.unused = [pattern for pattern in tables if not any(_fits(name, pattern) for name in names)]
