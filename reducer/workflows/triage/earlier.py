@@ -14,6 +14,7 @@ from reducer.errors import BadInput, first_line
 from reducer.system import text
 from reducer.workflows.triage.entries import Entry
 from reducer.workflows.triage.record import Reach, Record, RowRecord
+from reducer.workflows.triage.rows import folder_of
 from reducer.workflows.triage.state import Journal
 
 REPORT = "report.json"
@@ -79,7 +80,7 @@ def _outcomes(report: dict[str, Any], folder: Path) -> dict[str, RowRecord]:
 def _entry_of(bug: str, outcome: RowRecord, row: dict[str, Any], folder: Path) -> Entry:
     entry = Entry(outcome.exit_status.lower(), signature=[str(row.get("note"))])
     with contextlib.suppress(BadInput):
-        entry = Entry.of(stored.read_result(folder / "bugs" / bug))
+        entry = Entry.of(stored.read_result(folder / folder_of(bug)))
     return msgspec.structs.replace(entry, issues=outcome.issues if len(outcome.bugs) == 1 else [])
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -14,7 +13,7 @@ from reducer.core.patterns import kind_of
 from reducer.failures.kinds import KINDS, is_like
 from reducer.failures.signature import Signature
 from reducer.privacy import scrub
-from reducer.workflows.triage.rows import DistinctBug, Row, slug
+from reducer.workflows.triage.rows import Row, id_of
 
 
 class Entry(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -43,14 +42,9 @@ class Entry(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
 class Seen:
     """A failure of this run: a bug, or a model that fails and has no reproducer."""
 
-    id: str
     entry: Entry
+    title: str
     rows: list[Row]
-    bug: DistinctBug | None = None
-
-    @property
-    def title(self) -> str:
-        return (self.bug.result.title if self.bug else None) or self.entry.title
 
     def resembles(self, old: Entry) -> bool:
         """Return whether a model fails as it did then. A message may cover several bugs, so ops count too."""
@@ -76,34 +70,18 @@ def _backends(entry: Entry) -> set[str]:
     return {column.partition("+")[0] for column in entry.columns}
 
 
-def failures_in(rows: Sequence[Row]) -> dict[str, Seen]:
-    found: dict[str, Seen] = {}
-    for row in rows:
-        for name, entry, bug in _failures_of(row):
-            found.setdefault(name, Seen(name, entry, [], bug)).rows.append(row)
-    for seen in found.values():
-        seen.entry.columns = sorted({row.task.backend for row in seen.rows})
-        seen.entry.models = sorted({row.task.name for row in seen.rows})
-    return dict(sorted(found.items()))
-
-
 def entries_of(row: Row) -> dict[str, Entry]:
-    """Return a row's failures by their ids, the first first."""
-    return {name: entry for name, entry, _ in _failures_of(row)}
-
-
-def _failures_of(row: Row) -> list[tuple[str, Entry, DistinctBug | None]]:
+    """Return a row's failures by their ids, in the order in which they were met."""
     survey = row.survey
     if row.bugs or survey.failed is None:
-        return [(bug.id, Entry.of(bug.result), bug) for bug in row.bugs]
+        return {bug.id: Entry.of(bug.result) for bug in row.bugs}
     kind, parts = (
         (survey.signature.kind, survey.signature.parts) if survey.signature else ("", (survey.note,))
     )
     entry = Entry(
         survey.failed, "rounding" if survey.rounding else kind, list(map(scrub, parts)), reduced=False
     )
-    content = repr((row.task.name, entry.stage, entry.kind, entry.signature))
-    return [(f"{slug(row.task.name)}-{hashlib.sha256(content.encode()).hexdigest()[:8]}", entry, None)]
+    return {id_of(row.task.name, (row.task.name, entry.stage, entry.kind, entry.signature)): entry}
 
 
 def recognise(

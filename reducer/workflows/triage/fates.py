@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from reducer.workflows.triage.entries import Entry
+from reducer.workflows.triage.entries import Entry, Seen, entries_of
 from reducer.workflows.triage.jobs import Jobs
 from reducer.workflows.triage.rechecking import Rechecks
+from reducer.workflows.triage.record import Record
 from reducer.workflows.triage.rows import Row
 from reducer.workflows.triage.tasks import SETUP
 
@@ -28,6 +29,18 @@ class Zoo:
         self._by_model: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
             self._by_model[row.task.name].append(row)
+
+    def failures(self) -> dict[str, Seen]:
+        """Return the failures of this run by their ids."""
+        titles = {bug.id: bug.result.title for row in self.rows for bug in row.bugs}
+        entries = Record.of(self.rows, self.labels, {}).entries()
+        found = {
+            name: Seen(entries[name], titles.get(name) or entries[name].title, []) for name in sorted(entries)
+        }
+        for row in self.rows:
+            for name in entries_of(row):
+                found[name].rows.append(row)
+        return found
 
     def rows_of(self, entry: Entry, models: Sequence[str]) -> list[Row]:
         rows = (row for model in models for row in self._by_model[model])

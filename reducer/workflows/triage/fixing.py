@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from reducer.workflows.fix.record import RECORD, Fix
 from reducer.workflows.fix.run import fix
 from reducer.workflows.triage.bundles import write_files
 from reducer.workflows.triage.jobs import Jobs
-from reducer.workflows.triage.rows import Repair, Row, slug
+from reducer.workflows.triage.rows import Repair, Row, id_of
 from reducer.workflows.triage.tasks import SETUP, Lost, Task, read_files
 
 
@@ -55,8 +54,7 @@ def _known(jobs: Jobs, row: Row, folder: Path) -> Repair | None:
 
 def _home(row: Row) -> str:
     """A model that has changed gets another folder, as a fix never replaces that of another."""
-    which = repr((row.task.name, row.task.backend, row.survey.content))
-    return f"fixes/{slug(row.task.name)}-{hashlib.sha256(which.encode()).hexdigest()[:8]}"
+    return "fixes/" + id_of(row.task.name, (row.task.name, row.task.backend, row.survey.content))
 
 
 def _key(row: Row) -> str:

@@ -24,9 +24,8 @@ class Grouping:
         self._rechecks = rechecks
         self._earlier: dict[tuple[str, bool], dict[str, DistinctBug]] = {}
         self._unusable: set[str] = set()  # bundles that lack a file, or whose search can now go on
-        self._spreading: set[str] = (
-            set()
-        )  # old bugs that a search has found in a model which did better before
+        # Old bugs that a search has found in a model which did better before.
+        self._spreading: set[str] = set()
         self.bugs: dict[str, DistinctBug] = {}
         self.searches = 0
 

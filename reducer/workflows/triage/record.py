@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import msgspec
 from reducer.bundle.result import Result
 from reducer.stages import COMPILATION, INFERENCE, NUMERICS
 from reducer.workflows.triage.entries import Entry, entries_of
-from reducer.workflows.triage.rows import NOT_RUN, PASS, Repair, Row, rank
+from reducer.workflows.triage.rows import NOT_RUN, PASS, Repair, Row, folder_of, rank
 
 Links = Mapping[str, list[str]]  # to the issues of each bug
 
@@ -83,8 +83,8 @@ class RowRecord(Reach):
             row.status,
             survey.passed,
             row.milliseconds,
-            row.bug.folder if row.bug else None,
-            [bug.folder for bug in row.bugs],
+            folder_of(row.bug.id) if row.bug else None,
+            [folder_of(bug.id) for bug in row.bugs],
             [link for entry in failures.values() for link in entry.issues],
             survey.inconclusive,
             survey.not_run,
@@ -107,7 +107,7 @@ class RowRecord(Reach):
 
     @property
     def bugs(self) -> list[str]:
-        """Their ids, the first first."""
+        """Their ids, in the order in which they were found."""
         return [PurePosixPath(bundle).name for bundle in self.bundles]
 
     @property
@@ -124,13 +124,10 @@ class Listed(NamedTuple):
     """A bug as the reports list it."""
 
     id: str
+    folder: str
     result: Result
     models: list[str]
     links: list[str]
-
-    @property
-    def folder(self) -> str:
-        return f"bugs/{self.id}"
 
 
 class Record(msgspec.Struct):
@@ -140,7 +137,7 @@ class Record(msgspec.Struct):
     had: dict[str, list[str]] = {}  # the bugs that each model was ever under
 
     @classmethod
-    def of(cls, rows: Sequence[Row], labels: Sequence[str], links: Links) -> Record:
+    def of(cls, rows: Sequence[Row], labels: Collection[str], links: Links) -> Record:
         columns: dict[str, dict[str, RowRecord]] = {label: {} for label in labels}
         for row in sorted(rows, key=lambda row: row.task.name):
             columns[row.task.backend][row.task.name] = RowRecord.of(row, links)
@@ -180,5 +177,8 @@ class Record(msgspec.Struct):
     def bugs(self, results: Mapping[str, Result]) -> dict[str, Listed]:
         """Return the bugs by their ids. Those that block the most models come first."""
         reduced = ((name, entry) for name, entry in self.entries().items() if entry.reduced)
-        bugs = (Listed(name, results[name], entry.models, entry.issues) for name, entry in reduced)
+        bugs = (
+            Listed(name, folder_of(name), results[name], entry.models, entry.issues)
+            for name, entry in reduced
+        )
         return {bug.id: bug for bug in sorted(bugs, key=lambda bug: (-len(bug.models), bug.id))}

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 import msgspec
 
 from reducer.workflows.triage.changes import BugChange, Changes
-from reducer.workflows.triage.entries import Entry, Seen, entries_of, failures_in, recognise
+from reducer.workflows.triage.entries import Entry, Seen, entries_of, recognise
 from reducer.workflows.triage.fates import Fates, Zoo
 from reducer.workflows.triage.past import Past
 from reducer.workflows.triage.record import Reach
-from reducer.workflows.triage.rows import Row, rank
+from reducer.workflows.triage.rows import Row, folder_of, rank
 from reducer.workflows.triage.tasks import SETUP
 
 
@@ -21,7 +21,7 @@ class Review:
         self._zoo = zoo
         self._past = past
         self._recorded = past.known.entries if past.known else past.reported
-        self.today = failures_in(zoo.rows)
+        self.today = zoo.failures()
         absent = {
             name: one for name, one in {**past.reported, **self._recorded}.items() if name not in self.today
         }
@@ -97,10 +97,10 @@ class Review:
         """A failure with no reproducer counts as a bug only once it has an issue."""
         for name, seen in self.today.items():
             rows = [row for row in seen.rows if not (self._lists(name, row) or self._may_have_had_any(row))]
-            if seen.bug and rows:
+            if seen.entry.reduced and rows:
                 listed = changes.spread_bugs if self._as_recorded[name] else changes.new_bugs
                 models = sorted({row.task.name for row in rows})
-                listed.append(BugChange(name, seen.title, models, links[name], seen.bug.folder))
+                listed.append(BugChange(name, seen.title, models, links[name], folder_of(name)))
         for name in sorted(self._fates.keys() & self._recorded.keys()):
             entry, fate = self._recorded[name], self._fates[name]
             issues = list(dict.fromkeys([*entry.issues, *links.get(name, ())]))

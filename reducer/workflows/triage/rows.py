@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from reducer.bundle.details import Details, details_of
+from reducer.bundle.manifest import BUGS
 from reducer.bundle.result import Result
 from reducer.core.patterns import kinds_only, occurs
 from reducer.failures.kinds import is_like
@@ -40,9 +41,15 @@ def rank(status: str) -> int:
     return known.index(word)
 
 
-def slug(words: str) -> str:
-    """Return the readable start of a folder's name."""
-    return re.sub("[^a-z0-9]+", "-", words.lower())[:40].strip("-") or "bug"
+def id_of(words: str, content: object) -> str:
+    """Return a name that is fit for a folder: some words to read, and a hash that tells it from others."""
+    start = re.sub("[^a-z0-9]+", "-", words.lower())[:40].strip("-") or "bug"
+    return f"{start}-{hashlib.sha256(repr(content).encode()).hexdigest()[:8]}"
+
+
+def folder_of(bug: str) -> str:
+    """Return where a bug's bundle is, from the folder of its triage."""
+    return f"{BUGS}/{bug}"
 
 
 @dataclass(frozen=True)
@@ -75,24 +82,9 @@ class DistinctBug:
     @cached_property
     def id(self) -> str:
         """The same for the same canonical reproducer, in this run and in later ones."""
-        result = self.result
-        ops = "-".join(self.details.kinds[-3:])
-        target = "" if self.is_portable else self.backend
-        content = repr(
-            (
-                result.stage,
-                result.signature,
-                self.details.digest,
-                result.flags.kept,
-                result.env.kept,
-                target,
-            )
-        )
-        return f"{slug(ops)}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
-
-    @property
-    def folder(self) -> str:
-        return f"bugs/{self.id}"
+        result, target = self.result, "" if self.is_portable else self.backend
+        content = result.stage, result.signature, self.details.digest, result.flags.kept, result.env.kept
+        return id_of("-".join(self.details.kinds[-3:]), (*content, target))
 
     @property
     def is_anonymous(self) -> bool:
@@ -167,7 +159,7 @@ class Row:
     had: set[str] = field(default_factory=set)  # the model's bugs in earlier runs
     refuted: set[str] = field(default_factory=set)  # bugs that were suspected in vain
     unmoved: set[str] = field(default_factory=set)  # those of them whose pattern was cut out to no effect
-    # Bugs that a search found in it all the same: a second fault has the same signature, so no cut can tell.
+    # Those that a search then found in it. A second fault with the same signature kept the model failing.
     not_alone: set[str] = field(default_factory=set)
 
     @property
@@ -178,7 +170,7 @@ class Row:
 
     @property
     def bugs(self) -> list[DistinctBug]:
-        """Every blocker that was found, the first first."""
+        """Every blocker, in the order in which they were found."""
         later = self.next.bugs if self.next else []
         return list(dict.fromkeys([self.bug, *later] if self.bug else later))
 

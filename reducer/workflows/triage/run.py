@@ -163,7 +163,7 @@ class _Triage:
         The known file's links are not copied to issues.toml, so that taking one out of that file lasts.
         """
         folder = self.request.folder
-        found = issue_links(folder, (name for name, seen in review.today.items() if seen.bug))
+        found = issue_links(folder, (name for name, seen in review.today.items() if seen.entry.reduced))
         former = review.former_ids()
         inherited = [(name, link) for name in former for old in former[name] for link in found.get(old, ())]
         found = issue_links(folder, (), inherited)

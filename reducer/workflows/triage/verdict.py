@@ -50,7 +50,7 @@ class JobVerdict:
 
     def _has_gone_back(self, row: Row) -> bool:
         """Return whether a row has gone back, tonight or earlier, and nobody has accepted that."""
-        if row.survey.failed is None or self.request.update_known or self.review.is_listed(row):
+        if row.survey.failed is None or self._is_accepted(row):
             return False
         moves, accepted = self.review.moves_of(row), self.past.accepted_of(row)
         if "back" in moves and "further" not in moves:  # both, if its bug was behind one that is gone
@@ -61,10 +61,12 @@ class JobVerdict:
         return direction == "back" or (direction == "same" and accepted.is_left)
 
     def _is_regression(self, row: Row) -> bool:
-        """One that the known file lists has been accepted."""
-        if not self.request.compare or self.request.update_known or self.review.is_listed(row):
+        if not self.request.compare or self._is_accepted(row):
             return False
         return "back" in self.review.moves_of(row)
+
+    def _is_accepted(self, row: Row) -> bool:
+        return self.request.update_known or self.review.is_listed(row)
 
     def _is_too_slow(self, row: Row) -> bool:
         return row in self.slower and bool(self.request.options.slower_than)
