@@ -10,7 +10,7 @@ import numpy as np
 from reducer.core import Array
 from reducer.numerics.tolerance import DEFAULT, distances, finite, largest, rms
 
-GROSS = 10.0  # times what was allowed
+_LARGE_ERROR = 10.0  # times what was allowed
 SAME_COMPILER = "The reference is the same compiler, so a fault that both sides have would not show."
 
 
@@ -77,7 +77,7 @@ class Difference:
     summary: str
     differing: int = 0
     total: int = 0
-    severity: float = GROSS  # the worst error, as a multiple of what was allowed there
+    severity: float = _LARGE_ERROR  # the worst error, as a multiple of what was allowed there
     samples: tuple[tuple[str, str, str], ...] = ()  # index, expected, actual
     rounding: str | None = None  # the evidence, where it is only rounding
     figures: Figures | None = None
@@ -86,8 +86,8 @@ class Difference:
     threshold: float = DEFAULT  # for a tool that has no relative tolerance
 
     def is_as_bad_as(self, other: Difference) -> bool:
-        """A gross difference has to stay gross, and a slight one may halve."""
-        return self.severity >= min(other.severity / 2, GROSS)
+        """Return whether this error is at least half as severe as the other, or is large in any case."""
+        return self.severity >= min(other.severity / 2, _LARGE_ERROR)
 
 
 @dataclass(frozen=True)

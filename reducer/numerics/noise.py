@@ -31,13 +31,18 @@ class Noise:
         """The error that is excused in each element by what was seen in that very element."""
         return np.asarray(self.bounds + FACTOR * self.moves.max(axis=0, initial=0))
 
+    @cached_property
+    def _levels(self) -> Array:
+        """The RMS error of each honest run."""
+        return np.array([rms(run) for run in self.moves])
+
     @property
     def level(self) -> float | None:
-        return rms(np.array([rms(run) for run in self.moves])) if len(self.moves) else None
+        return rms(self._levels) if len(self.moves) else None
 
     def unexplained(self, errors: Array) -> Array:
         """Return the elements whose errors are more than noise, one by one or else taken together."""
-        wrong, loudest = self._strays(errors), max(map(rms, self.moves), default=0)
+        wrong, loudest = self._strays(errors), largest(self._levels)
         if wrong.any() or loudest <= _LOUD * rms(self.sizes) or rms(errors) <= _LOUD_FACTOR * loudest:
             return wrong
         return np.asarray(errors > _LOUD_FACTOR * loudest)
