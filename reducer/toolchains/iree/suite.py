@@ -23,9 +23,9 @@ from reducer.stages import (
     stage_named,
 )
 from reducer.system import text
+from reducer.toolchains.iree.tensors import dtype_of
 
 _LOGS = (*STAGES, "setup", "construct_inputs", "postprocessing", "inference_comparison")
-_ELEMENTS = {"i1": "bool", "bf16": "bfloat16"}
 _AIMS = re.compile(r"target-(backends|device|cpu|chip)$|(hip|rocm|cuda|vulkan)-target$|^--device$")
 
 
@@ -119,8 +119,7 @@ def _inputs(folder: Path, command: str) -> dict[str, Array | Path]:
         shape = [int(size) for size in sizes.split("x") if size]
         if file.is_file():
             try:
-                dtype = _ELEMENTS.get(element) or re.sub("^f", "float", re.sub("^s?(u?)i", r"\1int", element))
-                inputs[number] = np.fromfile(file, dtype).reshape(shape)
+                inputs[number] = np.fromfile(file, dtype_of(element)).reshape(shape)
             except (ValueError, TypeError):
                 raise BadInput(
                     f"{file} does not hold a {sizes}{element}; rerun the test, or give --dim"

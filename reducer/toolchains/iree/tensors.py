@@ -30,6 +30,12 @@ def tensor_type(array: Array) -> str:
     return "x".join([*map(str, array.shape), element])
 
 
+def dtype_of(element: str) -> str:
+    """Return numpy's name for an element type such as f32."""
+    odd = {name: dtype for dtype, name in _ELEMENTS.items()}.get(element)
+    return odd or re.sub("^f", "float", re.sub("^s?(u?)i", r"\1int", re.sub("^f8", "f8_", element.lower())))
+
+
 def tensor_argument(path: str, array: Array) -> str:
     return f"@{path}" if path.endswith(".npy") else f"{tensor_type(array)}=@{path}"
 
@@ -53,11 +59,7 @@ def read_argument(argument: str, folders: Sequence[Path]) -> Array | Path | None
     file = _file_in(content, folders) if is_file else None
     if element is None or (is_file and file is None):
         return file if file and file.suffix == ".npy" else None
-    dtype = {name: dtype for dtype, name in _ELEMENTS.items()}.get(element)
-    dtype = dtype or re.sub(
-        "^f", "float", re.sub("^s?(u?)i", r"\1int", re.sub("^f8", "f8_", element.lower()))
-    )
-    shape = [int(size) for size in sizes.split("x") if size]
+    dtype, shape = dtype_of(element), [int(size) for size in sizes.split("x") if size]
     try:
         if math.prod(shape) > _MOST_ELEMENTS:
             return None
