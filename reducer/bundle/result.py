@@ -116,9 +116,6 @@ class ReleaseTable:
     bundle: str | None = None  # whose issue and zip have got the table
     remains: dict[str, str] = field(default_factory=dict)
 
-    def to_json(self) -> str:
-        return to_json(self)
-
 
 def to_json(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value), indent=2).decode() + "\n"

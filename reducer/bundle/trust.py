@@ -39,7 +39,7 @@ _ACCEPTED: Mapping[str, Takes | None] = {
 }
 
 
-def options_of(folder: Path, result: Result, trusted: bool, own: Options = DEFAULTS) -> dict[str, Any]:
+def options_of(folder: Path, result: Result, trusted: bool, own: Options) -> dict[str, Any]:
     """Return a bundle's stored options, or raise BadInput if they need a trust that it does not have.
 
     `own` are the user's, which choose the toolchain.
@@ -60,9 +60,7 @@ def typed_options(stored: Mapping[str, Any], source: str) -> dict[str, Any]:
         raise BadInput(f"{source} is damaged ({first_line(error)}); get it again") from None
 
 
-def require_harmless(
-    options: Mapping[str, Any], flags: Sequence[Flag], source: str, own: Options = DEFAULTS
-) -> None:
+def require_harmless(options: Mapping[str, Any], flags: Sequence[Flag], source: str, own: Options) -> None:
     """Raise BadInput unless these options, and these further flags, are known to be harmless."""
     if risks := list(_risks(options, flags, own)):
         raise BadInput(f"{source} asks for {'; '.join(risks)}. If you trust that, add --trust")

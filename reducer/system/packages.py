@@ -52,7 +52,7 @@ def _has_oldest_python() -> bool:
     return "{}.{}".format(*sys.version_info) == _OLD_PYTHON
 
 
-def install(tool: str, release: str, requirements: Sequence[str], find_links: Sequence[str] = ()) -> Path:
+def install(tool: str, release: str, requirements: Sequence[str], find_links: Sequence[str]) -> Path:
     """Return the virtual environment of a release, installing it first if it is not in the cache."""
     root = folders.cache_folder("releases", f"{tool}-{release}")
     done = root / "installed"

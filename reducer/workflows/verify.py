@@ -95,7 +95,7 @@ def compare(
 
 
 def verify(
-    path: Path, toolchain: str | None, find_links: Sequence[str], watcher: Watcher, trusted: bool = False
+    path: Path, toolchain: str | None, find_links: Sequence[str], watcher: Watcher, trusted: bool
 ) -> Result:
     with stored.opened(path) as (folder, known):
         failure = failure_of(known)
