@@ -39,7 +39,7 @@ _ACCEPTED: Mapping[str, Takes | None] = {
 }
 
 
-def options_of(folder: Path, result: Result, trusted: bool, own: Options = DEFAULTS) -> dict[str, Any]:
+def options_of(folder: Path, result: Result, trusted: bool, own: Options) -> dict[str, Any]:
     """Return a bundle's stored options, or raise BadInput if they need a trust that it does not have.
 
     `own` are the user's, which choose the toolchain.
@@ -60,9 +60,7 @@ def typed_options(stored: Mapping[str, Any], source: str) -> dict[str, Any]:
         raise BadInput(f"{source} is damaged ({first_line(error)}); get it again") from None
 
 
-def require_harmless(
-    options: Mapping[str, Any], flags: Sequence[Flag], source: str, own: Options = DEFAULTS
-) -> None:
+def require_harmless(options: Mapping[str, Any], flags: Sequence[Flag], source: str, own: Options) -> None:
     """Raise BadInput unless these options, and these further flags, are known to be harmless."""
     if risks := list(_risks(options, flags, own)):
         raise BadInput(f"{source} asks for {'; '.join(risks)}. If you trust that, add --trust")
@@ -98,14 +96,19 @@ def _risks(
             flags += group_words(_FLAG_LISTS[name], value)
         elif name == "env":
             flags += (Flag("env", (f"{variable}={content}",)) for variable, content in value.items())
-        elif name == "lowering":
-            for pipeline in value:
-                if objection := guard.objection_to_pipeline(pipeline):
-                    yield f"lowering `{pipeline}` ({objection})"
-        elif name not in _ACCEPTED:
-            yield f"{name} `{value}` (it runs a command, or names a place on this machine)"
-        elif value and (takes := _ACCEPTED[name]) and not takes.allows(value):
-            yield f"{name} `{value}` (it is not {takes.description})"
+        else:
+            yield from _risks_of_option(name, value, guard)
     for flag in flags:
         if objection := guard.objection(flag):
             yield f"`{flag}` ({objection})"
+
+
+def _risks_of_option(name: str, value: Any, guard: safety.Guard) -> Iterator[str]:
+    if name == "lowering":
+        for pipeline in value:
+            if objection := guard.objection_to_pipeline(pipeline):
+                yield f"lowering `{pipeline}` ({objection})"
+    elif name not in _ACCEPTED:
+        yield f"{name} `{value}` (it runs a command, or names a place on this machine)"
+    elif value and (takes := _ACCEPTED[name]) and not takes.allows(value):
+        yield f"{name} `{value}` (it is not {takes.description})"

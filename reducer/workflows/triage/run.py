@@ -163,7 +163,7 @@ class _Triage:
         The known file's links are not copied to issues.toml, so that taking one out of that file lasts.
         """
         folder = self.request.folder
-        found = issue_links(folder, (name for name, seen in review.today.items() if seen.bug))
+        found = issue_links(folder, (name for name, seen in review.today.items() if seen.entry.reduced))
         former = review.former_ids()
         inherited = [(name, link) for name in former for old in former[name] for link in found.get(old, ())]
         found = issue_links(folder, (), inherited)
@@ -196,7 +196,6 @@ class _Triage:
 
     def outcome(self, record: Record, bugs: Sequence[Listed], changes: Changes | None) -> Triaged:
         folder = self.request.folder
-        compared = changes if changes and self.request.compare else Changes("")
         return Triaged(
             str(folder),
             len({row.task.name for row in self.rows}),
@@ -218,9 +217,6 @@ class _Triage:
             ],
             self.jobs.run,
             self.jobs.reused,
-            compared.regressions,
-            compared.fixes,
-            compared.slowdowns,
             self.grouping.searches,
             changes,
             [
