@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -18,7 +18,7 @@ class Help:
     flags: frozenset[str]
     phases: tuple[str, ...] = ()
     switches: frozenset[str] = frozenset()  # the flags that take no value
-    on_from_level: Mapping[str, str] = field(default_factory=dict)  # switches that a level such as O2 sets
+    set_by_level: frozenset[str] = frozenset()  # the flags whose default follows a level such as O2
 
     def spelling(self, choices: Sequence[str]) -> str:
         return next((flag for flag in choices if flag in self.flags), choices[0])
@@ -34,12 +34,9 @@ def read_help(tool: Path, flag: str = "--help") -> Help:
     output = help_text(tool, flag)
     phases = re.search(r"^ +--compile-to=.*\n((?: +=.*\n)+)", output, re.M)
     entries = re.findall(r"^ *(--[\w-]+)(.*(?:\n(?! *-).*)*)", output, re.M)
-    levels = {
-        name: re.search(r"At optimization level (O\d) the default is true", rest) for name, rest in entries
-    }
     return Help(
         frozenset(name for name, _ in entries),
         tuple(re.findall(r"^ +=([\w-]+)", phases[1], re.M)) if phases else (),
         frozenset(name for name, rest in entries if re.match(r" +- ", rest)),
-        {name: found[1] for name, found in levels.items() if found},
+        frozenset(name for name, rest in entries if "At optimization level" in rest),
     )

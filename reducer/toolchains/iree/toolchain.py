@@ -114,6 +114,7 @@ class Iree(Toolchain):
         )
         self.runtime = IreeRuntime(self, self._device)
         self.diagnostics = IreeDiagnostics(lambda: self._help().phases)
+        self._switches: dict[str, list[Switch]] = {}  # by case
 
     @classmethod
     def open(cls, setup: Setup) -> Toolchain:
@@ -148,11 +149,16 @@ class Iree(Toolchain):
         return Flag("import", (f"--opset-version={opset}",), id=-1)
 
     def switches(self, case: Case, stage: str, log: str, context: RunContext) -> list[Switch]:
-        if stage == IMPORT:  # it then skips the checker and shape inference
-            return [Switch("import", "--large-model", is_plain=True)] if self._imports else []
-        if "legalize operation 'torch." in log:  # no flag reaches the input conversion
-            return []
-        return switches.for_compiler(self._help(), case.flags, self.backend, log)
+        if stage == IMPORT:
+            importer = self.environment.require("iree-import-onnx") if self._imports else None
+            return switches.for_importer(read_help(importer), case.flags) if importer else []
+        if case.digest not in self._switches:
+            *earlier, last = self.commands(case, COMPILATION)
+            if not all(self.run(command, context, Mode(fast=True)).ok for command in earlier):
+                return []
+            compiles = switches.Compiles(self.run, last, context)
+            self._switches[case.digest] = switches.for_compiler(self._help(), self.backend, compiles)
+        return list(self._switches[case.digest])
 
     def with_parameters(self, case: Case, model: Path) -> tuple[Case, list[str]]:
         return parameters.attached(case, model, self.setup.options.parameters)
