@@ -223,6 +223,11 @@ class Program(ABC):
         """Return a mask of the elements that a scatter op overwrites more than once, given its indices."""
         return None
 
+    @property
+    def output_labels(self) -> Sequence[str]:
+        """What a reader calls each output."""
+        return self.graph.outputs
+
     def canonical_names(self) -> Mapping[str, str]:
         """What `Rename` makes of each value's name."""
         return {}

@@ -40,5 +40,4 @@ class Switch:
 
     kind: Kind
     word: str
-    is_plain: bool = False  # it changes how the program is read, and nothing of what is made from it
     avoids: str = ""  # the one thing that it switches off, as a title would say

@@ -169,7 +169,7 @@ class Toolchain(ABC):
         """Return the flag with which the tool's importer upgrades a model, if it has one."""
         return None
 
-    def switches(self, case: Case, stage: str, log: str, context: RunContext) -> list[Switch]:
+    def switches(self, case: Case, stage: str, context: RunContext) -> list[Switch]:
         """Return flags that may avoid a failure, narrowest first. `context.folder` holds the case's files."""
         return []
 

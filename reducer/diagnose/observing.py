@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -154,6 +155,13 @@ class Look:
 def first_look(job: Job, case: Case, runner: Runner, mode: Mode, cancel: Cancel) -> Baseline:
     """Return the baseline of one run, with no repeat and no control."""
     return Baseline.of(job, case, runner, runner.observe(case, mode, cancel))
+
+
+def looked_again(baseline: Baseline, wanted: Failure, runs: int, mode: Mode, cancel: Cancel) -> Baseline:
+    """Return the baseline of the first further run that shows a known failure, or else as it is."""
+    with baseline.runner.trials(baseline.case, mode, cancel) as trials:
+        same = (one for one in islice(trials, runs) if wanted.matches(one.failure))
+        return replace(baseline, observation=next(same, baseline.observation))
 
 
 def _hangs(observation: Observation) -> bool:

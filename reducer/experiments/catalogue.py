@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from reducer.core import Case, edits, patterns
 from reducer.core.flags import edit_flags
-from reducer.core.repairs import NotApplicable, RuleInfo, Switch
+from reducer.core.repairs import NotApplicable, RuleInfo
 from reducer.errors import BadInput
 from reducer.experiments.change import Change, as_clause
 from reducer.experiments.steps import ChangeFlag, Rewrite
@@ -95,24 +95,20 @@ def declared_types(case: Case) -> list[Change]:
     return [Change("with all types declared", case.program.simplifications(edits.Declare), advice=advice)]
 
 
-def switches(runner: Runner, case: Case, failure: Failure, cancel: Cancel) -> list[Switch]:
-    """Ask the tool which of its flags may avoid this failure."""
+def switches(runner: Runner, case: Case, failure: Failure, cancel: Cancel) -> Iterator[Change]:
+    """Yield the flags that the tool offers against a failure. Each replaces one of the same name."""
     with folders.scratch() as folder:
         runner.toolchain.write(case, folder)
         context = RunContext(folder, runner.limits, cancel, runner.toolchain.variables(case))
-        return runner.toolchain.switches(case, failure.stage, failure.log, context)
-
-
-def added_flags(case: Case, offered: Iterable[Switch]) -> Iterator[Change]:
-    """A switch takes the place of the user's flag of the same name."""
+        offered = runner.toolchain.switches(case, failure.stage, context)
     for switch in offered:
         name = switch.word.partition("=")[0]
         is_boolean = switch.word.endswith(("=true", "=false"))
         old = next((str(flag) for flag in case.flags if flag.name == name and is_boolean), "")
         change = Change.of(ChangeFlag(switch.kind, old, switch.word, f"Use {switch.word}."))
-        yield replace(
-            change, words=f"with {switch.word}", label=switch.avoids, is_about_support=switch.is_plain
-        )
+        is_a_reading = switch.kind == "import"  # the name of such a flag says little of what it does
+        words = f"without {switch.avoids} ({switch.word})" if is_a_reading else f"with {switch.word}"
+        yield replace(change, words=words, label=switch.avoids, is_about_support=is_a_reading)
 
 
 def shorter_lists(case: Case, needed: Case) -> Iterator[Change]:

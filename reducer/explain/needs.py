@@ -30,9 +30,7 @@ def find_needs(session: Session, cancel: Cancel) -> list[Trial]:
         trials = _by_other_forms(bench, case) + trials
     if not is_measured and (not passing(trials) or session.job.is_on_native_tool):  # its probes are quick
         switches = catalogue.switches(oracle.runner, case, session.failure, cancel)
-        trials = (
-            bench.until_one_passes(catalogue.added_flags(case, switches), case, _MOST_OF_A_GROUP) + trials
-        )
+        trials = bench.until_one_passes(switches, case, _MOST_OF_A_GROUP) + trials
     if not passing(trials):
         trials += bench.run_all(without_last_op(case), case)
     if not (is_measured or passing(trials) or seems_unsupported(session, trials)):
@@ -69,7 +67,9 @@ def _with_all_differences(trial: Trial, case: Case) -> Trial:
 def _may_be_its_form(session: Session, trials: Sequence[Trial]) -> bool:
     """A constant may fail for how it is stored, and an op for a result or an operand that it skips."""
     topics = {trial.change.topic for trial in passing(trials)}
-    skips_some = any(Tag.OPTIONAL_RESULTS in op.tags or "" in op.inputs for op in session.case.graph.ops.values())
+    skips_some = any(
+        Tag.OPTIONAL_RESULTS in op.tags or "" in op.inputs for op in session.case.graph.ops.values()
+    )
     is_unsettled = seems_unsupported(session, trials) and "opset" not in topics
     return not passing(trials) or is_unsettled or "constant" in topics or skips_some
 

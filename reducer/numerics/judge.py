@@ -52,18 +52,20 @@ class Judge:
     ) -> Judgement:
         """`expected` are the outputs of `case`. Nothing is run if `actual` lie within the tolerance."""
         names = case.graph.outputs
+        labels = dict(zip(names, case.program.output_labels, strict=True))
         sides = {name: (want, got) for name, want, got in zip(names, expected, actual, strict=True)}
         for name, (want, got) in sides.items():
             if want.shape != got.shape and not self._has_shape_at_a_tie(case, name, cancel):
                 summary = f"has shape {list(got.shape)}, not {list(want.shape)}"
-                return Judgement((), Difference("shape", name, summary))
+                return Judgement((), Difference("shape", labels[name], summary))
             if want.dtype != got.dtype:
                 summary = f"has dtype {got.dtype.name}, not {want.dtype.name}"
-                return Judgement((), Difference("dtype", name, summary))
+                return Judgement((), Difference("dtype", labels[name], summary))
         alike = {name: pair for name, pair in sides.items() if pair[0].shape == pair[1].shape}
         weighed = self._weighed(case, alike, cancel)
         figures = (weighed[name].figures if name in alike else Figures(sides[name][0].size) for name in names)
-        return Judgement(tuple(figures), self._worst(list(weighed.values())))
+        worst = self._worst(list(weighed.values()))
+        return Judgement(tuple(figures), worst and replace(worst, output=labels[worst.output]))
 
     def notices(self, case: Case, expected: Values, spoilt: Values) -> set[str]:
         """Return the outputs for which `spoilt` is clearly wrong, by the noise that is known so far."""

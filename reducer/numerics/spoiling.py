@@ -40,7 +40,11 @@ def blind_outputs(agreements: Sequence[Agreement], cancel: Cancel) -> list[list[
             runs = interpreter.outputs_of_each(program, feeds, cancel)
             return [_blind(*pair, cancel) for pair in zip(agreements, runs, strict=True)]
     return [
-        [name for name, want in zip(one.case.graph.outputs, one.expected, strict=True) if _is_blank(want)]
+        [
+            name
+            for name, want in zip(one.case.program.output_labels, one.expected, strict=True)
+            if _is_blank(want)
+        ]
         for one in agreements
     ]
 

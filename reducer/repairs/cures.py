@@ -5,12 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
 from itertools import chain
 
 from reducer.core import Case, patterns, sizes_of
 from reducer.core.reference import ExpectedOutputs, Unrunnable
-from reducer.core.repairs import RuleInfo, Switch
+from reducer.core.repairs import RuleInfo
 from reducer.core.sizes import unfeedable
 from reducer.experiments import catalogue
 from reducer.experiments.bench import Bench, Trial
@@ -19,7 +18,7 @@ from reducer.experiments.steps import FixSizes
 from reducer.failures.runner import Runner
 from reducer.oracle.oracle import Answer
 from reducer.search.session import Session
-from reducer.stages import NUMERICS
+from reducer.stages import IMPORT, NUMERICS
 from reducer.system.process import Cancel
 
 _MOST_OPS = 24  # a larger case has no culprit that a rule could be aimed at
@@ -59,18 +58,18 @@ class Cures:
             yield from self._by_sizes(dims)
 
     def by_rewrites(self) -> Iterator[Trial]:
+        """A flag of the importer counts as a plain rewrite: it changes only how the program is read."""
         small, reduced = self.small, self._session.case.program
         at = patterns.pattern_of(reduced) if reduced.nodes <= _MOST_OPS else []
         changes = chain(
             catalogue.rewrites(small, at, lambda rule: rule.is_plain),
-            catalogue.added_flags(small, (switch for switch in self._switches if switch.is_plain)),
+            self._switches() if self._session.failure.stage == IMPORT else (),
             catalogue.rewrites(small, at, lambda rule: not (rule.is_plain or self._only_plain)),
         )
         return self._chains(self._start, changes)
 
     def by_switches(self) -> Iterator[Trial]:
-        narrow = (switch for switch in self._switches if not switch.is_plain)
-        return self._round(self._start, catalogue.added_flags(self.small, narrow))
+        return self._round(self._start, self._switches())
 
     def _by_fewer_flags(self) -> Iterator[Trial]:
         """A level that is low enough for the small case may not be for the whole, so each is wanted."""
@@ -129,10 +128,10 @@ class Cures:
     def _may_use(self, rule: RuleInfo) -> bool:
         return rule.is_plain or not self._only_plain
 
-    @cached_property
-    def _switches(self) -> list[Switch]:
-        session = self._session
-        return catalogue.switches(session.oracle.runner, self.small, session.failure, self._cancel)
+    def _switches(self) -> Iterator[Change]:
+        return catalogue.switches(
+            self._session.oracle.runner, self.small, self._session.failure, self._cancel
+        )
 
 
 def _with_expected(session: Session, case: Case, cancel: Cancel) -> Case:

@@ -162,7 +162,9 @@ class Lookahead:
         """Add what may follow a fork to the agenda, and its work that is still running to `busy`."""
         chance, fork, skips = -visit.unlikeliness, visit.fork, visit.skips
         if visit.needs_case:
-            probe.case_ahead = probe.case_ahead or self._pool.submit(probe.contender.if_accepted, probe.cancel)
+            probe.case_ahead = probe.case_ahead or self._pool.submit(
+                probe.contender.if_accepted, probe.cancel
+            )
             if not probe.case_ahead.done():
                 busy.add((fork.key, "its case is being made"))
             elif case := _outcome(probe.case_ahead):

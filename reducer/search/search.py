@@ -126,24 +126,24 @@ class _Search:
     def _settle(self, strategies: Sequence[Strategy]) -> Iterator[SearchState]:
         """Accept steps until none is left, but for those that were refused before."""
         best = self._best()
-        place, skips = Fork.first_of(attempts(strategies, best), best), Skips(self._refusals.steps)
-        while place is not None:
-            attempt = place.attempt
+        fork, skips = Fork.first_of(attempts(strategies, best), best), Skips(self._refusals.steps)
+        while fork is not None:
+            attempt = fork.attempt
             tried = (
-                None if attempt.step in skips.now else self.lookahead.result(place, skips, self.state.oracle)
+                None if attempt.step in skips.now else self.lookahead.result(fork, skips, self.state.oracle)
             )
             if tried is None:
-                place = place.if_refused
+                fork = fork.if_refused
                 continue
             if tried.is_better:
                 tried = self._with_numbers_checked(tried, attempt.step)
             self._record(attempt, tried)
             yield self.state
             if tried.is_better:
-                place, skips = place.if_accepted(best_after(tried)), skips.after_acceptance()
+                fork, skips = fork.if_accepted(best_after(tried)), skips.after_acceptance()
             else:
                 self._refusals.refuse(attempt)
-                place, skips = place.if_refused, skips.after_refusal(attempt.step)
+                fork, skips = fork.if_refused, skips.after_refusal(attempt.step)
 
     def _with_numbers_checked(self, result: Tried, step: Step) -> Tried:
         """This depends on the results before it, so it cannot be part of a probe that runs ahead."""

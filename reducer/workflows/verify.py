@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ from reducer.bundle.details import details_of, failure_of
 from reducer.bundle.result import Result
 from reducer.core.commands import Mode
 from reducer.diagnose.baseline import run_baseline
-from reducer.diagnose.observing import Baseline
+from reducer.diagnose.observing import Baseline, looked_again
 from reducer.errors import BadInput
 from reducer.failures.failure import Failure
 from reducer.formats import registry
@@ -82,10 +81,9 @@ def compare(
     seen = baseline.failure
     is_near = seen is not None and seen.stage == failure.stage and seen.name == failure.name
     if not failure.matches(seen) and (rate < 1 or is_near):
-        with baseline.runner.trials(baseline.case, mode, cancel) as trials:
-            again = itertools.islice(trials, max(flakiness.tries(rate), flakiness.SECOND_LOOKS - 1))
-            same = (one for one in again if failure.matches(one.failure))
-            baseline = replace(baseline, observation=next(same, baseline.observation))
+        baseline = looked_again(
+            baseline, failure, max(flakiness.tries(rate), flakiness.SECOND_LOOKS - 1), mode, cancel
+        )
         seen = baseline.failure
     if seen is None and baseline.stages.get(failure.stage) == "not run":
         raise BadInput(f"{failure.stage} could not be run: {baseline.not_run or 'check the toolchain'}")

@@ -133,7 +133,9 @@ def test_optional_outputs(shape, is_named):
 def test_the_last_outputs_are_written_out(op, shape):
     (kind, count), feeds = op, {"x": numbers(shape)}
     feeds |= {"scale": numbers(shape[-1:])} if kind == "LayerNormalization" else {}
-    result = check(operands.write_out_outputs, model_of([helper.make_node(kind, list(feeds), ["y"])], feeds), feeds)
+    result = check(
+        operands.write_out_outputs, model_of([helper.make_node(kind, list(feeds), ["y"])], feeds), feeds
+    )
     assert len(set(result.graph.node[0].output) - {""}) == count
     check_declines(operands.write_out_outputs, result)
 

@@ -35,7 +35,7 @@ def offered(job, stage=COMPILATION):
     with folders.scratch() as folder:
         job.toolchain.write(job.case, folder)
         context = RunContext(folder, env=job.toolchain.variables(job.case))
-        return {one.word: one.avoids for one in job.toolchain.switches(job.case, stage, "", context)}
+        return {one.word: one.avoids for one in job.toolchain.switches(job.case, stage, context)}
 
 
 def offered_by(behave, help=None, backend="llvm-cpu", **context):

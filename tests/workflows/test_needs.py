@@ -85,7 +85,9 @@ def test_a_request_for_support_does_not_deny_the_use_that_passes():
 @pytest.mark.parametrize(("outputs", "result"), [('y, "", s', "float[1,1] s"), ("y", "float16[1,1] y")])
 def test_an_output_that_is_omitted_is_named_beside_other_causes(outputs, result):
     def oracle(proto):
-        counts = [sum(map(bool, one.output)) for one in proto.graph.node if one.op_type == "LayerNormalization"]
+        counts = [
+            sum(map(bool, one.output)) for one in proto.graph.node if one.op_type == "LayerNormalization"
+        ]
         is_narrow = proto.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
         return is_narrow and counts == [2 if "s" in outputs else 1]
 

@@ -63,7 +63,7 @@ class Mismatch(Failure):
             return Observation(figures=figures)
         signature = Signature(cls.name, (_SUMMARIES[difference.kind],))
         headline = f"output {difference.output!r} {difference.summary}"
-        hint = Hint(wrong_output=difference.output)
+        hint = Hint(wrong_output=case.graph.outputs[case.program.output_labels.index(difference.output)])
         return Observation(
             cls(NUMERICS, signature, headline, hint=hint, difference=difference), figures=figures
         )
@@ -88,9 +88,9 @@ class Mismatch(Failure):
 
     def _is_explained_by(self, found: Failure, parent: Case) -> bool:
         """Return whether a value inside the parent has a wrong shape, which explains its wrong numbers."""
-        if not isinstance(found, Mismatch) or found.difference.kind != "shape":
+        if not isinstance(found, Mismatch) or found.difference.kind != "shape" or found.hint is None:
             return False
-        graph, inner = parent.graph, found.difference.output
+        graph, inner = parent.graph, found.hint.wrong_output
         feeds_all = graph.downstream([inner]).issuperset(graph.outputs)
         return self.difference.kind != "dtype" and feeds_all and inner not in graph.outputs
 

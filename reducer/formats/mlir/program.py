@@ -249,6 +249,11 @@ class MlirProgram(Program):
         types = (type_ for name, type_, *_ in self._about["values"] if name not in self._steering)
         return {dim for type_ in types for dim in spelling.dims_of(type_) or () if dim and dim > 1}
 
+    @property
+    def output_labels(self) -> Sequence[str]:
+        """Results have no names, and go by their positions."""
+        return [str(position) for position in range(len(self.graph.outputs))]
+
     def canonical_names(self) -> Mapping[str, str]:
         graph = self.graph
         results = (name for name in dict.fromkeys(graph.outputs) if graph.values[name].producer)

@@ -125,7 +125,7 @@ def for_importer(help: Help, flags: Sequence[Flag]) -> list[Switch]:
     given = {flag.name for flag in flags if flag.kind == "import"}
     if "--large-model" not in help.flags or given & {"--large-model", "--opset-version"}:
         return []
-    return [Switch("import", "--large-model", is_plain=True, avoids="the importer's ONNX checker")]
+    return [Switch("import", "--large-model", avoids="the importer's ONNX checker")]
 
 
 def for_compiler(help: Help, backend: str, compiles: Compiles) -> list[Switch]:

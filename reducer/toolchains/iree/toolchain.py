@@ -148,7 +148,7 @@ class Iree(Toolchain):
     def upgrade_flag(self, opset: int) -> Flag:
         return Flag("import", (f"--opset-version={opset}",), id=-1)
 
-    def switches(self, case: Case, stage: str, log: str, context: RunContext) -> list[Switch]:
+    def switches(self, case: Case, stage: str, context: RunContext) -> list[Switch]:
         if stage == IMPORT:
             importer = self.environment.require("iree-import-onnx") if self._imports else None
             return switches.for_importer(read_help(importer), case.flags) if importer else []

@@ -79,7 +79,7 @@ class MIGraphX(Toolchain):
     def for_failure(self, message: str) -> Toolchain:
         return MIGraphX(self.setup, traces=True) if VAGUE in message else self
 
-    def switches(self, case: Case, stage: str, log: str, context: RunContext) -> list[Switch]:
+    def switches(self, case: Case, stage: str, context: RunContext) -> list[Switch]:
         if stage == IMPORT or "--ref" in self.target_flags:
             return []
         return [Switch("env", f"MIGRAPHX_{name}=1") for name in _SWITCHES]

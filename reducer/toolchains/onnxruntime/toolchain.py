@@ -151,7 +151,7 @@ class OnnxRuntime(ScriptToolchain):
     def takes(self, flag: Flag) -> bool:
         return optimisers.is_known(flag)
 
-    def switches(self, case: Case, stage: str, log: str, context: RunContext) -> list[Switch]:
+    def switches(self, case: Case, stage: str, context: RunContext) -> list[Switch]:
         if stage == NATIVE:
             return []
         (context.folder / "logged.py").write_text(optimisers.LOGGING_SCRIPT.format(provider=self.backend))
