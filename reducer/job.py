@@ -10,8 +10,9 @@ from functools import cached_property
 from pathlib import Path
 
 from reducer.core import Case, Program, edits, sizes_of
-from reducer.core.format import Format, UpgradeFailed
+from reducer.core.format import Format
 from reducer.core.reference import Interpreter
+from reducer.core.repairs import NotApplicable
 from reducer.core.toolchain import Toolchain
 from reducer.errors import BadInput
 from reducer.formats.registry import format_of
@@ -205,8 +206,9 @@ def _at_opset(case: Case, opset: int | None, toolchain: Toolchain, reporter: Rep
     if opset is None or opset <= (case.program.opset or 0):
         return case
     try:
-        return replace(case, program=toolchain.setup.format.upgraded(case.program, opset))
-    except UpgradeFailed as error:
+        return replace(case, program=case.program.upgraded(opset))
+    except NotApplicable as reason:
+        error = f"the model cannot be upgraded to opset {opset} ({reason})"
         flag = toolchain.upgrade_flag(opset)
         if flag is None:
             raise BadInput(f"{error}; leave out --opset") from None

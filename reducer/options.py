@@ -12,12 +12,11 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar, get_type_hints
+from typing import Any, Literal, get_type_hints
 
 from reducer.errors import BadInput
 from reducer.stages import STAGES, TIMED_STAGES, stage_named
 
-Part = TypeVar("Part")
 # Each command takes some of these groups. "api" options have no spelling of their own on the command line.
 Group = Literal["run", "toolchain", "search", "blockers", "bundle", "api"]
 # What a bundle's zip and issue may show of an option. Without a declared visibility, nothing is shown.
@@ -35,10 +34,14 @@ class Declaration:
     visibility: Visibility | None
     group: Group = "run"
     parse: type = str  # of one value on the command line
-    keyed: bool = True  # it can change what a probe shows, so it is part of cache keys
     stored: bool = False  # a bundle keeps it where its reproducer needs it to run again
     path: bool = False  # its values may name files or folders
     per_tool: bool = False  # it is meant for the chosen tool, and is not passed on to another
+
+    @property
+    def keyed(self) -> bool:
+        """Whether it can change what a probe shows, and so is part of cache keys."""
+        return self.group in ("run", "toolchain", "api")
 
     @property
     def names(self) -> list[str]:
@@ -263,7 +266,6 @@ class Options:
         "public",
         group="search",
         parse=float,
-        keyed=False,
     )
     jobs: int | None = _option(
         None,
@@ -272,7 +274,6 @@ class Options:
         "public",
         group="search",
         parse=int,
-        keyed=False,
     )
     passes: Sequence[str] = _option(
         (),
@@ -280,10 +281,9 @@ class Options:
         "Run only these passes; see --list-passes.",
         "public",
         group="search",
-        keyed=False,
     )
     skip_passes: Sequence[str] = _option(
-        (), "--skip-passes NAMES", "Run all passes but these.", "public", group="search", keyed=False
+        (), "--skip-passes NAMES", "Run all passes but these.", "public", group="search"
     )
     verbose: bool = _option(
         False,
@@ -291,7 +291,6 @@ class Options:
         "Log each probe: its pass, edit, size, verdict and seconds.",
         "public",
         group="search",
-        keyed=False,
     )
     keep_going: bool = _option(
         False,
@@ -299,7 +298,6 @@ class Options:
         "Cut each bug out of the model and find the next.",
         "public",
         group="blockers",
-        keyed=False,
     )
     anonymous: bool = _option(
         False,
@@ -307,7 +305,6 @@ class Options:
         "Keep the original's node names, and the models that a bug blocks, out of the issue.",
         "public",
         group="blockers",
-        keyed=False,
     )
     no_pass_test: bool = _option(
         False,
@@ -315,7 +312,6 @@ class Options:
         "Stop at the bundle: do not go on to a test of the one pass that fails.",
         "public",
         group="blockers",
-        keyed=False,
     )
     workarounds: bool = _option(
         False,
@@ -323,7 +319,6 @@ class Options:
         "Afterwards, find what makes the original pass, and try other targets.",
         "public",
         group="bundle",
-        keyed=False,
     )
     output: str | None = _option(
         None,
@@ -331,7 +326,6 @@ class Options:
         "The bundle's folder. Default: <name>-repro.",
         "private",
         group="bundle",
-        keyed=False,
         path=True,
     )
 
@@ -349,10 +343,6 @@ class Options:
 
     def is_default(self, name: str) -> bool:
         return bool(getattr(self, name) == getattr(DEFAULTS, name))
-
-    def part(self, record: type[Part]) -> Part:
-        """Return the options that a step reads, in its own record. The fields have the options' names."""
-        return record(**{name: getattr(self, name) for name in record.__annotations__})
 
     def with_paths(self, change: Callable[[str], str]) -> Options:
         """Return a copy with `change` applied to each value that may be a path."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from reducer.errors import BadInput
+from reducer.options import Options
 from reducer.system import folders
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ else:
     strategies = folders.import_beside("strategies")
     Phase, Schedule, Strategy = strategies.Phase, strategies.Schedule, strategies.Strategy
 
-__all__ = ["PassOptions", "Phase", "Schedule", "Strategy", "descriptions", "name_of", "strategies"]
+__all__ = ["Phase", "Schedule", "Strategy", "descriptions", "name_of", "selected", "strategies"]
 
 
 def name_of(strategy: Strategy) -> str:
@@ -31,24 +32,16 @@ def descriptions() -> dict[str, str]:
     return {name_of(strategy): (strategy.__doc__ or "").partition("\n")[0] for strategy in everything}
 
 
-@dataclass(frozen=True)
-class PassOptions:
-    """--passes and --skip-passes. Each value may be a comma list."""
+def selected(schedule: Schedule, options: Options) -> Schedule:
+    """Return the passes that --passes and --skip-passes leave, or raise BadInput if one does not exist.
 
-    passes: Sequence[str] = ()
-    skip_passes: Sequence[str] = ()
-
-    def names(self) -> set[str]:
-        """Return the passes to run, or raise BadInput if one that is named does not exist."""
-        return (_names(self.passes) or set(descriptions())) - _names(self.skip_passes)
-
-    def select(self, schedule: Schedule) -> Schedule:
-        """A phase that is left with no pass stays, for its hint and its guard."""
-        wanted = self.names()
-        return tuple(
-            replace(phase, passes=tuple(one for one in phase.passes if name_of(one) in wanted))
-            for phase in schedule
-        )
+    A phase that is left with no pass stays, for its hint and its guard.
+    """
+    wanted = (_names(options.passes) or set(descriptions())) - _names(options.skip_passes)
+    return tuple(
+        replace(phase, passes=tuple(one for one in phase.passes if name_of(one) in wanted))
+        for phase in schedule
+    )
 
 
 def _names(values: Sequence[str]) -> set[str]:

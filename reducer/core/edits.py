@@ -213,11 +213,6 @@ class Seed(Edit):
 
 
 @dataclass(frozen=True)
-class Upgrade(Edit):
-    opset: int
-
-
-@dataclass(frozen=True)
 class Tidy(Edit):
     """Drop one kind of clutter; a program lists the kinds that it has."""
 

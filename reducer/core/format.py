@@ -8,13 +8,8 @@ from pathlib import Path
 
 from reducer.core.program import Program
 from reducer.core.reference import Interpreter
-from reducer.errors import BadInput
 from reducer.system.environment import Environment
 from reducer.system.process import Limits, Outcome, RunContext
-
-
-class UpgradeFailed(Exception):
-    """The format's own library cannot upgrade this program. A tool's importer may still be asked to."""
 
 
 class Format(ABC):
@@ -60,7 +55,3 @@ class Format(ABC):
     def interpreters(self, limits: Limits, environment: Environment) -> tuple[Interpreter, ...]:
         """Return what can run the format directly, most trusted first. `environment` has the native tool."""
         return ()
-
-    def upgraded(self, program: Program, opset: int) -> Program:
-        """Return the program at a later opset, or raise UpgradeFailed."""
-        raise BadInput(f"{self.name} has no opset to upgrade; leave out --opset")

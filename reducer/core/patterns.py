@@ -27,7 +27,7 @@ def traits(program: Program) -> dict[str, frozenset[str]]:
     for edit in program.simplifications(DropAttribute):
         if isinstance(edit, DropAttribute) and edit.op in graph.ops:
             trait = f"{graph.ops[edit.op].kind} with {edit.name}"
-            word = program.attribute_text(edit.op, edit.name) or ""
+            word = program.attributes(edit.op).get(edit.name, "")
             found[edit.op].update([trait, f"{trait}={word}"] if word[:1].isalpha() else [trait])
     return {op: frozenset(words) for op, words in found.items()}
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from reducer.core.edits import Edit
 from reducer.core.graph import Graph, Value
 from reducer.core.repairs import Rewritten, RuleInfo
+from reducer.errors import BadInput
 
 Array: TypeAlias = NDArray[Any]
 
@@ -185,6 +186,15 @@ class Program(ABC):
         return None
 
     @property
+    def newer_opsets(self) -> list[int]:
+        """Those that importers are tested at. The rule `opset-N` converts to each."""
+        return []
+
+    def upgraded(self, opset: int) -> Program:
+        """Return the program at a later opset and otherwise as it is, or raise NotApplicable."""
+        raise BadInput("this format has no opset to upgrade; leave out --opset")
+
+    @property
     def random_ops(self) -> list[str]:
         return []
 
@@ -198,10 +208,6 @@ class Program(ABC):
     def remains(self) -> dict[str, str]:
         """Return the kinds of the author's own text that are in the program, each with a few words on it."""
         return {}
-
-    def attribute_text(self, op: str, name: str) -> str | None:
-        """Return an attribute's value in a few characters, if it is that short."""
-        return None
 
     def attributes(self, op: str) -> dict[str, str]:
         """Return each attribute's value in a few characters, or as an empty text."""

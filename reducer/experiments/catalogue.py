@@ -13,7 +13,7 @@ from reducer.core import Case, edits, patterns
 from reducer.core.flags import edit_flags
 from reducer.core.repairs import NotApplicable, RuleInfo
 from reducer.errors import BadInput
-from reducer.experiments.change import Change, as_clause
+from reducer.experiments.change import Change
 from reducer.experiments.steps import ChangeFlag, Rewrite
 from reducer.failures.failure import Failure
 from reducer.failures.runner import Runner
@@ -72,27 +72,20 @@ def _rules_for(case: Case) -> list[RuleInfo]:
 
 def _equivalent(rule: RuleInfo) -> Change:
     change = Change.of(Rewrite(rule.name, rule.description))
-    return replace(change, words=_EQUIVALENT + as_clause(rule.description), label=rule.avoids)
+    return replace(change, words=_EQUIVALENT + change.advice, label=rule.avoids)
 
 
-def newer_opsets(case: Case) -> list[Change]:
-    return [
-        Change(
-            f"at opset {edit.opset}",
-            [edit],
-            topic="opset",
-            advice=f"convert the model to opset {edit.opset}",
-            ending=f", fails at {case.program.opset}",
-            is_about_support=True,
-        )
-        for edit in case.program.simplifications(edits.Upgrade)
-        if isinstance(edit, edits.Upgrade)
-    ]
+def newer_opsets(case: Case) -> Iterator[Change]:
+    for opset in case.program.newer_opsets:
+        change = Change.of(Rewrite(f"opset-{opset}", f"Convert the model to opset {opset}."))
+        words, ending = f"at opset {opset}", f", fails at {case.program.opset}"
+        yield replace(change, words=words, topic="opset", ending=ending, is_about_support=True)
 
 
-def declared_types(case: Case) -> list[Change]:
-    advice = "declare the values that have no type or rank, with a value_info for each"
-    return [Change("with all types declared", case.program.simplifications(edits.Declare), advice=advice)]
+def declared_types(case: Case, needed: Case) -> Iterator[Change]:
+    """Yield the rewrite that declares types, if the failure needs a value that has none."""
+    if needed.program.simplifications(edits.Declare):
+        yield from rewrites(case, [], lambda rule: rule.name == "declare-types")
 
 
 def switches(runner: Runner, case: Case, failure: Failure, cancel: Cancel) -> Iterator[Change]:

@@ -19,7 +19,6 @@ class Change:
     steps: Chain = ()  # these keep the meaning, and apply to any program
     toolchain: Toolchain | None = None
     topic: str = ""  # changes with one topic are alternatives, of which the first that passes is told
-    advice: str = ""  # what to do, for a change that keeps the meaning
     label: str = ""  # what a title calls the cause, if the change passes
     lead: str = ""  # before and after the words, in a line of the needs
     ending: str = ""
@@ -27,13 +26,13 @@ class Change:
 
     @classmethod
     def of(cls, *steps: Step) -> Change:
-        advice = ", then ".join(as_clause(step.description) for step in steps)
-        return cls(f"if you {advice}", steps=steps, advice=advice)
+        return cls("", steps=steps)
+
+    @property
+    def advice(self) -> str:
+        """What the steps do, as it would follow "if you"."""
+        return ", then ".join(step.description[:1].lower() + step.description[1:-1] for step in self.steps)
 
     @property
     def sentence(self) -> str:
         return f"{self.lead}passes {self.words}{self.ending}"
-
-
-def as_clause(sentence: str) -> str:
-    return sentence[:1].lower() + sentence[1:].removesuffix(".")

@@ -19,8 +19,8 @@ def neighbours(case: Case, original_dims: Mapping[str, str] | None = None) -> It
     yield from _sizes(case)
     yield from _dynamic_dims(case, original_dims or {})
     yield from _dtypes(case)
-    if len(opsets := catalogue.newer_opsets(case)) > 1:  # a model between the tested ones is recent enough
-        yield from opsets
+    if len(case.program.newer_opsets) > 1:  # a model between them is recent enough
+        yield from catalogue.newer_opsets(case)
     yield from _outputs(case)
     yield from _operands(case)
     yield from _ranks(case)
@@ -49,7 +49,7 @@ def _attributes(case: Case) -> Iterator[Change]:
         edit for edit in program.simplifications(edits.DropAttribute) if isinstance(edit, edits.DropAttribute)
     ]
     for edit in [edit for edit in drops if edit.op in graph.ops][:_MOST_OF_A_KIND]:
-        value = program.attribute_text(edit.op, edit.name)
+        value = program.attributes(edit.op).get(edit.name)
         label = f"{edit.name}={value}" if value else edit.name
         words = f"without {label} on {graph.ops[edit.op].kind}"
         yield Change(words, [edit], topic=words, label=label)

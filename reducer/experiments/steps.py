@@ -5,7 +5,6 @@ Each `apply` raises NotApplicable with the reason, where the step changes nothin
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -46,11 +45,8 @@ class Rewrite(msgspec.Struct, frozen=True, tag="rewrite", tag_field="kind"):
             raise NotApplicable(f"the checker refuses its result ({rewritten.program.problem})")
         return Applied(replace(case, program=rewritten.program), rewritten.places)
 
-    def everywhere(self, program: Program) -> Program | None:
-        """Return the program with the rule applied wherever it can be."""
-        with contextlib.suppress(NotApplicable):
-            return Rewrite(self.rule).apply(Case(program)).case.program
-        return None
+    def everywhere(self, program: Program) -> Program:
+        return Rewrite(self.rule).apply(Case(program)).case.program
 
     def widened(self) -> Rewrite:
         """Return the step for all ops of the same kinds, however they are used."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
-from reducer.core import Case, edits
+from reducer.core import Case
 from reducer.experiments import catalogue
 from reducer.experiments.bench import Bench, Trial, passing
 from reducer.experiments.change import Change
@@ -36,7 +36,7 @@ def find_workarounds(session: Session, cancel: Cancel) -> Workarounds:
         meaning = Meaning.of(job, cancel) if job.case.program.rules else None
         found = [trial for trial in found if _keeps_meaning(session, trial, meaning, cancel)]
         cures = Cures(session, cancel, only_plain=not (meaning and meaning.samples))
-        if not any(trial.change.edits for trial in found):  # those are the plainest rewrites
+        if not any(_rewrites(trial, session.baseline.case) for trial in found):  # none is plainer than those
             found += _first_repair(
                 session, chain(cures.by_rewrites(), cures.by_two_rewrites()), meaning, cancel
             )
@@ -50,22 +50,23 @@ def find_workarounds(session: Session, cancel: Cancel) -> Workarounds:
 def by_hand(session: Session, cancel: Cancel) -> list[Trial]:
     """Return the changes that need no search, and with which the original passes."""
     original, reduced = session.baseline.case, session.case
-    flags = chain(catalogue.fewer_flags(original, reduced), catalogue.shorter_lists(original, reduced))
-    changes = _announced(session, chain(flags, _plainest_rewrites(original, reduced)))
-    return passing(_bench_for_original(session, cancel).run_all(changes, original))
+    changes = chain(
+        catalogue.fewer_flags(original, reduced),
+        catalogue.shorter_lists(original, reduced),
+        catalogue.declared_types(original, reduced),
+        catalogue.newer_opsets(original),
+    )
+    return passing(_bench_for_original(session, cancel).run_all(_announced(session, changes), original))
 
 
 def rewritten_reproducer(session: Session, change: Change, cancel: Cancel) -> Trial | None:
     """Return the reproducer after a workaround that rewrites the original, if it then passes."""
-    case, oracle = session.case, session.oracle
-    own = (one for one in _plainest_rewrites(case, case) if one.advice == change.advice)
-    trial = Bench(oracle, 1, cancel, oracle.runner).run(next(own, None) or _widened(change), case)
-    return trial if trial.passes and trial.case and trial.case.program is not case.program else None
+    trial = Bench(session.oracle, 1, cancel, session.oracle.runner).run(_widened(change), session.case)
+    return trial if trial.passes and _rewrites(trial, session.case) else None
 
 
-def _plainest_rewrites(case: Case, reduced: Case) -> list[Change]:
-    lacks_types = reduced.program.simplifications(edits.Declare)
-    return [*(catalogue.declared_types(case) if lacks_types else ()), *catalogue.newer_opsets(case)]
+def _rewrites(trial: Trial, case: Case) -> bool:
+    return trial.case is not None and trial.case.program is not case.program
 
 
 def _first_repair(
@@ -87,11 +88,9 @@ def _widened(change: Change) -> Change:
 
 def _keeps_meaning(session: Session, trial: Trial, meaning: Meaning | None, cancel: Cancel) -> bool:
     original = session.baseline.case
-    if meaning is None or trial.case is None or trial.case.program is original.program:
+    if meaning is None or not _rewrites(trial, original):
         return True
-    if trial.applied:
-        return meaning.after_steps(original, trial.applied, cancel).objection is None
-    return meaning.of_whole(trial.case, cancel).objection is None
+    return meaning.after_steps(original, trial.applied, cancel).objection is None
 
 
 def _bench_for_original(session: Session, cancel: Cancel) -> Bench:

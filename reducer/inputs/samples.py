@@ -14,6 +14,7 @@ from reducer.core import Array, Graph, Program, can_generate
 from reducer.errors import BadInput
 from reducer.formats.tensor_files import Boundary
 from reducer.job import Job
+from reducer.options import Options
 from reducer.progress import Reporter
 
 _Sources = tuple[str, dict[str, Any]]  # a sample's name, and where each of its tensors is
@@ -38,15 +39,6 @@ class Sample:
         return self.name or ("the given inputs" if self.inputs else "generated inputs")
 
 
-@dataclass(frozen=True)
-class SampleOptions:
-    inputs: Mapping[str, Any]
-    input_sets: Sequence[str]
-    expected: Mapping[str, Any]
-    expected_sets: Sequence[str]
-    dims: Mapping[str, int]
-
-
 def _sets_in(folder: Path) -> list[Path]:
     sets = (path for path in folder.glob("test_data_set_*") if re.search(r"_\d+$", path.name))
     return sorted(filter(Path.is_dir, sets), key=lambda path: int(path.name.rpartition("_")[2]))
@@ -59,7 +51,7 @@ def sample_files(folder: Path) -> list[Path]:
 
 def samples_of(job: Job) -> list[Sample]:
     """Return the samples to run: at least one, which may be empty."""
-    options, graph = job.options.part(SampleOptions), job.case.graph
+    options, graph = job.options, job.case.graph
     beside = [] if options.inputs or options.input_sets or job.model is None else _sets_in(job.model.parent)
     with_outputs = job.model is not None and _owns_outputs(job.model)
     if beside and (options.expected or options.expected_sets):
@@ -94,9 +86,7 @@ def _owns_outputs(model: Path) -> bool:
     return model.stem == "model" or len(list(model.parent.glob(f"*{model.suffix}"))) == 1
 
 
-def _read(
-    options: SampleOptions, graph: Graph, sets: Sequence[Path | str], with_outputs: bool
-) -> list[Sample]:
+def _read(options: Options, graph: Graph, sets: Sequence[Path | str], with_outputs: bool) -> list[Sample]:
     inputs, outputs = Boundary.inputs(graph), Boundary.outputs(graph)
     given = _grouped(inputs, sets, options.inputs)
     if options.expected or options.expected_sets:

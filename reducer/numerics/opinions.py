@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from reducer.core import Case
-from reducer.core.reference import Reference, Unrunnable
+from reducer.core.reference import Interpreter, Reference, Unrunnable
 from reducer.numerics.judge import Judge
 from reducer.system.process import Cancel
 
@@ -32,3 +33,10 @@ def second_opinion(
         index, wanted, given = mismatch.samples[0]
         detail = f"at {index} of output {mismatch.output!r} it gives {given}, and not {wanted}"
     return Opinion(False, f"{other.name} disagrees with {reference.name}: {detail}")
+
+
+def seconders(judge: Judge, case: Case, reference: Reference, cancel: Cancel) -> Iterator[Interpreter]:
+    """Yield the other interpreters that agree with a reference on this case."""
+    for other in (other for other in judge.interpreters if other.name != reference.name):
+        if (opinion := second_opinion(judge, case, reference, other, cancel)) and opinion.agrees:
+            yield other

@@ -19,7 +19,7 @@ from reducer.failures.runner import Runner
 from reducer.inputs import legality
 from reducer.inputs.guessing import shapes_in_run
 from reducer.inputs.provider import InputProvider
-from reducer.numerics.opinions import second_opinion
+from reducer.numerics.opinions import seconders
 from reducer.oracle import flakiness
 from reducer.oracle.prober import Prober
 from reducer.system.process import Cancel
@@ -140,8 +140,11 @@ class Oracle:
         if self._gains_empty_output(case, parent, cancel) or self._moves_reference(case, parent, cancel):
             return None
         is_checked = parent.program.nodes <= _DISPUTED_NODES and parent.program.bytes < _DISPUTED_BYTES
-        if is_checked and not self.failure.is_measured:
-            return case if self._seconders(parent, cancel) <= self._seconders(case, cancel) else None
+        if is_checked and (reference := self.runner.reference) and not self.failure.is_measured:
+            before, now = (
+                set(seconders(self.runner.judge, one, reference, cancel)) for one in (parent, case)
+            )
+            return case if before <= now else None  # a candidate that loses a second reference is in doubt
         return case
 
     def _contradiction(self, case: Case, cancel: Cancel) -> str | None:
@@ -174,16 +177,6 @@ class Oracle:
             wanted = [before.get(name, array) for name, array in zip(case.graph.outputs, now, strict=True)]
             return self.runner.judge.compare(case, wanted, now, cancel).is_wrong
         return False
-
-    def _seconders(self, case: Case, cancel: Cancel) -> set[str]:
-        """Return the other references that agree with the first. A candidate that loses one is in doubt."""
-        reference, judge = self.runner.reference, self.runner.judge
-        return {
-            other.name
-            for other in judge.interpreters
-            if reference and other.name != reference.name
-            if (opinion := second_opinion(judge, case, reference, other, cancel)) and opinion.agrees
-        }
 
     def passes_when_good(self, case: Case, cancel: Cancel) -> bool:
         if self.good is None:

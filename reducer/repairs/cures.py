@@ -9,7 +9,6 @@ from itertools import chain
 
 from reducer.core import Case, patterns, sizes_of
 from reducer.core.reference import ExpectedOutputs, Unrunnable
-from reducer.core.repairs import RuleInfo
 from reducer.core.sizes import unfeedable
 from reducer.experiments import catalogue
 from reducer.experiments.bench import Bench, Trial
@@ -122,11 +121,10 @@ class Cures:
         assert trial.case is not None
         named = trial.failure.hint.kind if trial.failure and trial.failure.hint else ""
         kinds = [named] if named else sorted({op.kind for op in trial.case.graph.ops.values()})
-        changes = catalogue.rewrites(trial.case, [[kind] for kind in kinds], self._may_use)
+        changes = catalogue.rewrites(
+            trial.case, [[kind] for kind in kinds], lambda rule: rule.is_plain or not self._only_plain
+        )
         return (change for change in changes if change.steps[0] not in trial.change.steps)
-
-    def _may_use(self, rule: RuleInfo) -> bool:
-        return rule.is_plain or not self._only_plain
 
     def _switches(self) -> Iterator[Change]:
         return catalogue.switches(

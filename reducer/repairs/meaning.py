@@ -19,7 +19,7 @@ from reducer.job import Job
 from reducer.numerics.figures import Compared, Figures
 from reducer.numerics.judge import Judge
 from reducer.numerics.spoiling import Agreement, blind_outputs, untested
-from reducer.repairs.op_checks import Change, OpChecker, OpRecord
+from reducer.repairs.op_checks import OpChecker, OpRecord, Rewriter
 from reducer.system.environment import own_environment
 from reducer.system.process import Cancel
 
@@ -90,7 +90,9 @@ class Meaning:
             case = result.case
         return replace(self.of_whole(case, cancel), ops=ops)
 
-    def ops_after(self, name: str, change: Change, before: Case, after: Program, cancel: Cancel) -> OpRecord:
+    def ops_after(
+        self, name: str, change: Rewriter, before: Case, after: Program, cancel: Cancel
+    ) -> OpRecord:
         inputs = next((sample.inputs for sample in self.samples_for(before)), {})
         return self.op_checker.check(name, change, replace(before, inputs=inputs), after, cancel)
 

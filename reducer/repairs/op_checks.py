@@ -15,18 +15,19 @@ from reducer.core import Array, Case, Op, Program, arrays, edits
 from reducer.core.arrays import is_nan
 from reducer.core.editing import EditFailed, editing
 from reducer.core.reference import Interpreter, Unrunnable, Values
+from reducer.core.repairs import NotApplicable
 from reducer.core.sizes import unfeedable
 from reducer.inputs import legality
 from reducer.inputs.guessing import guess_inputs
 from reducer.numerics.judge import Judge
-from reducer.numerics.opinions import second_opinion
+from reducer.numerics.opinions import seconders
 from reducer.numerics.tolerance import Tolerance, distances
 from reducer.repairs.hard_inputs import HardInput, hard_inputs
 from reducer.system.process import Cancel
 
 _MOST_ELEMENTS = 30_000_000  # in all the inputs for one op
 
-Change = Callable[[Program], Program | None]
+Rewriter = Callable[[Program], Program]  # or it raises NotApplicable
 Outputs = Sequence[Array]
 
 
@@ -49,7 +50,7 @@ class OpChecker:
         self._judge = replace(judge, tolerance=Tolerance(), reports_noise=False)
         self._known: dict[object, OpRecord] = {}
 
-    def check(self, name: str, change: Change, before: Case, after: Program, cancel: Cancel) -> OpRecord:
+    def check(self, name: str, change: Rewriter, before: Case, after: Program, cancel: Cancel) -> OpRecord:
         """`change`, which goes by `name`, has made `after`. `before` may have a sample's inputs."""
         ops = {(name, _identity(before.program, after, op)): op for op in _changed(before.program, after)}
         new = [op for key, op in ops.items() if key not in self._known]
@@ -75,10 +76,13 @@ class OpChecker:
                     return {**case.inputs, **seen[0]}
         return dict(case.inputs)
 
-    def _check_op(self, change: Change, program: Program, op: Op, real: Values, cancel: Cancel) -> OpRecord:
+    def _check_op(self, change: Rewriter, program: Program, op: Op, real: Values, cancel: Cancel) -> OpRecord:
         alone = _alone(program, op, real)
-        replacement = change(alone) if alone and not unfeedable(alone.graph) else None
-        if alone is None or replacement is None:
+        if alone is None or unfeedable(alone.graph):
+            return OpRecord(unchecked=1)
+        try:
+            replacement = change(alone)
+        except NotApplicable:
             return OpRecord(unchecked=1)
         inputs = {value.name: real[value.name] for value in alone.graph.inputs if value.name in real}
         record = self.compare(Case(alone, (), inputs, needs_execution=True), replacement, cancel)
@@ -106,13 +110,14 @@ def _compared(
     judge: Judge, case: Case, new: Program, valid: Sequence[tuple[HardInput, Outputs]], cancel: Cancel
 ) -> OpRecord:
     runs = _runs(judge.interpreters, new, [hard for hard, _ in valid], cancel)
+    ordinary = replace(case, inputs=valid[0][0].inputs)
     for (hard, want), got in zip(valid, runs, strict=True):
         fed = replace(case, inputs=hard.inputs)
         judgement = got and judge.compare(fed, want, got, cancel)
         if judgement and not judgement.is_wrong:
             continue
         if hard.standing != "sure":
-            second = _seconder(judge, replace(case, inputs=valid[0][0].inputs), cancel)
+            second = next(seconders(judge, ordinary, judge.interpreters[0], cancel), None)
             is_invalid = legality.contradiction(fed, dict(zip(case.graph.outputs, want, strict=True)))
             is_open = (
                 _is_open(judge, second, fed, new, want, cancel) if second else hard.standing == "doubtful"
@@ -129,13 +134,6 @@ def _is_valid(hard: HardInput, outputs: Outputs) -> bool:
     """An op that makes NaN of an infinity is not meant for one."""
     has_infinity = any(arrays.is_float(one) and np.isinf(one).any() for one in hard.inputs.values())
     return not (has_infinity and any(is_nan(one).any() for one in outputs))
-
-
-def _seconder(judge: Judge, ordinary: Case, cancel: Cancel) -> Interpreter | None:
-    """Return a second reference that agrees with the first on an ordinary input."""
-    first, *others = judge.interpreters
-    opinions = ((other, second_opinion(judge, ordinary, first, other, cancel)) for other in others)
-    return next((other for other, opinion in opinions if opinion and opinion.agrees), None)
 
 
 def _is_open(

@@ -11,7 +11,7 @@ from reducer.core.editing import EditFailed, editing
 from reducer.errors import Cancelled
 from reducer.failures.signature import Signature
 from reducer.oracle.oracle import Answer, Verdict
-from reducer.passes import PassOptions, strategies
+from reducer.passes import selected, strategies
 from reducer.privacy import lost_names, without_words
 from reducer.search.search import SearchState, searched
 from reducer.search.session import Session
@@ -23,7 +23,7 @@ _RUNS, _SLACK = 4, 5.0  # it gets the time of this many runs of the original, an
 def stripped(session: Session, cancel: Cancel) -> Session:
     """Return the session without what its failure does not need. That mostly takes one probe."""
     job, state = session.job, session.state
-    schedule = PassOptions(skip_passes=job.options.skip_passes).select(strategies.STRIP_ONLY)
+    schedule = selected(strategies.STRIP_ONLY, job.options.but(passes=()))
     in_time = Cancel(cancel, time.monotonic() + _RUNS * session.baseline.observation.seconds + _SLACK)
     if schedule[0].passes:
         with contextlib.suppress(Cancelled):

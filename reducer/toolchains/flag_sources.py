@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from reducer.core import Flag
 from reducer.core.flags import Kind, group_words
 from reducer.errors import BadInput
+from reducer.options import Options
 from reducer.system import text
 
 # Flags known to read a file. Any other counts as one if its value is a file here.
@@ -23,17 +24,7 @@ _ESCAPED = re.compile(r'"((?:[^"\\]|\\["\\])+)"')  # a word as `as_flag_file` qu
 _FILE_IN_VALUE = re.compile(r"(?P<scope>\w+=)?(?P<path>.+?)(?P<entry>@\w+)?")
 
 
-@dataclass(frozen=True)
-class FlagOptions:
-    flags: Sequence[str]
-    flagfile: str | None
-    import_flags: Sequence[str]
-    run_flags: Sequence[str]
-    env: Mapping[str, str]
-    oracle: object  # a command of the user's may take any words
-
-
-def gather(options: FlagOptions, variable_prefixes: tuple[str, ...], base: Path) -> list[Flag]:
+def gather(options: Options, variable_prefixes: tuple[str, ...], base: Path) -> list[Flag]:
     """`base` is the folder from which relative paths in flags count."""
     from_file = read_flag_file(Path(options.flagfile)) if options.flagfile else []
     words: dict[Kind, Sequence[str]] = {

@@ -46,7 +46,7 @@ def open_toolchain(
         raise BadInput(
             f"{tool.name} does not read {format.name}; give it an {tool.formats[0]} model, or use --oracle"
         )
-    flags = flag_sources.gather(options.part(flag_sources.FlagOptions), tool.variable_prefixes, base)
+    flags = flag_sources.gather(options, tool.variable_prefixes, base)
     return tool.open(Setup(find_environment(options), options, format, tuple(flags), from_other_release))
 
 

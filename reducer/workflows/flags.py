@@ -14,7 +14,7 @@ from reducer.explain import workarounds
 from reducer.options import Options
 from reducer.oracle import keys
 from reducer.oracle.budget import Budget
-from reducer.passes import PassOptions, strategies
+from reducer.passes import selected, strategies
 from reducer.progress import Progress, Watcher
 from reducer.search.session import Session
 from reducer.system import text
@@ -25,7 +25,7 @@ from reducer.workflows.reduce import prepare_search
 def flags(path: Path, options: Options, watcher: Watcher) -> Result:
     # Each probe compiles the whole model, and in a bisection half of those made ahead are in vain.
     job = prepare_search(path, options.but(jobs=options.jobs or 1), watcher)
-    cache, schedule = keys.open_cache(job, "flags"), options.part(PassOptions).select(strategies.FLAGS_ONLY)
+    cache, schedule = keys.open_cache(job, "flags"), selected(strategies.FLAGS_ONLY, options)
     with cancelling() as cancel:
         # A flag that breaks every model is an answer here, so there is no control.
         with as_first_look(cache):

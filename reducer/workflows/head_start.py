@@ -21,7 +21,7 @@ from reducer.job import Job
 from reducer.oracle import flakiness
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
-from reducer.passes import PassOptions, strategies
+from reducer.passes import strategies
 from reducer.stages import RUN_STAGES
 from reducer.system.process import Cancel
 
@@ -59,7 +59,7 @@ def _original(job: Job, cancel: Cancel, cache: Cache) -> Baseline:
 def _is_worthwhile(job: Job) -> bool:
     program, options = job.case.program, job.options
     is_heavy = program.bytes > max(_HEAVY_MODEL, _BYTES_PER_NODE * program.nodes)
-    is_steered = options.good_toolchain or options.part(PassOptions) != PassOptions()
+    is_steered = options.good_toolchain or options.passes or options.skip_passes
     can_overlap = job.jobs > 1 and job.toolchain.is_steady and not job.toolchain.needs_sizes
     return is_heavy and can_overlap and options.stage not in RUN_STAGES and not is_steered
 

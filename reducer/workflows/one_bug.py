@@ -22,7 +22,7 @@ from reducer.explain.explanation import explain
 from reducer.explain.needs import SMALL_NODES
 from reducer.job import Job
 from reducer.oracle.cache import Cache
-from reducer.passes import PassOptions
+from reducer.passes import selected
 from reducer.progress import Progress
 from reducer.search.session import Session
 from reducer.search.stripping import stripped
@@ -114,7 +114,7 @@ def _is_too_dear_to_verify(session: Session) -> bool:
 
 
 def _searched(start: Session, saver: Saver, cancel: Cancel) -> Session:
-    schedule = start.job.options.part(PassOptions).select(start.failure.schedule)
+    schedule = selected(start.failure.schedule, start.job.options)
     first: Future[Finding] | None = None
     history = contextlib.closing(start.search(schedule, cancel))
     with ThreadPoolExecutor(1) as pool, cancelling() as until_the_end, history as sessions:
@@ -159,7 +159,7 @@ def verify(session: Session, cancel: Cancel) -> Finding:
 def _with_culprit(finding: Finding, cancel: Cancel) -> Finding:
     """--keep-going has to know what to cut out, also where --passes has left more in the reproducer."""
     session, options = finding.session, finding.job.options
-    if not options.keep_going or options.part(PassOptions) == PassOptions() or session.state.stopped:
+    if not options.keep_going or not (options.passes or options.skip_passes) or session.state.stopped:
         return finding
     again = Session.start(session.baseline, session.oracle.prober.cache, cancel)
     return replace(finding, culprit=again.searched(session.failure.schedule, cancel).case)

@@ -16,7 +16,7 @@ from reducer.options import Options
 from reducer.oracle import keys
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
-from reducer.passes import PassOptions
+from reducer.passes import selected
 from reducer.progress import Watcher
 from reducer.system.process import cancelling
 from reducer.toolchains import registry
@@ -76,7 +76,7 @@ def _with_more(job: Job, finding: Finding, folder: Path, cache: Cache) -> tuple[
 
 def prepare_search(path: Path, options: Options, watcher: Watcher) -> Job:
     """For a suite's folder, the stage to reduce is the one that failed there."""
-    options.part(PassOptions).names()  # a wrong name should not wait for the model
+    selected((), options)  # a wrong name should not wait for the model
     if path.is_dir() and options.stage is None:
         if (path / "result.json").is_file() and (path / "repro.sh").is_file():
             raise BadInput(f"{path} is a bundle; give its --stage and other options, or use `reduce verify`")

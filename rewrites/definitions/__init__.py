@@ -4,54 +4,12 @@ To add a rule, write a function under `@definition` in the file for its topic. T
 tried in the order in which they are written, so the one that changes least comes first.
 """
 
-from ..rule import Rule
-from . import (
-    bits,
-    blocks,
-    convolution,
-    detection,
-    elementwise,
-    fourier,
-    gather,
-    losses,
-    microsoft,
-    normalization,
-    ordering,
-    padding,
-    pooling,
-    products,
-    quantization,
-    recurrent,
-    reductions,
-    resize,
-    running,
-    sampling,
-    scatter,
-)
-from .ops import rules_in
+import importlib
+import pkgutil
 
-RULES: tuple[Rule, ...] = (
-    *rules_in(
-        bits,
-        blocks,
-        convolution,
-        detection,
-        elementwise,
-        fourier,
-        gather,
-        losses,
-        normalization,
-        ordering,
-        padding,
-        pooling,
-        products,
-        quantization,
-        recurrent,
-        reductions,
-        resize,
-        running,
-        sampling,
-        scatter,
-    ),
-    *microsoft.RULES,
-)
+from ..rule import Rule
+
+_MODULES = [importlib.import_module(found.name) for found in pkgutil.walk_packages(__path__, f"{__name__}.")]
+_MODULES.sort(key=lambda module: ".microsoft" in module.__name__)  # the standard's ops come first
+
+RULES = tuple(each for module in _MODULES for each in vars(module).values() if isinstance(each, Rule))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -158,8 +157,3 @@ def definition(
 
 
 contrib_definition = functools.partial(definition, domains=(MICROSOFT,))
-
-
-def rules_in(*modules: ModuleType) -> tuple[Rule, ...]:
-    """Return the modules' rules, in the order in which they are written."""
-    return tuple(each for module in modules for each in vars(module).values() if isinstance(each, Rule))

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from reducer.core.edits import Inline, Upgrade
-from reducer.core.format import Format, UpgradeFailed
+from reducer.core.format import Format
 from reducer.core.program import Program
 from reducer.core.reference import Interpreter
-from reducer.errors import BadInput
 from reducer.formats.onnx.reference import Evaluator, PlainRuntime
 from reducer.system import folders
 from reducer.system.environment import Environment
@@ -61,23 +59,6 @@ class Onnx(Format):
 
     def interpreters(self, limits: Limits, environment: Environment) -> tuple[Interpreter, ...]:
         return PlainRuntime(limits, environment), Evaluator(limits)
-
-    def upgraded(self, program: Program, opset: int) -> Program:
-        import onnx
-
-        from reducer.formats.onnx.draft import Impossible
-        from reducer.formats.onnx.program import OnnxProgram
-
-        assert isinstance(program, OnnxProgram)
-        if opset > onnx.defs.onnx_opset_version():
-            raise BadInput(f"there is no opset {opset}; the newest is {onnx.defs.onnx_opset_version()}")
-        try:
-            result = program.edited([*program.simplifications(Inline), Upgrade(opset)])
-            if result.problem and not program.problem:
-                raise Impossible(f"the result is not valid: {result.problem}")
-        except Impossible as error:
-            raise UpgradeFailed(f"the model cannot be upgraded to opset {opset} ({error})") from None
-        return result
 
 
 ONNX = Onnx()

@@ -17,8 +17,8 @@ from reducer.core import arrays
 from reducer.core import edits as e
 from reducer.core.graph import Graph, Op, Type, Value
 from reducer.core.program import HEAVY_BYTES, Array, Measure, Observe, Program, observe_nothing
-from reducer.core.repairs import Rewritten, RuleInfo
-from reducer.errors import first_line
+from reducer.core.repairs import NotApplicable, Rewritten, RuleInfo
+from reducer.errors import BadInput, first_line
 from reducer.formats.onnx import (
     arithmetic,
     bodies,
@@ -41,17 +41,9 @@ from reducer.formats.onnx.constants import ConstantPropagation
 from reducer.formats.onnx.draft import Draft, Impossible
 from reducer.formats.onnx.rebuild import Rebuild, Source
 
-
-def _upgrade(draft: Draft, edits: Sequence[e.Upgrade]) -> None:
-    from reducer.formats.onnx import rewriting  # its libraries take a second to import
-
-    draft.model = rewriting.upgraded(draft.model, edits[-1].opset)
-
-
 # In the order in which they are applied, after the structural edits.
 _REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
     e.Inline: flattening.inline,
-    e.Upgrade: _upgrade,
     e.Hoist: flattening.hoist,
     e.StubResult: bodies.stub_results,
     e.DropResult: bodies.drop_results,
@@ -73,7 +65,7 @@ _REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
     e.Tidy: simplifying.tidy,
     e.Rename: simplifying.rename,
 }
-_TESTED_OPSETS = (17, 21)  # those that importers are tested at
+_TESTED_OPSETS = (17, 21)
 _PLAIN_DTYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.UNDEFINED)
 
 
@@ -215,6 +207,21 @@ class OnnxProgram(Program):
         return protos.opsets(self.model).get("")
 
     @property
+    def newer_opsets(self) -> list[int]:
+        return [new for new in _TESTED_OPSETS if new > (self.opset or new)]
+
+    def upgraded(self, opset: int) -> OnnxProgram:
+        from reducer.formats.onnx import rewriting  # its libraries take a second to import
+
+        if opset > onnx.defs.onnx_opset_version():
+            raise BadInput(f"there is no opset {opset}; the newest is {onnx.defs.onnx_opset_version()}")
+        flat = (self.apply([e.Inline()]) if self.model.functions else None) or self
+        result = OnnxProgram(rewriting.upgraded(flat.model, opset), self.origin, self._labels, flat.types)
+        if result.problem and not self.problem:
+            raise NotApplicable(f"the result is not valid: {result.problem}")
+        return result
+
+    @property
     def random_ops(self) -> list[str]:
         return [protos.node_id(node) for node in protos.nodes(self.model.graph) if protos.is_random(node)]
 
@@ -235,9 +242,6 @@ class OnnxProgram(Program):
 
     def remains(self) -> dict[str, str]:
         return remains.remains_of(self.model, self._is_stripped)
-
-    def attribute_text(self, op: str, name: str) -> str | None:
-        return printing.attribute_text(next(one for one in self._nodes[op].attribute if one.name == name))
 
     def attributes(self, op: str) -> dict[str, str]:
         return {one.name: printing.attribute_text(one) or "" for one in self._nodes[op].attribute}
@@ -286,7 +290,6 @@ class OnnxProgram(Program):
             e.HideRank: lambda: values.rankless(model),
             e.Tidy: lambda: map(e.Tidy, simplifying.CLUTTER),
             e.Splat: lambda: (e.Splat(name) for name, one in self._tensors.items() if weights.is_heavy(one)),
-            e.Upgrade: lambda: (e.Upgrade(new) for new in _TESTED_OPSETS if new > (self.opset or new)),
             e.Inline: lambda: [e.Inline()] if model.functions else [],
             e.Rename: lambda: [e.Rename()],
         }
@@ -307,12 +310,11 @@ class OnnxProgram(Program):
 
     def apply(self, edits: Sequence[e.Edit], observe: Observe = observe_nothing) -> OnnxProgram | None:
         try:
-            return self.edited(edits, observe)
+            return self._edited(edits, observe)
         except Impossible:
             return None
 
-    def edited(self, edits: Sequence[e.Edit], observe: Observe = observe_nothing) -> OnnxProgram:
-        """Like `apply`, but raises Impossible, with the reason where there is one."""
+    def _edited(self, edits: Sequence[e.Edit], observe: Observe) -> OnnxProgram:
         if any(isinstance(edit, e.Structural) for edit in edits):
             rebuild = Rebuild(Source(self.model, self.graph, self.types, self.constants), edits, observe)
             model, types = rebuild.model(), self.types | rebuild.observed

@@ -12,7 +12,6 @@ from onnx import ModelProto, TensorProto
 from reducer.core.repairs import NotApplicable, RuleInfo
 from reducer.errors import first_line
 from reducer.formats.onnx import names
-from reducer.formats.onnx.draft import Impossible
 from reducer.formats.onnx.weights import Extent, Weights
 from reducer.system import folders
 
@@ -56,7 +55,7 @@ def rewrite(
 
 
 def upgraded(skeleton: ModelProto, opset: int) -> ModelProto:
-    """Return the model at a later opset, or raise Impossible. It is not tidied, as that may hide a bug."""
+    """Return the model at a later opset, or raise NotApplicable. It is not tidied, as that may hide a bug."""
     try:
         model = _as_ir(skeleton)
         rewrites.upgrade(model, opset)
@@ -64,7 +63,7 @@ def upgraded(skeleton: ModelProto, opset: int) -> ModelProto:
     except (rewrites.DoesNotApply, RuntimeError, ValueError) as error:  # onnx_ir's, on a malformed model
         # onnx puts a line of its own source before the reason.
         causes = [first_line(str(one).rpartition("` failed: ")[2]) for one in (error, error.__cause__) if one]
-        raise Impossible(": ".join(causes)) from None
+        raise NotApplicable(": ".join(causes)) from None
 
 
 def _as_ir(skeleton: ModelProto) -> ir.Model:

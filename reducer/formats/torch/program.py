@@ -163,9 +163,6 @@ class TorchProgram(Program):
             found["strings"] = "in arguments, such as the messages of checks"
         return found
 
-    def attribute_text(self, op: str, name: str) -> str | None:
-        return self.attributes(op).get(name)
-
     def attributes(self, op: str) -> dict[str, str]:
         call = next(call for call in self.module.calls if call.id == op)
         settings = (one for one in call.arguments if one.name and not one.reads and not one.is_plain)

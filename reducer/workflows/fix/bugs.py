@@ -17,7 +17,7 @@ from reducer.job import Job
 from reducer.oracle import keys
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
-from reducer.passes import PassOptions
+from reducer.passes import selected
 from reducer.privacy import about_original
 from reducer.search.session import Session
 from reducer.system.process import Cancel
@@ -72,9 +72,7 @@ class Reproducers:
             stored.add_workaround(self._folder / reproducer.bug.bundle, sentence, example)
 
     def _searched(self, start: Session) -> Session:
-        session = start.searched(
-            start.job.options.part(PassOptions).select(start.failure.schedule), self._cancel
-        )
+        session = start.searched(selected(start.failure.schedule, start.job.options), self._cancel)
         if session.state.stopped:
             raise Cancelled
         return session

@@ -114,7 +114,7 @@ class _Merger:
         self.own = own
         self.kept = theirs
         self.changes: list[str] = []
-        self._own_flags = flag_sources.gather(own.part(flag_sources.FlagOptions), (), Path())
+        self._own_flags = flag_sources.gather(own, (), Path())
         Options().but(**theirs)  # which refuses what is no option
 
     def choose_tool(self, theirs: str | None) -> None:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from reducer.bundle import manifest
-from reducer.core import Case, Program
-from reducer.core.format import UpgradeFailed
+from reducer.core import Case
 from reducer.diagnose.baseline import as_first_look
 from reducer.errors import BadInput, Cancelled
 from reducer.job import Job, prepare, without_opset
@@ -84,13 +82,9 @@ def _with_checked_options(job: Job, meaning: Meaning, cancel: Cancel) -> tuple[J
         return job, Kept()
     ops = OpRecord()
     if opset and program.opset != job.original.opset:
-
-        def convert(part: Program) -> Program | None:
-            with contextlib.suppress(UpgradeFailed):
-                return job.format.upgraded(part, opset)
-            return None
-
-        ops = meaning.ops_after("--opset", convert, Case(job.original), program, cancel)
+        ops = meaning.ops_after(
+            "--opset", lambda part: part.upgraded(opset), Case(job.original), program, cancel
+        )
     kept = replace(meaning.of_whole(job.case, cancel), ops=ops)
     objection = ops.objection or kept.objection
     if objection is None:

@@ -77,7 +77,7 @@ def _from_anywhere(options: Options) -> Options:
     """Return options that mean the same in any working folder."""
     options = options.with_paths(_absolute)
     with contextlib.suppress(BadInput):  # the job will say so
-        flags = flag_sources.gather(options.part(flag_sources.FlagOptions), (), Path())
+        flags = flag_sources.gather(options, (), Path())
         for number, flag in enumerate(flags):
             for name, source in flag.files:
                 flags[number] = flag.with_value(flag.value.replace(name, source))

@@ -9,7 +9,7 @@ from typing import Any
 
 from reducer.errors import BadInput
 from reducer.options import Options
-from reducer.passes import PassOptions
+from reducer.passes import selected
 from reducer.stages import TIMED_STAGES
 from reducer.workflows.triage import junit
 from reducer.workflows.triage.changes import Changes
@@ -43,7 +43,7 @@ class Request:
 
     def check(self) -> None:
         """Refuse now what would otherwise go wrong only after all the work."""
-        self.options.part(PassOptions).names()
+        selected((), self.options)
         if self.update_known and self.known is None:
             raise BadInput("--update-known writes the file that --known names; add --known FILE")
         if self.fix and self.options.stage in TIMED_STAGES:

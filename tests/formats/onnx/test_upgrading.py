@@ -8,8 +8,7 @@ import pytest
 from helpers import cli, kinds, program
 from rewriting import numbers, one_node, run
 
-from reducer.core.format import UpgradeFailed
-from reducer.formats.onnx.format import ONNX
+from reducer.core.repairs import NotApplicable
 from reducer.formats.onnx.load import load_onnx
 from reducer.formats.onnx.weights import Extent, Weights
 
@@ -56,7 +55,7 @@ CHANGED = [
 
 def upgraded(model, opset):
     onnx.save(model, "old.onnx")
-    ONNX.upgraded(load_onnx(Path("old.onnx")), opset).save(Path("new.onnx"))
+    load_onnx(Path("old.onnx")).upgraded(opset).save(Path("new.onnx"))
     return onnx.load("new.onnx")
 
 
@@ -97,7 +96,7 @@ def test_weights_stay_in_their_file_unread(columns, monkeypatch):
     with monkeypatch.context() as patch:
         for owner, name in ((Weights, "at"), (Extent, "read")):
             patch.delattr(owner, name)
-        result = ONNX.upgraded(original, 21)
+        result = original.upgraded(21)
     assert isinstance(result.constant("w"), np.memmap)
     np.testing.assert_array_equal(result.constant("w"), weight)
 
@@ -118,16 +117,16 @@ def test_a_weight_in_a_function_stays_in_its_file_when_the_rule_inlines_it():
 
 def test_a_cast_whose_meaning_cannot_be_kept_is_refused():
     cast = program("g (float[2] x) => (float[2] y) { t = Cast <to = 18> (x) y = Cast <to = 1> (t) }")
-    assert kinds(ONNX.upgraded(cast, 23).model) == ["Cast", "Cast"]
-    with pytest.raises(UpgradeFailed, match="treats infinities differently"):
-        ONNX.upgraded(cast, 24)
+    assert kinds(cast.upgraded(23).model) == ["Cast", "Cast"]
+    with pytest.raises(NotApplicable, match="treats infinities differently"):
+        cast.upgraded(24)
 
 
 def test_a_refusal_of_onnx_has_its_reason_and_not_its_source():
     graph = """g (float[1,2,2] x, float[2,2] s) => (float[1,2,2] y) {
         y = BatchNormalization <spatial = 0> (x, s, s, s, s) }"""
-    with pytest.raises(UpgradeFailed, match=r"refuses the model: Attribute spatial must have value 1\)$"):
-        ONNX.upgraded(program(graph, opset=7), 21)
+    with pytest.raises(NotApplicable, match=r"refuses the model: Attribute spatial must have value 1$"):
+        program(graph, opset=7).upgraded(21)
 
 
 def test_a_group_normalization_passes_at_a_later_opset():
