@@ -276,11 +276,7 @@ class Options:
         parse=int,
     )
     passes: Sequence[str] = _option(
-        (),
-        "--passes NAMES",
-        "Run only these passes; see --list-passes.",
-        "public",
-        group="search",
+        (), "--passes NAMES", "Run only these passes; see --list-passes.", "public", group="search"
     )
     skip_passes: Sequence[str] = _option(
         (), "--skip-passes NAMES", "Run all passes but these.", "public", group="search"
@@ -293,11 +289,7 @@ class Options:
         group="search",
     )
     keep_going: bool = _option(
-        False,
-        "--keep-going",
-        "Cut each bug out of the model and find the next.",
-        "public",
-        group="blockers",
+        False, "--keep-going", "Cut each bug out of the model and find the next.", "public", group="blockers"
     )
     anonymous: bool = _option(
         False,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from reducer.core.program import Array
 from reducer.system.process import Outcome
@@ -18,6 +18,9 @@ class Command:
     argv: tuple[str, ...]
     prefix: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+
+    def with_flags(self, *words: str) -> Command:
+        return replace(self, argv=(*self.argv, *words))
 
 
 @dataclass(frozen=True)

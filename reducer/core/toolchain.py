@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -169,7 +169,7 @@ class Toolchain(ABC):
         """Return the flag with which the tool's importer upgrades a model, if it has one."""
         return None
 
-    def switches(self, case: Case, stage: str, context: RunContext) -> list[Switch]:
+    def switches(self, case: Case, stage: str, context: RunContext) -> Iterable[Switch]:
         """Return flags that may avoid a failure, narrowest first. `context.folder` holds the case's files."""
         return []
 

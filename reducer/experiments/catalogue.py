@@ -11,13 +11,12 @@ from dataclasses import replace
 
 from reducer.core import Case, edits, patterns
 from reducer.core.flags import edit_flags
-from reducer.core.repairs import NotApplicable, RuleInfo
+from reducer.core.repairs import NotApplicable, RuleInfo, Switch
 from reducer.errors import BadInput
 from reducer.experiments.change import Change
 from reducer.experiments.steps import ChangeFlag, Rewrite
-from reducer.failures.failure import Failure
-from reducer.failures.runner import Runner
 from reducer.job import Job, on_backend
+from reducer.oracle.oracle import Oracle
 from reducer.system import folders
 from reducer.system.process import Cancel, RunContext
 
@@ -52,10 +51,10 @@ def other_forms(case: Case) -> list[Change]:
 
 
 def together(forms: Sequence[Change]) -> Change:
-    return replace(
-        Change.of(*(step for form in forms for step in form.steps)),
-        words=_EQUIVALENT + "; ".join(form.words.removeprefix(_EQUIVALENT) for form in forms),
-        label=" and ".join(dict.fromkeys(form.label for form in forms)),
+    words = "; ".join(form.words.removeprefix(_EQUIVALENT) for form in forms)
+    label = " and ".join(dict.fromkeys(form.label for form in forms))
+    return Change(
+        _EQUIVALENT + words, steps=tuple(step for form in forms for step in form.steps), label=label
     )
 
 
@@ -77,9 +76,9 @@ def _equivalent(rule: RuleInfo) -> Change:
 
 def newer_opsets(case: Case) -> Iterator[Change]:
     for opset in case.program.newer_opsets:
-        change = Change.of(Rewrite(f"opset-{opset}", f"Convert the model to opset {opset}."))
-        words, ending = f"at opset {opset}", f", fails at {case.program.opset}"
-        yield replace(change, words=words, topic="opset", ending=ending, is_about_support=True)
+        step = Rewrite(f"opset-{opset}", f"Convert the model to opset {opset}.")
+        ending = f", fails at {case.program.opset}"
+        yield Change(f"at opset {opset}", steps=(step,), topic="opset", ending=ending, is_about_support=True)
 
 
 def declared_types(case: Case, needed: Case) -> Iterator[Change]:
@@ -88,20 +87,27 @@ def declared_types(case: Case, needed: Case) -> Iterator[Change]:
         yield from rewrites(case, [], lambda rule: rule.name == "declare-types")
 
 
-def switches(runner: Runner, case: Case, failure: Failure, cancel: Cancel) -> Iterator[Change]:
-    """Yield the flags that the tool offers against a failure. Each replaces one of the same name."""
+def switches(oracle: Oracle, case: Case, cancel: Cancel) -> Iterator[Change]:
+    """Yield the flags that the tool offers against the oracle's failure."""
+    tool, limits = (
+        oracle.runner.toolchain,
+        replace(oracle.runner.limits, seconds=oracle.prober.seconds_for(case)),
+    )
     with folders.scratch() as folder:
-        runner.toolchain.write(case, folder)
-        context = RunContext(folder, runner.limits, cancel, runner.toolchain.variables(case))
-        offered = runner.toolchain.switches(case, failure.stage, context)
-    for switch in offered:
-        name = switch.word.partition("=")[0]
-        is_boolean = switch.word.endswith(("=true", "=false"))
-        old = next((str(flag) for flag in case.flags if flag.name == name and is_boolean), "")
-        change = Change.of(ChangeFlag(switch.kind, old, switch.word, f"Use {switch.word}."))
-        is_a_reading = switch.kind == "import"  # the name of such a flag says little of what it does
-        words = f"without {switch.avoids} ({switch.word})" if is_a_reading else f"with {switch.word}"
-        yield replace(change, words=words, label=switch.avoids, is_about_support=is_a_reading)
+        tool.write(case, folder)
+        context = RunContext(folder, limits, cancel, tool.variables(case))
+        for switch in tool.switches(case, oracle.failure.stage, context):
+            yield _with_switch(case, switch)
+
+
+def _with_switch(case: Case, switch: Switch) -> Change:
+    """It takes the place of the user's flag of the same name, unless that is one that may be repeated."""
+    name, _, value = switch.word.partition("=")
+    old = next((str(flag) for flag in case.flags if flag.name == name and value in ("true", "false")), "")
+    step = ChangeFlag(switch.kind, old, switch.word, f"Use {switch.word}.")
+    is_a_reading = switch.kind == "import"  # the name of such a flag says little of what it does
+    words = f"without {switch.avoids} ({switch.word})" if is_a_reading else f"with {switch.word}"
+    return Change(words, steps=(step,), label=switch.avoids, is_about_support=is_a_reading)
 
 
 def shorter_lists(case: Case, needed: Case) -> Iterator[Change]:
@@ -124,10 +130,10 @@ def fewer_flags(case: Case, needed: Case) -> Iterator[Change]:
         above = ""
         for lower in flag.lower_levels():
             step = ChangeFlag(flag.kind, str(flag), str(lower), f"Use {lower} in place of {flag.value}.")
-            yield replace(Change.of(step), words=f"with {lower}{above}", topic=str(flag))
+            yield Change(f"with {lower}{above}", steps=(step,), topic=str(flag))
             above = f" (fails at {lower.value})"
         step = ChangeFlag(flag.kind, str(flag), "", f"{'Unset' if flag.kind == 'env' else 'Drop'} {flag}.")
-        yield replace(Change.of(step), words=f"without {flag}", topic=str(flag))
+        yield Change(f"without {flag}", steps=(step,), topic=str(flag))
 
 
 def other_targets(job: Job, targets: Iterable[tuple[str, str | None]], runs: bool) -> Iterator[Change]:

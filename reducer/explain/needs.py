@@ -29,8 +29,9 @@ def find_needs(session: Session, cancel: Cancel) -> list[Trial]:
     if not is_measured and _may_be_its_form(session, trials):
         trials = _by_other_forms(bench, case) + trials
     if not is_measured and (not passing(trials) or session.job.is_on_native_tool):  # its probes are quick
-        switches = catalogue.switches(oracle.runner, case, session.failure, cancel)
-        trials = bench.until_one_passes(switches, case, _MOST_OF_A_GROUP) + trials
+        trials = (
+            bench.until_one_passes(catalogue.switches(oracle, case, cancel), case, _MOST_OF_A_GROUP) + trials
+        )
     if not passing(trials):
         trials += bench.run_all(without_last_op(case), case)
     if not (is_measured or passing(trials) or seems_unsupported(session, trials)):

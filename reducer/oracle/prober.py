@@ -65,23 +65,25 @@ class Prober:
         mode = replace(self.mode, stop_at=None, find_phase=False, stage_is_known=is_known)
         return replace(self, runner=runner, mode=mode, least_seconds=least_seconds)
 
+    def seconds_for(self, case: Case) -> float:
+        usual = self.failure.probe_limit(self.timeout, case.program.nodes)
+        return max(usual, min(self.least_seconds, self.runner.limits.seconds))
+
     def _probe(
         self, case: Case, cancel: Cancel, how: str, repeat: Callable[[Trials], Observation]
     ) -> Observation:
-        mode, limit = self.mode, self.runner.limits.seconds
+        mode = self.mode
         if self.failure.stage == COMPILATION and (mode.find_phase or mode.stop_at):
             mode = replace(mode, find_kernel=case.program.nodes > _FEW_NODES)
         care = self.retries, how if self.rate < 1 else "once", self.least_seconds > 0
         key = f"{case.digest} {self.runner.key} {mode.stop_at} {care}"
         if (known := self.cache.get(key)) is not None:
             return known
-        seconds = max(
-            self.failure.probe_limit(self.timeout, case.program.nodes), min(self.least_seconds, limit)
-        )
+        seconds = self.seconds_for(case)
         with replace(self.runner, record=None).trials(case, mode, cancel, seconds) as trials:
             observation = next(trials) if self.rate == 1 else repeat(trials)
         timed_out = observation.failure is not None and observation.failure.timed_out
-        if timed_out and not self.failure.timed_out and seconds < limit:
+        if timed_out and not self.failure.timed_out and seconds < self.runner.limits.seconds:
             observation = Observation(unresolved="it takes far longer than the original")
         self.cache.put(key, observation, is_probe=True)
         return observation

@@ -58,17 +58,17 @@ class Cures:
 
     def by_rewrites(self) -> Iterator[Trial]:
         """A flag of the importer counts as a plain rewrite: it changes only how the program is read."""
-        small, reduced = self.small, self._session.case.program
+        small, reduced, oracle = self.small, self._session.case.program, self._session.oracle
         at = patterns.pattern_of(reduced) if reduced.nodes <= _MOST_OPS else []
         changes = chain(
             catalogue.rewrites(small, at, lambda rule: rule.is_plain),
-            self._switches() if self._session.failure.stage == IMPORT else (),
+            catalogue.switches(oracle, small, self._cancel) if oracle.failure.stage == IMPORT else (),
             catalogue.rewrites(small, at, lambda rule: not (rule.is_plain or self._only_plain)),
         )
         return self._chains(self._start, changes)
 
     def by_switches(self) -> Iterator[Trial]:
-        return self._round(self._start, self._switches())
+        return self._round(self._start, catalogue.switches(self._session.oracle, self.small, self._cancel))
 
     def _by_fewer_flags(self) -> Iterator[Trial]:
         """A level that is low enough for the small case may not be for the whole, so each is wanted."""
@@ -125,11 +125,6 @@ class Cures:
             trial.case, [[kind] for kind in kinds], lambda rule: rule.is_plain or not self._only_plain
         )
         return (change for change in changes if change.steps[0] not in trial.change.steps)
-
-    def _switches(self) -> Iterator[Change]:
-        return catalogue.switches(
-            self._session.oracle.runner, self.small, self._session.failure, self._cancel
-        )
 
 
 def _with_expected(session: Session, case: Case, cancel: Cancel) -> Case:

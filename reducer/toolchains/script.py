@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -146,6 +145,5 @@ class _ScriptRuntime(Runtime):
         return Timer(command, "milliseconds:", self._toolchain.times_one_thread)
 
     def comparison(self, case: Case, expected: Sequence[Array], margins: Margins) -> Comparison:
-        command = self._toolchain.command(NUMERICS)
-        argv = (*command.argv, f"{margins.rtol:g}", f"{margins.atol:g}")
-        return Comparison([replace(command, argv=argv)], _MISMATCHES)
+        command = self._toolchain.command(NUMERICS).with_flags(f"{margins.rtol:g}", f"{margins.atol:g}")
+        return Comparison([command], _MISMATCHES)

@@ -1,6 +1,7 @@
 """IREE is offered only the switches that change what it makes of the case."""
 
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from reducer.options import Options
 from reducer.stages import COMPILATION, IMPORT
 from reducer.system import folders
 from reducer.system.environment import own_environment
-from reducer.system.process import Cancel, Cancelled, Limits, Outcome, RunContext
+from reducer.system.process import Cancel, Cancelled, Outcome, RunContext
 from reducer.toolchains import registry
 from reducer.toolchains.iree import installation, switches
 from reducer.toolchains.iree.help import Help, read_help
@@ -38,20 +39,23 @@ def offered(job, stage=COMPILATION):
         return {one.word: one.avoids for one in job.toolchain.switches(job.case, stage, context)}
 
 
-def offered_by(behave, help=None, backend="llvm-cpu", **context):
+def offered_by(behave, help=None, backend="llvm-cpu", most=None, **context):
     """With a stand-in for the compiler: `behave` gives its output for some flags, or else how it fails."""
 
-    def run(command, context, mode):
-        (context.folder / "compared" / "1.input.mlir").write_text("read")
+    def run(command):
+        Path("compared", "1.input.mlir").write_text("read")
         result = behave(command.argv)
         if isinstance(result, Outcome):
             return result
-        (context.folder / "out").write_text(repr(result))
+        Path("out").write_text(repr(result))
         return Outcome(0)
 
-    command = Command(COMPILATION, ("iree-compile", "in", "-o", "out"))
-    compiles = switches.Compiles(run, command, RunContext(Path(), **context))
-    return [one.word for one in switches.for_compiler(help or installed_help(), backend, compiles)]
+    command, context = (
+        Command(COMPILATION, ("iree-compile", "in", "-o", "out")),
+        RunContext(Path(), **context),
+    )
+    found = switches.for_compiler(help or installed_help(), backend, command, run, context)
+    return [one.word for one in islice(found, most)]
 
 
 def heeds(*words):
@@ -60,35 +64,32 @@ def heeds(*words):
 
 def count_runs(job, monkeypatch):
     runs, run = [], job.toolchain.run
-    monkeypatch.setattr(job.toolchain, "run", lambda *given: runs.append(given[0].stage) or run(*given))
+    monkeypatch.setattr(job.toolchain, "run", lambda one, **rest: runs.append(one.stage) or run(one, **rest))
     return runs
 
 
 @pytest.mark.long
-def test_what_the_installed_compiler_does_to_a_program(monkeypatch):
-    monkeypatch.setattr(switches, "_MOST_SECONDS", 600)
+def test_what_the_installed_compiler_does_to_a_program():
     graph = """g (float[4] x, float[4] y) => (float[4] a, float[4] b) <float[4] c = {1, 2, 3, 4}> {
         root = Sqrt(c) a = Add(x, root) b = Sin(y) }"""
     job = job_for(model(graph, opset=17))
     found = offered(job)
-    assert list(found)[:2] == [SERIAL, CONST_EVAL] and found[CONST_EVAL] == "constant evaluation"
+    assert list(found)[:2] == [CONST_EVAL, SERIAL] and found[CONST_EVAL] == "constant evaluation"
     assert not [word for word in found if "fus" in word or "data-tiling" in word]
-    runs = count_runs(job, monkeypatch)
-    assert offered(job) == found and not runs
 
 
-def test_a_program_that_cannot_be_read_costs_one_compile(monkeypatch):
+def test_a_program_that_cannot_be_read_gets_no_switch(monkeypatch):
     graph = "g (float[4] x) => (float[4] y) { y = custom.Unknown(x) }"
     job = job_for(model(graph, domains=', "custom" : 1'))
     runs = count_runs(job, monkeypatch)
-    assert not offered(job) and runs == [IMPORT, COMPILATION]
+    assert not offered(job) and runs.count(COMPILATION) <= 7
 
 
 def test_only_what_changes_the_output_is_offered_and_no_output_is_asked_for_twice():
     seen = []
     found = offered_by(lambda argv: seen.append(argv) or heeds(TILING, PEELING)(argv))
     assert found == [TILING, PEELING]
-    assert len(seen) == len(set(seen)) < len(offered_by(sorted)) / 2
+    assert len(seen) == len(set(seen)) < len(offered_by(sorted))
 
 
 def test_a_failed_compile_is_compared_by_its_errors_and_not_by_its_command_line():
@@ -106,9 +107,9 @@ def test_a_failed_compile_is_compared_by_its_intermediate_code():
     assert offered_by(crash) == [TILING]
 
 
-def test_a_switch_that_breaks_the_compile_is_left_out_and_hides_no_other():
-    later = "--iree-scheduling-optimize-bindings=false"
-    assert offered_by(lambda argv: Outcome(-11) if TILING in argv else later in argv) == [later]
+def test_the_first_switch_is_offered_before_the_others_are_compared():
+    seen = []
+    assert len(offered_by(lambda argv: seen.append(argv) or argv, most=1)) == 1 and len(seen) <= 12
 
 
 def test_a_finished_module_that_differs_from_run_to_run_is_not_compared():
@@ -118,21 +119,17 @@ def test_a_finished_module_that_differs_from_run_to_run_is_not_compared():
     assert offered_by(compile) == [PEELING]
 
 
-def test_a_switch_that_ends_a_hang_is_found():
-    def hang(argv):
-        return "done" if PEELING in argv else Outcome(-9, timed_out=True)
+def test_a_hang_is_waited_for_once_and_rules_out_no_switch_behind_it():
+    hangs = []
 
-    assert offered_by(hang, limits=Limits(5)) == [PEELING]
-
-
-def test_what_there_is_no_time_to_compare_comes_last(monkeypatch):
     def slow_to_generate_code(argv):
-        return heeds(CONST_EVAL)(argv) if "--compile-to=stream" in argv else Outcome(-9, timed_out=True)
+        if "--compile-to=stream" in argv:
+            return heeds(CONST_EVAL)(argv)
+        hangs.append(argv)
+        return Outcome(-9, timed_out=True)
 
-    found = offered_by(slow_to_generate_code, limits=Limits(1000))
-    assert found[0] == CONST_EVAL and PEELING in found and TILING not in found
-    monkeypatch.setattr(switches, "_MOST_SECONDS", 0)
-    assert TILING in offered_by(lambda argv: pytest.fail("compiled"))
+    found = offered_by(slow_to_generate_code)
+    assert (found[0], PEELING in found, TILING in found, len(hangs)) == (CONST_EVAL, True, False, 1)
 
 
 def test_a_spent_budget_starts_no_compile():

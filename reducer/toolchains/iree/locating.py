@@ -15,7 +15,6 @@ from reducer.system.process import RunContext
 from reducer.toolchains.iree import diagnostics
 
 _MOST_DISPATCHES = 4  # tried when the output names none
-_AFTER_FAILURE = ("--mlir-print-ir-after-failure",)
 CRASH_FILE, DISPATCH_FILE = "crash.mlir", "dispatch.mlir"
 AFTER_CRASH = (
     f"--mlir-pass-pipeline-crash-reproducer={CRASH_FILE}",
@@ -29,13 +28,10 @@ def locate(toolchain: Toolchain, case: Case, stage: str, context: RunContext, is
         return Place()
     quick = Mode(fast=True, backtrace=False)
     for command in toolchain.commands(case, stage):
-        probing = command.stage == stage
-        dump = (
-            (f"--iree-hal-dump-executable-sources-to={diagnostics.SOURCES}",)
-            if command.stage == COMPILATION
-            else ()
+        dump = [diagnostics.DUMP_SOURCES[0]] if command.stage == COMPILATION else []
+        extended = (
+            command.with_flags("--mlir-print-ir-after-failure", *dump) if command.stage == stage else command
         )
-        extended = replace(command, argv=command.argv + _AFTER_FAILURE + dump) if probing else command
         outcome = toolchain.run(extended, context, replace(quick, find_phase=True))
         if toolchain.diagnostics.failed(command, outcome):
             break
@@ -45,7 +41,7 @@ def locate(toolchain: Toolchain, case: Case, stage: str, context: RunContext, is
     # The innermost pass is reported first.
     found = re.search(r"IR Dump After (?:\S*::)?(\w+) Failed", outcome.output)
     if found is None:
-        crash = toolchain.run(replace(command, argv=command.argv + AFTER_CRASH), context, quick)
+        crash = toolchain.run(command.with_flags(*AFTER_CRASH), context, quick)
         found = re.search(r"while executing `(?:[^`]*::)?(\w+)`", crash.output)
     place = Place(phase, found[1] if found else None, diagnostics.dispatch_name(outcome.output))
     return _with_dispatch(place, toolchain, case, context, is_same)

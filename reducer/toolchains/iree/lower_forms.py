@@ -34,7 +34,7 @@ def pass_tests(toolchain: Toolchain, case: Case, stage: str, context: RunContext
     if stage not in (PREPROCESSING, COMPILATION):
         return
     for command in toolchain.commands(case, stage):
-        saving = _with(command, *locating.AFTER_CRASH) if command.stage == stage else command
+        saving = command.with_flags(*locating.AFTER_CRASH) if command.stage == stage else command
         if not toolchain.run(saving, context, _QUICK).ok:
             break
     saved = context.folder / locating.CRASH_FILE
@@ -60,18 +60,14 @@ def pass_tests(toolchain: Toolchain, case: Case, stage: str, context: RunContext
             yield LowerForm(_TEST, start, runner, partial(_as_test, program), is_test=True)
 
 
-def _with(command: Command, *flags: str) -> Command:
-    return replace(command, argv=(*command.argv, *flags))
-
-
 def _from_dumps(toolchain: Toolchain, command: Command, context: RunContext, saved: Path) -> str | None:
     """Save the failing pass's input from its IR dumps, and return its pipeline."""
-    failed = toolchain.run(_with(command, "--mlir-print-ir-after-failure"), context, _QUICK).output
+    failed = toolchain.run(command.with_flags("--mlir-print-ir-after-failure"), context, _QUICK).output
     name = re.search(r"IR Dump After \S+ Failed[ :(]+([\w-]+)", failed)
     if name is None:
         return None
     flags = (f"--mlir-print-ir-before={name[1]}", "--mlir-print-ir-module-scope", "--mlir-disable-threading")
-    toolchain.run(_with(command, *flags), context, _QUICK)
+    toolchain.run(command.with_flags(*flags), context, _QUICK)
     last = text.decode(context.log.read_bytes()).rpartition("IR Dump Before")[2]
     dump = re.match(r".*?\('([\w.]+)' operation.*\n((?:.*\n)*?\}\n)", last)
     if dump is None:

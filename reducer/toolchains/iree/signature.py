@@ -38,7 +38,7 @@ def changed_dtypes(toolchain: Toolchain, compiler: Path, case: Case) -> Mapping[
         *earlier, last = toolchain.commands(case, COMPILATION)
         for command in earlier:
             toolchain.run(command, context, Mode(fast=True))
-        toolchain.run(replace(last, argv=(*last.argv, _TO_THE_SIGNATURE)), context, Mode(fast=True))
+        toolchain.run(last.with_flags(_TO_THE_SIGNATURE), context, Mode(fast=True))
         written = folder / "repro.vmfb"
         module = written.read_text(encoding="utf-8", errors="replace") if written.exists() else ""
     graph = case.graph

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -114,7 +114,6 @@ class Iree(Toolchain):
         )
         self.runtime = IreeRuntime(self, self._device)
         self.diagnostics = IreeDiagnostics(lambda: self._help().phases)
-        self._switches: dict[str, list[Switch]] = {}  # by case
 
     @classmethod
     def open(cls, setup: Setup) -> Toolchain:
@@ -148,17 +147,15 @@ class Iree(Toolchain):
     def upgrade_flag(self, opset: int) -> Flag:
         return Flag("import", (f"--opset-version={opset}",), id=-1)
 
-    def switches(self, case: Case, stage: str, context: RunContext) -> list[Switch]:
+    def switches(self, case: Case, stage: str, context: RunContext) -> Iterable[Switch]:
         if stage == IMPORT:
             importer = self.environment.require("iree-import-onnx") if self._imports else None
             return switches.for_importer(read_help(importer), case.flags) if importer else []
-        if case.digest not in self._switches:
-            *earlier, last = self.commands(case, COMPILATION)
-            if not all(self.run(command, context, Mode(fast=True)).ok for command in earlier):
-                return []
-            compiles = switches.Compiles(self.run, last, context)
-            self._switches[case.digest] = switches.for_compiler(self._help(), self.backend, compiles)
-        return list(self._switches[case.digest])
+        # One thread keeps the errors in order.
+        run = partial(self.run, context=context, mode=Mode(fast=True, backtrace=False, one_thread=True))
+        *earlier, last = self.commands(case, COMPILATION)
+        is_lowered = all(run(command).ok for command in earlier)
+        return switches.for_compiler(self._help(), self.backend, last, run, context) if is_lowered else []
 
     def with_parameters(self, case: Case, model: Path) -> tuple[Case, list[str]]:
         return parameters.attached(case, model, self.setup.options.parameters)
@@ -205,7 +202,7 @@ class Iree(Toolchain):
         if not mode.backtrace:  # naming the frames of a crash takes seconds
             context = replace(context, env={**context.env, "LLVM_DISABLE_SYMBOLIZATION": "1"})
         if mode.fast and command.stage == COMPILATION:
-            command = replace(command, argv=(*command.argv, *self._fast_flags(command, context.folder, mode)))
+            command = command.with_flags(*self._fast_flags(command, context.folder, mode))
         return self._launch(command, context, mode)
 
     def _import_warm(self, command: Command, context: RunContext) -> Outcome | None:
