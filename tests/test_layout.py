@@ -86,6 +86,7 @@ def test_only_the_baseline_the_oracle_the_bench_and_the_replay_run_the_tool():
     )
     # They make their runs through these.
     means = (
+        "reducer/core/toolchain.py",
         "reducer/failures/",
         "reducer/toolchains/",
         "reducer/formats/",

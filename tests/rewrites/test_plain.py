@@ -134,7 +134,9 @@ def test_the_last_outputs_are_written_out(op, shape):
     (kind, count), feeds = op, {"x": numbers(shape)}
     feeds |= {"scale": numbers(shape[-1:])} if kind == "LayerNormalization" else {}
     result = check(
-        operands.write_out_outputs, model_of([helper.make_node(kind, list(feeds), ["y"])], feeds), feeds
+        operands.write_out_outputs,
+        model_of([helper.make_node(kind, list(feeds), ["y"])], feeds, ["y"]),
+        feeds,
     )
     assert len(set(result.graph.node[0].output) - {""}) == count
     check_declines(operands.write_out_outputs, result)

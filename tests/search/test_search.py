@@ -12,7 +12,7 @@ from helpers import chain
 from reducer.core import Case, Choices, Chunks, Flag, Ladder, edits
 from reducer.formats.onnx.load import load_onnx
 from reducer.inputs.provider import InputProvider
-from reducer.oracle.oracle import Answer, Verdict
+from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.passes import Phase
 from reducer.search.search import SearchState, searched
 from reducer.search.statistics import by_pass
@@ -29,6 +29,7 @@ class Fake:
         return Verdict(Answer.SAME if self.fails(case) else Answer.PASSES, case)
 
     rules = ()
+    edited = Oracle.edited
 
     def prepared(self, case, parent, cancel):
         return case

@@ -262,7 +262,7 @@ def test_an_inconclusive_fix_is_never_reused(plant, monkeypatch, status, runs):
         asked.append(path)
         Path(options.output).mkdir(parents=True, exist_ok=True)
         Path(options.output, RECORD).touch()
-        return Fix(status, folder=options.output)
+        return Fix(status=status, folder=options.output)
 
     monkeypatch.setattr(run, "_local_pool", lambda request: InlinePool())
     monkeypatch.setattr(fixing, "fix", fix)

@@ -12,7 +12,6 @@ from toy import plant_fixture, refusing, swapping  # noqa: F401
 import reducer
 from reducer.core import Case
 from reducer.formats.onnx import rewriting
-from reducer.formats.onnx.format import ONNX
 from reducer.formats.onnx.program import OnnxProgram
 from reducer.job import prepare
 from reducer.options import Options
@@ -177,14 +176,14 @@ def test_the_original_is_the_users_file_and_not_its_conversion(more, monkeypatch
 
 
 def test_a_conversion_is_compared_as_a_whole_with_the_users_file(monkeypatch):
-    def convert(self, part, opset):
+    def convert(part, opset):
         """Is right for each op alone."""
         if part.nodes == 1:
             return part
         return program(graph.replace("Sin", "Cos"), name="converted.onnx", opset=opset)
 
     graph = "g (float[4] x) => (float[4] y) { t = Neg (x) y = Sin (t) }"
-    monkeypatch.setattr(type(ONNX), "upgraded", convert)
+    monkeypatch.setattr(OnnxProgram, "upgraded", convert)
     result = reducer.fix(model(graph, opset=13), oracle="true", opset=17)
     assert kinds(onnx.load(Path(result.folder, result.model))) == ["Neg", "Sin"]
 
