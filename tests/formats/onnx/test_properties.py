@@ -54,7 +54,7 @@ def offered(case):
     for strategy, hint in itertools.product(passes, (None, Hint(kind=case.graph.top[-1].kind))):
         for plan in strategy(case, hint):
             yield from [tuple(plan.edits), *zip(plan.edits)] if isinstance(plan, Chunks) else plan.steps
-    yield from (change.edits for change in neighbours(case) if change.edits)
+    yield from (tuple(change.edits) for change in neighbours(case) if change.edits)
 
 
 @pytest.fixture
