@@ -13,6 +13,7 @@ from helpers import STORED, chain, cli, fake_compiler, replay, script
 import reducer
 from reducer.bundle import archive, sections
 from reducer.bundle.filing import filing
+from reducer.errors import shortened
 
 
 def sine(name="chain.onnx", length=5, **options):
@@ -102,3 +103,25 @@ def test_a_bundle_of_a_later_format_asks_for_an_upgrade():
     Path("result.json").write_text('{"format": 2}')
     with pytest.raises(reducer.BadInput, match="upgrade"):
         reducer.verify(".")
+
+
+@pytest.mark.parametrize(
+    ("path", "words"),
+    [
+        ("cut.zip", "not a whole zip file"),
+        ("nowhere", "no such bundle"),
+        ("answer", "not describe a reproducer"),
+    ],
+)
+def test_what_is_no_whole_bundle_gets_one_line(path, words):
+    result = reducer.reduce(chain(1, {0: "Sin"}), oracle=fake_compiler(Sin="no sine"))
+    Path("cut.zip").write_bytes(Path(result.bundle, "repro.zip").read_bytes()[:500])
+    Path("answer").mkdir()
+    Path("answer/result.json").write_text('{"status": "passes"}')
+    with pytest.raises(reducer.BadInput, match=words):
+        reducer.verify(path)
+
+
+def test_a_long_message_keeps_its_start_and_its_reason():
+    short = shortened("it fails " + "on and " * 100 + "because the axis is 7")
+    assert len(short) <= 200 and short.startswith("it fails on") and short.endswith("the axis is 7")

@@ -51,3 +51,9 @@ def test_for_mlir_flags_are_the_only_repairs():
     result = reducer.fix("add.mlir", target="x86-64-v3")
     assert result.status == "inconclusive" and "--reference-backend" in result.message
     assert any("flags are the only repairs" in note for note in result.notes)
+
+
+@pytest.mark.long
+def test_float64_gets_the_flag_that_keeps_it():
+    result = reducer.fix(model("g (double[2] x) => (double[2] y) { y = Add (x, x) }"), target="x86-64-v3")
+    assert (result.status, result.flags) == ("fixed", ["--iree-input-demote-f64-to-f32=false"])

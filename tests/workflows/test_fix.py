@@ -1,6 +1,7 @@
 """`reduce fix`, with compilers that refuse whole kinds of op."""
 
 import json
+import sys
 import zipfile
 from pathlib import Path
 
@@ -165,3 +166,48 @@ def test_a_model_with_a_random_op_is_compared_on_the_same_draws():
 def test_a_model_that_no_reference_can_judge_gets_only_plain_rewrites():
     graph = "g (float[2] x, string[1] s) => (float[2] y, string[1] t) { t = Identity (s)  y = HardSwish (x) }"
     assert reducer.fix(model(graph), oracle=fake_compiler(HardSwish="no swish")).status == "unfixed"
+
+
+def test_a_tool_that_reads_no_model_of_this_opset_gets_an_older_one():
+    code = "import onnx, sys; sys.exit(onnx.load(sys.argv[1]).opset_import[0].version > 21)"
+    is_new = f"{sys.executable} -c '{code}'"
+    compiler = script("old.sh", f'{is_new} "$1" || {{ echo "error: unknown version"; exit 1; }}')
+    result = reducer.fix(
+        model("g (float[1] x) => (float[1] y) { y = Neg (x) }", opset=23), oracle=f"{compiler}"
+    )
+    assert (result.status, rules(result)) == ("fixed", ["older-opset"])
+
+
+def test_a_second_bug_with_the_same_words_does_not_discredit_the_first_step():
+    result = reducer.fix(blocks("HardSwish"), oracle=fake_compiler(DepthToSpace="no", HardSwish="no"))
+    assert (result.status, sorted(rules(result))) == (
+        "fixed",
+        ["depth-to-space-as-transpose", "expand-function"],
+    )
+
+
+def test_fixed_sizes_may_open_the_way_for_a_rewrite():
+    graph = """g (float[n] x) => (float[n] y) { s = Shape (x)  f = Cast <to = 1> (s)  t = Sin (f)
+        y = Mul (x, t) }"""
+
+    def oracle(proto):
+        return "no sine" if "Sin" in kinds(proto) else None
+
+    result = reducer.fix(model(graph), oracle=oracle, dims={"n": 3})
+    assert (result.status, rules(result)) == ("fixed", ["fix-sizes", "fold-constants"])
+
+
+def test_what_no_reference_runs_is_not_called_checked_and_the_advice_survives_a_long_reason():
+    graph = f"g (float[2] x) => (float[2] y) {{ a = custom.{'Long' * 80} (x)  y = HardSwish (a) }}"
+    result = reducer.fix(model(graph, domains=', "custom" : 1'), oracle=fake_compiler(HardSwish="no swish"))
+    reason = result.tried["put other ops in the place of those at fault"]
+    assert (
+        result.status == "unfixed" and "is not a registered" in reason and reason.endswith("--expected too")
+    )
+
+
+def test_a_stage_has_no_effect_and_a_slowdown_is_refused():
+    result = reducer.fix(blocks(), tool="onnxruntime", stage="compilation")
+    assert result.status == "passes" and result.compared and "--stage has no effect" in result.notes[1]
+    with pytest.raises(reducer.BadInput, match="not slowdowns"):
+        reducer.fix("model.onnx", stage="benchmark")

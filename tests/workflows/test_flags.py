@@ -121,3 +121,9 @@ def test_a_flag_file_as_people_save_it(encoding):
     ]
     Path("f").write_bytes("\r\n".join(saved).encode(encoding))
     assert read_flag_file(Path("f")) == [*lines, "--pair", "value"]
+
+
+def test_the_summary_names_what_is_needed_and_what_to_do():
+    arguments = [word for word in needs(" --bad ") if word != "--json"]
+    summary = cli("flags", *arguments, "--", "--good", "--bad").stdout
+    assert "Needed:\n  --bad\n\nNot needed:\n  --good\n\nThe model passes if you:\n  drop --bad" in summary

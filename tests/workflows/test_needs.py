@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx
 import pytest
-from helpers import chain, fake_compiler, kinds, model, reproducer, script, shapes
+from helpers import chain, fake_compiler, feeds, kinds, model, reproducer, script, shapes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -94,3 +94,53 @@ def test_an_output_that_is_omitted_is_named_beside_other_causes(outputs, result)
     graph = f"g (float16[1,1] x, float16[1] w) => ({result}) {{ {outputs} = LayerNormalization (x, w) }}"
     title = reducer.reduce(model(graph), oracle=oracle).title
     assert "an omitted optional output" in title and "float16" in title
+
+
+def test_two_forms_that_pass_only_together_are_both_named_and_no_third():
+    def oracle(proto):
+        nodes = [node for node in proto.graph.node if node.op_type == "LayerNormalization"]
+        given = [{one.name for one in node.attribute} for node in nodes]
+        is_spelt_out = all("epsilon" in names for names in given) and all(len(n.input) == 3 for n in nodes)
+        return None if is_spelt_out else "it went wrong"
+
+    graph = "g (float[1] x, float[1] w) => (float[1] y) { y = LayerNormalization (x, w) }"
+    [line] = reducer.reduce(model(graph), oracle=oracle).needs
+    assert line.count("write out") == 2 and "attributes" in line and "operands" in line
+
+
+def test_an_inner_value_that_has_to_be_an_output_is_named():
+    def oracle(proto):
+        return feeds(proto.graph, "Sin", "Cos") and len(proto.graph.output) == 2
+
+    graph = "g (float[1] x) => (float[1] a, float[1] b) { a = Sin (x)  b = Cos (a) }"
+    assert "an inner value that is also an output" in reducer.reduce(model(graph), oracle=oracle).title
+
+
+def test_a_value_without_a_type_has_a_workaround_that_the_issue_shows():
+    def oracle(proto):
+        typed = {one.name for one in (*proto.graph.input, *proto.graph.value_info)}
+        is_untyped = any(node.op_type == "Sin" and node.input[0] not in typed for node in proto.graph.node)
+        return is_untyped and "Gelu" in kinds(proto)
+
+    graph = "g (float[1] x) => (float[1] y) { a = com.microsoft.Gelu (x)  y = Sin (a) }"
+    result = reducer.reduce(model(graph, domains=', "com.microsoft" : 1'), oracle=oracle, workarounds=True)
+    assert result.workarounds == ["declare the type and shape of values that have none"]
+    assert onnx.load(Path(result.bundle, "workaround.onnx")).graph.value_info
+
+
+def test_an_issue_neither_counts_nor_names_the_flags_that_were_dropped():
+    result = reducer.reduce(chain(1, {0: "Sin"}), oracle=fake_compiler(Sin="no sine"), flags=["--idle"])
+    text = Path(result.bundle, "issue.md").read_text()
+    assert result.flags.removed == ["--idle"] and "idle" not in text and "does not need" not in text
+
+
+def test_a_bundle_that_is_written_on_the_way_says_that_the_search_goes_on():
+    issues = []
+
+    def watch(progress):
+        issues.extend(file.read_text() for file in Path().glob("out/issue.md"))
+
+    options = {"oracle": fake_compiler(Sin="no sine"), "budget": 100, "output": "out", "progress": watch}
+    reducer.reduce(chain(3, {1: "Sin"}), **options)
+    assert "while the search was still running" in issues[0] and "had not finished" in issues[0]
+    assert not any("time budget" in text or "small program" in text for text in issues)

@@ -107,6 +107,9 @@ def test_numerics_against_another_backend():
     )
     assert (result.verified, result.after.nodes) == (True, 1)
     assert "math.floor" in Path(result.bundle, "repro.mlir").read_text()
+    assert "Output `0` " in Path(result.bundle, "issue.md").read_text() and result.error.startswith(
+        "output '0'"
+    )
 
 
 @pytest.mark.long
