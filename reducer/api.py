@@ -7,30 +7,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from reducer.bundle.result import Result
-from reducer.core.issue_form import IssueForm
-from reducer.errors import BadInput
+from reducer.bundle.result import Result as Result
+from reducer.core.issue_form import IssueForm as IssueForm
+from reducer.errors import BadInput as BadInput
 from reducer.options import Options
-from reducer.progress import Progress, ignore
-from reducer.toolchains.script import ScriptToolchain
+from reducer.progress import Progress as Progress
+from reducer.progress import ignore
+from reducer.toolchains.script import ScriptToolchain as ScriptToolchain
 from reducer.workflows.check import check as run_check
-from reducer.workflows.fix.record import Fix
+from reducer.workflows.fix.record import Fix as Fix
 from reducer.workflows.fix.run import fix as run_fix
 from reducer.workflows.reduce import reduce as run_reduce
 from reducer.workflows.verify import verify as run_verify
-
-__all__ = [
-    "BadInput",
-    "Fix",
-    "IssueForm",
-    "Progress",
-    "Result",
-    "ScriptToolchain",
-    "check",
-    "fix",
-    "reduce",
-    "verify",
-]
 
 PathLike = str | os.PathLike[str]
 

@@ -10,7 +10,7 @@ from . import definitions, general, plain
 from .builder import DoesNotApply
 from .forms import OTHER_FORMS
 from .plain.upgrading import upgrade
-from .rule import Rule, Tier
+from .rule import Rule
 from .tidying import tidy
 from .weightless import swap_tensors
 
@@ -30,14 +30,4 @@ RULES: tuple[Rule, ...] = (
 )
 MORE_PRECISE: tuple[Rule, ...] = (general.widening.wider_floats,)
 
-__all__ = [
-    "MORE_PRECISE",
-    "OTHER_FORMS",
-    "RULES",
-    "DoesNotApply",
-    "Rule",
-    "Tier",
-    "swap_tensors",
-    "tidy",
-    "upgrade",
-]
+__all__ = ["MORE_PRECISE", "OTHER_FORMS", "RULES", "DoesNotApply", "plain", "swap_tensors", "tidy", "upgrade"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -19,14 +18,6 @@ Replacement = ir.Value | Sequence[ir.Value | None]
 Change = Callable[[ir.Model, Selection], list[str]]
 
 
-class Tier(enum.IntEnum):
-    """How far a rule takes a model from its original. Lower tiers are tried first."""
-
-    PLAIN = 1  # the same graph, written plainly
-    GENERAL = 2  # holds for many ops
-    DEFINITION = 3  # one op, spelt out in simpler ones
-
-
 @dataclass(frozen=True)
 class Rule:
     """`apply` changes a model in place, and returns the names of the places that it changed.
@@ -36,7 +27,6 @@ class Rule:
 
     name: str
     description: str
-    tier: Tier
     apply: Change
     kinds: tuple[str, ...] = ()  # the ops that it is for; none means any
     is_local: bool = True  # it changes only the selected nodes
@@ -62,7 +52,6 @@ def selected(model: ir.Model, selection: Selection, kinds: Collection[str] = ())
 
 
 def node_rule(
-    tier: Tier,
     *kinds: str,
     domain: str | None = None,
     is_local: bool = True,
@@ -85,7 +74,7 @@ def node_rule(
                 then(model)
             return places
 
-        return Rule(_name(replace), _description(replace), tier, apply, kinds, is_local)
+        return Rule(_name(replace), _description(replace), apply, kinds, is_local)
 
     return decorate
 
@@ -114,7 +103,7 @@ def replace_each(
     return places
 
 
-def model_rule(tier: Tier, otherwise: str, is_local: bool = False) -> Callable[[Change], Rule]:
+def model_rule(otherwise: str, is_local: bool = False) -> Callable[[Change], Rule]:
     """Make a rule of a function that changes the model itself. `otherwise` says why it may find no place."""
 
     def decorate(change: Change) -> Rule:
@@ -123,7 +112,7 @@ def model_rule(tier: Tier, otherwise: str, is_local: bool = False) -> Callable[[
             require(places, otherwise)
             return places
 
-        return Rule(_name(change), _description(change), tier, apply, is_local=is_local)
+        return Rule(_name(change), _description(change), apply, is_local=is_local)
 
     return decorate
 

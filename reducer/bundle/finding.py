@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from reducer.bundle.replay import Replay
@@ -70,8 +70,14 @@ class Finding:
 
     @property
     def facts(self) -> list[Change]:
-        """The changes with which the reproducer passes."""
-        return [trial.change for trial in passing(self.explanation.trials or ())]
+        """The changes with which the reproducer passes. Before them, the forms that only end a crash."""
+        trials, lead = self.explanation.trials or (), "gives an error in place of the crash"
+        forms = (one for one in trials if one.change.steps and one.change.label and self.failure.is_a_crash)
+        errors = (one for one in forms if one.failure and one.failure.is_diagnostic)
+        ended = [
+            replace(one.change, lead=lead) for one in errors if not self.failure.comes_after(one.failure)
+        ]
+        return [*ended, *(trial.change for trial in passing(trials))]
 
     @property
     def tried(self) -> list[str]:

@@ -18,7 +18,7 @@ from reducer.stages import INFERENCE, NUMERICS
 def with_steadier_failure(crashed: Baseline, reference: Reference | None, look: Look) -> Baseline:
     """Return the baseline on the tool's plainest device, if the run ends there and its results are wrong."""
     job, failure, runtime = crashed.job, crashed.failure, crashed.job.toolchain.runtime
-    has_crashed = failure is not None and failure.may_be_stray_read and failure.stage == INFERENCE
+    has_crashed = failure is not None and failure.is_a_crash and failure.stage == INFERENCE
     is_ours_to_choose = look.controls and job.options.stage in (None, NUMERICS) and not job.options.device
     device = runtime.plainest_device() if runtime else None
     if not (has_crashed and is_ours_to_choose and reference and device):

@@ -20,7 +20,7 @@ class Change:
     toolchain: Toolchain | None = None
     topic: str = ""  # changes with one topic are alternatives, of which the first that passes is told
     label: str = ""  # what a title calls the cause, if the change passes
-    lead: str = ""  # before and after the words, in a line of the needs
+    lead: str = "passes"  # before and after the words, in a line of the needs
     ending: str = ""
     is_about_support: bool = False  # a pass shows no other use in which the tool supports the op
 
@@ -35,4 +35,4 @@ class Change:
 
     @property
     def sentence(self) -> str:
-        return f"{self.lead}passes {self.words}{self.ending}"
+        return f"{self.lead} {self.words}{self.ending}"

@@ -36,7 +36,7 @@ def _types(case: Case) -> Iterator[Change]:
                 [edit],
                 topic="type",
                 label=f"an output of {kind} that has no {lack}",
-                lead=f"output {edit.value} of {kind} has no {lack}; ",
+                lead=f"output {edit.value} of {kind} has no {lack}; passes",
                 ending=", which is also a workaround",
             )
 

@@ -27,7 +27,7 @@ _NEAR_FRAMES = 3
 
 class Crash(Failure):
     name = "crash"
-    may_be_stray_read = True
+    is_a_crash = True
     needs_backtrace = True
 
     @classmethod

@@ -92,7 +92,7 @@ class Failure:
     meets_limit: ClassVar[bool] = False  # so each further look at it costs the whole limit
     timed_out: ClassVar[bool] = False
     lacks_memory: ClassVar[bool] = False
-    may_be_stray_read: ClassVar[bool] = False  # so with memory laid out otherwise, it gives wrong numbers
+    is_a_crash: ClassVar[bool] = False
     needs_backtrace: ClassVar[bool] = False
     shows_on_one_thread: ClassVar[bool] = False
     depends_on_reference: ClassVar[bool] = False  # with another reference it may be gone
@@ -126,7 +126,7 @@ class Failure:
 
     def probe_limit(self, timeout: AdaptiveTimeout, nodes: int) -> float:
         """Return the seconds to wait for a candidate of this size."""
-        return timeout.for_other()
+        return self.patience(timeout)
 
     def patience(self, timeout: AdaptiveTimeout) -> float:
         """Return the seconds within which a stock command shows the failure, if it does."""

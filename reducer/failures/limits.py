@@ -26,9 +26,6 @@ class _AtLimit(Failure):
     def may_vary(self, tool_is_steady: bool) -> bool:
         return False
 
-    def probe_limit(self, timeout: AdaptiveTimeout, nodes: int) -> float:
-        return timeout.full
-
     def patience(self, timeout: AdaptiveTimeout) -> float:
         return timeout.full
 

@@ -35,9 +35,6 @@ class Matched(Failure):
             return None
         return cls(ended.stage, Signature(cls.name, (found.re.pattern,)), messages.line_of(found))
 
-    def probe_limit(self, timeout: AdaptiveTimeout, nodes: int) -> float:
-        return timeout.full
-
     def patience(self, timeout: AdaptiveTimeout) -> float:
         return timeout.full
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..builder import Builder, attribute, integers_of, is_used, operand, require, required
-from ..rule import Replacement, Rule, Tier, node_rule
+from ..rule import Replacement, Rule, node_rule
 from .tensor import Number, Size, Tensor, emit
 
 BOOL, INT32, INT64, FLOAT = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64, ir.DataType.FLOAT
@@ -151,7 +151,7 @@ def definition(
             return [None if result is None else result.value for result in results]
 
         replace.__name__, replace.__doc__ = define.__name__, define.__doc__
-        return node_rule(Tier.DEFINITION, *kinds)(replace)
+        return node_rule(*kinds)(replace)
 
     return decorate
 

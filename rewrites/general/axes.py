@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ..builder import Builder, attribute, dims_of, dtype_of, numbers_of, require, required
-from ..rule import Tier, node_rule
+from ..rule import node_rule
 from ..sizes import Size, as_list, reshape, static_dims
 
 # Reducing along one axis after another gives what reducing along all of them at once does.
@@ -44,7 +44,7 @@ def without_marked(op: Builder, sizes: Sequence[Size], marks: Sequence[ir.Value]
     return list(result)
 
 
-@node_rule(Tier.GENERAL, *_STEPWISE, *_ROUNDING, "CumSum", "CumProd", domain="")
+@node_rule(*_STEPWISE, *_ROUNDING, "CumSum", "CumProd", domain="")
 def choose_axes_in_graph(op: Builder, node: ir.Node) -> ir.Value:
     """Compute along each axis in turn, and choose with Where, since the axes are known only at run time."""
     data, axes = required(node, 0), required(node, 1)

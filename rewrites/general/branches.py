@@ -5,7 +5,7 @@ import onnx_ir as ir
 from ..bodies import call
 from ..builder import Builder, attribute, dtype_of, integers_of, require, required
 from ..kinds import BROADCASTING, UNARY
-from ..rule import Tier, node_rule
+from ..rule import node_rule
 from ..sizes import named_dims, static_dims
 
 _MOST_NODES = 32  # of a branch that is cheap enough to compute in vain
@@ -14,14 +14,14 @@ _HARMLESS = {*UNARY, *BROADCASTING, "Concat", "Constant", "Flatten", "Identity",
 _DIVIDING = ("Div", "Mod", "Pow")
 
 
-@node_rule(Tier.GENERAL, "If", domain="")
+@node_rule("If", domain="")
 def inline_constant_if(op: Builder, node: ir.Node) -> list[ir.Value]:
     """Put the branch that is always taken in the place of an If."""
     (is_true,) = integers_of(node, 0)
     return call(op, attribute(node, "then_branch" if is_true else "else_branch"), [])
 
 
-@node_rule(Tier.GENERAL, "If", domain="")
+@node_rule("If", domain="")
 def if_as_where(op: Builder, node: ir.Node) -> list[ir.Value]:
     """Compute both branches of an If, which are cheap and cannot fail, and choose with Where."""
     branches = [attribute(node, "then_branch"), attribute(node, "else_branch")]

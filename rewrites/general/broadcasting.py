@@ -7,11 +7,11 @@ import onnx_ir as ir
 
 from ..builder import Builder, dims_of, require, required
 from ..kinds import BROADCASTING
-from ..rule import Tier, node_id, node_rule
+from ..rule import node_id, node_rule
 from ..sizes import Size, as_list, named_dims, sizes_of, static_dims
 
 
-@node_rule(Tier.GENERAL, *BROADCASTING, domain="")
+@node_rule(*BROADCASTING, domain="")
 def broadcast_by_tile(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Repeat an operand with Tile along each dynamic dim that may be 1 and have to be broadcast."""
     operands = [required(node, position) for position in range(len(node.inputs))]
@@ -59,7 +59,7 @@ def _repeats(op: Builder, size: Size, target: Size) -> Size:
     return op.Where(op.Equal(size, [1]), as_list(op, [target]), [1])
 
 
-@node_rule(Tier.GENERAL, "Expand", domain="")
+@node_rule("Expand", domain="")
 def expand_as_tile(op: Builder, node: ir.Node) -> ir.Value:
     """Write Expand as a Tile along the dims that are 1 at run time."""
     data, shape = required(node, 0), required(node, 1)
@@ -74,7 +74,7 @@ def expand_as_tile(op: Builder, node: ir.Node) -> ir.Value:
     return op.Tile(data, as_list(op, repeats))
 
 
-@node_rule(Tier.GENERAL, *BROADCASTING, domain="")
+@node_rule(*BROADCASTING, domain="")
 def broadcast_by_expand(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Expand each operand of a static shape to the shape of the result."""
     operands = [required(node, position) for position in range(len(node.inputs))]

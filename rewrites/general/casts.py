@@ -5,7 +5,7 @@ from onnx_ir import DataType
 
 from ..builder import Builder, attribute, dtype_of, require, required
 from ..kinds import FLOAT8
-from ..rule import Tier, node_rule
+from ..rule import node_rule
 
 _HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
 _IN_FLOAT32 = (*_HALVES, *FLOAT8, DataType.INT8, DataType.UINT8, DataType.INT16, DataType.UINT16)  # exactly
@@ -15,13 +15,13 @@ def _target(node: ir.Node) -> DataType:
     return DataType(attribute(node, "to")) if node.op_type == "Cast" else dtype_of(required(node, 1))
 
 
-@node_rule(Tier.GENERAL, "CastLike", domain="")
+@node_rule("CastLike", domain="")
 def cast_like_as_cast(op: Builder, node: ir.Node) -> ir.Value:
     """Write CastLike as a Cast to the dtype that it stands for."""
     return op.Cast(required(node, 0), to=_target(node), **node.attributes)
 
 
-@node_rule(Tier.GENERAL, "Cast", domain="")
+@node_rule("Cast", domain="")
 def cast_as_cast_like(op: Builder, node: ir.Node) -> ir.Value:
     """Write Cast as CastLike, with a constant of the dtype."""
     require(_target(node) not in (DataType.STRING, DataType.FLOAT8E8M0), "it casts to strings or float8e8m0")
@@ -29,7 +29,7 @@ def cast_as_cast_like(op: Builder, node: ir.Node) -> ir.Value:
     return op.CastLike(required(node, 0), op.constant([1], _target(node)), **others)
 
 
-@node_rule(Tier.GENERAL, "Cast", "CastLike", domain="")
+@node_rule("Cast", "CastLike", domain="")
 def cast_through_float32(op: Builder, node: ir.Node) -> ir.Value:
     """Cast to or from a short float by way of float32, which holds each of the values."""
     data, target = required(node, 0), _target(node)
@@ -42,7 +42,7 @@ def cast_through_float32(op: Builder, node: ir.Node) -> ir.Value:
     return op.again(node, [op.Cast(data, to=DataType.FLOAT), *node.inputs[1:]])[0]
 
 
-@node_rule(Tier.GENERAL, "Cast", "CastLike", domain="")
+@node_rule("Cast", "CastLike", domain="")
 def float8_in_steps(op: Builder, node: ir.Node) -> ir.Value:
     """Cast to float8 in steps: to float32, into the range if the cast saturates, and then with CastLike."""
     data, target, saturates = required(node, 0), _target(node), attribute(node, "saturate", 1)

@@ -10,12 +10,12 @@ import onnx_ir as ir
 
 from ..bodies import call
 from ..builder import Builder, attribute, dims_of, integers_of, known, operand, require, required
-from ..rule import Tier, node_rule
+from ..rule import node_rule
 
 _MOST_ELEMENTS = 256  # each becomes a node of its own
 
 
-@node_rule(Tier.GENERAL, "SequenceAt", "SequenceLength", "ConcatFromSequence", domain="", is_local=False)
+@node_rule("SequenceAt", "SequenceLength", "ConcatFromSequence", domain="", is_local=False)
 def sequences_as_tensors(op: Builder, node: ir.Node) -> ir.Value:
     """Use plain tensors in the place of a sequence of a constant length."""
     elements = _elements(op, required(node, 0))
@@ -84,7 +84,7 @@ def _position(node: ir.Node, length: int) -> int:
     return position
 
 
-@node_rule(Tier.GENERAL, "OptionalGetElement", "OptionalHasElement", domain="", is_local=False)
+@node_rule("OptionalGetElement", "OptionalHasElement", domain="", is_local=False)
 def optionals_as_tensors(op: Builder, node: ir.Node) -> ir.Value:
     """Use the tensor itself, in the place of an optional that is known to hold it or to be empty."""
     element = operand(node, 0)

@@ -5,13 +5,13 @@ import onnx_ir as ir
 
 from ..builder import Builder, dtype_of, is_used, require, required
 from ..kinds import REDUCTIONS
-from ..rule import Tier, node_rule
+from ..rule import node_rule
 from ..sizes import static_dims
 
 _OF_NOTHING = {"ReduceProd": 1, "ReduceLogSum": -np.inf, "ReduceLogSumExp": -np.inf}
 
 
-@node_rule(Tier.GENERAL, domain="")
+@node_rule(domain="")
 def empty_as_constant(op: Builder, node: ir.Node) -> list[ir.Value | None]:
     """Put a constant in the place of a result that has no elements, or that reduces none."""
     require(node.op_type not in ("Constant", "Identity"), "it computes nothing")

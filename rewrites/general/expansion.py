@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ..bodies import call
 from ..builder import Builder, DoesNotApply, require, require_opset
 from ..graphs import defaults_of
-from ..rule import Selection, Tier, model_rule, replace_each, selected
+from ..rule import Selection, model_rule, replace_each, selected
 from .folding import fold
 
 # These have bodies, but are more basic than what their bodies use.
@@ -28,7 +28,7 @@ _UNSTABLE = {
 _KEPT_IN_BODIES = {"Clip", "Gemm", "GreaterOrEqual", "LessOrEqual", "LogSoftmax", "Relu", "Softmax"}
 
 
-@model_rule(Tier.GENERAL, "the standard has no usable body for it", is_local=True)
+@model_rule("the standard has no usable body for it", is_local=True)
 def expand_function(model: ir.Model, selection: Selection) -> list[str]:
     """Write an op as its function body from the ONNX standard, and fold the constants."""
     require_opset(model.opset_imports.get(""))

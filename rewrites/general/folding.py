@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ..builder import Builder, DoesNotApply, attribute, known, numbers_of, require, required
 from ..graphs import bodies_of, keeping_interface
-from ..rule import Selection, Tier, model_rule, node_rule, place_of
+from ..rule import Selection, model_rule, node_rule, place_of
 from ..sizes import static_dims
 from ..tidying import tidy
 from .casts import cast_like_as_cast
@@ -20,7 +20,7 @@ _MOST_ROUNDS = 8  # each round's constants let inference find the shapes that th
 _FILLING = ("ConstantOfShape", "Expand", "Tile", "Range", "EyeLike")  # may make a huge result of little
 
 
-@model_rule(Tier.GENERAL, "there is nothing to compute ahead of time")
+@model_rule("there is nothing to compute ahead of time")
 def fold_constants(model: ir.Model, selection: Selection) -> list[str]:
     """Compute ahead of time what does not depend on the inputs' values."""
     require("" in model.opset_imports, "the model has no standard ops")
@@ -61,7 +61,7 @@ def fold(model: ir.Model) -> None:
             return
 
 
-@node_rule(Tier.GENERAL, "Split", domain="")
+@node_rule("Split", domain="")
 def _split_constant(op: Builder, node: ir.Node) -> list[ir.Value]:
     data, axis = required(node, 0), attribute(node, "axis", 0)
     require(math.prod(static_dims(data)) <= _MOST_ELEMENTS, "its operand is too large")

@@ -17,14 +17,14 @@ from ..builder import (
     require,
     required,
 )
-from ..rule import Tier, node_rule
+from ..rule import node_rule
 from ..sizes import static_dims
 from .folding import fold
 
 _MOST_NODES = 2000  # of one unrolled loop; compilers take about a minute for that many
 
 
-@node_rule(Tier.GENERAL, "Loop", domain="", then=fold)
+@node_rule("Loop", domain="", then=fold)
 def unroll_loop(op: Builder, node: ir.Node) -> list[ir.Value]:
     """Write out each turn of a Loop that has a small constant count and never stops early."""
     body, (count,) = attribute(node, "body"), integers_of(node, 0)
@@ -44,7 +44,7 @@ def unroll_loop(op: Builder, node: ir.Node) -> list[ir.Value]:
     return carried + [_stacked(op, values, 0) for values in zip(*turns, strict=True)]
 
 
-@node_rule(Tier.GENERAL, "Scan", domain="", then=fold)
+@node_rule("Scan", domain="", then=fold)
 def unroll_scan(op: Builder, node: ir.Node) -> list[ir.Value]:
     """Write out each turn of a Scan of a small static length."""
     body, count = attribute(node, "body"), attribute(node, "num_scan_inputs")
@@ -72,7 +72,7 @@ def unroll_scan(op: Builder, node: ir.Node) -> list[ir.Value]:
     ]
 
 
-@node_rule(Tier.GENERAL, "Loop", domain="")
+@node_rule("Loop", domain="")
 def carry_scan_outputs(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Collect the scan outputs of a Loop in carried values, which grow by one row at each turn."""
     body, carried_count = attribute(node, "body"), len(node.inputs) - 2

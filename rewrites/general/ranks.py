@@ -7,11 +7,11 @@ import onnx_ir as ir
 
 from ..builder import Builder, attribute, dims_of, integers_of, operand, require, required
 from ..kinds import BROADCASTING, REDUCTIONS, UNARY
-from ..rule import Tier, node_rule
+from ..rule import node_rule
 from ..sizes import Size, as_list, named_dims, product, reshape, sizes_of
 
 
-@node_rule(Tier.GENERAL, *UNARY, *BROADCASTING, domain="")
+@node_rule(*UNARY, *BROADCASTING, domain="")
 def flatten_elementwise(op: Builder, node: ir.Node) -> ir.Value:
     """Compute an elementwise op with as few dims as its broadcasting allows, and at least one."""
     operands = [required(node, position) for position in range(len(node.inputs))]
@@ -50,7 +50,7 @@ def _transposed(op: Builder, value: ir.Value, order: Sequence[int]) -> ir.Value:
     return value if list(order) == sorted(order) else op.Transpose(value, perm=list(order))
 
 
-@node_rule(Tier.GENERAL, *REDUCTIONS, "ArgMax", "ArgMin", domain="")
+@node_rule(*REDUCTIONS, "ArgMax", "ArgMin", domain="")
 def flatten_reduction(op: Builder, node: ir.Node) -> ir.Value:
     """Reduce along the rows of a matrix."""
     data, keeps_dims = required(node, 0), attribute(node, "keepdims", 1)
@@ -80,9 +80,7 @@ def _reduced_axes(node: ir.Node, rank: int) -> list[int]:
     return sorted({axis % rank for axis in axes})
 
 
-@node_rule(
-    Tier.GENERAL, "Softmax", "LogSoftmax", "Hardmax", "LpNormalization", "CumSum", "CumProd", domain=""
-)
+@node_rule("Softmax", "LogSoftmax", "Hardmax", "LpNormalization", "CumSum", "CumProd", domain="")
 def flatten_along_axis(op: Builder, node: ir.Node) -> ir.Value:
     """Compute an op that runs along one axis on the rows of a matrix."""
     data, is_cumulative = required(node, 0), node.op_type in ("CumSum", "CumProd")
@@ -98,7 +96,7 @@ def flatten_along_axis(op: Builder, node: ir.Node) -> ir.Value:
     return _transposed(op, result, [order.index(target) for target in range(rank)])
 
 
-@node_rule(Tier.GENERAL, "MatMul", domain="")
+@node_rule("MatMul", domain="")
 def flatten_matmul(op: Builder, node: ir.Node) -> ir.Value:
     """Write MatMul as one product of matrices, or one batch of them."""
     left, right = required(node, 0), required(node, 1)
@@ -126,7 +124,7 @@ def flatten_matmul(op: Builder, node: ir.Node) -> ir.Value:
     return reshape(op, op.MatMul(*batches), [*batch, *rows, right_sizes[-1]])
 
 
-@node_rule(Tier.GENERAL, "Transpose", domain="")
+@node_rule("Transpose", domain="")
 def flatten_transpose(op: Builder, node: ir.Node) -> ir.Value:
     """Transpose with fewer dims, by joining those that stay together."""
     data = required(node, 0)

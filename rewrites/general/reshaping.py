@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from ..builder import Builder, attribute, numbers_of, require, required
-from ..rule import Tier, node_rule
+from ..rule import node_rule
 from ..sizes import Size, as_list, product, reshape, sizes_of, static_dims
 from .axes import marks_of, with_ones, without_marked
 
@@ -19,7 +19,7 @@ _SIGN_FROM = {
 }
 
 
-@node_rule(Tier.GENERAL, "Reshape", domain="")
+@node_rule("Reshape", domain="")
 def work_out_reshape(op: Builder, node: ir.Node) -> ir.Value:
     """Work out in the graph what -1 and 0 stand for in the shape of a Reshape."""
     data, shape = required(node, 0), required(node, 1)
@@ -83,7 +83,7 @@ def _may_be_negative(value: ir.Value | None, depth: int = 0) -> bool:
     return any(_may_be_negative(operand, depth + 1) for operand in node.inputs[_SIGN_FROM[node.op_type]])
 
 
-@node_rule(Tier.GENERAL, "Squeeze", "Unsqueeze", "Flatten", domain="")
+@node_rule("Squeeze", "Unsqueeze", "Flatten", domain="")
 def squeeze_as_reshape(op: Builder, node: ir.Node) -> ir.Value:
     """Write Squeeze, Unsqueeze or Flatten as a Reshape."""
     data = required(node, 0)

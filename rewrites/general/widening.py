@@ -8,7 +8,7 @@ from onnx_ir import DataType
 from ..builder import Builder, attribute, dtype_of, is_used, known, require, required
 from ..graphs import bodies_of, schema_of
 from ..kinds import FLOAT8
-from ..rule import Tier, node_rule
+from ..rule import node_rule
 
 _WIDE = "wide"  # in the `meta` of a value that has been cast back
 _HALVES = dict.fromkeys([DataType.FLOAT16, DataType.BFLOAT16], DataType.FLOAT)
@@ -35,7 +35,7 @@ _ON_VALUES = (
 ).split()
 
 
-@node_rule(Tier.GENERAL, domain="")
+@node_rule(domain="")
 def wider_floats(op: Builder, node: ir.Node) -> list[ir.Value | None]:
     """Compute in float32, in the place of a shorter float."""
     require(node.op_type not in _BOUND_TO_DTYPES and not bodies_of(node), "its dtypes cannot be changed")
@@ -44,7 +44,7 @@ def wider_floats(op: Builder, node: ir.Node) -> list[ir.Value | None]:
     return _computed_in(op, node, _HALVES | dict.fromkeys(FLOAT8, DataType.FLOAT))
 
 
-@node_rule(Tier.GENERAL, *_ON_BITS, *_ON_VALUES, "MaxPool", domain="")
+@node_rule(*_ON_BITS, *_ON_VALUES, "MaxPool", domain="")
 def wider_integers(op: Builder, node: ir.Node) -> list[ir.Value | None]:
     """Compute in a wide signed integer, in the place of a short or unsigned one, or a bool."""
     if node.op_type == "MaxPool":  # it takes no wider integer, and float32 holds every byte

@@ -3,10 +3,10 @@
 import onnx_ir as ir
 
 from ..builder import Builder, attribute, dims_of, require, required
-from ..rule import Tier, node_rule
+from ..rule import node_rule
 
 
-@node_rule(Tier.GENERAL, "Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool", domain="")
+@node_rule("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool", domain="")
 def windows_in_two_dims(op: Builder, node: ir.Node) -> ir.Value:
     """Compute a convolution or pooling of one dim as one of two dims, with a height of 1."""
     require(len(dims_of(required(node, 0))) == 3, "its windows have more than one dim")

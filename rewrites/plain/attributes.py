@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from ..builder import Builder, DoesNotApply, attribute, dims_of, integers_of, require, required
 from ..kinds import REDUCTIONS, WINDOWS
-from ..rule import Tier, node_rule
+from ..rule import node_rule
 
 # Ops whose attribute `axis` counts the dims of their first operand.
 _WITH_AXIS = (
@@ -18,7 +18,7 @@ _AXES_OPERAND = dict.fromkeys([*REDUCTIONS, "CumProd", "CumSum", "Squeeze", "Uns
 _AXES_OPERAND |= {"Pad": 3, "Slice": 3}
 
 
-@node_rule(Tier.PLAIN, *_WITH_AXIS, *_AXES_OPERAND, domain="")
+@node_rule(*_WITH_AXIS, *_AXES_OPERAND, domain="")
 def positive_axes(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Count axes from the front."""
     rank = len(dims_of(required(node, 0)))
@@ -41,7 +41,7 @@ def positive_axes(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     return op.again(node, operands)
 
 
-@node_rule(Tier.PLAIN, *WINDOWS, domain="")
+@node_rule(*WINDOWS, domain="")
 def explicit_pads(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Write auto_pad as the pads that it stands for."""
     mode, sizes = attribute(node, "auto_pad", "NOTSET"), dims_of(required(node, 0))[2:]

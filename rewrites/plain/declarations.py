@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ..builder import is_used
 from ..inference import infer_shapes, proto_for_inference
-from ..rule import Selection, Tier, model_rule
+from ..rule import Selection, model_rule
 
 # Ops whose first output has the dtype of one operand, and the shape of others broadcast together.
 _LIKE_OPERANDS = {
@@ -21,7 +21,7 @@ _LIKE_OPERANDS = {
 }
 
 
-@model_rule(Tier.PLAIN, "no missing type can be inferred")
+@model_rule("no missing type can be inferred")
 def declare_types(model: ir.Model, selection: Selection) -> list[str]:
     """Declare the type and shape of values that have none."""
     untyped = {value: _what_is_known(value) for value in _untyped(model)}

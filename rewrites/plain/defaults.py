@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ..builder import Builder, Operand, attribute, dims_of, dtype_of, operand, require, required
 from ..graphs import defaults_of, schema_of
 from ..kinds import WINDOWS
-from ..rule import Selection, Tier, model_rule, node_rule, place_of, selected
+from ..rule import Selection, model_rule, node_rule, place_of, selected
 from ..sizes import static_dims
 
 _WITH_OPTIONAL_OPERANDS = (
@@ -17,7 +17,7 @@ _WITH_OPTIONAL_OPERANDS = (
 ).split()
 
 
-@model_rule(Tier.PLAIN, "it leaves no attribute to its default", is_local=True)
+@model_rule("it leaves no attribute to its default", is_local=True)
 def write_out_attributes(model: ir.Model, selection: Selection) -> list[str]:
     """Write out the attributes that a node leaves to their defaults."""
     places = []
@@ -47,7 +47,7 @@ def _defaults_by_rank(node: ir.Node) -> dict[str, ir.Attr]:
     return {name: ir.AttrInt64s(name, numbers) for name, numbers in lists.items()}
 
 
-@node_rule(Tier.PLAIN, *_WITH_OPTIONAL_OPERANDS, domain="")
+@node_rule(*_WITH_OPTIONAL_OPERANDS, domain="")
 def write_out_operands(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Write out the optional operands that a node leaves to their defaults."""
     defaults = _default_operands(op, node)

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from ..builder import attribute, require
 from ..graphs import bodies_of, defaults_of, schema_of
-from ..rule import Selection, Tier, model_rule
+from ..rule import Selection, model_rule
 
 # The opsets at which an op's meaning changed in a way that its signature does not show.
 _CHANGED_AT = {
@@ -34,19 +34,19 @@ _VALUES_SINCE = {
 _IR_VERSIONS = ((ir.DataType.BFLOAT16, 4), (ir.DataType.FLOAT8E5M2FNUZ, 9), (ir.DataType.INT4, 10))
 
 
-@model_rule(Tier.PLAIN, "no older opset, down to 21, has all ops as they are used")
+@model_rule("no older opset, down to 21, has all ops as they are used")
 def older_opset(model: ir.Model, selection: Selection) -> list[str]:
     """Declare the oldest opset, down to 21, at which every op means the same."""
     return _lower(model, range(21, model.opset_imports.get("", 0)))
 
 
-@model_rule(Tier.PLAIN, "the opset is not above 17, or an op uses something that came later")
+@model_rule("the opset is not above 17, or an op uses something that came later")
 def back_to_opset_17(model: ir.Model, selection: Selection) -> list[str]:
     """Declare opset 17, at which every op means the same."""
     return _lower(model, range(17, min(18, model.opset_imports.get("", 0))))
 
 
-@model_rule(Tier.PLAIN, "no older IR version has all that the model uses")
+@model_rule("no older IR version has all that the model uses")
 def older_ir_version(model: ir.Model, selection: Selection) -> list[str]:
     """Declare the oldest IR version that has all that the model uses."""
     needed = _needed_ir_version(model)

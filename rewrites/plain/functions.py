@@ -5,11 +5,11 @@ import onnx_ir as ir
 
 from ..builder import require
 from ..graphs import keeping_interface
-from ..rule import Selection, Tier, model_rule, place_of
+from ..rule import Selection, model_rule, place_of
 from ..weightless import weightless_proto, with_weights
 
 
-@model_rule(Tier.PLAIN, "there are no functions to inline")
+@model_rule("there are no functions to inline")
 def inline_functions(model: ir.Model, selection: Selection) -> list[str]:
     """Write the model's own functions out where they are called."""
     calls = [place_of(node) for node in model.graph.all_nodes() if node.op_identifier() in model.functions]

@@ -16,7 +16,7 @@ from ..builder import (
     required,
 )
 from ..graphs import schema_of
-from ..rule import Selection, Tier, model_rule, node_id, node_rule, place_of, selected
+from ..rule import Selection, model_rule, node_id, node_rule, place_of, selected
 
 # The positions of operands that are one number. Exporters often write them with the shape [1].
 _SCALARS = {
@@ -40,7 +40,7 @@ _SCALARS = {
 _COUNT_THEIR_OUTPUTS = {"BatchNormalization", "Attention"}
 
 
-@model_rule(Tier.PLAIN, "it has no empty operand at the end", is_local=True)
+@model_rule("it has no empty operand at the end", is_local=True)
 def drop_trailing_empty_inputs(model: ir.Model, selection: Selection) -> list[str]:
     """Leave out the empty operands at the end of a node's list."""
     nodes = [node for node in selected(model, selection) if node.inputs and node.inputs[-1] is None]
@@ -51,7 +51,7 @@ def drop_trailing_empty_inputs(model: ir.Model, selection: Selection) -> list[st
     return [place_of(node) for node in nodes]
 
 
-@model_rule(Tier.PLAIN, "it skips no output that can be named", is_local=True)
+@model_rule("it skips no output that can be named", is_local=True)
 def name_empty_outputs(model: ir.Model, selection: Selection) -> list[str]:
     """Give a name to the optional outputs that a node skips."""
     nodes = [node for node in selected(model, selection) if not all(value.name for value in node.outputs)]
@@ -64,7 +64,7 @@ def name_empty_outputs(model: ir.Model, selection: Selection) -> list[str]:
     return places
 
 
-@model_rule(Tier.PLAIN, "it leaves out no optional output at the end", is_local=True)
+@model_rule("it leaves out no optional output at the end", is_local=True)
 def write_out_outputs(model: ir.Model, selection: Selection) -> list[str]:
     """Write out the last optional outputs of a node, although nothing reads them."""
     places = []
@@ -79,7 +79,7 @@ def write_out_outputs(model: ir.Model, selection: Selection) -> list[str]:
     return places
 
 
-@model_rule(Tier.PLAIN, "it has no unused output that can be left out", is_local=True)
+@model_rule("it has no unused output that can be left out", is_local=True)
 def drop_unused_outputs(model: ir.Model, selection: Selection) -> list[str]:
     """Leave out the last optional outputs of a node, where nothing reads them."""
     places = []
@@ -100,7 +100,7 @@ def _is_optional(formal: onnx.defs.OpSchema.FormalParameter) -> bool:
     return bool(formal.option == onnx.defs.OpSchema.FormalParameterOption.Optional)
 
 
-@node_rule(Tier.PLAIN, *_SCALARS, domain="")
+@node_rule(*_SCALARS, domain="")
 def scalar_operands(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Give an op a scalar where it takes one number, in the place of a list of one."""
     require(not attribute(node, "block_size"), "its scales are for blocks")
@@ -115,7 +115,7 @@ def scalar_operands(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     return op.again(node, operands)
 
 
-@node_rule(Tier.PLAIN, "STFT", domain="")
+@node_rule("STFT", domain="")
 def signal_of_rank_3(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     """Give the signal of STFT the last dim of 1 that the standard asks for, and exporters leave out."""
     signal = required(node, 0)

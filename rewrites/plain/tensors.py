@@ -5,7 +5,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
 from ..builder import require_opset
-from ..rule import Selection, Tier, model_rule, place_of, selected
+from ..rule import Selection, model_rule, place_of, selected
 from ..weightless import swap_tensors
 
 _MOST_INLINE_ELEMENTS = 4096  # weights stay initializers, which can be kept in a file of their own
@@ -17,7 +17,7 @@ _SHORT_FORMS = {
 }
 
 
-@model_rule(Tier.PLAIN, "all tensors are stored as raw bytes already")
+@model_rule("all tensors are stored as raw bytes already")
 def raw_tensor_data(model: ir.Model, selection: Selection) -> list[str]:
     """Store tensors as raw bytes."""
 
@@ -31,7 +31,7 @@ def raw_tensor_data(model: ir.Model, selection: Selection) -> list[str]:
     return swap_tensors(model, as_raw)
 
 
-@model_rule(Tier.PLAIN, "no Constant holds a bare number or list")
+@model_rule("no Constant holds a bare number or list")
 def constants_as_tensors(model: ir.Model, selection: Selection) -> list[str]:
     """Give each Constant a tensor, in the place of a bare number or list."""
     places = []
@@ -44,7 +44,7 @@ def constants_as_tensors(model: ir.Model, selection: Selection) -> list[str]:
     return places
 
 
-@model_rule(Tier.PLAIN, "there is no Constant node to move")
+@model_rule("there is no Constant node to move")
 def constants_as_initializers(model: ir.Model, selection: Selection) -> list[str]:
     """Store Constant nodes as initializers."""
     constants = selected(model, None, ["Constant"])
@@ -52,7 +52,7 @@ def constants_as_initializers(model: ir.Model, selection: Selection) -> list[str
     return [place_of(node) for node in constants if node.graph is None]
 
 
-@model_rule(Tier.PLAIN, "there is no small initializer")
+@model_rule("there is no small initializer")
 def initializers_as_constants(model: ir.Model, selection: Selection) -> list[str]:
     """Store small initializers as Constant nodes."""
     require_opset(model.opset_imports.get(""), 9)  # until then, a Constant held only floats

@@ -11,7 +11,7 @@ from onnx_ir import DataType
 from ..builder import Builder, DoesNotApply, attribute, numbers_of, require, required
 from ..graphs import keeping_interface
 from ..inference import infer_shapes
-from ..rule import Rule, Selection, Tier
+from ..rule import Rule, Selection
 from ..weightless import weightless_proto, with_weights
 
 
@@ -20,7 +20,7 @@ def _upgrade_to(opset: int) -> Rule:
         upgrade(model, opset)
         return ["the model"]
 
-    return Rule(f"opset-{opset}", f"Convert the model to opset {opset}.", Tier.PLAIN, apply, is_local=False)
+    return Rule(f"opset-{opset}", f"Convert the model to opset {opset}.", apply, is_local=False)
 
 
 opset_17, opset_18, opset_21, opset_23 = map(_upgrade_to, (17, 18, 21, 23))

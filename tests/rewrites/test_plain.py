@@ -312,7 +312,7 @@ def test_tidying_removes_only_what_is_unused():
     model = parsed("""g (float[N] x, float[1] unread) => (float[?] y)
         <float[1] w = {1}, float[1] unread = {2}> {
         dead = Add (x, w)  a = Clip (x, , )  y = Neg (a) }""")
-    result = rewritten(rewrites.Rule("nothing", "", rewrites.Tier.PLAIN, lambda *_: ["here"]), model)
+    result = rewritten(rewrites.Rule("nothing", "", lambda *_: ["here"]), model)
     assert kinds_in(result) == {"Clip", "Neg"}
     assert result.graph.node[0].input == ["x", ""]
     assert [tensor.name for tensor in result.graph.initializer] == ["unread"]

@@ -78,7 +78,7 @@ def test_a_fix_that_gives_up_says_what_was_tried_and_why_each_is_no_repair():
     assert tried["write DepthToSpace as Reshape, Transpose and Reshape"].endswith("no turning")
     assert tried["convert the model to opset 21"] == "the reproducer fails as before"
     assert tried["convert the model to opset 17"].startswith("does not apply: ")
-    assert not any(outcome.endswith(": ") for outcome in tried.values())
+    assert not any(", then " in advice and "not apply" in outcome for advice, outcome in tried.items())
     assert all(f"| {advice} |" in report for advice in tried if "<" not in advice)
 
 

@@ -144,3 +144,11 @@ def test_a_bundle_that_is_written_on_the_way_says_that_the_search_goes_on():
     reducer.reduce(chain(3, {1: "Sin"}), **options)
     assert "while the search was still running" in issues[0] and "had not finished" in issues[0]
     assert not any("time budget" in text or "small program" in text for text in issues)
+
+
+def test_a_form_that_only_turns_a_crash_into_an_error_is_named_as_that():
+    body = 'grep -aq Unique "$1" || exit 0; grep -aq _unused_ "$1" || kill -SEGV $$; echo "error: no"; exit 1'
+    path = model("g (float[1] x) => (float[?] y) { y = Unique (x) }")
+    result = reducer.reduce(path, oracle=str(script("crash.sh", body)))
+    assert result.title.startswith("Unique with an omitted optional output")
+    assert result.needs[0].startswith("gives an error in place of the crash in an equivalent form: write out")

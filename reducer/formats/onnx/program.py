@@ -39,7 +39,7 @@ from reducer.formats.onnx import (
 )
 from reducer.formats.onnx.constants import ConstantPropagation
 from reducer.formats.onnx.draft import Draft, Impossible
-from reducer.formats.onnx.rebuild import Rebuild, Source
+from reducer.formats.onnx.rebuild import Rebuild
 
 # In the order in which they are applied, after the structural edits.
 _REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
@@ -316,7 +316,7 @@ class OnnxProgram(Program):
 
     def _edited(self, edits: Sequence[e.Edit], observe: Observe) -> OnnxProgram:
         if any(isinstance(edit, e.Structural) for edit in edits):
-            rebuild = Rebuild(Source(self.model, self.graph, self.types, self.constants), edits, observe)
+            rebuild = Rebuild(self, edits, observe)
             model, types = rebuild.model(), self.types | rebuild.observed
         else:
             model, types = protos.copied(self.model), self.types

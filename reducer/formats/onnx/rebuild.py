@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
 
 from reducer.core.edits import Edit, Freeze
-from reducer.core.graph import Graph, Value
+from reducer.core.graph import Value
 from reducer.core.program import HEAVY_BYTES, Array, Observe
 from reducer.core.rewrite_plan import plan_rewrite
 from reducer.formats.onnx import protos, view
-from reducer.formats.onnx.constants import ConstantPropagation
 from reducer.formats.onnx.draft import Impossible
 
-
-@dataclass(frozen=True)
-class Source:
-    """The model before the edits, and what is known about it."""
-
-    model: ModelProto
-    graph: Graph
-    types: Mapping[str, TypeProto]
-    constants: ConstantPropagation
+if TYPE_CHECKING:
+    from reducer.formats.onnx.program import OnnxProgram
 
 
 class Rebuild:
-    def __init__(self, program: Source, edits: Sequence[Edit], observe: Observe) -> None:
+    def __init__(self, program: OnnxProgram, edits: Sequence[Edit], observe: Observe) -> None:
         self.program = program
         self.observe = observe
         self.frozen = {edit.op for edit in edits if isinstance(edit, Freeze)}

@@ -54,8 +54,8 @@ class _InWorker(Interpreter):
 
         assert isinstance(case.program, OnnxProgram)
         program = OnnxProgram(nudging.nudged(case.program.model, nudges), case.program.origin, {})
-        feeds, afresh = nudging.feeds_of(nudges, case.inputs), bool(case.program.random_ops)
-        return list(filter(None, self._ask(program, case.graph.outputs, feeds, cancel, False, True, afresh)))
+        feeds = nudging.feeds_of(nudges, case.inputs)
+        return list(filter(None, self._run(program, case.graph.outputs, feeds, cancel, False, True)))
 
     def _part(self, program: Program, names: Sequence[str]) -> Program:
         """Only what the values depend on is run, or held in memory."""
@@ -70,21 +70,9 @@ class _InWorker(Interpreter):
         brief: bool,
         tolerant: bool,
     ) -> list[Values | None]:
-        return self._ask(program, names, feeds, cancel, brief, tolerant, bool(program.random_ops))
-
-    def _ask(
-        self,
-        program: Program,
-        names: Sequence[str],
-        feeds: Feeds,
-        cancel: Cancel,
-        brief: bool,
-        tolerant: bool,
-        afresh: bool,
-    ) -> list[Values | None]:
-        """With `afresh` each feed loads the model anew, so that random ops start from their seeds."""
+        """With random ops each feed loads the model anew, so that they start from their seeds."""
         request = {"module": self._module, "names": list(names), "brief": brief, "tolerant": tolerant}
-        request |= {"afresh": afresh, "optimised": self._is_optimised}
+        request |= {"afresh": bool(program.random_ops), "optimised": self._is_optimised}
         with folders.scratch() as folder:
             program.write(folder)
             packed = _pack(feeds, program.parameters)

@@ -29,7 +29,7 @@ def rules() -> tuple[RuleInfo, ...]:
             rule.description,
             rule.kinds,
             rule.is_local,
-            rule.tier is rewrites.Tier.PLAIN,
+            rule in rewrites.plain.RULES,
             rule in rewrites.MORE_PRECISE,
             rewrites.OTHER_FORMS.get(rule.name, ""),
         )

@@ -30,9 +30,7 @@ def slowest_place(
     toolchain: Toolchain, case: Case, stage: str, context: RunContext
 ) -> tuple[Place, Hint | None]:
     def run(command: Command, *flags: str) -> Outcome:
-        return toolchain.run(
-            replace(command, argv=(*command.argv, *flags)), context, Mode(fast=True, backtrace=False)
-        )
+        return toolchain.run(command.with_flags(*flags), context, Mode(fast=True, backtrace=False))
 
     def compile_time(source: Path) -> float | None:
         (context.folder / locating.DISPATCH_FILE).write_bytes(source.read_bytes())

@@ -67,8 +67,8 @@ class Moves:
 
     def outcomes(self, on_the_small_case: Sequence[Trial] = ()) -> dict[str, str]:
         """Return why each repair did not apply or help. Those that were run come first."""
-        found = {trial.change.advice: _on_the_small_case(trial) for trial in on_the_small_case}
-        found |= self._outcomes
+        trials = (one for one in on_the_small_case if one.case or len(one.change.steps) == 1)
+        found = {trial.change.advice: _on_the_small_case(trial) for trial in trials} | self._outcomes
         return dict(sorted(found.items(), key=lambda entry: entry[1].startswith("does not apply")))
 
     def _for_the_whole_only(self, cures: Cures, sizes: FixSizes | None) -> Iterator[Chain]:
