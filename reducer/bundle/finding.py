@@ -150,10 +150,6 @@ class Finding:
         return next((case for case in alike if case.program.bytes <= _SHOWN_BYTES), None)
 
     @property
-    def passing_name(self) -> str:
-        return files.name_for(self.case.program, "passing")
-
-    @property
     def attachments(self) -> list[Attachment]:
         """Further files that the issue mentions under its context."""
         return [one for one in (self.explanation.place.attachment, self.replay.regression_test) if one]

@@ -107,7 +107,7 @@ def render(finding: Finding, result: Result, beside_zip: Sequence[str] = ()) -> 
         "steps": part(
             "steps", listings=_listings(finding), inputs=_input_values(case), beside_zip=beside_zip
         ),
-        "context": part("context"),
+        "context": part("context", files=files),
         "versions": part("versions", system=_system()),
         "os": _system(),
         "platform": platform.system().replace("Darwin", "Mac"),

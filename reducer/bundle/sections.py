@@ -34,15 +34,7 @@ def of_finding(finding: Finding, result: Result) -> dict[str, str]:
 
 def workarounds(result: Result, example: Trial | None) -> tuple[str, str]:
     """Return the heading and the content. `example` is the reproducer after one of them."""
-    program = example.case.program if example and example.case else None
-    listing = program.text() if program else ""
-    content = _render(
-        "workarounds",
-        result=result,
-        advice=example.change.advice if example else None,
-        file=files.name_for(program, "workaround") if program else None,
-        listing=listing if len(listing) <= _SHOWN_CHARACTERS else None,
-    )
+    content = _render("workarounds", result=result, example=example, files=files, most=_SHOWN_CHARACTERS)
     return "Workarounds for the original model", content
 
 

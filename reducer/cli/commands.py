@@ -61,9 +61,7 @@ def reduce(model: Path, as_json: bool, **values: Any) -> int:
     from reducer.cli import display, summary
     from reducer.workflows.reduce import reduce as run_reduce
 
-    with display.watching() as watcher:
-        result = run_reduce(model, options, watcher)
-    display.show(result, as_json, summary.reduction)
+    result = display.run(lambda watcher: run_reduce(model, options, watcher), as_json, summary.reduction)
     return summary.search_status(result)
 
 
@@ -84,9 +82,9 @@ def fix(model: Path, recipe: Path | None, trust: bool, as_json: bool, **values: 
     from reducer.cli import display, summary
     from reducer.workflows.fix.run import fix as run_fix
 
-    with display.watching() as watcher:
-        result = run_fix(model, options, watcher, recipe, trust)
-    display.show(result, as_json, summary.fix)
+    result = display.run(
+        lambda watcher: run_fix(model, options, watcher, recipe, trust), as_json, summary.fix
+    )
     return 130 if result.interrupted else summary.exit_status(result.status, "fixed", "passes")
 
 
@@ -100,9 +98,7 @@ def check(model: Path, as_json: bool, **values: Any) -> int:
     from reducer.cli import display, summary
     from reducer.workflows.check import check as run_check
 
-    with display.watching() as watcher:
-        result = run_check(model, options, watcher)
-    display.show(result, as_json, summary.check)
+    result = display.run(lambda watcher: run_check(model, options, watcher), as_json, summary.check)
     return summary.exit_status(result.status, "passes")
 
 
@@ -116,9 +112,7 @@ def flags(model: Path, as_json: bool, **values: Any) -> int:
     from reducer.cli import display, summary
     from reducer.workflows.flags import flags as run_flags
 
-    with display.watching() as watcher:
-        result = run_flags(model, options, watcher)
-    display.show(result, as_json, summary.flags)
+    result = display.run(lambda watcher: run_flags(model, options, watcher), as_json, summary.flags)
     return summary.search_status(result)
 
 
@@ -137,9 +131,9 @@ def versions(
     from reducer.cli import display, summary
     from reducer.workflows.versions import bisect
 
-    with display.watching() as watcher:
-        found = bisect(path, options, oldest, newest, watcher, trust)
-    display.show(found, as_json, summary.versions)
+    found = display.run(
+        lambda watcher: bisect(path, options, oldest, newest, watcher, trust), as_json, summary.versions
+    )
     return summary.exit_status(found.status, "bisected")
 
 
@@ -155,9 +149,11 @@ def verify(
     from reducer.cli import display
     from reducer.workflows.verify import verify as run_verify
 
-    with display.watching() as watcher:
-        result = run_verify(bundle, toolchain, find_links, watcher, trust)
-    display.show(result, as_json, lambda result: result.message)
+    result = display.run(
+        lambda watcher: run_verify(bundle, toolchain, find_links, watcher, trust),
+        as_json,
+        lambda result: result.message,
+    )
     return {"passes": 0, "fails": 1}.get(result.status, 125)
 
 
@@ -196,9 +192,9 @@ def triage(as_json: bool, **values: Any) -> int:
     from reducer.cli import display, summary
     from reducer.workflows.triage.run import Request, triage
 
-    with display.watching() as watcher:
-        outcome = triage(Request(options=options, **own), watcher)
-    display.show(outcome, as_json, summary.triage)
+    outcome = display.run(
+        lambda watcher: triage(Request(options=options, **own), watcher), as_json, summary.triage
+    )
     return 1 if outcome.failed else 3 if outcome.inconclusive else 0
 
 

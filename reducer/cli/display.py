@@ -23,8 +23,16 @@ def show(result: T, as_json: bool, describe: Callable[[T], str]) -> None:
     click.echo(to_json(result) if as_json else printable(describe(result)) + "\n", nl=False)
 
 
+def run(job: Callable[[Watcher], T], as_json: bool, describe: Callable[[T], str]) -> T:
+    """Show a job's progress, and then its result."""
+    with _watching() as watcher:
+        result = job(watcher)
+    show(result, as_json, describe)
+    return result
+
+
 @contextlib.contextmanager
-def watching() -> Iterator[Watcher]:
+def _watching() -> Iterator[Watcher]:
     started = time.monotonic()
     if not sys.stderr.isatty():
         yield _Lines(started)

@@ -118,14 +118,14 @@ class Case:
 
     def input_names_in(self, program: Program, renamed: bool = False) -> dict[str, str]:
         """Return what each input is called in a program that was made from this one."""
-        names = self.program.canonical_names() if renamed else {}
+        names = self.program.canonical_names if renamed else {}
         now = {value.name: names.get(value.name, value.name) for value in self.graph.inputs}
         return {old: new if new in program.graph.values else "removed" for old, new in now.items()}
 
     def _still(self, values: frozenset[str], edits: Sequence[Edit]) -> frozenset[str]:
         """Return the new names of those values that keep something of their numbers."""
         filled = {edit.value for edit in edits if isinstance(edit, Fill) and edit.pattern != "rounded"}
-        names = self.program.canonical_names() if values and Rename() in edits else {}
+        names = self.program.canonical_names if values and Rename() in edits else {}
         return frozenset(names.get(name, name) for name in values - filled)
 
     def _still_data(self, program: Program, edits: Sequence[Edit]) -> frozenset[str]:
@@ -139,7 +139,7 @@ class Case:
         """Return the user's outputs, if the edits change no value that the program computes."""
         if not self.expected or not all(isinstance(e, DropOutput | Lift | Rename | Tidy) for e in edits):
             return {}
-        names = self.program.canonical_names() if Rename() in edits else {}
+        names = self.program.canonical_names if Rename() in edits else {}
         return {names.get(name, name): array for name, array in self.expected.items()}
 
     def _carried(self, program: Program, edits: Sequence[Edit]) -> dict[str, Array]:
@@ -152,7 +152,7 @@ class Case:
             elif isinstance(edit, Resize):
                 values = {name: self._resized(name, array, edit) for name, array in values.items()}
             elif isinstance(edit, Rename):
-                names = self.program.canonical_names()
+                names = self.program.canonical_names
                 values = {names.get(name, name): array for name, array in values.items()}
         return {
             value.name: _conformed(values[value.name], value.type)

@@ -234,6 +234,7 @@ class Program(ABC):
         """What a reader calls each output."""
         return self.graph.outputs
 
+    @property
     def canonical_names(self) -> Mapping[str, str]:
         """What `Rename` makes of each value's name."""
         return {}

@@ -24,7 +24,7 @@ def lacks_match(baseline: Baseline) -> bool:
 def logged_otherwise(baseline: Baseline) -> str | None:
     """Return the failure in the pasted log, if the model does not fail in that way."""
     log, failure = baseline.job.log, baseline.failure
-    if not (log and log.output and failure):
+    if not (log and log.output and failure and failure.shows_in_logs):
         return None
     outcome = Outcome(log.status or 1, log.output)
     logged = baseline.runner.failure(baseline.case, Command(failure.stage, ()), outcome)

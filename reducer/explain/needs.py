@@ -103,7 +103,7 @@ def original_dims(session: Session) -> dict[str, str]:
 def _dim_pairs(before: Case, after: Case) -> list[tuple[str, str]]:
     """Return the old and the new name of each dynamic dim that is left after a step."""
     new_types = {value.name: value.type for value in after.graph.inputs}
-    canonical = before.program.canonical_names()
+    canonical = before.program.canonical_names
     renamed = {canonical.get(value.name, value.name): value.type for value in before.graph.inputs}
     if renamed.keys() != new_types.keys() or before.program.nodes != after.program.nodes:
         return [(dim, dim) for dim in sizes_of(after.graph, {})]

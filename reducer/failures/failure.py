@@ -92,6 +92,7 @@ class Failure:
     meets_limit: ClassVar[bool] = False  # so each further look at it costs the whole limit
     timed_out: ClassVar[bool] = False
     lacks_memory: ClassVar[bool] = False
+    shows_in_logs: ClassVar[bool] = True  # so a pasted log may tell of another failure
     is_a_crash: ClassVar[bool] = False
     needs_backtrace: ClassVar[bool] = False
     shows_on_one_thread: ClassVar[bool] = False

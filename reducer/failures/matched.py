@@ -14,7 +14,6 @@ from reducer.failures.failure import Check, Ended, Failure
 from reducer.failures.runner import Runner
 from reducer.failures.signature import Cleaner, Signature
 from reducer.failures.timeouts import AdaptiveTimeout
-from reducer.job import Job
 
 _ONLY_PYTHON_READS = re.compile(r"\$|\\\w|\(\?|[*+?}]\?|\n|\[[^\]]*\\")
 _SEARCH = "import re, sys; sys.exit(not re.search(sys.argv[1], open('log', errors='replace').read(), re.M))"
@@ -25,6 +24,7 @@ class Matched(Failure):
 
     name = "match"
     shows_in_a_pass = True
+    shows_in_logs = False
     is_diagnostic = True
     needs_backtrace = True
 
@@ -37,9 +37,6 @@ class Matched(Failure):
 
     def patience(self, timeout: AdaptiveTimeout) -> float:
         return timeout.full
-
-    def disagreement_with_log(self, logged: Failure, job: Job) -> None:
-        return None
 
     def shell_test(self) -> str:
         regex = self.signature.parts[0]

@@ -56,11 +56,6 @@ def search(
     yield replace(run.state, seconds=start.seconds + time.monotonic() - started)
 
 
-def searched(start: SearchState, schedule: Schedule, jobs: int, cancel: Cancel) -> SearchState:
-    *_, last = search(start, schedule, jobs, cancel)
-    return last
-
-
 def step_back(state: SearchState, cancel: Cancel) -> SearchState:
     """Return to the smallest accepted case that a more careful oracle still accepts."""
     oracle = replace(state.oracle, prober=state.oracle.prober.more_careful(state.best, cancel))

@@ -13,7 +13,7 @@ from reducer.failures.signature import Signature
 from reducer.oracle.oracle import Answer, Verdict
 from reducer.passes import selected, strategies
 from reducer.privacy import lost_names, without_words
-from reducer.search.search import SearchState, searched
+from reducer.search.search import SearchState, search
 from reducer.search.session import Session
 from reducer.system.process import Cancel
 
@@ -27,7 +27,7 @@ def stripped(session: Session, cancel: Cancel) -> Session:
     in_time = Cancel(cancel, time.monotonic() + _RUNS * session.baseline.observation.seconds + _SLACK)
     if schedule[0].passes:
         with contextlib.suppress(Cancelled):
-            state = _wholly_stripped(state, in_time) or searched(state, schedule, job.jobs, in_time)
+            state = _wholly_stripped(state, in_time) or [*search(state, schedule, job.jobs, in_time)][-1]
     return replace(session, state=replace(state, stopped=True))
 
 

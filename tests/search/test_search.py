@@ -14,7 +14,7 @@ from reducer.formats.onnx.load import load_onnx
 from reducer.inputs.provider import InputProvider
 from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.passes import Phase
-from reducer.search.search import SearchState, searched
+from reducer.search.search import SearchState, search
 from reducer.search.statistics import by_pass
 from reducer.system.process import Cancel
 
@@ -41,7 +41,8 @@ class Fake:
 def run(strategy, fails, flags=64, jobs=1, cancel=None, others=()):
     case = Case(load_onnx(chain(1)), tuple(Flag("compile", (f"--f{n}",), n) for n in range(flags)))
     start = SearchState(Fake(fails, case), (Verdict(Answer.SAME, case),))
-    return searched(start, (Phase("only", (strategy, *others)),), jobs, cancel or Cancel())
+    *_, last = search(start, (Phase("only", (strategy, *others)),), jobs, cancel or Cancel())
+    return last
 
 
 def left(case):

@@ -18,7 +18,6 @@ from reducer.failures.failure import Check, Failure, Observation
 from reducer.failures.mismatch.divergence import first_difference
 from reducer.failures.runner import Runner
 from reducer.failures.signature import Signature
-from reducer.job import Job
 from reducer.numerics.figures import Difference
 from reducer.numerics.opinions import second_opinion
 from reducer.passes import strategies
@@ -37,6 +36,7 @@ class Mismatch(Failure):
     name = "numerics"
     shows_on_one_thread = True
     depends_on_reference = True
+    shows_in_logs = False
     evidence_template = "failures/mismatch/evidence.md.j2"
     schedule = strategies.WRONG_NUMBERS
 
@@ -106,9 +106,6 @@ class Mismatch(Failure):
         pairs = zip(self.difference.samples, other.difference.samples, strict=True)
         return all(ours[0] == theirs[0] and _are_alike(ours[2], theirs[2]) for ours, theirs in pairs)
 
-    def disagreement_with_log(self, logged: Failure, job: Job) -> None:
-        return None
-
     def check(self, runner: Runner, case: Case, expected: Sequence[Array], folder: Path) -> Check:
         runtime, difference = runner.toolchain.runtime, self.difference
         if not expected or runtime is None:
@@ -132,7 +129,7 @@ class Mismatch(Failure):
         return replace(self, opinions=tuple(opinion.sentence for opinion in opinions if opinion))
 
     def renamed(self, program: Program) -> Failure:
-        output, names = self.difference.output, program.canonical_names()
+        output, names = self.difference.output, program.canonical_names
         return replace(self, difference=replace(self.difference, output=names.get(output, output)))
 
     @property

@@ -55,6 +55,7 @@ class Slowdown(Failure):
     name = "slow"
     own_stages = TIMED_STAGES
     is_measured = True
+    shows_in_logs = False
     schedule = strategies.SLOWDOWNS
     evidence_template = "failures/slowdown/evidence.md.j2"
     steps_template = "failures/slowdown/steps.md.j2"
@@ -122,9 +123,6 @@ class Slowdown(Failure):
             return False
         to_win = self.measured.lost / 2 if self.measured.baseline_times else 0
         return observation.near_miss.measured.seconds <= self.measured.seconds - to_win
-
-    def disagreement_with_log(self, logged: Failure, job: Job) -> None:
-        return None
 
     def check(self, runner: Runner, case: Case, expected: Sequence[Array], folder: Path) -> Check:
         assert isinstance(runner, TimedRunner)

@@ -179,7 +179,7 @@ class MlirProgram(Program):
             elements=sum(map(spelling.static_product, shapes)),
             clutter=about["clutter"]
             + len(self._own_text)
-            + sum(old != new for old, new in self.canonical_names().items())
+            + sum(old != new for old, new in self.canonical_names.items())
             + sum(value.type.dtype != "float32" for value in values if value.type)
             + sum(arrays.roughness(array.flat[:_SHOWN_NUMBERS]) for array in numbers if array is not None),
         )
@@ -254,6 +254,7 @@ class MlirProgram(Program):
         """Results have no names, and go by their positions."""
         return [str(position) for position in range(len(self.graph.outputs))]
 
+    @cached_property
     def canonical_names(self) -> Mapping[str, str]:
         graph = self.graph
         results = (name for name in dict.fromkeys(graph.outputs) if graph.values[name].producer)
@@ -293,7 +294,7 @@ class MlirProgram(Program):
             return resized and resized.apply(edits[:1])
         if any(isinstance(edit, e.DropResult) and edit.value not in self._about["carried"] for edit in edits):
             return None
-        plan = self._planner.plan(edits, observe, self.canonical_names())
+        plan = self._planner.plan(edits, observe, self.canonical_names)
         return self._edited(plan, edits) if plan else None
 
     def extract(self, names: Sequence[str], nearby: bool = False) -> MlirProgram | None:

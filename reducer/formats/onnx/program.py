@@ -158,7 +158,7 @@ class OnnxProgram(Program):
             + sum(self.attribute_sizes())
             + sum(tensor.elem_type not in _PLAIN_DTYPES for tensor in fed)
             + sum(tensor.data_type not in _PLAIN_DTYPES for tensor in tensors)
-            + sum(old != new for old, new in self.canonical_names().items())
+            + sum(old != new for old, new in self.canonical_names.items())
             + sum(arrays.roughness(array) for array in small if array is not None and arrays.is_float(array))
         )
         heavy = sum(weights.stored_bytes(tensor) > HEAVY_BYTES for tensor in tensors)
@@ -266,11 +266,8 @@ class OnnxProgram(Program):
     def written_twice(self, op: str, indices: Array, shape: tuple[int, ...]) -> Array | None:
         return shapes.written_twice(self._nodes[op], indices, shape)
 
-    def canonical_names(self) -> Mapping[str, str]:
-        return self._canonical_names
-
     @cached_property
-    def _canonical_names(self) -> Mapping[str, str]:
+    def canonical_names(self) -> Mapping[str, str]:
         return names.canonical(self.model)
 
     def simplifications(self, kind: type[e.Edit]) -> list[e.Edit]:

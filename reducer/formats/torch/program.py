@@ -109,7 +109,7 @@ class TorchProgram(Program):
             + len(module.outputs)
             + sum(editing.sizes_in_arguments(module))
             + sum(spec.dtype != "float32" for spec in specs)
-            + sum(old != new for old, new in self.canonical_names().items())
+            + sum(old != new for old, new in self.canonical_names.items())
             + sum(arrays.roughness(array) for array in small if arrays.is_float(array)),
         )
 
@@ -156,7 +156,7 @@ class TorchProgram(Program):
 
     def remains(self) -> dict[str, str]:
         found, module = {}, self.module
-        if any(self.canonical_names()[name] != name for name in (*module.inputs, *module.weights)):
+        if any(self.canonical_names[name] != name for name in (*module.inputs, *module.weights)):
             found["names"] = "those of its inputs and weights"
         values = leaves([argument.value for call in module.calls for argument in call.arguments])
         if any(isinstance(value, str) and not value.isidentifier() for value in values):
@@ -171,11 +171,8 @@ class TorchProgram(Program):
     def attribute_sizes(self) -> set[int]:
         return set(editing.sizes_in_arguments(self.module))
 
-    def canonical_names(self) -> Mapping[str, str]:
-        return self._canonical_names
-
     @cached_property
-    def _canonical_names(self) -> Mapping[str, str]:
+    def canonical_names(self) -> Mapping[str, str]:
         return editing.canonical_names(self.module)
 
     def supports(self, kind: type[e.Edit]) -> bool:

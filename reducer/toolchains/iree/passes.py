@@ -81,11 +81,11 @@ class PassRunner(Toolchain):
         self.environment.require(program)
         if self.environment.python is None:
             self.environment = self.environment.with_own_tools()
-        self._program = program
+        self._program, self._binary = program, installation.binary(self.environment, program)
 
     def takes(self, flag: Flag) -> bool:
         """Return whether a flag of the compiler is one of this program's too."""
-        known = read_help(installation.binary(self.environment, self._program), "--help-hidden").flags
+        known = read_help(self._binary, "--help-hidden").flags
         return flag.kind == "env" or (flag.kind == "compile" and flag.name in known)
 
     def versions(self) -> dict[str, str]:
@@ -100,9 +100,7 @@ class PassRunner(Toolchain):
             context = replace(context, env={**context.env, "LLVM_DISABLE_SYMBOLIZATION": "1"})
         if not mode.fast:
             return super().run(command, context, mode)
-        return process.run(
-            [installation.binary(self.environment, command.argv[0]), *command.argv[1:]], context
-        )
+        return process.run([self._binary, *command.argv[1:]], context)
 
     def issue_form(self, stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
         return forms.form_for(stage, place, key_lines)

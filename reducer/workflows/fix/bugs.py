@@ -37,17 +37,13 @@ class Reproducers:
         self._folder, self._cache, self._cancel = folder, cache, cancel
         self._budget = Budget(job, cache, cancel)
         self._job_key = keys.of_job(job), job.options.anonymous
-        self._bugs: dict[tuple[str, str], Bug] = {}
-
-    @property
-    def count(self) -> int:
-        return len(self._bugs)
+        self.bugs: dict[tuple[str, str], Bug] = {}
 
     def of(self, baseline: Baseline, on_stand_in: bool) -> Reproducer:
         """A bug that has been met before keeps its first bundle."""
         session, result, name = self._reduced(baseline)
         bug = Bug(result.title or session.failure.headline, session.failure.stage, name, on_stand_in)
-        bug = self._bugs.setdefault((str(result.signature), repr(result.replay["pattern"])), bug)
+        bug = self.bugs.setdefault((str(result.signature), repr(result.replay["pattern"])), bug)
         return Reproducer(session, bug, result.verified)
 
     def _reduced(self, baseline: Baseline) -> tuple[Session, Result, str]:

@@ -56,7 +56,7 @@ class Fixer:
     def go_on(self, state: State, avoided: frozenset[Bug] = frozenset()) -> State:
         """Return the furthest state that can be reached. The steps so far were meant to avoid `avoided`."""
         failure, moves = state.checked.failure, Moves(self._stepper, state)
-        if state.checked.passes or self._reproducers.count >= _MOST_BUGS:
+        if state.checked.passes or len(self._reproducers.bugs) >= _MOST_BUGS:
             return state
         if remedied := moves.by_known_remedy():
             return self.go_on(remedied, avoided)
