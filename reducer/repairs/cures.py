@@ -70,6 +70,12 @@ class Cures:
     def by_switches(self) -> Iterator[Trial]:
         return self._round(self._start, catalogue.switches(self._session.oracle, self.small, self._cancel))
 
+    def untried_switches(self, whole: Case) -> Iterator[Change]:
+        """All wrong numbers look alike, so the small case may have lost what a switch acts on."""
+        oracle, tried = self._session.oracle, {trial.change.steps for trial in self.trials}
+        found = catalogue.switches(oracle, whole, self._cancel) if oracle.failure.stage == NUMERICS else ()
+        return (change for change in found if change.steps not in tried)
+
     def _by_fewer_flags(self) -> Iterator[Trial]:
         """A level that is low enough for the small case may not be for the whole, so each is wanted."""
         cases = self.small, self._session.case

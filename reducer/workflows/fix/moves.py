@@ -61,9 +61,10 @@ class Moves:
                 break
         # The same words may come from a second bug, which only another reduction can show.
         yield from fruitless[:1]
-        chains = self._for_the_whole_only(cures, FixSizes.of(dict(dims)) if dims else None)
-        blind = itertools.islice(filter(None, (self._after(chain, bug) for chain in chains)), _MOST_BLIND)
-        yield from (moved for moved in blind if not moved.fails_like(self._state))
+        rewrites = self._for_the_whole_only(cures, FixSizes.of(dict(dims)) if dims else None)
+        for chains in rewrites, (change.steps for change in cures.untried_switches(self._state.case)):
+            blind = itertools.islice(filter(None, (self._after(chain, bug) for chain in chains)), _MOST_BLIND)
+            yield from (moved for moved in blind if not moved.fails_like(self._state))
 
     def outcomes(self, on_the_small_case: Sequence[Trial] = ()) -> dict[str, str]:
         """Return why each repair did not apply or help. Those that were run come first."""
