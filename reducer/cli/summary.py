@@ -230,10 +230,8 @@ def filing(found: Filing) -> str:
     }
     ending = [f"{label}:\n  {link}" for label, link in links.items() if link]
     ending[:0] = _section("This bug already has an issue", found.issues)
-    listed, attach = (
-        _remains(found.remains) if found.remains else [],
-        _attach("Then attach", found.attach, found.remains),
-    )
+    listed = _remains(found.remains) if found.remains else []
+    attach = _attach("Then attach", found.attach, found.remains)
     return "\n\n".join([found.title, found.body.rstrip(), "-" * 40, *ending, *listed, attach])
 
 

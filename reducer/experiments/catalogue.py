@@ -89,10 +89,8 @@ def declared_types(case: Case, needed: Case) -> Iterator[Change]:
 
 def switches(oracle: Oracle, case: Case, cancel: Cancel) -> Iterator[Change]:
     """Yield the flags that the tool offers against the oracle's failure."""
-    tool, limits = (
-        oracle.runner.toolchain,
-        replace(oracle.runner.limits, seconds=oracle.prober.seconds_for(case)),
-    )
+    tool = oracle.runner.toolchain
+    limits = replace(oracle.runner.limits, seconds=oracle.prober.seconds_for(case))
     with folders.scratch() as folder:
         tool.write(case, folder)
         context = RunContext(folder, limits, cancel, tool.variables(case))

@@ -105,10 +105,8 @@ def _contract(
     summed = "".join(label for label in shared if label not in needed)
     rows = "".join(label for label in left_labels if label in needed and label not in shared)
     columns = "".join(label for label in right_labels if label in needed and label not in shared)
-    left, right = (
-        _arrange(left, left_labels, batch + rows + summed),
-        _arrange(right, right_labels, batch + summed + columns),
-    )
+    left = _arrange(left, left_labels, batch + rows + summed)
+    right = _arrange(right, right_labels, batch + summed + columns)
     start = len(batch)
     row_sizes, left_depth = left.shape[start : start + len(rows)], left.shape[start + len(rows) :]
     right_depth, column_sizes = right.shape[start : start + len(summed)], right.shape[start + len(summed) :]

@@ -107,10 +107,8 @@ def _has_types_of(schema: onnx.defs.OpSchema, node: ir.Node) -> bool:
                 continue
             if not isinstance(value.type, ir.TensorType):
                 return False
-            formal, name = (
-                formals[min(position, len(formals) - 1)],
-                f"tensor({value.type.dtype.name.lower()})",
-            )
+            formal = formals[min(position, len(formals) - 1)]
+            name = f"tensor({value.type.dtype.name.lower()})"
             if name not in formal.types:
                 return False
             if not bodies_of(node) and bound.setdefault(formal.type_str, name) != name:

@@ -7,10 +7,11 @@ import numpy as np
 import onnx
 import pytest
 from helpers import fake_compiler, kinds, model, program
-from toy import plant_fixture, refusing, swapping  # noqa: F401
+from toy import Toy, plant_fixture, refusing, swapping  # noqa: F401
 
 import reducer
 from reducer.core import Case
+from reducer.core.repairs import Switch
 from reducer.formats.onnx import rewriting
 from reducer.formats.onnx.program import OnnxProgram
 from reducer.job import prepare
@@ -292,3 +293,17 @@ def test_a_seeded_model_gets_the_same_draws_on_each_sample():
     )
     result = reducer.fix(path, oracle=fake_compiler(Softplus="no"), recipe=recipe(STABLE))
     assert result.status == "fixed" and np.max([one["figures"]["error"] for one in result.compared]) < 1e-5
+
+
+@pytest.mark.long
+def test_a_switch_that_only_the_whole_model_needs_is_found(plant, monkeypatch):
+    """The tool offers the switch for a program with a Sin, which the reproducer has lost."""
+
+    def switches(self, case, stage, context):
+        has_sine = any(op.kind == "Sin" for op in case.graph.ops.values())
+        return [Switch("env", "TOY_SERIAL=1")] if has_sine else []
+
+    monkeypatch.setattr(Toy, "switches", switches)
+    plant(on_load=f'if not __import__("os").getenv("TOY_SERIAL"): {swapping("Cosh", "Sinh")}')
+    result = reducer.fix(model("g (float[4] x) => (float[4] y) { a = Sin (x)  y = Cosh (a) }"), tool="toy")
+    assert (result.status, [step["description"] for step in result.steps]) == ("fixed", ["Use TOY_SERIAL=1."])

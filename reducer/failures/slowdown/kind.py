@@ -89,10 +89,8 @@ class Slowdown(Failure):
         if side := runner.baseline:
             commands = tuple(text.pasteable(one.argv) for one in side.commands(case, runner.timed)[0])
             baseline = QuickSide(side.name, commands, side.is_elsewhere, side.release)
-        signature, words = (
-            Signature(cls.name, ("slower than it should be",)),
-            measured.in_words(baseline.name),
-        )
+        signature = Signature(cls.name, ("slower than it should be",))
+        words = measured.in_words(baseline.name)
         return cls(runner.timed, signature, words, f"{words}\n", measured=measured, baseline=baseline)
 
     def with_hint(self, runner: Runner, case: Case, cancel: Cancel) -> Failure:

@@ -86,10 +86,8 @@ class Checker:
         """One that `is_due` is made whatever the budget."""
         key = case.digest, mode
         if key not in self._known:
-            cache, in_time = (
-                self._cache.part(repr(key)),
-                self._budget.for_each_compile(max(self._last, default=0)),
-            )
+            cache = self._cache.part(repr(key))
+            in_time = self._budget.for_each_compile(max(self._last, default=0))
             self._known[key] = self._run(case, mode, cache, self._cancel if is_due else in_time)
             self._last = cache.seconds
         return self._known[key]
