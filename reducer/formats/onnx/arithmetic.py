@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper
+from onnx import ModelProto, NodeProto
 
 from reducer.core.edits import Rewire
 from reducer.core.graph import Type
 from reducer.core.program import Array
 from reducer.formats.onnx import protos
+from reducer.formats.onnx.constants import evaluated
 
 # Each dim stands for one of these. They are far apart, so two chains that agree on them compute the same.
 _FIRST_SIZE, _SPREAD = 1_000_003, 7919
-_Sizes = Mapping[str, int]
+_ON_SHAPES = frozenset("Identity Cast Gather Slice Unsqueeze Squeeze Reshape Concat Add Sub Mul".split())
 
 
 def shortcuts(
@@ -31,11 +31,15 @@ def shortcuts(
     for node in (node for node in model.graph.node if not protos.is_constant(node)):
         depth = 1 + max((depths.get(name, 0) for name in node.input), default=0)
         depths |= dict.fromkeys(node.output, depth)
-        operands = [numbers.get(name, constant(name)) for name in node.input]
-        result = _computed(node, operands, types, sizes)
-        if result is None:
+        name, result = protos.node_id(node), None
+        if node.op_type == "Shape":
+            result = _shape(node, types.get(node.input[0]), sizes)
+        elif node.op_type in _ON_SHAPES and protos.is_standard(node):
+            operands = {read: numbers.get(read, constant(read)) for read in node.input if read}
+            if all(array is not None and array.dtype == np.int64 for array in operands.values()):
+                result = evaluated(node, operands, protos.opsets(model)).get(name)
+        if result is None or result.dtype != np.int64:
             continue
-        name = node.output[0]
         numbers[name] = result
         key = result.shape, result.tobytes()
         if key not in first or depths[first[key]] > depth:
@@ -44,42 +48,9 @@ def shortcuts(
             yield Rewire(name, first[key])
 
 
-def _computed(
-    node: NodeProto, operands: list[Array | None], types: Mapping[str, Type | None], sizes: _Sizes
-) -> Array | None:
-    settings = {one.name: helper.get_attribute_value(one) for one in node.attribute if not one.ref_attr_name}
-    if node.op_type == "Shape" and (type_ := types.get(node.input[0])) and type_.dims is not None:
-        shape = [sizes[dim] if isinstance(dim, str) else dim for dim in type_.dims]
-        return np.array(shape[settings.get("start") : settings.get("end")], np.int64)
-    known = [array for array in operands if array is not None and array.dtype == np.int64]
-    if not known or len(known) < len(operands) or not protos.is_standard(node):
+def _shape(node: NodeProto, type_: Type | None, sizes: Mapping[str, int]) -> Array | None:
+    if type_ is None or type_.dims is None:
         return None
-    try:
-        return _on_integers(node.op_type, known, settings)
-    except (ValueError, IndexError, TypeError):
-        return None
-
-
-def _on_integers(kind: str, operands: list[Array], settings: Mapping[str, Any]) -> Array | None:
-    data, *rest = operands
-    axes = tuple(rest[0].ravel() if rest else settings.get("axes", ()))
-    match kind:
-        case "Identity" | "Cast" if settings.get("to", TensorProto.INT64) == TensorProto.INT64:
-            return data
-        case "Gather" if data.ndim == 1:
-            return np.asarray(data[rest[0]])
-        case "Slice" if data.ndim == 1 and len(rest) >= 2:
-            step = rest[3].item() if len(rest) > 3 else 1
-            return data[rest[0].item() : rest[1].item() : step]
-        case "Unsqueeze":
-            return np.expand_dims(data, axes)
-        case "Squeeze":
-            return np.squeeze(data, axes or None)
-        case "Reshape":
-            return data.reshape(rest[0])
-        case "Concat":
-            return np.concatenate(operands, settings["axis"])
-        case "Add" | "Sub" | "Mul":
-            compute = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}[kind]
-            return np.asarray(compute(data, rest[0]))
-    return None
+    bounds = {attribute.name: attribute.i for attribute in node.attribute}
+    shape = [sizes[dim] if isinstance(dim, str) else dim for dim in type_.dims]
+    return np.array(shape[bounds.get("start") : bounds.get("end")], np.int64)

@@ -79,18 +79,12 @@ def _drop_result(node: NodeProto, body: GraphProto, position: int) -> None:
     del body.output[position + is_loop]
     _drop_dead_nodes(body)
     if is_loop and position + 2 < len(node.input):
-        if body.input[position + 2].name in _read(body):
+        if body.input[position + 2].name in protos.read(body):
             raise Impossible
         del body.input[position + 2], node.input[position + 2]
 
 
 def _drop_dead_nodes(body: GraphProto) -> None:
     for index in reversed(range(len(body.node))):
-        if _read(body).isdisjoint(body.node[index].output):
+        if protos.read(body).isdisjoint(body.node[index].output):
             del body.node[index]
-
-
-def _read(body: GraphProto) -> set[str]:
-    return {name for node in protos.nodes(body) for name in node.input}.union(
-        *map(protos.results, protos.scopes(body))
-    )

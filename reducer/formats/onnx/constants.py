@@ -157,21 +157,28 @@ class ConstantPropagation:
         return dict(observe([known for known in shapes if known in self.known]))
 
     def _run(self, node: NodeProto, found: Mapping[str, Array | None]) -> dict[str, Array]:
-        from onnx.reference import ReferenceEvaluator
-
-        feed = {name: found[name] for name in node.input if name}
-        if any(array is None for array in feed.values()):
-            return {}
-        outputs = [name for name in node.output if name]
-        declare = helper.make_empty_tensor_value_info
-        graph = helper.make_graph([node], "fold", list(map(declare, feed)), list(map(declare, outputs)))
-        try:
-            with np.errstate(all="ignore"):
-                values = ReferenceEvaluator(graph, opsets=self._versions).run(None, feed)
-        except Exception:  # the evaluator raises whatever numpy does; the op then simply stays
-            return {}
         return {
             name: np.asarray(value, type_.dtype if (type_ := self._types.get(name)) else None)
-            for name, value in zip(outputs, values, strict=False)
-            if isinstance(value, np.ndarray | np.generic)
+            for name, value in evaluated(node, found, self._versions).items()
         }
+
+
+def evaluated(
+    node: NodeProto, operands: Mapping[str, Array | None], versions: Mapping[str, int]
+) -> dict[str, Array]:
+    """Return the tensors that one node computes, or none if it cannot be worked out."""
+    from onnx.reference import ReferenceEvaluator
+
+    feed = {name: operands[name] for name in node.input if name}
+    if any(array is None for array in feed.values()):
+        return {}
+    outputs = [name for name in node.output if name]
+    declare = helper.make_empty_tensor_value_info
+    graph = helper.make_graph([node], "fold", list(map(declare, feed)), list(map(declare, outputs)))
+    try:
+        with np.errstate(all="ignore"):
+            values = ReferenceEvaluator(graph, opsets=dict(versions)).run(None, feed)
+    except Exception:  # the evaluator raises whatever numpy does; the op then simply stays
+        return {}
+    pairs = zip(outputs, values, strict=False)
+    return {name: np.asarray(value) for name, value in pairs if isinstance(value, np.ndarray | np.generic)}

@@ -93,6 +93,11 @@ def results(scope: Scope) -> list[str]:
     return [entry if isinstance(entry, str) else entry.name for entry in scope.output]
 
 
+def read(root: ModelProto | Scope) -> set[str]:
+    """The values that some node or some result reads."""
+    return {name for node in nodes(root) for name in node.input}.union(*map(results, scopes(root)))
+
+
 def initializers(scope: Scope) -> list[TensorProto]:
     """A sparse one is given by its values, which hold its name."""
     if isinstance(scope, FunctionProto):

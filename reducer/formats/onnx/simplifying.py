@@ -126,7 +126,7 @@ def drop_operands(draft: Draft, edits: Sequence[DropOperand]) -> None:
 
 
 def optional_operands(model: ModelProto) -> Iterator[Edit]:
-    versions, read = protos.opsets(model), _read(model)
+    versions, read = protos.opsets(model), protos.read(model) | {""}
     for node in protos.nodes(model):
         op, schema = protos.node_id(node), protos.schema_of(node, versions)
         if protos.bodies_of(node):
@@ -153,13 +153,8 @@ def _option(
     return formal[min(position, len(formal) - 1)].option
 
 
-def _read(model: ModelProto) -> set[str]:
-    read = {name for node in protos.nodes(model) for name in node.input}
-    return read.union(*map(protos.results, protos.scopes(model)), [""])
-
-
 def _drop_unread(model: ModelProto) -> None:
-    read = _read(model)
+    read = protos.read(model)
     protos.refill(model.graph.input, (entry for entry in model.graph.input if entry.name in read))
     for graph in protos.graphs(model):
         protos.refill(graph.initializer, (tensor for tensor in graph.initializer if tensor.name in read))

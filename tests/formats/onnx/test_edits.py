@@ -120,3 +120,11 @@ def test_a_long_list_of_constants_is_broken_into_lines_and_still_parses():
     text = program(f"g (float[2] x) => (float[2] y) <{constants}> {{ y = Sum (x, {inputs}) }}").text()
     assert sum("float[2] c" in line for line in text.splitlines()) == 8
     assert len(onnx.parser.parse_model(text).graph.initializer) == 8
+
+
+def test_a_size_that_is_worked_out_the_long_way_is_read_where_it_first_appears():
+    graph = """g (float[n,m] x) => (int64[1] y) <int64[1] zero = {0}, int64[1] one = {1}> {
+      shape = Shape (x)  rows = Gather (shape, zero)  columns = Gather (shape, one)
+      swapped = Concat <axis = 0> (columns, rows)  again = Gather (swapped, one)
+      y = Mul (again, columns) }"""
+    assert program(graph).simplifications(edits.Rewire) == [edits.Rewire("again", "rows")]
