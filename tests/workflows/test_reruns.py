@@ -186,6 +186,7 @@ WORKFLOWS = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.long
 @WORKFLOWS
 def test_a_short_sequence_of_runs(workflow):
     play(workflow, 0, 4)
