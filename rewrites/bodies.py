@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from .builder import Builder, known
+from .builder import Builder, dims_of, known
 from .graphs import bodies_of
 
 
@@ -39,7 +39,7 @@ def _inherit_type(new: ir.Value, old: ir.Value) -> None:
     """Names of dims are left behind, since a size may differ from one copy to the next."""
     new.type = new.type or old.type
     if new.shape is None and old.shape is not None:
-        new.shape = ir.Shape([dim if isinstance(dim, int) else None for dim in old.shape])
+        new.shape = ir.Shape(dims_of(old))
     if not old.name:
         new.name = ""
 

@@ -1,5 +1,7 @@
 """Families of dtypes and ops that rules treat alike."""
 
+import math
+
 from onnx_ir import DataType
 
 FLOAT8 = (DataType.FLOAT8E4M3FN, DataType.FLOAT8E4M3FNUZ, DataType.FLOAT8E5M2, DataType.FLOAT8E5M2FNUZ)
@@ -8,6 +10,14 @@ REDUCTIONS = (
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
     "ReduceSumSquare"
 ).split()
+
+# What each reduction gives for no elements. The largest and the least depend on the dtype.
+OF_NOTHING = {
+    **dict.fromkeys(["ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL2"], 0.0),
+    **dict.fromkeys(["ReduceMax", "ReduceLogSum", "ReduceLogSumExp"], -math.inf),
+    "ReduceMin": math.inf,
+    "ReduceProd": 1.0,
+}
 
 # Each element of the result depends only on the same element of the one operand.
 UNARY = (
@@ -23,3 +33,12 @@ BROADCASTING = (
 ).split()
 
 WINDOWS = ("Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool")
+
+
+def reduction_of_nothing(kind: str, dtype: DataType) -> float:
+    value = OF_NOTHING[kind]
+    if dtype == DataType.BOOL:
+        return value > 0
+    if math.isinf(value) and dtype.is_integer():
+        return int(dtype.max if value > 0 else dtype.min)
+    return value

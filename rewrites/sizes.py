@@ -8,21 +8,24 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
-from .builder import Builder, dims_of, require, require_opset, shape_of
+from .builder import Builder, dims_of, known, require_opset, shape_of
 
 Size = int | ir.Value  # a value is a list of one int64
 
 
 def static_dims(value: ir.Value) -> list[int]:
-    dims = dims_of(value)
-    require(None not in dims, "an operand or a result has a dynamic size")
-    return [size for size in dims if size is not None]
+    return [known(size, "an operand or a result has a dynamic size") for size in dims_of(value)]
 
 
 def named_dims(value: ir.Value, rank: int = 0) -> list[int | str | None]:
     """Return a value's sizes, or their names, with ones in front up to this rank."""
     dims = [dim if isinstance(dim, int) else dim.value or None for dim in shape_of(value)]
     return [*[1] * (rank - len(dims)), *dims]
+
+
+def may_broadcast(dims: Sequence[int | str | None]) -> bool:
+    others = [dim for dim in dims if dim != 1]
+    return len(others) > 1 and (None in others or len(set(others)) > 1)
 
 
 def sizes_of(op: Builder, value: ir.Value, rank: int = 0) -> list[Size]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ..builder import known, require
-from .ops import BOOL, INT32, INT64, Node, Ops, Results, definition, highest, lowest
+from .ops import BOOL, INT32, INT64, Node, Ops, Results, definition
 from .tensor import Tensor
 
 
@@ -31,7 +31,7 @@ def where_as_logic(op: Ops, node: Node) -> Tensor:
 def _signed(number: Tensor) -> Tensor:
     """Return integers in a signed type of 32 or 64 bits that holds them."""
     require(number.dtype.is_integer() and number.dtype != ir.DataType.UINT64, "it is on floats or uint64")
-    return number.cast(INT32 if highest(number.dtype) <= highest(INT32) else INT64)
+    return number.cast(INT32 if number.dtype.max <= INT32.max else INT64)
 
 
 @definition("Mod")
@@ -112,8 +112,8 @@ def special_value_as_comparison(op: Ops, node: Node) -> Tensor:
     data = node.input(0).widened()
     if node.kind == "IsNaN":
         return ~data.equals(data)
-    above = highest(data.dtype) if node.get("detect_positive", 1) else math.inf
-    below = lowest(data.dtype) if node.get("detect_negative", 1) else -math.inf
+    above = data.dtype.max if node.get("detect_positive", 1) else math.inf
+    below = data.dtype.min if node.get("detect_negative", 1) else -math.inf
     return (data > above) | (data < below)
 
 

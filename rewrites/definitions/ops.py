@@ -119,16 +119,6 @@ class Ops:
         return padded.slice(axis, larger(-before, 0), data.size(axis) + before + after)
 
 
-def lowest(dtype: ir.DataType) -> float:
-    """Return the least finite number of a dtype."""
-    return int(dtype.min) if dtype.is_integer() else float(dtype.min)
-
-
-def highest(dtype: ir.DataType) -> float:
-    """Return the largest finite number of a dtype."""
-    return int(dtype.max) if dtype.is_integer() else float(dtype.max)
-
-
 def larger(size: Size, other: int) -> Size:
     return size.at_least(other) if isinstance(size, Tensor) else max(size, other)
 

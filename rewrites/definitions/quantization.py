@@ -1,14 +1,14 @@
 """Quantised ops of the standard."""
 
+import math
 from typing import overload
 
 import onnx_ir as ir
 
 from ..builder import require
 from ..kinds import FLOAT8
-from .casts import to_float8
 from .convolution import convolve, with_bias
-from .ops import FLOAT, INT32, MICROSOFT, Node, Ops, definition, highest, lowest
+from .ops import FLOAT, INT32, MICROSOFT, Node, Ops, definition
 from .tensor import Tensor
 
 
@@ -33,7 +33,7 @@ def saturate(steps: Tensor, dtype: ir.DataType) -> Tensor:
     # float32 holds their limits exactly.
     require(dtype.is_integer() and dtype.bitwidth <= 16, "its result is no integer of up to 16 bits")
     # Through int32, as casts from floats to narrow or unsigned integers are the least well supported.
-    return steps.clip(lowest(dtype), highest(dtype)).cast(INT32).cast(dtype)
+    return steps.clip(dtype.min, dtype.max).cast(INT32).cast(dtype)
 
 
 @overload
@@ -68,18 +68,21 @@ def _quantize_linear(op: Ops, node: Node) -> Tensor:
     steps = data.cast(FLOAT) / scale.cast(FLOAT)
     if zero_point is not None:
         steps += zero_point.cast(FLOAT)
-    return to_float8(op, steps, dtype, node.get("saturate", 1))
-
-
-def _dequantize_linear(op: Ops, node: Node) -> Tensor:
-    dtype = ir.DataType(node.get("output_dtype") or node.input(1).dtype)
-    return dequantize(node.input(0), *_parameters(op, node)).cast(dtype)
+    if node.get("saturate", 1):  # this comes first, so that the cast only has to round
+        is_beyond = op.Abs(steps) > dtype.max
+        if dtype.name.endswith("UZ") and op.opset < 24:  # until then, an infinity became NaN in these types
+            is_beyond &= op.Abs(steps) < math.inf
+        steps = op.where(is_beyond, steps.clip(-dtype.max, dtype.max), steps)
+    return op.CastLike(steps, op.tensor(0, dtype), saturate=0)
 
 
 @definition("QuantizeLinear", "DequantizeLinear", domains=("", MICROSOFT))
 def quantization_as_arithmetic(op: Ops, node: Node) -> Tensor:
     """Write QuantizeLinear or DequantizeLinear as arithmetic and casts."""
-    return _quantize_linear(op, node) if node.kind == "QuantizeLinear" else _dequantize_linear(op, node)
+    if node.kind == "QuantizeLinear":
+        return _quantize_linear(op, node)
+    dtype = ir.DataType(node.get("output_dtype") or node.input(1).dtype)
+    return dequantize(node.input(0), *_parameters(op, node)).cast(dtype)
 
 
 def integer_matmul(

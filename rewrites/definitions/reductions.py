@@ -1,18 +1,10 @@
 """Reductions."""
 
-import math
-
 from ..builder import require
-from .ops import BOOL, INT32, Node, Ops, definition, highest, lowest
+from ..kinds import OF_NOTHING, reduction_of_nothing
+from .ops import BOOL, INT32, Node, Ops, definition
 from .tensor import Tensor, product
 
-# What each reduction gives for no elements. The largest and the least depend on the dtype.
-_OF_NOTHING = {
-    **dict.fromkeys(["ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL2"], 0.0),
-    **dict.fromkeys(["ReduceMax", "ReduceLogSum", "ReduceLogSumExp"], -math.inf),
-    "ReduceMin": math.inf,
-    "ReduceProd": 1.0,
-}
 _SUMS = ("ReduceMean", "ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 
 
@@ -31,17 +23,13 @@ def _finish(node: Node, result: Tensor) -> Tensor:
     return result.cast(node.input(0).dtype)
 
 
-@definition(*_OF_NOTHING)
+@definition(*OF_NOTHING)
 def empty_reduction_as_constant(op: Ops, node: Node) -> Tensor:
     """Write a reduction of a tensor without elements as its neutral value."""
-    data, axes, value = node.input(0), _axes(node), _OF_NOTHING[node.kind]
+    data, axes = node.input(0), _axes(node)
     require(0 in data.dims, "its operand is not known to be empty")
-    if data.dtype == BOOL:
-        value = value > 0
-    elif math.isinf(value) and data.dtype.is_integer():
-        value = highest(data.dtype) if value > 0 else lowest(data.dtype)
     shape = [1 if axis in axes else size for axis, size in enumerate(data.shape)]
-    return _finish(node, op.full(shape, value, data.dtype))
+    return _finish(node, op.full(shape, reduction_of_nothing(node.kind, data.dtype), data.dtype))
 
 
 @definition("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin")
@@ -82,7 +70,7 @@ def reduction_as_sum(op: Ops, node: Node) -> Tensor:
         result = op.Log(total(data))
     else:
         # Taking the largest off keeps Exp from overflowing. It has to be finite, or the difference is NaN.
-        largest = data.reduce("ReduceMax", *axes, keepdims=1).clip(lowest(data.dtype), highest(data.dtype))
+        largest = data.reduce("ReduceMax", *axes, keepdims=1).clip(data.dtype.min, data.dtype.max)
         result = op.Log(total(op.Exp(data - largest))) + largest
     return _finish(node, result)
 

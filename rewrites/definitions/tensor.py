@@ -19,7 +19,7 @@ from ..builder import Builder, dims_of, dtype_of, known, numbers_of, require_ops
 from .evaluation import evaluate
 
 Size: TypeAlias = "int | Tensor"  # a dynamic size is an int64 scalar
-Number: TypeAlias = "float | NDArray[Any] | Tensor"
+Number: TypeAlias = "float | np.floating[Any] | NDArray[Any] | Tensor"
 Operand: TypeAlias = "Tensor | NDArray[Any] | Sequence[Size] | int | None"
 
 

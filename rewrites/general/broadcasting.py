@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ..builder import Builder, dims_of, require, required
 from ..kinds import BROADCASTING
 from ..rule import node_id, node_rule
-from ..sizes import Size, as_list, named_dims, sizes_of, static_dims
+from ..sizes import Size, as_list, may_broadcast, named_dims, sizes_of, static_dims
 
 
 @node_rule(*BROADCASTING, domain="")
@@ -17,7 +17,7 @@ def broadcast_by_tile(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     operands = [required(node, position) for position in range(len(node.inputs))]
     rank = max(len(dims_of(value)) for value in operands)
     dims = [named_dims(value, rank) for value in operands]
-    doubtful = [axis for axis in range(rank) if _may_broadcast([own[axis] for own in dims])]
+    doubtful = [axis for axis in range(rank) if may_broadcast([own[axis] for own in dims])]
     require(doubtful, "no dynamic dim of it may have to be broadcast")
     sizes = [sizes_of(op, value, rank) for value in operands]
     targets = {axis: _broadcast_size(op, [own[axis] for own in sizes]) for axis in doubtful}
@@ -36,11 +36,6 @@ def broadcast_by_tile(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
             result.shape = ir.Shape(own_dims[added:])
         tiled.append(result)
     return op.again(node, tiled)
-
-
-def _may_broadcast(dims: Sequence[int | str | None]) -> bool:
-    others = [dim for dim in dims if dim != 1]
-    return len(others) > 1 and (None in others or len(set(others)) > 1)
 
 
 def _broadcast_size(op: Builder, sizes: Sequence[Size]) -> Size:

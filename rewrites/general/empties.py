@@ -4,11 +4,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ..builder import Builder, dtype_of, is_used, require, required
-from ..kinds import REDUCTIONS
+from ..kinds import REDUCTIONS, reduction_of_nothing
 from ..rule import node_rule
 from ..sizes import static_dims
-
-_OF_NOTHING = {"ReduceProd": 1, "ReduceLogSum": -np.inf, "ReduceLogSumExp": -np.inf}
 
 
 @node_rule(domain="")
@@ -20,20 +18,11 @@ def empty_as_constant(op: Builder, node: ir.Node) -> list[ir.Value | None]:
     filler: float = 0
     if not all(0 in static_dims(value) for value in outputs):
         require(node.op_type in REDUCTIONS and 0 in static_dims(required(node, 0)), "its result has elements")
-        filler = _reduction_of_nothing(node.op_type, dtype_of(outputs[0]))
+        kind, dtype = node.op_type, dtype_of(outputs[0])
+        require(kind != "ReduceMean", "the mean of no elements is not defined")
+        require(dtype.is_floating_point() or "Log" not in kind, "no integer is the logarithm of 0")
+        filler = reduction_of_nothing(kind, dtype)
     return [
         op.constant(np.full(static_dims(value), filler), dtype_of(value)) if is_used(value) else None
         for value in node.outputs
     ]
-
-
-def _reduction_of_nothing(kind: str, dtype: ir.DataType) -> float:
-    require(kind != "ReduceMean", "the mean of no elements is not defined")
-    if kind not in ("ReduceMax", "ReduceMin"):
-        require(dtype.is_floating_point() or "Log" not in kind, "no integer is the logarithm of 0")
-        return _OF_NOTHING.get(kind, 0)
-    if dtype == ir.DataType.BOOL:
-        return kind == "ReduceMin"
-    if dtype.is_floating_point():
-        return np.inf if kind == "ReduceMin" else -np.inf
-    return int(dtype.max if kind == "ReduceMin" else dtype.min)

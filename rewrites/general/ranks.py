@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ..builder import Builder, attribute, dims_of, integers_of, operand, require, required
 from ..kinds import BROADCASTING, REDUCTIONS, UNARY
 from ..rule import node_rule
-from ..sizes import Size, as_list, named_dims, product, reshape, sizes_of
+from ..sizes import Size, as_list, may_broadcast, named_dims, product, reshape, sizes_of
 
 
 @node_rule(*UNARY, *BROADCASTING, domain="")
@@ -19,7 +19,7 @@ def flatten_elementwise(op: Builder, node: ir.Node) -> ir.Value:
     if rank == 0:
         return reshape(op, op.again(node, [reshape(op, value, [1]) for value in operands])[0], [])
     columns = list(zip(*(named_dims(value, rank) for value in operands), strict=True))
-    require(all(_are_same_or_one(column) for column in columns), "its dynamic dims may have to be broadcast")
+    require(not any(map(may_broadcast, columns)), "its dynamic dims may have to be broadcast")
     # Neighbouring dims can be joined where the same operands are broadcast along them.
     broadcast = [[dim == 1 for dim in column] for column in columns]
     axes = [axis for axis in range(rank) if not all(broadcast[axis])]
@@ -29,11 +29,6 @@ def flatten_elementwise(op: Builder, node: ir.Node) -> ir.Value:
     flat = [_joined(op, value, own, groups) for value, own in zip(operands, sizes, strict=True)]
     widest = [broadcast[axis].index(False) if axis in axes else 0 for axis in range(rank)]
     return reshape(op, op.again(node, flat)[0], [sizes[widest[axis]][axis] for axis in range(rank)])
-
-
-def _are_same_or_one(dims: Sequence[int | str | None]) -> bool:
-    others = [dim for dim in dims if dim != 1]
-    return len(others) <= 1 or (None not in others and len(set(others)) == 1)
 
 
 def _joined(op: Builder, value: ir.Value, sizes: Sequence[Size], groups: Sequence[Sequence[int]]) -> ir.Value:
@@ -112,7 +107,7 @@ def flatten_matmul(op: Builder, node: ir.Node) -> ir.Value:
         matrix = right if columns else reshape(op, right, [depth, 1])
         return reshape(op, op.MatMul(reshape(op, left, [product(op, rows), depth]), matrix), rows + columns)
     pairs = list(zip(named_dims(left, rank)[:-2], named_dims(right, rank)[:-2], strict=True))
-    require(all(map(_are_same_or_one, pairs)), "its dynamic batch dims may have to be broadcast")
+    require(not any(map(may_broadcast, pairs)), "its dynamic batch dims may have to be broadcast")
     rows = left_sizes[-2:-1]
     left_sizes, right_sizes = sizes_of(op, left, rank), sizes_of(op, right, rank)
     batch = [right_sizes[axis] if dims[0] == 1 else left_sizes[axis] for axis, dims in enumerate(pairs)]

@@ -2,7 +2,7 @@
 
 from ...builder import require
 from ..indices import grid
-from ..ops import INT64, Node, Ops, Results, contrib_definition, lowest, plus
+from ..ops import INT64, Node, Ops, Results, contrib_definition, plus
 from ..tensor import Size, Tensor
 from .heads import join_heads, rotate, scores_of, split_heads
 
@@ -36,7 +36,7 @@ def _attend(
         scores = op.where(_visible(op, mask, query, column), scores, hidden)
     if node.get("unidirectional"):
         sees_all = row.equals(query.size(2) - 1)  # in ONNX Runtime the last query does, whatever the lengths
-        scores = op.where(~(column > row + past) | sees_all, scores, lowest(scores.dtype))
+        scores = op.where(~(column > row + past) | sees_all, scores, scores.dtype.min)
     return join_heads(op.Softmax(scores, axis=-1).cast(value.dtype) @ value)
 
 

@@ -2,7 +2,7 @@
 
 from ...builder import require
 from ..indices import grid
-from ..ops import INT64, MICROSOFT, Node, Ops, Results, contrib_definition, lowest
+from ..ops import INT64, MICROSOFT, Node, Ops, Results, contrib_definition
 from ..tensor import Size, Tensor
 from .heads import join_heads, rotate, scores_of, split_heads
 
@@ -81,7 +81,7 @@ def _weights(op: Ops, node: Node, scores: Tensor, positions: Tensor, ends: Tenso
     is_visible = ~(slot > own) & (slot < ends.along(0, 4))
     if window >= 0:
         is_visible &= slot > own - window
-    scores = op.where(is_visible, scores, lowest(scores.dtype))
+    scores = op.where(is_visible, scores, scores.dtype.min)
     if node.lacks(11) and node.get("smooth_softmax") != 1:
         return op.Softmax(scores, axis=-1)
     # A sink is one more score, whose share of the attention goes to no value.
