@@ -65,14 +65,11 @@ class MlirPlanner:
 
     def _structure(self, edits: Sequence[e.Edit], observe: Observe) -> dict[str, Any]:
         graph = self.graph
-        if any(isinstance(edit, e.Structural) for edit in edits):
-            plan = plan_rewrite(graph, self._sparing_stores(edits), self._can_supply, _is_tensor, True)
-        else:
-            plan = None
         constants: dict[str, str | None] = {edit.value: None for edit in edits if isinstance(edit, e.Splat)}
         constants |= self._fills([edit for edit in edits if isinstance(edit, e.Fill)])
-        if plan is None:
+        if not any(isinstance(edit, e.Structural) for edit in edits):
             return {"removed": [], "arguments": [], "constants": constants, "aliases": {}, "results": {}}
+        plan = plan_rewrite(graph, self._sparing_stores(edits), self._can_supply, _is_tensor, True)
         frozen = {edit.op for edit in edits if isinstance(edit, e.Freeze)}
         fixed = [name for name in plan.supplied if graph.values[name].producer in frozen]
         seen = (

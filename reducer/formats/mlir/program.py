@@ -61,8 +61,7 @@ def load_mlir(path: Path, python: Path) -> MlirProgram:
         )  # as PowerShell's redirection saves it; MLIR reads only bare UTF-8
         source.write_bytes(text.decode(path.read_bytes()).encode())
     outcome = _ask_worker(python, folder.path, {"source": str(source)})
-    if error := _raised(outcome):
-        raise RuntimeError(f"reading the MLIR raised {error}")
+    _pass_on_exception(outcome, "reading")
     if not outcome.ok:
         found = re.search(r'"?[^\s"]*"?:(\d+):\d+\)?: (?:error: )?(.*)', outcome.output)
         place, reason = (f"{path}:{found[1]}", found[2]) if found else (path, outcome.output.strip()[-200:])
@@ -80,12 +79,11 @@ def _ask_worker(python: Path, folder: Path, request: dict[str, Any], needs_onnx:
     return warm(python, *modules).run([str(Path(__file__).with_name("worker.py"))], context)
 
 
-def _raised(outcome: Outcome) -> str | None:
-    """Return the exception, if the editor itself has raised one."""
+def _pass_on_exception(outcome: Outcome, doing: str) -> None:
+    """Raise RuntimeError if the editor itself has raised an exception."""
     is_ours = re.search(r"^Traceback .*worker\.py", outcome.output, re.M | re.S)
     if is_ours and not re.search("ImportError|ModuleNotFoundError", outcome.output):
-        return outcome.output.strip().splitlines()[-1]
-    return None
+        raise RuntimeError(f"{doing} the MLIR raised {outcome.output.strip().splitlines()[-1]}")
 
 
 class MlirProgram(Program):
@@ -319,8 +317,7 @@ class MlirProgram(Program):
         outcome = _ask_worker(self._python, folder.path, request, needs_onnx)
         if outcome.ok:
             return MlirProgram(folder.path / "edited.mlir", self._python, folder, self)
-        if error := _raised(outcome):
-            raise RuntimeError(f"editing the MLIR raised {error}")
+        _pass_on_exception(outcome, "editing")
         return None  # above all, the result does not verify
 
     def write(self, folder: Path) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from functools import cache
-from typing import Literal
 
 from reducer.core import Body, Graph, Op, Tag, Type, Value
 from reducer.formats.torch.module import Call, Module, Trace
@@ -33,22 +32,16 @@ def is_random(call: Call) -> bool:
 
 def build_graph(module: Module, trace: Trace) -> Graph:
     values: dict[str, Value] = {}
-
-    def add(
-        name: str, role: Literal["input", "constant", "result"], type_: Type, known: bool = False
-    ) -> None:
-        values[name] = Value(name, type_, role, MAIN, producers.get(name), known)
-
-    producers = {name: call.id for call in module.calls for name in call.outputs}
     for name, spec in module.inputs.items():
-        add(name, "input", spec.type)
+        values[name] = Value(name, spec.type, "input", MAIN)
     for name, weight in module.weights.items():
-        add(name, "constant", weight.spec.type, known=not weight.spec.type.is_data)
+        values[name] = Value(name, weight.spec.type, "constant", MAIN, known=not weight.spec.type.is_data)
     ops = []
     for call in module.calls:
         known = all(values[name].known for name in call.reads) and not is_random(call)
         for name in call.outputs:
-            add(name, "result", trace.specs[name].type if name in trace.specs else Type("scalar"), known)
+            type_ = trace.specs[name].type if name in trace.specs else Type("scalar")
+            values[name] = Value(name, type_, "result", MAIN, call.id, known)
         place = f"-:{trace.locations[call.id]}" if call.id in trace.locations else ""
         reads, outputs = tuple(call.reads), call.outputs or ("",)
         ops.append(Op(call.id, call.kind, reads, outputs, MAIN, call.label, (), place, _tags(call.kind)))

@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from iree.compiler import ir
-
 from . import ops
 
 # An ONNX op's attributes and opset are its meaning, though no verifier asks for them. Those of a function are
@@ -47,9 +45,6 @@ def _verifies_without(op: Any, name: str) -> bool:
     """Some dialects keep their own attributes among the annotations."""
     value = op.attributes[name]
     del op.attributes[name]
-    try:
-        return bool(op.verify())
-    except ir.MLIRError:
-        return False
-    finally:
-        op.attributes[name] = value
+    verifies = not ops.complaint(op)
+    op.attributes[name] = value
+    return verifies

@@ -60,9 +60,7 @@ def hoist(index: Index, bodies: Mapping[str, str]) -> None:
     for name in reversed(regions):
         op = index.ops[name]
         _put_in_place(op, ops.blocks(op)[int(bodies[name].rpartition("/")[2])])
-    if branches and (calls or regions):
-        return  # some of them may be gone, so they wait for an edit of their own
-    if branches:
+    if branches and not (calls or regions):  # else some may be gone, so they wait for an edit of their own
         _take_branches(index.module, [(index.ops[name], body) for name, body in branches.items()])
 
 
@@ -74,7 +72,7 @@ def _inline(index: Index, calls: Sequence[str]) -> None:
     for call in _callers_first(every, [index.ops[name] for name in calls]):
         name = ops.callee(call) or ""
         function = functions.get(name)
-        if function is None or len(ops.blocks(function)) != 1 or function == _function_of(call):
+        if function is None or len(ops.blocks(function)) != 1 or function == ops.function_of(call):
             raise ops.Refused("the callee is not one block")
         if counts[name] > 1 or ops.is_public(function) or len(calls) == 1:
             function = function.clone(ir.InsertionPoint(function)).operation
@@ -87,18 +85,12 @@ def _inline(index: Index, calls: Sequence[str]) -> None:
 def _callers_first(every: Sequence[Any], calls: Sequence[Any]) -> list[Any]:
     order: graphlib.TopologicalSorter[str | None] = graphlib.TopologicalSorter()
     for call in every:
-        order.add(ops.callee(call), ops.string(_function_of(call), "sym_name"))
+        order.add(ops.callee(call), ops.string(ops.function_of(call), "sym_name"))
     try:
         place = {name: position for position, name in enumerate(order.static_order())}
     except graphlib.CycleError:
         return list(calls)
     return sorted(calls, key=lambda call: place[ops.callee(call)])
-
-
-def _function_of(op: Any) -> Any:
-    while op.parent is not None and op.name not in ops.FUNCTIONS:
-        op = op.parent
-    return op
 
 
 def _put_in_place(op: Any, block: Any) -> None:

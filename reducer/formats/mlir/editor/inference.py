@@ -47,18 +47,10 @@ def refresh(index: Index, before: Types, touched: set[str], sharpen: bool = Fals
         elif op.name.startswith("torch."):
             from_torch = _torch_dims(index) if from_torch is None else from_torch
             _adopt(op, [from_torch.get(hash(value)) for value in op.results], before[name])
-        elif op.name not in ops.CALLS and len(op.results) == 1 and (sharpen or _complaint(op)):
+        elif op.name not in ops.CALLS and len(op.results) == 1 and (sharpen or ops.complaint(op)):
             _ask_verifier(op)
     for function in index.functions().values():
         ops.declare_signature(function)
-
-
-def _complaint(op: Any) -> str:
-    try:
-        op.verify()
-    except ir.MLIRError as error:
-        return str(error)
-    return ""
 
 
 def _ask_verifier(op: Any) -> None:
@@ -68,10 +60,10 @@ def _ask_verifier(op: Any) -> None:
     if not dims:
         return
     result.set_type(ir.Type.parse(spelling.with_dims(old, [_IMPOSSIBLE] * len(dims))))
-    for its in _shapes_in(_complaint(op)):
+    for its in _shapes_in(ops.complaint(op)):
         if len(its) == len(dims) and _IMPOSSIBLE not in its and its.count(None) <= dims.count(None):
             result.set_type(ir.Type.parse(spelling.with_dims(old, its)))
-            if 0 not in its and not _complaint(op):
+            if 0 not in its and not ops.complaint(op):
                 return
     result.set_type(ir.Type.parse(old))
 

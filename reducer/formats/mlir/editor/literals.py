@@ -75,7 +75,8 @@ def new_constant(type_: Any, numbers: str | None, before: Any) -> Any:
     numbers = numbers or one(spelling.element_in(text))
     if spelling.is_tensor(text):
         name = "torch.vtensor.literal" if text.startswith("!torch") else "arith.constant"
-        literal = f"dense<{numbers}> : {spelling.as_builtin(text)}"
+        builtin = spelling.with_dims(f"tensor<{spelling.element_in(text)}>", spelling.dims_of(text) or ())
+        literal = f"dense<{numbers}> : {builtin}"
     elif text == "!torch.int":
         name, literal = "torch.constant.int", numbers
     else:

@@ -38,6 +38,12 @@ def children(op: Any) -> list[Any]:
     return [inner for block in blocks(op) for inner in operations(block)]
 
 
+def function_of(op: Any) -> Any:
+    while op.parent is not None and op.name not in FUNCTIONS:
+        op = op.parent
+    return op
+
+
 def terminator(block: Any) -> Any | None:
     last = operations(block)[-1:]
     return last[0] if last and _TERMINATOR.search(last[0].name) and not len(last[0].regions) else None
@@ -134,6 +140,14 @@ def declare_signature(function: Any) -> None:
         for name in ("arg_attrs", "res_attrs", "tied_operands", "iree.reflection"):
             if name in function.attributes:
                 del function.attributes[name]
+
+
+def complaint(op: Any) -> str:
+    try:
+        op.verify()
+    except ir.MLIRError as error:
+        return str(error)
+    return ""
 
 
 def run_passes(module: Any, pipeline: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -92,7 +91,7 @@ def _renumber_sizes(
             if _renumber_attribute(op, attribute, paddings if "pad" in attribute else sizes):
                 touched.add(name)
     for name, position in operands:
-        if _renumber_operand(index.ops[name], position, functools.partial(_replaced, sizes)):
+        if _renumber_operand(index.ops[name], position, lambda number: sizes.get(number, number)):
             touched.add(name)
     return touched
 
@@ -202,6 +201,7 @@ def retype(index: Index, elements: list[str], fixed: list[str]) -> None:
 
 def _retype_codes(op: Any, elements: list[str]) -> None:
     """Change the attributes and operands in which an op names the dtypes that its results had."""
+    codes = {_TORCH_CODES[old]: _TORCH_CODES["f32"] for old in elements if old in _TORCH_CODES}
     for old in elements:
         for name, attribute in ops.attributes_of(op).items():
             if name in ("torch.onnx.to", "torch.onnx.dtype") and old in _ONNX_CODES:
@@ -212,9 +212,4 @@ def _retype_codes(op: Any, elements: list[str]) -> None:
                 op.attributes[name] = ir.Attribute.parse(literals.as_float32(str(attribute), old))
         position = next((at for names, at in _DTYPE_OPERANDS if names.search(op.name)), None)
         if position is not None and op.name.startswith("torch.") and old in _TORCH_CODES:
-            codes = {_TORCH_CODES[old]: _TORCH_CODES["f32"]}
-            _renumber_operand(op, position % len(op.operands), functools.partial(_replaced, codes))
-
-
-def _replaced(numbers: Mapping[int, int], number: int) -> int:
-    return numbers.get(number, number)
+            _renumber_operand(op, position % len(op.operands), lambda code: codes.get(code, code))

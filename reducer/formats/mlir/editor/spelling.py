@@ -56,9 +56,3 @@ def static_elements(spelling: str) -> int | None:
 
 def static_product(dims: Dims) -> int:
     return math.prod(dim for dim in dims if dim is not None)
-
-
-def as_builtin(spelling: str) -> str:
-    """Return the type that a literal of this type has."""
-    dims = dims_of(spelling)
-    return spelling if dims is None else with_dims(f"tensor<{element_in(spelling)}>", dims)

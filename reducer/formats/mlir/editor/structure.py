@@ -29,10 +29,7 @@ def edit(index: Index, plan: dict[str, Any]) -> None:
         function, _, number = body.partition("/")
         block = ops.blocks(index.ops[function])[int(number)]
         ops.with_operands(ops.terminator(block), [values[name] for name in results])
-    erase(index.module, set(plan["removed"]))
-    for op in ops.children(index.module):
-        if ops.string(op, ID) in plan["symbols"]:
-            op.erase()
+    erase(index.module, {*plan["removed"], *plan["symbols"]})
 
 
 def _drop_attributes(index: Index, dropped: list[tuple[str, str]]) -> None:
@@ -48,9 +45,7 @@ def _drop_attributes(index: Index, dropped: list[tuple[str, str]]) -> None:
 
 
 def _new_argument(like: Any, name: str) -> Any:
-    function: Any = ops.producer(like)
-    while function.name not in ops.FUNCTIONS:
-        function = function.parent
+    function = ops.function_of(ops.producer(like))
     name_arguments(function, [*argument_names(function), name])
     return ops.blocks(function)[0].add_argument(like.type, ir.Location.unknown())
 

@@ -31,7 +31,7 @@ def read(exported: Any, store: Path, label: Labeller) -> Module:
             inputs[_name(node)] = spec_of(value)
         else:
             numbers[_name(node)] = value.node.hint if isinstance(value, torch.SymInt) else value
-    results = zip(exported.graph_signature.output_specs, _result(exported.graph), strict=True)
+    results = zip(exported.graph_signature.output_specs, exported.graph.output_node().args[0], strict=True)
     outputs = [
         _name(node)
         for _, node in sorted(results, key=lambda pair: pair[0].kind.name != "USER_OUTPUT")
@@ -40,10 +40,6 @@ def read(exported: Any, store: Path, label: Labeller) -> Module:
     calls = tuple(_calls(exported.graph_module, label, ""))
     module = Module(inputs, weights, calls, tuple(dict.fromkeys(outputs))).substituted(numbers)
     return Module(inputs, module.without_unused().weights, module.calls, module.outputs)
-
-
-def _result(graph: Any) -> Any:
-    return next(node for node in reversed(graph.nodes) if node.op == "output").args[0]
 
 
 def _name(node: Any) -> str:
@@ -127,5 +123,5 @@ def _leaf(value: Any, owner: Any, label: Labeller, prefix: str) -> Any:
 
 def _function(body: Any, label: Labeller, name: str) -> Function:
     parameters = tuple(_name(node) for node in body.graph.nodes if node.op == "placeholder")
-    result = mapped(_result(body.graph), lambda leaf: _leaf(leaf, body, label, name))
+    result = mapped(body.graph.output_node().args[0], lambda leaf: _leaf(leaf, body, label, name))
     return Function(name, parameters, tuple(_calls(body, label, f"{name}_")), result)
