@@ -6,6 +6,7 @@ bundle stores are all derived from these declarations. docs/reference.md describ
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -366,13 +367,18 @@ def normalised(name: str, value: Any) -> Any:
 
 
 def map_text(value: Any, change: Callable[[str], str]) -> Any:
-    """Apply `change` to a string or a path, or to each one in a tuple or a table."""
+    """Apply `change` to a string or a path, or to each one inside plain data."""
     if isinstance(value, str | os.PathLike):
         return change(os.fspath(value))
-    if isinstance(value, tuple):
-        return tuple(map_text(item, change) for item in value)
+    if isinstance(value, bytes):
+        with contextlib.suppress(UnicodeError):
+            return value if b"\0" in value else change(value.decode()).encode()
+    if isinstance(value, list | tuple):
+        return type(value)(map_text(item, change) for item in value)
     if isinstance(value, Mapping):
         return {key: map_text(item, change) for key, item in value.items()}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.replace(value, **map_text(vars(value), change))
     return value
 
 

@@ -5,9 +5,9 @@ The cuts nearest to that op come first. They leave the least, so the probes that
 
 from collections.abc import Iterator, Mapping
 
-from reducer.core import Case, Choices, Hint, Plan, edits
+from reducer.core import Case, Choices, Hint, Op, Plan, edits
 
-from .suspects import WALKABLE, upstream
+from .suspects import WALKABLE, by_distance, upstream
 
 _LEAST_SHARE = 8  # a cut is worth a probe here if it takes one op in this many
 
@@ -16,8 +16,8 @@ def cut_upstream(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Cut behind the op that the diagnostic names, where one cut takes many ops."""
     graph = case.graph
     ops = upstream(graph, hint)
-    producers = {op.id: [maker.id for maker in graph.producers(op)] for op in ops}
-    left = {op.id: _left(producers, ops[0].id, op.id) for op in ops[1:]}
+    producers = {op.id: graph.producers(op) for op in ops}
+    left = {op.id: _left(producers, ops[0], op) for op in ops[1:]}
     for op in sorted(left, key=left.__getitem__):
         if len(ops) - left[op] >= max(len(graph.top) / _LEAST_SHARE, 2):
             yield Choices(f"cut {op}", [(edits.Delete(op, prune=True),)])
@@ -33,11 +33,6 @@ def cut_rankless(case: Case, hint: Hint | None) -> Iterator[Plan]:
             yield Choices(f"rankless {edit.value}", [step] if graph.producers(graph.ops[producer]) else [])
 
 
-def _left(producers: Mapping[str, list[str]], last: str, cut: str) -> int:
+def _left(producers: Mapping[str, list[Op]], last: Op, cut: Op) -> int:
     """How many ops still feed `last`, itself included."""
-    seen, waiting = {last, cut}, [last]
-    while waiting:
-        new = set(producers[waiting.pop()]) - seen
-        seen |= new
-        waiting += new
-    return len(seen) - 1
+    return len(by_distance([last], lambda op: [one for one in producers[op.id] if one is not cut]))

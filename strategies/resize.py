@@ -1,6 +1,6 @@
 """Make dynamic dims static, and shrink sizes: equal ones together, as ops usually need them to agree."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from reducer.core import Case, Choices, Chunks, Graph, Hint, Ladder, Plan, Value, edits, sizes_of
 
@@ -49,8 +49,7 @@ def halve_dims(case: Case, hint: Hint | None) -> Iterator[Plan]:
 
 def lower_ranks(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Take leading axes of size 1 away."""
-    types = (value.type for value in case.graph.inputs if value.type)
-    rank = max((len(type_.dims or ()) for type_ in types), default=0)
+    rank = max((len(case.graph.dims_of(value.name)) for value in case.graph.inputs), default=0)
     if case.program.supports(edits.DropAxes):
         yield Choices("rank", [(edits.DropAxes(count),) for count in reversed(range(1, rank))])
 
@@ -59,7 +58,7 @@ def _axes(case: Case) -> dict[tuple[str, int], int]:
     """The size of each axis that could shrink, by value and position."""
     axes = {}
     for value in (*case.graph.inputs, *case.graph.constants, *_loaded(case.graph)):
-        dims: Iterable[int | str] = (value.type.dims if value.type else None) or ()
+        dims = case.graph.dims_of(value.name)
         if case.needs_execution and value.name in case.inputs:
             dims = case.inputs[value.name].shape
         is_shape = value.known and value.type is not None and value.type.dtype == "int64"

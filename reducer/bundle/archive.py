@@ -64,15 +64,16 @@ def unpack(path: Path, folder: Path) -> None:
             shutil.copyfile(path.parent / name, folder / name)
 
 
-def restore(folder: Path, names: Iterable[str]) -> None:
-    """Take those of the files from the zip that have been deleted beside it, or a new zip would lack them."""
-    deleted = [name for name in names if not (folder / name).exists()]
+def read(folder: Path, name: str) -> bytes | None:
+    """Return a file of a bundle. One that has been deleted comes from the zip, if that has it."""
+    if (folder / name).is_file():
+        return (folder / name).read_bytes()
     with (
-        contextlib.suppress(OSError, zipfile.BadZipFile, zlib.error),
+        contextlib.suppress(OSError, KeyError, zipfile.BadZipFile, zlib.error),
         zipfile.ZipFile(folder / ZIP) as archive,
     ):
-        entries = [entry for entry in archive.infolist() if entry.filename in deleted]
-        archive.extractall(folder, [entry for entry in entries if entry.file_size <= UNPACKED_LIMIT])
+        return archive.read(name) if archive.getinfo(name).file_size <= UNPACKED_LIMIT else None
+    return None
 
 
 def files_beside(archive: zipfile.ZipFile) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 from reducer.bundle.result import Flags, Result, Variables
 from reducer.bundle.script import portable_command
 from reducer.core import Case
-from reducer.core.flags import variables_of, words_of
+from reducer.core.flags import as_options
 from reducer.job import Job
 from reducer.options import DECLARED
 from reducer.stages import NEED_INPUTS, TIMED_STAGES
@@ -39,13 +39,9 @@ def published(result: Result) -> Result:
 def replay_options(job: Job, case: Case, stage: str) -> dict[str, Any]:
     """Return the options that a reproducer needs to fail again at this stage."""
     options, toolchain = job.options, job.toolchain
-    stored = options.selected(lambda option: option.stored) | {
-        "flags": [*toolchain.target_flags, *words_of(case.flags, "compile"), *toolchain.implied_flags(case)],
-        "import_flags": words_of(case.flags, "import"),
-        "run_flags": words_of(case.flags, "run"),
-        "env": variables_of(case.flags),
-        "run_prefix": shlex.join(toolchain.prefix),
-    }
+    stored = options.selected(lambda option: option.stored) | as_options(case.flags)
+    stored["flags"] = [*toolchain.target_flags, *stored["flags"], *toolchain.implied_flags(case)]
+    stored["run_prefix"] = shlex.join(toolchain.prefix)
     if isinstance(options.oracle, str):
         stored["oracle"] = shlex.join(text.split_command(options.oracle, "--oracle"))
     empty: tuple[object, ...] = (None, "", (), [], {})

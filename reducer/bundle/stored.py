@@ -18,7 +18,7 @@ from reducer.bundle.details import failure_of
 from reducer.bundle.homes import Homes, Standing
 from reducer.bundle.manifest import PAGE
 from reducer.bundle.published import published
-from reducer.bundle.result import FORMAT, RESULT, Result, Size
+from reducer.bundle.result import FORMAT, RESULT, Result, Size, to_json
 from reducer.core import files
 from reducer.errors import BadInput, first_line
 from reducer.experiments.bench import Trial
@@ -139,7 +139,10 @@ def retitle(folder: Path, result: Result, title: str) -> None:
 
 
 def _stored_issue(folder: Path) -> str:
-    archive.restore(folder, manifest.read_manifest(folder))
+    """Files that have been deleted beside the zip are put back first, or a new zip would lack them."""
+    for name in manifest.read_manifest(folder):
+        if not (folder / name).exists() and (content := archive.read(folder, name)) is not None:
+            folders.write_whole(folder / name, content)
     return text.read_text(folder / ISSUE, "issue")
 
 
@@ -159,7 +162,7 @@ def _in_zip(result: Result) -> dict[str, bytes]:
 
 def _stored(result: Result) -> bytes:
     portable = {name: value for name, value in msgspec.to_builtins(result).items() if name != "bundle"}
-    return msgspec.json.format(msgspec.json.encode(portable)) + b"\n"
+    return to_json(portable).encode()
 
 
 def _zipped(names: Iterable[str]) -> list[str]:

@@ -13,19 +13,14 @@ import msgspec
 
 from reducer.bundle.published import portable_options
 from reducer.bundle.result import RESULT, Result
-from reducer.core.flags import Flag, Kind, group_words
+from reducer.core.flags import FLAG_OPTIONS, Flag, Kind, group_words
 from reducer.core.harmless import DEVICE, WORDS, Takes
 from reducer.errors import BadInput, first_line
 from reducer.options import DEFAULTS, Options, typed
 from reducer.system import folders
 from reducer.toolchains import registry, safety
 
-_FLAG_LISTS: Mapping[str, Kind] = {
-    "flags": "compile",
-    "reference_flags": "compile",
-    "import_flags": "import",
-    "run_flags": "run",
-}
+_FLAG_LISTS: Mapping[str, Kind] = {**FLAG_OPTIONS, "reference_flags": "compile"}
 # The other options that a stranger may set. Those with None have no effect outside `reduce` itself.
 _ACCEPTED: Mapping[str, Takes | None] = {
     "tool": WORDS,

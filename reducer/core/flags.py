@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from reducer.core.edits import DropFlag, DropItem, Edit, FlagEdit
 
 Kind: TypeAlias = Literal["compile", "import", "run", "env"]
+FLAG_OPTIONS: Mapping[str, Kind] = {"flags": "compile", "import_flags": "import", "run_flags": "run"}
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,11 @@ def words_of(flags: Iterable[Flag], kind: Kind) -> list[str]:
     return [word for flag in flags if flag.kind == kind for word in flag.words]
 
 
+def as_options(flags: Sequence[Flag]) -> dict[str, Any]:
+    """Return the options that would give these flags and variables."""
+    return {name: words_of(flags, kind) for name, kind in FLAG_OPTIONS.items()} | {"env": variables_of(flags)}
+
+
 def variables_of(flags: Iterable[Flag]) -> dict[str, str]:
     return {flag.name: flag.value for flag in flags if flag.kind == "env"}
 
@@ -89,12 +95,12 @@ def edit_flags(flags: tuple[Flag, ...], edits: Iterable[Edit]) -> tuple[Flag, ..
     return tuple(by_id.values())
 
 
-def _split(text: str) -> list[str]:
-    """At the commas that are outside all brackets."""
+def split_outside(text: str, separator: str = ",", brackets: Sequence[str] = ("({[", ")}]")) -> list[str]:
+    """Split at the separators that are outside all brackets."""
     parts, depth = [""], 0
     for character in text:
-        depth += (character in "({[") - (character in ")}]")
-        if character == "," and depth == 0:
+        depth += (character in brackets[0]) - (character in brackets[1])
+        if character == separator and depth == 0:
             parts.append("")
         else:
             parts[-1] += character
@@ -106,7 +112,7 @@ def _nest(item: str) -> re.Match[str] | None:
 
 
 def _walk(text: str) -> Iterator[str]:
-    for item in _split(text):
+    for item in split_outside(text):
         yield item
         if nest := _nest(item):
             yield from _walk(nest[2])
@@ -114,7 +120,7 @@ def _walk(text: str) -> Iterator[str]:
 
 def _without(text: str, unwanted: str) -> str:
     kept = []
-    items = _split(text)
+    items = split_outside(text)
     if unwanted in items:
         items.remove(unwanted)
     for item in items:

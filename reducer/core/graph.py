@@ -122,6 +122,11 @@ class Graph:
         return [op for body in self.bodies.values() if body.owner is None for op in body.ops]
 
     @cached_property
+    def main(self) -> list[Op]:
+        """The ops of the bodies that nothing calls."""
+        return [op for op in self.top if self.bodies[op.body].open]
+
+    @cached_property
     def inputs(self) -> list[Value]:
         return [value for value in self.values.values() if value.role == "input"]
 
@@ -211,6 +216,11 @@ class Graph:
     def changes_type(self, value: str, source: str) -> bool:
         old, new = self.type_of(value), self.type_of(source)
         return old is None or new is None or old.outline != new.outline
+
+    def dims_of(self, name: str) -> tuple[int | str, ...]:
+        """Return no dims for a value whose rank is not known."""
+        type_ = self.type_of(name)
+        return (type_.dims if type_ else None) or ()
 
     def type_of(self, name: str) -> Type | None:
         value = self.values.get(name)

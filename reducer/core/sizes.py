@@ -54,7 +54,7 @@ def sizes_of(
     sizes: dict[str, int] = {}
     settled = dict(chosen or {})
     for value in sorted(graph.inputs, key=lambda value: value.name not in inputs):
-        dims = (value.type.dims if value.type else None) or ()
+        dims = graph.dims_of(value.name)
         for axis, dim in enumerate(dims):
             if not isinstance(dim, str) or dim in sizes:
                 continue

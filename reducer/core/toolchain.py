@@ -7,6 +7,7 @@ programs (runtime.py), backends (backends.py), pasted logs (logs.py), releases (
 
 from __future__ import annotations
 
+import contextlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -32,9 +33,9 @@ from reducer.core.runtime import Runtime
 from reducer.errors import BadInput
 from reducer.options import Options
 from reducer.stages import COMPILATION, IMPORT, NATIVE, PREPROCESSING
-from reducer.system import process, text
+from reducer.system import folders, process, text
 from reducer.system.environment import Environment
-from reducer.system.process import Outcome, RunContext
+from reducer.system.process import Cancel, Limits, Outcome, RunContext
 
 # Options that only a compiler with backends and a lowering has any use for.
 FOR_OTHER_COMPILERS = ("backend", "target", "torchtolinalg", "lowering", "reference_backend")
@@ -144,6 +145,13 @@ class Toolchain(ABC):
     def write(self, case: Case, folder: Path, expected: Sequence[Array] = ()) -> None:
         """Write all that the commands read."""
         files.write_case(case, folder, self.scripts(case), expected)
+
+    @contextlib.contextmanager
+    def in_scratch(self, case: Case, limits: Limits, cancel: Cancel) -> Iterator[RunContext]:
+        """Write a case into a temporary folder, and give the context in which its commands run."""
+        with folders.scratch() as folder:
+            self.write(case, folder)
+            yield RunContext(folder, limits, cancel, self.variables(case))
 
     def run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
         """Run one command. Behind a prefix the tool keeps its bare name, since it may run in a container."""

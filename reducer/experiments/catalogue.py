@@ -17,8 +17,7 @@ from reducer.experiments.change import Change
 from reducer.experiments.steps import ChangeFlag, Rewrite
 from reducer.job import Job, on_backend
 from reducer.oracle.oracle import Oracle
-from reducer.system import folders
-from reducer.system.process import Cancel, RunContext
+from reducer.system.process import Cancel
 
 _EQUIVALENT = "in an equivalent form: "
 
@@ -91,9 +90,7 @@ def switches(oracle: Oracle, case: Case, cancel: Cancel) -> Iterator[Change]:
     """Yield the flags that the tool offers against the oracle's failure."""
     tool = oracle.runner.toolchain
     limits = replace(oracle.runner.limits, seconds=oracle.prober.seconds_for(case))
-    with folders.scratch() as folder:
-        tool.write(case, folder)
-        context = RunContext(folder, limits, cancel, tool.variables(case))
+    with tool.in_scratch(case, limits, cancel) as context:
         for switch in tool.switches(case, oracle.failure.stage, context):
             yield _with_switch(case, switch)
 

@@ -112,8 +112,7 @@ def _broadcast_dims(case: Case) -> set[str]:
             if array is not None
         ]
         for name in (name for name in op.inputs if name in fed):
-            type_ = case.graph.type_of(name)
-            for axis, dim in enumerate(reversed((type_.dims if type_ else None) or ()), 1):
+            for axis, dim in enumerate(reversed(case.graph.dims_of(name)), 1):
                 is_stretched = any(len(shape) >= axis and shape[-axis] > 1 for shape in shapes)
                 if isinstance(dim, str) and fed[name].shape[-axis] == 1 and is_stretched:
                     found.add(dim)
@@ -158,7 +157,7 @@ def _operands(case: Case) -> Iterator[Change]:
 
 
 def _ranks(case: Case) -> Iterator[Change]:
-    rank = max((len(value.type.dims or ()) for value in case.graph.inputs if value.type), default=0)
+    rank = max((len(case.graph.dims_of(value.name)) for value in case.graph.inputs), default=0)
     if rank > 1 and case.program.supports(edits.DropAxes):
         yield Change(
             f"at rank {rank - 1}", [edits.DropAxes(1)], topic="rank", ending=f", fails at rank {rank}"

@@ -48,11 +48,6 @@ class Rewrite(msgspec.Struct, frozen=True, tag="rewrite", tag_field="kind"):
     def everywhere(self, program: Program) -> Program:
         return Rewrite(self.rule).apply(Case(program)).case.program
 
-    def widened(self) -> Rewrite:
-        """Return the step for all ops of the same kinds, however they are used."""
-        kinds = dict.fromkeys(map(tuple, patterns.kinds_only(self.at)))
-        return msgspec.structs.replace(self, at=tuple(kinds))
-
 
 class ChangeFlag(msgspec.Struct, frozen=True, tag="flag", tag_field="kind"):
     """Take a flag or a variable away, add one, or both."""
@@ -77,9 +72,6 @@ class ChangeFlag(msgspec.Struct, frozen=True, tag="flag", tag_field="kind"):
         is_pair = re.match(r"-[\w-]+ ", self.add)
         return group_words(self.flag_kind, self.add.split(" ", 1) if is_pair else filter(None, [self.add]))
 
-    def widened(self) -> ChangeFlag:
-        return self
-
 
 class FixSizes(msgspec.Struct, frozen=True, tag="sizes", tag_field="kind"):
     sizes: dict[str, int]
@@ -99,12 +91,16 @@ class FixSizes(msgspec.Struct, frozen=True, tag="sizes", tag_field="kind"):
             raise NotApplicable("the program has no such dim that can be fixed")
         return Applied(replace(case, program=program), dims)
 
-    def widened(self) -> FixSizes:
-        return self
-
 
 Step = Rewrite | ChangeFlag | FixSizes
 Chain = tuple[Step, ...]
+
+
+def widened(step: Step) -> Step:
+    """Return a rewrite for all ops of the same kinds, however they are used. Other steps stay as they are."""
+    if not isinstance(step, Rewrite):
+        return step
+    return msgspec.structs.replace(step, at=tuple(dict.fromkeys(map(tuple, patterns.kinds_only(step.at)))))
 
 
 def apply_all(chain: Sequence[Step], case: Case) -> list[tuple[Step, Applied]]:

@@ -22,8 +22,7 @@ from reducer.progress import Progress, Reporter
 from reducer.search.session import Session
 from reducer.search.stripping import stripped
 from reducer.stages import COMPILATION, PREPROCESSING
-from reducer.system import folders
-from reducer.system.process import Cancel, RunContext
+from reducer.system.process import Cancel
 
 _LEAST_SECONDS = 5
 _SEARCH_SHARE = 0.5  # of the time that is left, for each form; the rest is for stripping and the next one
@@ -73,9 +72,8 @@ def _reduced_forms(
     session: Session, place: Place, deadline: float, cancel: Cancel
 ) -> Iterator[tuple[LowerForm, Attachment]]:
     job, case, done = session.job, session.case, set()
-    with folders.scratch() as folder, contextlib.suppress(BadInput):  # the IR in between may not parse
-        job.toolchain.write(case, folder)
-        context = RunContext(folder, job.limits, Cancel(cancel, deadline), job.toolchain.variables(case))
+    scratch = job.toolchain.in_scratch(case, job.limits, Cancel(cancel, deadline))
+    with contextlib.suppress(BadInput), scratch as context:  # the IR in between may not parse
         for form in job.toolchain.lower_forms(case, session.failure.stage, place, context):
             if form.name not in done and (reduced := _reduce(session, form, deadline, cancel)):
                 done.add(form.name)

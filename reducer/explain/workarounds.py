@@ -11,6 +11,7 @@ from reducer.core import Case
 from reducer.experiments import catalogue
 from reducer.experiments.bench import Bench, Trial, passing
 from reducer.experiments.change import Change
+from reducer.experiments.steps import widened
 from reducer.oracle.oracle import Answer
 from reducer.oracle.prober import Prober
 from reducer.progress import Progress
@@ -83,7 +84,7 @@ def _first_repair(
 
 
 def _widened(change: Change) -> Change:
-    return Change.of(*(step.widened() for step in change.steps))
+    return Change.of(*map(widened, change.steps))
 
 
 def _keeps_meaning(session: Session, trial: Trial, meaning: Meaning | None, cancel: Cancel) -> bool:

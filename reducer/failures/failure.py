@@ -16,7 +16,7 @@ from reducer.failures.timeouts import AdaptiveTimeout
 from reducer.numerics.figures import Figures
 from reducer.passes import Schedule, strategies
 from reducer.stages import RUN_STAGES, STAGES
-from reducer.system import folders, posix, text
+from reducer.system import posix, text
 from reducer.system.process import Cancel, Outcome, RunContext
 
 if TYPE_CHECKING:
@@ -219,9 +219,7 @@ class Failure:
             other = runner.failure(case, command, outcome)
             return other is not None and self.is_like(other)
 
-        with folders.scratch() as folder:
-            runner.toolchain.write(case, folder)
-            context = RunContext(folder, runner.limits, cancel, runner.toolchain.variables(case))
+        with runner.toolchain.in_scratch(case, runner.limits, cancel) as context:
             return runner.toolchain.locate(case, self.stage, context, is_same)
 
     def examined(self, runner: Runner, case: Case, cancel: Cancel) -> Failure:

@@ -9,8 +9,7 @@ from reducer.core.commands import Mode
 from reducer.core.reference import Reference, Unrunnable
 from reducer.core.toolchain import Toolchain
 from reducer.stages import INFERENCE
-from reducer.system import folders
-from reducer.system.process import Cancel, Limits, RunContext
+from reducer.system.process import Cancel, Limits
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +23,10 @@ class CompiledReference(Reference):
         toolchain = self.toolchain
         assert toolchain.runtime is not None
         case = replace(case, flags=toolchain.translate(case.flags) if self.keeps_flags else toolchain.flags)
-        with folders.scratch() as folder:
-            toolchain.write(case, folder)
-            context = RunContext(folder, self.limits, cancel, toolchain.variables(case))
+        with toolchain.in_scratch(case, self.limits, cancel) as context:
             for command in toolchain.probe_commands(case, INFERENCE):
                 outcome = toolchain.run(command, context, Mode(fast=True, backtrace=False))
                 if not outcome.ok:
                     lines = toolchain.diagnostics.key_lines(outcome.output)
                     raise Unrunnable(toolchain.diagnostics.gist(lines) if lines else "")
-            return toolchain.runtime.outputs(case, folder, ())
+            return toolchain.runtime.outputs(case, context.folder, ())

@@ -115,7 +115,7 @@ def _try_guess(
 ) -> tuple[Values, str]:
     """Return the shapes in a run, and what is wrong with the case's inputs, if anything is."""
     try:
-        values = shapes_in_run(case, names, interpreter, cancel)
+        values = _shapes_in_run(case, names, interpreter, cancel)
     except Unrunnable as error:
         if error.at_load:
             raise
@@ -123,7 +123,16 @@ def _try_guess(
     return values, legality.contradiction(case, values) or ""
 
 
-def shapes_in_run(case: Case, names: Sequence[str], interpreter: Interpreter, cancel: Cancel) -> Values:
+def objection_to_run(case: Case, interpreter: Interpreter, cancel: Cancel) -> str | None:
+    """Return why a run on the case's inputs fails, or how it goes against what the program declares."""
+    try:
+        values = _shapes_in_run(case, legality.shapes_to_check(case.program), interpreter, cancel)
+    except Unrunnable as error:
+        return str(error)
+    return legality.contradiction(case, values)
+
+
+def _shapes_in_run(case: Case, names: Sequence[str], interpreter: Interpreter, cancel: Cancel) -> Values:
     """Return arrays with the shapes that these values have on the case's inputs."""
     if case.needs_execution and names == case.graph.outputs:  # the interpreter keeps these for the comparison
         return dict(zip(names, interpreter.outputs(case, cancel), strict=True))
@@ -188,7 +197,7 @@ def _like_static(case: Case, free: Sequence[str]) -> Iterator[Sizes]:
     """Yield the sizes that the program's constants have, or hold."""
     sizes: Counter[int] = Counter()
     for value in case.graph.constants:
-        sizes.update(dim for dim in (value.type.dims if value.type else None) or () if isinstance(dim, int))
+        sizes.update(dim for dim in case.graph.dims_of(value.name) if isinstance(dim, int))
         if (
             case.program.is_shape_operand(value.name)
             and (array := case.program.constant(value.name)) is not None

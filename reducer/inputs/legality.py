@@ -81,13 +81,8 @@ def shapes_to_check(program: Program) -> list[str]:
     graph = program.graph
     given = {value.name for value in graph.inputs if value.type and not value.type.is_data}
     operands = {name for name in graph.downstream(given) if program.is_shape_operand(name)}
-    inner = (
-        name
-        for op in graph.top
-        if graph.bodies[op.body].open and not operands.isdisjoint(op.inputs)
-        for name in op.outputs
-        if (type_ := graph.type_of(name)) and any(isinstance(dim, int) for dim in type_.dims or ())
-    )
+    results = (name for op in graph.main if not operands.isdisjoint(op.inputs) for name in op.outputs)
+    inner = (name for name in results if any(isinstance(dim, int) for dim in graph.dims_of(name)))
     return list(dict.fromkeys([*graph.outputs, *inner]))
 
 

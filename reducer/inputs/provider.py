@@ -12,7 +12,7 @@ from reducer.core.program import Observe
 from reducer.core.reference import Interpreter, Reference, Unrunnable, Values
 from reducer.core.sizes import shape_of
 from reducer.inputs import legality
-from reducer.inputs.guessing import guess_inputs, has_choices, with_generated
+from reducer.inputs.guessing import guess_inputs, has_choices, objection_to_run, with_generated
 from reducer.inputs.recorder import Recorder
 from reducer.system.process import Cancel
 
@@ -91,11 +91,7 @@ class InputProvider:
         return next((replace(given, ran=name) for name in names), case)
 
     def _accepted(self, case: Case, interpreter: Interpreter, cancel: Cancel) -> Case | None:
-        names = legality.shapes_to_check(case.program)
-        with contextlib.suppress(Unrunnable):
-            values = interpreter.values(case.program, names, [case.inputs], cancel, brief=True)[0]
-            return None if legality.contradiction(case, values) else case
-        return None
+        return None if objection_to_run(case, interpreter, cancel) else case
 
     def witness(self, case: Case, cancel: Cancel) -> str | None:
         """Return the first reference's name, if it runs the program. The others check too little."""
@@ -237,14 +233,13 @@ class InputProvider:
         return values
 
     def _record(self, case: Case, names: Sequence[str], cancel: Cancel, brief: bool = False) -> Values:
-        graph = case.graph
         values = {name: case.inputs[name] for name in names if name in case.inputs}
         values |= {name: array for name in names if (array := case.program.constant(name)) is not None}
         if self._recorder and case.needs_execution:
             return (
                 self._recorder.values(case, [name for name in names if name not in values], cancel) | values
             )
-        top = {name for op in graph.top if graph.bodies[op.body].open for name in op.outputs}
+        top = {name for op in case.graph.main for name in op.outputs}
         computed = [name for name in names if name in top]
         if not computed:
             return values

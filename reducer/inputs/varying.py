@@ -99,8 +99,7 @@ class Varier:
 
     def _free_sizes(self) -> dict[str, int]:
         case = self.first
-        given = map(case.graph.type_of, self.kept)
-        settled = {dim for type_ in given if type_ for dim in type_.dims or ()}
+        settled = {dim for name in self.kept for dim in case.graph.dims_of(name)}
         settled |= {*self.fixed, *case.program.required_sizes()}
         sizes = sizes_of(case.graph, case.inputs)
         return {dim: size for dim, size in sizes.items() if dim not in settled and not is_formula(dim)}
@@ -156,7 +155,7 @@ class Varier:
 
     def _branching(self) -> list[Op]:
         graph = self.first.graph
-        main = (op for op in graph.top if graph.bodies[op.body].open and len(op.bodies) == 2 and op.inputs)
+        main = (op for op in graph.main if len(op.bodies) == 2 and op.inputs)
         return [op for op in main if op.inputs[0] in graph.values and not graph.values[op.inputs[0]].known]
 
     def _branches_taken(self, samples: Sequence[Sample], cancel: Cancel) -> list[set[tuple[str, bool]]]:

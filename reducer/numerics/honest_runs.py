@@ -90,8 +90,7 @@ class HonestRuns:
         """A run shows the dtypes that inference cannot find, as behind an op from outside the standard."""
         case, graph = self._case, self._case.graph
         dtypes = {value.name: value.type.dtype for value in graph.values.values() if value.type}
-        main = (op for op in graph.top if graph.bodies[op.body].open)
-        if unknown := [name for op in main for name in op.outputs if name and name not in dtypes]:
+        if unknown := [name for op in graph.main for name in op.outputs if name and name not in dtypes]:
             with contextlib.suppress(Unrunnable):
                 seen = interpreter.values(case.program, unknown, [case.inputs], cancel, brief=True)[0]
                 dtypes |= {name: array.dtype.name for name, array in seen.items()}

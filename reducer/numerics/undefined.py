@@ -21,8 +21,7 @@ _MOST_CUTS = 6  # runs that follow undefined numbers to the outputs; the last ta
 def undefined_elements(reference: Interpreter, case: Case, cancel: Cancel) -> Values:
     """Return a mask for each output: a NaN that the model makes, and all that an undefined number reaches."""
     graph = case.graph
-    main = [op for op in graph.top if graph.bodies[op.body].open]
-    risky = [op for op in main if op.tags & {Tag.PARTIAL, Tag.SCATTER} or _casts_to_integer(case, op)]
+    risky = [op for op in graph.main if op.tags & {Tag.PARTIAL, Tag.SCATTER} or _casts_to_integer(case, op)]
     watched = [*graph.outputs, *(op.outputs[0] for op in risky)]
     watched += (name for op in risky if Tag.PARTIAL not in op.tags for name in op.inputs[:2])
     computed = [

@@ -17,7 +17,7 @@ from reducer.core.reference import Interpreter, Unrunnable
 from reducer.failures.failure import Failure
 from reducer.failures.runner import Runner
 from reducer.inputs import legality
-from reducer.inputs.guessing import shapes_in_run
+from reducer.inputs.guessing import objection_to_run
 from reducer.inputs.provider import InputProvider
 from reducer.numerics.opinions import seconders
 from reducer.oracle import flakiness
@@ -135,9 +135,7 @@ class Oracle:
             return None
         if not case.needs_execution:
             return self.inputs.validate(case, parent, cancel)
-        if self._contradiction(case, cancel) and not self._contradiction(parent, cancel):
-            return None
-        if self._gains_empty_output(case, parent, cancel) or self._moves_reference(case, parent, cancel):
+        if self._gains_bad_run(case, parent, cancel) or self._moves_reference(case, parent, cancel):
             return None
         is_checked = parent.program.nodes <= _DISPUTED_NODES and parent.program.bytes < _DISPUTED_BYTES
         if is_checked and (reference := self.runner.reference) and not self.failure.is_measured:
@@ -147,20 +145,13 @@ class Oracle:
             return case if before <= now else None  # a candidate that loses a second reference is in doubt
         return case
 
-    def _contradiction(self, case: Case, cancel: Cancel) -> str | None:
-        reference, names = self.runner.reference, legality.shapes_to_check(case.program)
-        if not isinstance(reference, Interpreter):
-            return None
-        try:
-            return legality.contradiction(case, shapes_in_run(case, names, reference, cancel))
-        except Unrunnable as error:
-            return str(error)
-
-    def _gains_empty_output(self, case: Case, parent: Case, cancel: Cancel) -> bool:
-        """Return whether the numbers that are fed make an output empty, which no type shows."""
+    def _gains_bad_run(self, case: Case, parent: Case, cancel: Cancel) -> bool:
+        """Return whether the numbers that are fed now break a run or empty an output, which no type shows."""
         reference = self.runner.reference
         if not isinstance(reference, Interpreter):
             return False
+        if objection_to_run(case, reference, cancel) and not objection_to_run(parent, reference, cancel):
+            return True
         with contextlib.suppress(Unrunnable):
             if any(array.size == 0 for array in reference.outputs(case, cancel)):
                 return all(array.size for array in reference.outputs(parent, cancel))

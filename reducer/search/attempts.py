@@ -14,6 +14,7 @@ from functools import partial
 from reducer.core import Case, Choices, Chunks, Hint, Ladder, Plan
 from reducer.core.edits import Edit
 from reducer.core.plans import Step
+from reducer.oracle.oracle import Verdict
 from reducer.passes import Strategy, name_of
 
 
@@ -21,6 +22,10 @@ from reducer.passes import Strategy, name_of
 class Best:
     case: Case
     hint: Hint | None
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> Best:
+        return cls(verdict.case, verdict.failure.hint if verdict.failure else None)
 
     def plans(self, strategy: Strategy) -> Iterator[Plan]:
         return iter(strategy(self.case, self.hint))

@@ -176,7 +176,7 @@ class Lookahead:
             agenda.add(chance * odds, fork, skips, needs_case=True)
             agenda.add(chance * (1 - odds), fork.if_refused, skips.after_refusal(fork.attempt.step))
         elif (tried := _outcome(probe.result)) and tried.verdict and tried.is_better:
-            agenda.add(chance, fork.if_accepted(best_after(tried)), skips.after_acceptance())
+            agenda.add(chance, fork.if_accepted(Best.of(tried.verdict)), skips.after_acceptance())
         else:
             agenda.add(chance, fork.if_refused, skips.after_refusal(fork.attempt.step) if tried else skips)
 
@@ -211,12 +211,6 @@ class Lookahead:
     def _keep_only(self, keys: set[Hashable]) -> None:
         for key in self._probes.keys() - keys:
             self._probes.pop(key).cancel.set()
-
-
-def best_after(tried: Tried) -> Best:
-    assert tried.verdict is not None
-    failure = tried.verdict.failure
-    return Best(tried.verdict.case, failure.hint if failure else None)
 
 
 def _outcome(future: Future[Any]) -> Any:

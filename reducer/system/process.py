@@ -179,13 +179,8 @@ def ask(argv: Sequence[str | Path], seconds: float = 60) -> Outcome:
         return run(argv, RunContext(folder, Limits(seconds)))
 
 
-def supervise(
-    child: Child, context: RunContext, earlier: Collection[int], *, reusable: bool = False
-) -> Outcome:
-    """Wait for a child under the limits. A `reusable` one is left alive when its job ends by itself.
-
-    `earlier` are the processes that there were before it started.
-    """
+def supervise(child: Child, context: RunContext, earlier: Collection[int]) -> Outcome:
+    """Wait for a child under the limits. `earlier` are the processes that there were before it started."""
     start = time.monotonic()
     family: set[psutil.Process] = set()
     weights: list[int] = []
@@ -202,10 +197,9 @@ def supervise(
                 out_of_memory = weights[-1] > context.limits.memory
                 timed_out |= context.log.exists() and context.log.stat().st_size > _FLOOD
     finally:
-        if not (reusable and child.ended.is_set()):
-            _kill(child, family)
-            _kill_strays(earlier, context.folder)
-            folders.forget(child.pid)
+        _kill(child, family)
+        _kill_strays(earlier, context.folder)
+        folders.forget(child.pid)
     output = _read(context.log, context.noise)
     if child.status and not timed_out:
         _refuse_full_disk(output, context.folder)

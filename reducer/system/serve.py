@@ -1,4 +1,4 @@
-"""serve.py fork|inline MODULE...: import the modules once, then run Python programs on request.
+"""serve.py MODULE...: import the modules once, then run Python programs on request.
 
 A request is a JSON line: [number, argv, folder, environment, log].
 The answers are the lines "started NUMBER PID" and "ended NUMBER STATUS".
@@ -46,7 +46,7 @@ def execute(argv: list[str], folder: str, environment: dict[str, str], log: str)
     return 0
 
 
-def main(mode: str, modules: list[str]) -> None:
+def main(modules: list[str]) -> None:
     del sys.path[0]  # this folder's scripts are not for importing
     answers = os.dup(1)
     os.dup2(2, 1)  # what an import prints is not an answer
@@ -57,17 +57,10 @@ def main(mode: str, modules: list[str]) -> None:
     def answer(event: str, number: int, value: int) -> None:
         os.write(answers, f"{event} {number} {value}\n".encode())
 
-    home = os.getcwd()
-    if mode == "fork":
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
         number, *job = json.loads(line)
-        if mode != "fork":
-            answer("started", number, os.getpid())
-            status = execute(*job)
-            os.chdir(home)
-            answer("ended", number, status)
-        elif os.fork() == 0:  # this copy waits for the job, so that the server never does
+        if os.fork() == 0:  # this copy waits for the job, so that the server never does
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             pid = os.fork()
             if pid == 0:
@@ -80,4 +73,4 @@ def main(mode: str, modules: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2:])
+    main(sys.argv[1:])

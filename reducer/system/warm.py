@@ -19,37 +19,20 @@ _NO_THREADS = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 class WarmPython:
-    """The client of serve.py. One server forks for any number of jobs at once.
+    """The client of serve.py. One server forks for any number of jobs; without fork, each starts cold."""
 
-    Without fork it runs one job at a time in itself, and is restarted after a crash.
-    """
-
-    def __init__(
-        self,
-        python: Path,
-        preload: Sequence[str],
-        fork: bool = posix.CAN_FORK,
-        env: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, python: Path, preload: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         self._env = {**_NO_THREADS, **(env or {})}
         self._python = python
         self._preload = preload
-        self._fork = fork
         self._lock = threading.Lock()
-        self._turn = threading.Lock()
         self._numbers = itertools.count()
         self._server: subprocess.Popen[bytes] | None = None
         self._jobs: dict[int, tuple[Child, threading.Event]] = {}
-        with self._lock:
-            self._start()
+        if posix.CAN_FORK:
+            with self._lock:
+                self._start()
         atexit.register(self.close)
-
-    def run(self, argv: Sequence[str], context: RunContext) -> Outcome:
-        """Like `python ARGV`, where ARGV starts with a script or with -m and a module."""
-        if self._fork:
-            return self._run(argv, context)
-        with self._turn:
-            return self._run(argv, context)
 
     def close(self) -> None:
         server = self._server  # the listener clears the field once the server has ended
@@ -57,7 +40,10 @@ class WarmPython:
             server.kill()
             server.wait()
 
-    def _run(self, argv: Sequence[str], context: RunContext) -> Outcome:
+    def run(self, argv: Sequence[str], context: RunContext) -> Outcome:
+        """Like `python ARGV`, where ARGV starts with a script or with -m and a module."""
+        if not posix.CAN_FORK:
+            return process.run([self._python, *argv], context)
         context.cancel.check()
         context.reserve_log()
         earlier = process.running()
@@ -76,12 +62,11 @@ class WarmPython:
         if not started.wait(context.limits.seconds + 60) or not child.pid:
             # The server could not load its imports; a cold start says why, as it would to the user.
             return process.run([self._python, *argv], context)
-        return process.supervise(child, context, earlier, reusable=not self._fork)
+        return process.supervise(child, context, earlier)
 
     def _start(self) -> subprocess.Popen[bytes]:
-        mode = "fork" if self._fork else "inline"
         self._server = subprocess.Popen(
-            [self._python, Path(__file__).with_name("serve.py"), mode, *self._preload],
+            [self._python, Path(__file__).with_name("serve.py"), *self._preload],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

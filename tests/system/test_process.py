@@ -10,7 +10,7 @@ import pytest
 from helpers import script
 
 from reducer.errors import Cancelled
-from reducer.system import process
+from reducer.system import posix, process
 from reducer.system.process import Cancel, Limits, RunContext
 from reducer.system.text import pasteable
 from reducer.system.warm import WarmPython
@@ -54,8 +54,9 @@ def test_a_cancelled_run_raises(tmp_path):
 
 
 @pytest.mark.parametrize("fork", [True, False])
-def test_a_warm_interpreter_goes_on_after_a_crash_and_a_hang(tmp_path, fork):
-    python = WarmPython(Path(sys.executable), ["json"], fork)
+def test_a_warm_interpreter_goes_on_after_a_crash_and_a_hang(tmp_path, monkeypatch, fork):
+    monkeypatch.setattr(posix, "CAN_FORK", fork)
+    python = WarmPython(Path(sys.executable), ["colorsys"])
 
     def run(code, seconds=30):
         (tmp_path / "job.py").write_text(f"import os, sys, time\n{code}")
@@ -64,8 +65,8 @@ def test_a_warm_interpreter_goes_on_after_a_crash_and_a_hang(tmp_path, fork):
     assert run("os.abort()").status == -6
     assert run("time.sleep(100)", 0.3).timed_out
     assert "ZeroDivisionError" in run("1 / 0").output
-    outcome = run("print(sys.argv[1], os.environ['A'], 'json' in sys.modules); sys.exit(3)")
-    assert (outcome.status, outcome.output) == (3, "word b True\n")
+    outcome = run("print(sys.argv[1], os.environ['A'], 'colorsys' in sys.modules); sys.exit(3)")
+    assert (outcome.status, outcome.output) == (3, f"word b {fork}\n")
     python.close()
 
 

@@ -23,8 +23,8 @@ from reducer.job import Job
 from reducer.options import parse_threshold
 from reducer.passes import strategies
 from reducer.stages import BENCHMARK, COMPILATION, TIMED_STAGES
-from reducer.system import folders, text
-from reducer.system.process import Cancel, RunContext
+from reducer.system import text
+from reducer.system.process import Cancel
 from reducer.toolchains.opening import as_release
 
 _BASELINE_VARIABLE = "BASELINE"
@@ -232,9 +232,7 @@ def _require_timer(toolchain: Toolchain, case: Case) -> None:
 
 def _where_the_time_goes(runner: Runner, case: Case, cancel: Cancel) -> tuple[Place, Hint | None]:
     toolchain = runner.toolchain
-    with folders.scratch() as folder:
-        toolchain.write(case, folder)
-        context = RunContext(folder, runner.limits, cancel, toolchain.variables(case))
+    with toolchain.in_scratch(case, runner.limits, cancel) as context:
         for command in toolchain.commands(case, COMPILATION)[:-1]:
             toolchain.run(command, context, Mode(fast=True))
         return toolchain.locate_slowdown(case, runner.stage, context)

@@ -8,8 +8,7 @@ from reducer.core import Case
 from reducer.core.commands import Mode
 from reducer.job import Job
 from reducer.stages import BENCHMARK
-from reducer.system import folders
-from reducer.system.process import Cancel, RunContext
+from reducer.system.process import Cancel
 
 
 def milliseconds(job: Job, case: Case, cancel: Cancel) -> float | None:
@@ -18,9 +17,7 @@ def milliseconds(job: Job, case: Case, cancel: Cancel) -> float | None:
     toolchain = job.toolchain.open(replace(setup, options=setup.options.but(stage=BENCHMARK)))
     if toolchain.runtime is None or not case.needs_execution:
         return None
-    with folders.scratch() as folder:
-        toolchain.write(case, folder)
-        context = RunContext(folder, job.limits, cancel, toolchain.variables(case))
+    with toolchain.in_scratch(case, job.limits, cancel) as context:
         for command in toolchain.probe_commands(case, toolchain.last_static_stage):
             toolchain.run(command, context, Mode(fast=True))
         mean, timer = toolchain.runtime.benchmark(case, context), toolchain.runtime.timer(case)

@@ -51,7 +51,7 @@ def _hoist(draft: Draft, graph: GraphProto, index: int, body: GraphProto) -> Non
             if not protos.is_complete(draft.types.get(name)):
                 raise Impossible
             entries.append(helper.make_value_info(name, draft.types[name]))
-    protos.refill(main.output, (entry for entry in main.output if entry.name not in unmatched))
+    protos.remove(unmatched, main.output)
     graph.initializer.extend(body.initializer)
     local = {name for inner in body.node for name in inner.output}
     direct = {inner: outer for outer, inner in outputs.items() if inner in local}

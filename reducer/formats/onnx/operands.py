@@ -63,8 +63,7 @@ def _shape(graph: Graph, name: str, sizes: Mapping[str, int]) -> Shape:
 
 def _result(graph: Graph, op: Op, sizes: Mapping[str, int]) -> Shape:
     """Return the declared shape. A dim that nothing settles gets the data's size, where the ranks agree."""
-    type_, data = graph.type_of(op.outputs[0]), _shape(graph, op.inputs[0], sizes)
-    dims = (type_.dims if type_ else None) or ()
+    dims, data = graph.dims_of(op.outputs[0]), _shape(graph, op.inputs[0], sizes)
     usual = data if len(data) == len(dims) and op.kind != "ConstantOfShape" else [1] * len(dims)
     return [
         dim if isinstance(dim, int) else sizes.get(dim, size) for dim, size in zip(dims, usual, strict=True)
@@ -81,8 +80,7 @@ def _target(kind: str, data: Shape, result: Shape, count: int) -> Shape:
 
 
 def _reshaped(graph: Graph, op: Op, data: Shape, result: Shape, rank: int) -> Shape:
-    type_ = graph.type_of(op.outputs[0])
-    dims = (type_.dims if type_ else None) or ()
+    dims = graph.dims_of(op.outputs[0])
     if len(dims) == rank and any(isinstance(dim, int) for dim in dims):
         spare = next((axis for axis, dim in enumerate(dims) if isinstance(dim, str)), None)
         target = [dim if isinstance(dim, int) else 1 for dim in dims]

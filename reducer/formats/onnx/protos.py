@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -130,6 +130,12 @@ def refill(field: Any, entries: Iterable[Any]) -> None:
     entries = list(entries)
     del field[:]
     field.extend(entries)
+
+
+def remove(names: Container[str], *fields: Any) -> None:
+    """Take the entries with these names out of some repeated fields."""
+    for field in fields:
+        refill(field, (entry for entry in field if entry.name not in names))
 
 
 def copied(model: ModelProto) -> ModelProto:

@@ -52,8 +52,7 @@ def splat(draft: Draft, edits: Sequence[Splat]) -> None:
             protos.refill(
                 graph.node, nodes + [node for node in graph.node if protos.node_id(node) not in found]
             )
-            for entries in (graph.initializer, graph.input):
-                protos.refill(entries, (entry for entry in entries if entry.name not in found))
+            protos.remove(found, graph.initializer, graph.input)
 
 
 def drop_attributes(draft: Draft, edits: Sequence[DropAttribute]) -> None:
@@ -200,8 +199,7 @@ def _use_initializers(model: ModelProto) -> None:
             graph.initializer.append(node.attribute[0].t)
             graph.initializer[-1].name = node.output[0]
             del graph.node[index]
-    constants = {tensor.name for tensor in graph.initializer}
-    protos.refill(graph.input, (entry for entry in graph.input if entry.name not in constants))
+    protos.remove({tensor.name for tensor in graph.initializer}, graph.input)
     model.ir_version = max(model.ir_version, 4)
 
 

@@ -40,7 +40,7 @@ def declare(draft: Draft, edits: Sequence[Declare]) -> None:
     is_static = all(
         dim.HasField("dim_value") for entry in graph.input for dim in entry.type.tensor_type.shape.dim
     )
-    protos.refill(graph.value_info, (entry for entry in graph.value_info if entry.name not in seen))
+    protos.remove(seen, graph.value_info)
     for name, array in seen.items():
         shape = array.shape if is_static else [None] * array.ndim
         graph.value_info.append(
@@ -68,8 +68,7 @@ def seed(draft: Draft, edits: Sequence[Seed]) -> None:
 def to_inputs(draft: Draft, edits: Sequence[ToInput]) -> None:
     graph = draft.model.graph
     wanted = {edit.value for edit in edits}.intersection(protos.defined(graph))
-    for entries in (graph.initializer, graph.input):
-        protos.refill(entries, (entry for entry in entries if entry.name not in wanted))
+    protos.remove(wanted, graph.initializer, graph.input)
     protos.refill(graph.node, (node for node in graph.node if protos.node_id(node) not in wanted))
     graph.input.extend(helper.make_value_info(name, draft.types[name]) for name in sorted(wanted))
 
@@ -81,7 +80,7 @@ def to_constants(draft: Draft, edits: Sequence[ToConstant]) -> None:
         graph.initializer.append(
             numpy_helper.from_array(np.frombuffer(edit.data, dtype).reshape(edit.shape), entry.name)
         )
-    protos.refill(graph.input, (entry for entry in graph.input if entry.name not in by_name))
+    protos.remove(by_name, graph.input)
     draft.model.ir_version = max(draft.model.ir_version, 4)
 
 

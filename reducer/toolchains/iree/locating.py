@@ -52,8 +52,7 @@ def _with_dispatch(
 ) -> Place:
     """A dumped dispatch is shipped only if it fails in the same way on its own."""
     sources = sorted((context.folder / diagnostics.SOURCES).glob("*.mlir"))
-    number = re.search(r"dispatch_\d+", place.dispatch or "")
-    named = [source for source in sources if number and source.stem.endswith(number[0])]
+    named = diagnostics.named_sources(place.dispatch or "", context.folder)
     replay = dispatch_command(toolchain, case)
     for source in named or sources[:_MOST_DISPATCHES]:
         content = source.read_bytes()

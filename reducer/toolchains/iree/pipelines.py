@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
+from reducer.core.flags import split_outside
 from reducer.core.harmless import WORDS
 from reducer.toolchains.iree.help_types import Types
 
@@ -21,11 +22,12 @@ _PIPELINE_OPTIONS = ("pipeline", "default-pipeline", "op-pipelines")
 _RUNS_A_SCRIPT = re.compile(r"transform-.*interpreter|preload-library|preprocessing-apply-pdl")
 _WRITES_OR_LOADS = re.compile(r"dump|snapshot|to-binary|with-tool|substitute|link-modules|^iree-io-")
 _ITEM = re.compile(r"([\w.-]+)\s*(?:\((.*)\)|\{(.*)\})?", re.S)
+_BRACKETS = "({", ")}"  # to MLIR a square one is a character like any other
 _DEEPEST = 50
 
 
 def objections(pipeline: str, passes: Mapping[str, Types], depth: int = 0) -> Iterator[str]:
-    for item in _split(pipeline, ","):
+    for item in split_outside(pipeline, ",", _BRACKETS):
         found = _ITEM.fullmatch(item)
         if found is None or depth > _DEEPEST:
             yield f"`{item[:60]}` cannot be read as a pass"
@@ -44,7 +46,7 @@ def objections(pipeline: str, passes: Mapping[str, Types], depth: int = 0) -> It
 
 
 def _to_options(name: str, options: str, passes: Mapping[str, Types], depth: int) -> Iterator[str]:
-    for option in _split(options, " "):
+    for option in split_outside(options, " ", _BRACKETS):
         key, _, value = option.partition("=")
         if value.startswith("{") and value.endswith("}"):
             value = value[1:-1]
@@ -55,15 +57,3 @@ def _to_options(name: str, options: str, passes: Mapping[str, Types], depth: int
             yield f"the option {key[:60]} of {name} is not a switch, a number or a choice"
         elif not all(map(takes.allows, value.split(","))):
             yield f"the option {key} of {name} is not {takes.description}"
-
-
-def _split(text: str, separator: str) -> list[str]:
-    """Split at the separators that are outside all brackets."""
-    parts, depth = [""], 0
-    for character in text:
-        depth += (character in "({") - (character in ")}")
-        if character == separator and depth == 0:
-            parts.append("")
-        else:
-            parts[-1] += character
-    return [part.strip() for part in parts if part.strip()]

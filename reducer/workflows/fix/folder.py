@@ -14,7 +14,7 @@ import msgspec
 from reducer.bundle import manifest, markdown, stored
 from reducer.bundle.homes import Homes, Standing
 from reducer.bundle.remains import warning
-from reducer.bundle.result import Result
+from reducer.bundle.result import Result, to_json
 from reducer.errors import BadInput, first_line
 from reducer.job import Job
 from reducer.stages import STAGES
@@ -99,7 +99,7 @@ def publish(fix: Fix, files: Path, base: Path, folder: Path) -> Fix:
         for entry in files.iterdir():
             if entry.name not in (manifest.MANIFEST, *manifest.LEFTOVERS):
                 shutil.move(entry, staged)
-        folders.write_whole(staged / RECORD, fix.to_json())
+        folders.write_whole(staged / RECORD, to_json(fix))
         report = markdown.render("workflows/fix/fix.md.j2", fix=fix, warning=warning)
         folders.write_whole(staged / REPORT, report + "\n")
     for name in set(earlier) - set(names.values()):

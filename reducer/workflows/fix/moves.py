@@ -9,7 +9,7 @@ from reducer.core.repairs import NotApplicable
 from reducer.errors import shortened
 from reducer.experiments.bench import Trial
 from reducer.experiments.change import Change
-from reducer.experiments.steps import Chain, ChangeFlag, FixSizes, Rewrite
+from reducer.experiments.steps import Chain, ChangeFlag, FixSizes, Rewrite, widened
 from reducer.oracle.oracle import Answer
 from reducer.repairs.cures import Cures
 from reducer.stages import STAGES
@@ -89,8 +89,7 @@ class Moves:
     def _after(self, chain: Chain, bug: Bug) -> State | None:
         """Apply a chain where the pattern occurs, and if that is not enough, to all ops of its kinds."""
         moved, advice = None, Change.of(*chain).advice
-        widened = tuple(step.widened() for step in chain)
-        for steps in [chain] if widened == chain else [chain, widened]:
+        for steps in dict.fromkeys([chain, tuple(map(widened, chain))]):
             try:
                 moved = self._stepper.further(self._state, [Taken(step, (), bug) for step in steps])
             except NotApplicable as reason:

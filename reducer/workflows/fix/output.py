@@ -14,7 +14,7 @@ from reducer.bundle import manifest
 from reducer.bundle.result import Size
 from reducer.core import Case
 from reducer.core.commands import Mode
-from reducer.core.flags import group_words, variables_of, words_of
+from reducer.core.flags import as_options, group_words, words_of
 from reducer.errors import Cancelled, shortened
 from reducer.experiments.steps import FixSizes
 from reducer.job import Job
@@ -131,10 +131,7 @@ def _described(job: Job, meaning: Meaning, ending: Ending, recipe: Recipe) -> Fi
         status=status,
         message=_message(state, blocker, gap, ending),
         steps=[one.as_entry() for one in state.taken],
-        flags=words_of(case.flags, "compile"),
-        import_flags=words_of(case.flags, "import"),
-        run_flags=words_of(case.flags, "run"),
-        env=variables_of(case.flags),
+        **as_options(case.flags),
         pinned=pinned,
         blockers=[asdict(blocker)] if blocker else [],
         tried=_tried(job, meaning, state) if blocker else {},

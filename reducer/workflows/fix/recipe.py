@@ -11,7 +11,7 @@ import msgspec
 
 from reducer.bundle import trust
 from reducer.core import Flag, Program
-from reducer.core.flags import Kind, group_words, variables_of, words_of
+from reducer.core.flags import FLAG_OPTIONS, as_options, group_words, words_of
 from reducer.errors import BadInput, first_line
 from reducer.experiments.steps import ChangeFlag, Rewrite
 from reducer.job import Job
@@ -26,7 +26,6 @@ _ORACLE = "--oracle"  # in the place of a tool's name
 _ABOUT_THE_MODEL = ("opset", "rtol", "atol")  # these hold for any tool
 _ABOUT_THE_TOOL = ("tool", "provider", "torchtolinalg", "lowering")
 _CHOOSE_THE_TARGET = ("backend", "target", "device")
-_FLAG_LISTS: Mapping[str, Kind] = {"flags": "compile", "import_flags": "import", "run_flags": "run"}
 
 
 @dataclass(frozen=True)
@@ -49,8 +48,8 @@ def options_to_store(job: Job) -> dict[str, Any]:
     options, toolchain, flags = job.options, job.toolchain, job.case.flags
     names = (*_ABOUT_THE_MODEL, *_ABOUT_THE_TOOL, *(() if toolchain.target_flags else _CHOOSE_THE_TARGET))
     used = (name for name in names if not options.is_default(name) and name not in toolchain.ignored_options)
-    lists: dict[str, Any] = {name: words_of(flags, kind) for name, kind in _FLAG_LISTS.items()}
-    lists |= {"flags": [*toolchain.target_flags, *lists["flags"]], "env": variables_of(flags)}
+    lists = as_options(flags)
+    lists["flags"] = [*toolchain.target_flags, *lists["flags"]]
     return {name: getattr(options, name) for name in used} | {name: one for name, one in lists.items() if one}
 
 
@@ -63,7 +62,7 @@ def read_recipe(path: Path) -> Recipe:
             raise BadInput(f"{file} is a recipe of format {data['format']}; upgrade onnx-reduce to use it")
         steps = msgspec.convert(data.get("steps"), list[dict[str, Any]])
         options = msgspec.convert(data.get("options", {}), dict[str, Any])
-        for name in _FLAG_LISTS.keys() & options.keys():  # the files that they name lie beside the recipe
+        for name in FLAG_OPTIONS.keys() & options.keys():  # the files that they name lie beside the recipe
             words = msgspec.convert(options[name], list[str])
             options[name] = [word.replace("=files/", f"={beside}/files/") for word in words]
         return Recipe(list(map(Taken.of_entry, steps)), options, _tool_of(data, options))
@@ -96,7 +95,7 @@ def with_recipe(options: Options, recipe: Recipe, trusted: bool) -> tuple[Option
         trust.require_harmless(
             kept | {"tool": merger.own.tool or kept.get("tool")}, added, "the recipe", options
         )
-    lists = {name: [*kept.get(name, ()), *getattr(options, name)] for name in _FLAG_LISTS}
+    lists = {name: [*kept.get(name, ()), *getattr(options, name)] for name in FLAG_OPTIONS}
     return options.but(**kept | lists | {"env": {**kept.get("env", {}), **options.env}}), merger.changes
 
 
@@ -160,7 +159,7 @@ class _Merger:
             )
 
     def merge(self) -> None:
-        for name in sorted({*_ABOUT_THE_MODEL, *_ABOUT_THE_TOOL, *self.kept} - {"env", *_FLAG_LISTS}):
+        for name in sorted({*_ABOUT_THE_MODEL, *_ABOUT_THE_TOOL, *self.kept} - {"env", *FLAG_OPTIONS}):
             if not self.own.is_default(name):
                 theirs = [_spelt(name, self.kept.pop(name))] if name in self.kept else []
                 if theirs or name != "tool":
@@ -168,7 +167,7 @@ class _Merger:
         variables = self.kept.get("env", {})
         for name, value in self.own.env.items():
             self._tell(f"{name}={value}", [f"{name}={variables.pop(name)}"] if name in variables else [])
-        for name, kind in _FLAG_LISTS.items():
+        for name, kind in FLAG_OPTIONS.items():
             flags = group_words(kind, self.kept.get(name, ()))
             for own in (flag for flag in self._own_flags if flag.kind == kind):
                 namesakes = [flag for flag in flags if flag.name.lstrip("-") == own.name.lstrip("-")]
@@ -189,7 +188,7 @@ class _Merger:
 
 def _spelt(name: str, value: Any) -> str:
     """Return an option as the user would write it."""
-    if name in _FLAG_LISTS:
+    if name in FLAG_OPTIONS:
         return " ".join(value)
     if isinstance(value, Mapping):
         return " ".join(f"{key}={item}" for key, item in value.items())

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from reducer.bundle.manifest import BUGS, WORK
-from reducer.bundle.result import Size, to_json
+from reducer.bundle.result import Size
 from reducer.experiments.steps import Step
 from reducer.stages import NUMERICS
 
@@ -107,6 +107,3 @@ class Fix:
         for bug in moved.bugs:
             bug["bundle"] = names.get(bug["bundle"])
         return moved
-
-    def to_json(self) -> str:
-        return to_json(self)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -50,8 +48,7 @@ class Bundles:
         if stored.ISSUE not in listed:
             return None
         for file in sorted(listed):
-            content = (home / file).read_bytes() if (home / file).is_file() else _zipped(home, file)
-            if content is not None:
+            if (content := archive.read(home, file)) is not None:
                 found[file] = content
             elif not file.startswith(_DISPENSABLE):
                 return None
@@ -103,13 +100,3 @@ def _shortcuts(options: Options, result: Result) -> str:
     """Return what a search left out."""
     budget = options.budget if result.status == "stopped" else None
     return repr((options.passes, options.skip_passes, options.no_pass_test, budget))
-
-
-def _zipped(home: Path, file: str) -> bytes | None:
-    try:
-        with zipfile.ZipFile(home / archive.ZIP) as zipped:
-            if zipped.getinfo(file).file_size > archive.UNPACKED_LIMIT:
-                return None
-            return zipped.read(file)
-    except (OSError, KeyError, zipfile.BadZipFile, zlib.error):
-        return None

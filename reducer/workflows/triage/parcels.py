@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
 import re
 import shlex
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from reducer.core.flags import words_of
+from reducer.core.flags import as_options
 from reducer.errors import BadInput
 from reducer.formats.registry import format_of
 from reducer.inputs.samples import sample_files
-from reducer.options import Options
+from reducer.options import Options, map_text
 from reducer.oracle import keys
 from reducer.system import folders, text
 from reducer.toolchains import flag_sources, registry
@@ -81,12 +80,7 @@ def _from_anywhere(options: Options) -> Options:
         for number, flag in enumerate(flags):
             for name, source in flag.files:
                 flags[number] = flag.with_value(flag.value.replace(name, source))
-        options = options.but(
-            flagfile=None,
-            flags=words_of(flags, "compile"),
-            import_flags=words_of(flags, "import"),
-            run_flags=words_of(flags, "run"),
-        )
+        options = options.but(flagfile=None, **as_options(flags))
         for name in ("oracle", "run_prefix"):
             if command := getattr(options, name):
                 options = options.but(**{name: shlex.join(text.split_command(command, name))})
@@ -157,22 +151,7 @@ def _renamed(value: Any, paths: Mapping[str, str]) -> Any:
         return value
     any_path = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))
     pattern = re.compile(rf"(?:{any_path})(?![\w.-])")
-    return _map_text(value, lambda words: pattern.sub(lambda found: paths[found[0]], words))
-
-
-def _map_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, bytes):
-        with contextlib.suppress(UnicodeError):
-            return value if b"\0" in value else change(value.decode()).encode()
-    if isinstance(value, list | tuple):
-        return type(value)(_map_text(item, change) for item in value)
-    if isinstance(value, dict):
-        return {key: _map_text(item, change) for key, item in value.items()}
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{name: _map_text(item, change) for name, item in vars(value).items()})
-    return value
+    return map_text(value, lambda words: pattern.sub(lambda found: paths[found[0]], words))
 
 
 class _SharedEnvironment:
