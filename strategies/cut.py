@@ -28,7 +28,7 @@ def cut_rankless(case: Case, hint: Hint | None) -> Iterator[Plan]:
     graph = case.graph
     hidings = case.program.simplifications(edits.HideRank) if len(graph.top) <= WALKABLE else []
     for edit in reversed(hidings):
-        if isinstance(edit, edits.HideRank) and (producer := graph.values[edit.value].producer):
+        if producer := graph.values[edit.value].producer:
             step = (edits.Delete(producer, prune=True), edit)
             yield Choices(f"rankless {edit.value}", [step] if graph.producers(graph.ops[producer]) else [])
 

@@ -12,7 +12,7 @@ def inline_calls(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Inline many calls at once, since a function that is called can be neither cut nor deleted."""
     hoists = case.program.simplifications(edits.Hoist)
     plain = {op.id for op in case.graph.ops.values() if not op.bodies} if hoists else set()
-    calls = [edit for edit in hoists if isinstance(edit, edits.Hoist) and edit.op in plain]
+    calls = [edit for edit in hoists if edit.op in plain]
     if len(calls) > FEW:
         yield Chunks("calls", calls, finest=COARSE)
 
@@ -22,8 +22,7 @@ def inline_bodies(case: Case, hint: Hint | None) -> Iterator[Plan]:
     yield Chunks("functions", case.program.simplifications(edits.Inline))
     options: dict[str, list[edits.Edit]] = {}
     for edit in case.program.simplifications(edits.Hoist):
-        if isinstance(edit, edits.Hoist):
-            options.setdefault(edit.op, []).append(edit)
+        options.setdefault(edit.op, []).append(edit)
     # Each op takes only one of its bodies: all try their first, and then their second.
     for position, hoists in enumerate(zip_longest(*options.values())):
         yield Chunks(f"bodies {position}", [edit for edit in hoists if edit])

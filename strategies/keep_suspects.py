@@ -42,8 +42,7 @@ def _keeps(case: Case, region: frozenset[str]) -> Iterator[tuple[edits.Edit, ...
     if cut and case.program.supports(edits.HideRank):
         yield (edits.Keep(region), *map(edits.HideRank, sorted(set(cut))))
     elif len(ops) == 1 and (unranked := [name for name in ops[0].outputs if _lacks_rank(graph, name)]):
-        readers = [graph.outermost(user).id for name in unranked for user in graph.users.get(name, ())]
-        yield (edits.Keep(region.union(readers[:1])),)
+        yield (edits.Keep(region.union(reader.id for reader in graph.readers(unranked)[:1])),)
 
 
 def _lacks_rank(graph: Graph, name: str) -> bool:
@@ -59,8 +58,7 @@ def _around(graph: Graph, suspects: list[Op]) -> Iterator[frozenset[str]]:
         return [maker for maker in graph.producers(op) if not _is_arithmetic(graph, maker)]
 
     def downstream(op: Op) -> list[Op]:
-        readers = (graph.outermost(user) for name in op.outputs for user in graph.users.get(name, ()))
-        return [reader for reader in readers if not _is_arithmetic(graph, reader)]
+        return [reader for reader in graph.readers(op.outputs) if not _is_arithmetic(graph, reader)]
 
     before, after = by_distance(suspects[:1], upstream), by_distance(suspects[:1], downstream)
     for power in range(1, max(len(before), len(after)).bit_length()):
@@ -108,7 +106,5 @@ def _unusual(graph: Graph) -> Iterator[frozenset[str]]:
     counts = Counter(op.kind for op in graph.top)
     rare = [op for op in graph.top if counts[op.kind] <= _RARE]
     yield frozenset(op.id for op in rare)
-    readers = (
-        graph.outermost(user) for op in rare for name in op.outputs for user in graph.users.get(name, ())
-    )
+    readers = graph.readers(name for op in rare for name in op.outputs)
     yield frozenset(op.id for op in (*_with_feeders(graph, rare), *readers))

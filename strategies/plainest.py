@@ -17,12 +17,8 @@ def plainest_form(case: Case, hint: Hint | None) -> Case | None:
         return None
     program, plain = alone.program, replace(alone, flags=())
     sizes = sizes_of(alone.graph, {}) if program.supports(edits.MakeStatic) else {}
-    steps: list[list[edits.Edit]] = [[edits.MakeStatic(*dim) for dim in sizes.items()]]
-    for step in (
-        *steps,
-        program.simplifications(edits.DropOperand),
-        program.simplifications(edits.DropAttribute),
-    ):
+    static: list[edits.Edit] = [edits.MakeStatic(*dim) for dim in sizes.items()]
+    for step in (static, *map(program.simplifications, (edits.DropOperand, edits.DropAttribute))):
         changed = plain.apply(step)
         plain = changed if changed and not changed.program.problem else plain
     return plain

@@ -30,4 +30,4 @@ def strip_names(case: Case, hint: Hint | None) -> Iterator[Plan]:
 
 
 def strippings(case: Case) -> list[edits.Edit]:
-    return case.program.simplifications(edits.Tidy) + case.program.simplifications(edits.Rename)
+    return [*case.program.simplifications(edits.Tidy), *case.program.simplifications(edits.Rename)]

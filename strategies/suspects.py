@@ -58,15 +58,10 @@ def shared_values(graph: Graph, region: frozenset[str]) -> list[edits.Expose]:
     """
     shared = []
     for name in (name for op in graph.top if op.id in region for name in op.outputs if name):
-        inside = {graph.outermost(user).id in region for user in graph.users.get(name, ())}
-        type_ = graph.type_of(name)
-        if (
-            inside == {True, False}
-            and type_
-            and type_.dims
-            and type_.is_float
-            and not graph.values[name].known
-        ):
+        inside = {reader.id in region for reader in graph.readers([name])}
+        value = graph.values[name]
+        is_data = value.type and value.type.dims and value.type.is_float
+        if inside == {True, False} and is_data and not value.known:
             shared.append(edits.Expose(name))
     return shared
 

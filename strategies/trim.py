@@ -24,14 +24,9 @@ def drop_right_outputs(case: Case, hint: Hint | None) -> Iterator[Plan]:
 def drop_outputs(case: Case, hint: Hint | None) -> Iterator[Plan]:
     """Drop outputs, with the ops that feed only them."""
     names = case.graph.outputs
-    yield Chunks(
-        "outputs", [edits.DropOutput(name) for name in names] if len(names) > 1 else [], finest=_finest(case)
-    )
-
-
-def _finest(case: Case) -> int | None:
-    """While probes are dear, only a large gain is worth one."""
-    return 2 if len(case.graph.ops) > _SHORT else None
+    # While probes are dear, only a large gain is worth one.
+    finest = 2 if len(case.graph.ops) > _SHORT else None
+    yield Chunks("outputs", [edits.DropOutput(name) for name in names] if len(names) > 1 else [], finest)
 
 
 def keep_culprit_cone(case: Case, hint: Hint | None) -> Iterator[Plan]:

@@ -11,9 +11,8 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from reducer.bundle import archive, issue, stored
+from reducer.bundle import archive, stored
 from reducer.bundle.details import details_of, failure_of
-from reducer.bundle.result import Result
 from reducer.errors import BadInput
 from reducer.system import text
 from reducer.toolchains import registry
@@ -46,7 +45,7 @@ class _ReportedRow(msgspec.Struct):
 
 def filing(path: Path) -> Filing:
     with stored.opened(path) as (folder, result):
-        _, body = issue.split(text.read_text(folder / "issue.md", "issue"))
+        body = text.read_text(folder / stored.ISSUE, "issue").partition("\n")[2].strip() + "\n"
     title, repository = result.title or "", result.repository
     is_zip = path.is_file() and path.suffix == ".zip"
     home = path.parent if path.is_file() else path
@@ -55,7 +54,7 @@ def filing(path: Path) -> Filing:
     )
     found.issues = _issues_of(home.resolve())
     if repository is not None and re.fullmatch(r"[\w.-]+/[\w.-]+", repository):
-        terms = dict.fromkeys(_search_words(result))
+        terms = dict.fromkeys([*details_of(result).kinds[-_SEARCHED_OPS:], *failure_of(result).search_words])
         found.links = {
             "new": _form_link(repository, title, body),
             "duplicates": f"{_SITE}/{repository}/issues?{urlencode({'q': ' '.join(['is:issue', *terms])})}",
@@ -81,10 +80,6 @@ def _issues_of(bundle: Path) -> list[str]:
             for row in msgspec.json.decode(report.read_bytes(), type=dict[str, _ReportedRow]).values():
                 found += row.failures.get(bundle.name, _ReportedFailure()).issues
     return list(dict.fromkeys(str(link) for link in found if link))
-
-
-def _search_words(result: Result) -> list[str]:
-    return [*details_of(result).kinds[-_SEARCHED_OPS:], *failure_of(result).search_words]
 
 
 def _form_link(repository: str, title: str, body: str) -> str:

@@ -148,12 +148,6 @@ def _listings(finding: Finding) -> Iterator[Listing]:
         yield Listing(name, readable, note="" if readable == content else "with its constants as numbers")
 
 
-def split(issue: str) -> tuple[str, str]:
-    """Return an issue's title and its body."""
-    heading, _, body = issue.partition("\n")
-    return heading.removeprefix("# "), body.strip() + "\n"
-
-
 def _input_values(case: Case) -> list[str]:
     return [
         f"{name} = {array.tolist()}"

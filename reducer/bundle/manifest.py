@@ -51,8 +51,8 @@ def staging(folder: Path) -> Iterator[Path]:
         raise
     finally:
         shutil.rmtree(new, ignore_errors=True)
-        if not existed and folder.exists() and not any(folder.iterdir()):
-            folder.rmdir()
+        if not existed:
+            _remove_if_empty(folder, folder.parent)
 
 
 def complete(folder: Path) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from reducer.bundle import drawing
 from reducer.bundle.remains import warning
-from reducer.bundle.result import Result
 from reducer.system import templates
 
 _ASSETS = Path(__file__).with_name("templates")
@@ -20,10 +19,4 @@ def render(template: str, **values: object) -> str:
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return templates.render(
         template, style=style, script=script, digest=digest, layout=drawing.layout, warning=warning, **values
-    )
-
-
-def bundle_page(result: Result, issue: str) -> str:
-    return render(
-        "bundle/templates/bundle.html.j2", title=result.title or "Reproducer", result=result, issue=issue
     )

@@ -46,15 +46,11 @@ def replay_options(job: Job, case: Case, stage: str) -> dict[str, Any]:
         stored["oracle"] = shlex.join(text.split_command(options.oracle, "--oracle"))
     empty: tuple[object, ...] = (None, "", (), [], {})
     given = {name: value for name, value in stored.items() if value not in empty and value is not False}
-    return {name: value for name, value in given.items() if _may_go_out(name) and _counts(name, job, stage)}
-
-
-def _may_go_out(name: str) -> bool:
-    return DECLARED[name].visibility in ("public", "listed")
+    return {name: value for name, value in given.items() if _counts(name, job, stage)}
 
 
 def _counts(name: str, job: Job, stage: str) -> bool:
-    if name in job.toolchain.ignored_options:
+    if DECLARED[name].visibility not in ("public", "listed") or name in job.toolchain.ignored_options:
         return False
     if name in ("reference_backend", "reference_flags"):  # an interpreter is the better reference
         return stage in TIMED_STAGES or (stage in NEED_INPUTS and not job.interpreters)

@@ -48,7 +48,7 @@ def remains_of(finding: Finding, options: Mapping[str, Any]) -> dict[str, str]:
 
 def _numbers(case: Case) -> dict[str, str]:
     program, found = case.program, {}
-    heavy = {edit.value for edit in program.simplifications(edits.Splat) if isinstance(edit, edits.Splat)}
+    heavy = {edit.value for edit in program.simplifications(edits.Splat)}
 
     def is_own(value: Value) -> bool:
         if program.is_shape_operand(value.name):

@@ -153,7 +153,9 @@ def _store(folder: Path, result: Result, content: str) -> None:
 
 
 def _summary(result: Result, issue_text: str) -> dict[str, str | bytes]:
-    return {ISSUE: issue_text, RESULT: _stored(result), PAGE: page.bundle_page(result, issue_text)}
+    title = result.title or "Reproducer"
+    html = page.render("bundle/templates/bundle.html.j2", title=title, result=result, issue=issue_text)
+    return {ISSUE: issue_text, RESULT: _stored(result), PAGE: html}
 
 
 def _in_zip(result: Result) -> dict[str, bytes]:

@@ -178,6 +178,10 @@ class Graph:
             self.ops[value.producer] for value in values if value and value.producer and value.body == op.body
         ]
 
+    def readers(self, names: Iterable[str]) -> list[Op]:
+        """The top-level ops that read these values, themselves or in their bodies."""
+        return [self.outermost(user) for name in names for user in self.users.get(name, ())]
+
     def outermost(self, op: Op) -> Op:
         while (owner := self.bodies[op.body].owner) is not None:
             op = self.ops[owner]

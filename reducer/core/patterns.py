@@ -25,7 +25,7 @@ def traits(program: Program) -> dict[str, frozenset[str]]:
             elif value.type is not None and value.type.is_float and value.type.dtype != "float32":
                 found[op.id].add(f"{op.kind} of constant {value.type.dtype}")
     for edit in program.simplifications(DropAttribute):
-        if isinstance(edit, DropAttribute) and edit.op in graph.ops:
+        if edit.op in graph.ops:
             trait = f"{graph.ops[edit.op].kind} with {edit.name}"
             word = program.attributes(edit.op).get(edit.name, "")
             found[edit.op].update([trait, f"{trait}={word}"] if word[:1].isalpha() else [trait])

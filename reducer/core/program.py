@@ -6,7 +6,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
@@ -16,6 +16,7 @@ from reducer.core.repairs import Rewritten, RuleInfo
 from reducer.errors import BadInput
 
 Array: TypeAlias = NDArray[Any]
+OneKind = TypeVar("OneKind", bound=Edit)
 
 # A constant past this size no longer fits in an issue's text.
 HEAVY_BYTES = 1024
@@ -98,7 +99,7 @@ class Program(ABC):
     def supports(self, kind: type[Edit]) -> bool: ...
 
     @abstractmethod
-    def simplifications(self, kind: type[Edit]) -> list[Edit]:
+    def simplifications(self, kind: type[OneKind]) -> list[OneKind]:
         """The edits of one kind that only the format can list: which attributes are optional, and so on."""
 
     @property

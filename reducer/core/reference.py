@@ -50,6 +50,9 @@ class Reference(ABC):
     def outputs(self, case: Case, cancel: Cancel) -> list[Array]:
         """Return the case's outputs, or raise Unrunnable."""
 
+    def named_outputs(self, case: Case, cancel: Cancel) -> Values:
+        return dict(zip(case.graph.outputs, self.outputs(case, cancel), strict=True))
+
     def source_of(self, case: Case) -> Case:
         """Return the case that the outputs come from. Its noise is the noise that counts."""
         return case
@@ -151,5 +154,5 @@ class ExpectedOutputs(Reference):
         if missing := [name for name in names if name not in values]:
             if self._fallback is None or len(missing) == len(names):
                 raise Unrunnable(f"no expected value is given for output {missing[0]!r}", at_load=True)
-            values = dict(zip(names, self._fallback.outputs(case, cancel), strict=True)) | values
+            values = self._fallback.named_outputs(case, cancel) | values
         return [values[name] for name in names]

@@ -106,7 +106,7 @@ def _choose_reference(job: Job, case: Case, cancel: Cancel, source: Program | No
     problem = objection = None
     for reference in references_of(job):
         try:
-            outputs = reference.outputs(case, cancel)
+            values = reference.named_outputs(case, cancel)
         except Unrunnable as error:
             reason = f"{reference.name} cannot run it: {first_line(error)}"
             problem = problem or reason
@@ -117,7 +117,6 @@ def _choose_reference(job: Job, case: Case, cancel: Cancel, source: Program | No
             continue
         if problem:
             job.reporter.note(f"{problem}. So {reference.name} is the reference")
-        values = dict(zip(case.graph.outputs, outputs, strict=True))
         objection = legality.contradiction(case, values) if isinstance(reference, Interpreter) else None
         return _Choice(ExpectedOutputs(reference) if case.expected else reference, problem, objection)
     return _Choice(None, problem, objection)

@@ -29,7 +29,7 @@ def neighbours(case: Case, original_dims: Mapping[str, str] | None = None) -> It
 def _types(case: Case) -> Iterator[Change]:
     graph = case.graph
     for edit in case.program.simplifications(edits.Declare)[:_MOST_OF_A_KIND]:
-        if isinstance(edit, edits.Declare) and (producer := graph.values[edit.value].producer):
+        if producer := graph.values[edit.value].producer:
             kind, lack = graph.ops[producer].kind, "type" if graph.type_of(edit.value) is None else "rank"
             yield Change(
                 f"when a value_info declares {edit.value}",
@@ -45,9 +45,7 @@ def _attributes(case: Case) -> Iterator[Change]:
     """An attribute may set a size of the operands, as a direction does, which has to shrink with it."""
     program, graph = case.program, case.graph
     shrunk = [edits.Resize(((size, 1),)) for size, _, _ in strategies.next_smaller(case)]
-    drops = [
-        edit for edit in program.simplifications(edits.DropAttribute) if isinstance(edit, edits.DropAttribute)
-    ]
+    drops = program.simplifications(edits.DropAttribute)
     for edit in [edit for edit in drops if edit.op in graph.ops][:_MOST_OF_A_KIND]:
         value = program.attributes(edit.op).get(edit.name)
         label = f"{edit.name}={value}" if value else edit.name
@@ -60,8 +58,6 @@ def _attributes(case: Case) -> Iterator[Change]:
 def _bodies(case: Case) -> Iterator[Change]:
     graph = case.graph
     for edit in case.program.simplifications(edits.CopyBody)[:_MOST_OF_A_KIND]:
-        if not isinstance(edit, edits.CopyBody):
-            continue
         op = graph.ops[edit.op]
         types = {body: list(map(graph.type_of, graph.bodies[body].results)) for body in op.bodies}
         ranks = {tuple(len(one.dims or ()) for one in results if one) for results in types.values()}

@@ -22,6 +22,7 @@ _HEAP_DAMAGE = (
 )
 _CORRUPTION = Signature("corruption", ("crash from memory corruption or an invalid access",))
 _ASSERTION = re.compile("Assertion|UNREACHABLE")
+_OWN_FRAMES = 2  # these identify a crash; deeper ones vary with the program
 _NEAR_FRAMES = 3
 
 
@@ -34,7 +35,7 @@ class Crash(Failure):
     def read(cls, ended: Ended) -> Self | None:
         if not _is_bare_crash(ended):
             return None
-        names = frames.identifying(ended.output, ended.diagnostics.plumbing_frames)
+        names = list(dict(frames.telling(ended.output, ended.diagnostics.plumbing_frames)))[:_OWN_FRAMES]
         # A lambda's number tells it from its neighbours within one build, but changes with the source.
         plain = [re.sub(r"::\$_\d+$", "", name) for name in names]
         signature = Signature(

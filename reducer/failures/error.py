@@ -78,10 +78,6 @@ class Error(Failure):
         return " && ".join(map(shell.printed, patterns))
 
     @property
-    def symptom(self) -> str:
-        return ": " + messages.without_detail(self.headline)
-
-    @property
     def search_words(self) -> list[str]:
         return messages.telling_words(str(self.signature))
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from reducer.core import Array, Case, Hint, Program
+from reducer.core import Array, Case, Hint, Program, messages
 from reducer.core.commands import Command, Place
 from reducer.core.diagnostics import Diagnostics
 from reducer.failures.signature import Cleaner, Signature
@@ -233,7 +233,7 @@ class Failure:
     @property
     def symptom(self) -> str:
         """What follows the ops in a title."""
-        return f": {self.headline}"
+        return f": {messages.without_detail(self.headline) if self.is_diagnostic else self.headline}"
 
     @property
     def search_words(self) -> list[str]:

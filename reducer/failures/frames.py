@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-_FRAMES = 2  # deeper ones vary with the program
 _DEPTH = 24
 FRAME = re.compile(r"^ *#?\d+ +(?:\S+ +)?0x[0-9a-fA-F]{8,} *(.*)", re.M)
 _PLUMBING = (
@@ -47,7 +46,3 @@ def telling(output: str, plumbing: Sequence[str]) -> list[tuple[str, str]]:
         elif name and not is_plumbing(name) and name not in dict(frames):
             frames.append((name, line))
     return frames
-
-
-def identifying(output: str, plumbing: Sequence[str]) -> list[str]:
-    return [name for name, _ in telling(output, plumbing)[:_FRAMES]]

@@ -43,6 +43,10 @@ class _AtLimit(Failure):
     def locate(self, runner: Runner, case: Case, cancel: Cancel) -> Place:
         return Place(self.phase)
 
+    @property
+    def search_words(self) -> list[str]:
+        return [self.name]
+
 
 class Hang(_AtLimit):
     name = "hang"
@@ -63,10 +67,6 @@ class Hang(_AtLimit):
     def symptom(self) -> str:
         return f" hangs in {self.stage}"
 
-    @property
-    def search_words(self) -> list[str]:
-        return ["hang"]
-
 
 class OutOfMemory(_AtLimit):
     name = "memory"
@@ -78,7 +78,3 @@ class OutOfMemory(_AtLimit):
         if not (ended.outcome.out_of_memory or was_killed or re.search(_NO_MEMORY, ended.output)):
             return None
         return cls(ended.stage, Signature(cls.name, ("out of memory",), runaway=True), "out of memory")
-
-    @property
-    def search_words(self) -> list[str]:
-        return ["memory"]

@@ -53,9 +53,5 @@ class Matched(Failure):
         return self.signature
 
     @property
-    def symptom(self) -> str:
-        return ": " + messages.without_detail(self.headline)
-
-    @property
     def search_words(self) -> list[str]:
         return messages.telling_words(self.headline)

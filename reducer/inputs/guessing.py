@@ -135,7 +135,7 @@ def objection_to_run(case: Case, interpreter: Interpreter, cancel: Cancel) -> st
 def _shapes_in_run(case: Case, names: Sequence[str], interpreter: Interpreter, cancel: Cancel) -> Values:
     """Return arrays with the shapes that these values have on the case's inputs."""
     if case.needs_execution and names == case.graph.outputs:  # the interpreter keeps these for the comparison
-        return dict(zip(names, interpreter.outputs(case, cancel), strict=True))
+        return interpreter.named_outputs(case, cancel)
     return interpreter.values(case.program, names, [case.inputs], cancel, brief=True)[0]
 
 

@@ -16,18 +16,18 @@ def is_well_formed(case: Case, parent: Case) -> bool:
     """Return whether a candidate gains no fault that shows without a run."""
     if case.needs_execution and unfeedable(case.graph):
         return False
-    if case.needs_execution and _splits_a_dim(case) and not _splits_a_dim(parent):
+    if case.needs_execution and not takes_its_inputs(case) and takes_its_inputs(parent):
         return False
     return _passes_checker(case, parent) and not (
         case.program.nodes <= _CHEAP_NODES and gains_flaw(case, parent)
     )
 
 
-def _splits_a_dim(case: Case) -> bool:
-    """Return whether two inputs are fed different sizes for a dim of one name."""
+def takes_its_inputs(case: Case) -> bool:
+    """Return whether the inputs have the declared shapes, with one size for the dims of one name."""
     sizes = sizes_of(case.graph, case.inputs)
     fed = (value for value in case.graph.inputs if value.name in case.inputs and can_generate(value))
-    return any(case.inputs[value.name].shape != shape_of(value, sizes) for value in fed)
+    return all(case.inputs[value.name].shape == shape_of(value, sizes) for value in fed)
 
 
 def gains_flaw(case: Case, parent: Case) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,14 +41,11 @@ class Figures:
     def together(cls, some: Sequence[Figures]) -> Figures:
         """Return the counts of all outputs, with the errors of the one that agrees least."""
         worst = max(some, key=lambda one: (one.beyond > 0, -(one.cosine or 1), one.error), default=cls(0))
-        return cls(
-            sum(one.elements for one in some),
-            sum(one.compared for one in some),
-            sum(one.beyond for one in some),
-            worst.error,
-            worst.largest_error,
-            worst.cosine,
-            worst.noise,
+        return replace(
+            worst,
+            elements=sum(one.elements for one in some),
+            compared=sum(one.compared for one in some),
+            beyond=sum(one.beyond for one in some),
         )
 
     @property

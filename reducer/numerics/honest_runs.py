@@ -77,7 +77,7 @@ class HonestRuns:
         case = self._case
         for interpreter in self._interpreters:
             with contextlib.suppress(Unrunnable):
-                usual = self._outputs(interpreter, case, cancel)
+                usual = interpreter.named_outputs(case, cancel)
                 affordable = _MOST_ELEMENTS // (sum(array.size for array in usual.values()) or 1)
                 count = min(runs, max(affordable, _FEWEST_RUNS))
                 nudges = nudges_for(case, self._dtypes(interpreter, cancel), count, seed)
@@ -107,18 +107,14 @@ class HonestRuns:
                 yield pair
         if self._optimised:
             with contextlib.suppress(Unrunnable):
-                usual = self._outputs(self._interpreters[0], case, cancel)
-                yield Pair(usual, self._outputs(self._optimised, case, cancel), is_doubtful=True)
+                usual = self._interpreters[0].named_outputs(case, cancel)
+                yield Pair(usual, self._optimised.named_outputs(case, cancel), is_doubtful=True)
 
     def _against(self, changed: Case, cancel: Cancel) -> Pair | None:
         """Both runs are on one interpreter, since two may disagree on what an op means."""
         for position, interpreter in enumerate(self._interpreters):
             if position == 0 or self._case.program.bytes < EVALUATOR_BYTES:
                 with contextlib.suppress(Unrunnable):
-                    other = self._outputs(interpreter, changed, cancel)
-                    return Pair(self._outputs(interpreter, self._case, cancel), other)
+                    other = interpreter.named_outputs(changed, cancel)
+                    return Pair(interpreter.named_outputs(self._case, cancel), other)
         return None
-
-    @staticmethod
-    def _outputs(interpreter: Interpreter, case: Case, cancel: Cancel) -> Values:
-        return dict(zip(case.graph.outputs, interpreter.outputs(case, cancel), strict=True))

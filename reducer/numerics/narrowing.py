@@ -32,8 +32,9 @@ class Narrowed:
         self, interpreters: Sequence[Interpreter], case: Case, expected: Sequence[Array], cancel: Cancel
     ) -> str | None:
         """Return the evidence, if a reference is off by about as much when it is given the same dtype."""
+        retype = edits.Retype("float32", self.dtype)
         with np.errstate(over="ignore"):
-            narrow = self._quantised(case) if self.dtype in _QUANTISED else self._retyped(case)
+            narrow = self._quantised(case) if self.dtype in _QUANTISED else case.apply([retype])
         if narrow is None:
             return None
         for interpreter in interpreters:
@@ -55,9 +56,6 @@ class Narrowed:
         if self.dtype in _QUANTISED and self.reported is not None:
             least = self.reported / _FACTOR
         return f"differ by rounding to {self.dtype}" if error > least else None
-
-    def _retyped(self, case: Case) -> Case | None:
-        return case.apply([edits.Retype("float32", self.dtype)])
 
     def _quantised(self, case: Case) -> Case | None:
         constants = (value for value in case.graph.constants if value.type and value.type.is_float)

@@ -144,8 +144,7 @@ def _with_expected(session: Session, case: Case, cancel: Cancel) -> Case:
     fed = replace(fed, needs_execution=True)
     for reference in filter(None, [oracle.runner.reference, *oracle.runner.interpreters]):
         with contextlib.suppress(Unrunnable):
-            outputs = reference.outputs(fed, cancel)
-            return replace(fed, expected=dict(zip(fed.graph.outputs, outputs, strict=True)))
+            return replace(fed, expected=reference.named_outputs(fed, cancel))
     return case
 
 

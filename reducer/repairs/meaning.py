@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from reducer.core import Array, Case, Program, edits, sizes_of
+from reducer.core import Array, Case, Program, edits
 from reducer.core.reference import Interpreter, Unrunnable
-from reducer.core.sizes import shape_of, unfeedable
+from reducer.core.sizes import unfeedable
 from reducer.errors import first_line
 from reducer.experiments.steps import Applied, Rewrite, Step
 from reducer.failures.kinds import judge_for
 from reducer.inputs.guessing import guess_inputs
+from reducer.inputs.legality import takes_its_inputs
 from reducer.inputs.samples import Sample, samples_of
 from reducer.inputs.varying import Varier
 from reducer.job import Job
@@ -77,7 +78,7 @@ class Meaning:
 
     def samples_for(self, case: Case) -> list[Sample]:
         """Return the samples that a repaired case takes. With fixed sizes, that is not all of them."""
-        return [sample for sample in self.samples if _fits(case, sample.inputs)]
+        return [one for one in self.samples if takes_its_inputs(replace(case, inputs=one.inputs))]
 
     def after_steps(self, start: Case, applied: Sequence[tuple[Step, Applied]], cancel: Cancel) -> Kept:
         """Compare each rewritten op with its replacement, and then the whole with the original."""
@@ -138,7 +139,7 @@ def _samples(job: Job, given: Sequence[Sample], judge: Judge, cancel: Cancel) ->
 
     def with_outputs(samples: Sequence[Sample]) -> Iterator[Sample]:
         for sample in samples:
-            outputs = dict(zip(names, interpreter.outputs(fed(sample), cancel), strict=True))
+            outputs = interpreter.named_outputs(fed(sample), cancel)
             yield replace(sample, expected=outputs | dict(sample.expected), source=job.case.program)
 
     samples = list(with_outputs([_completed(job, sample, interpreter, cancel) for sample in given]))
@@ -165,8 +166,3 @@ def _completed(job: Job, sample: Sample, interpreter: Interpreter, cancel: Cance
         generated=frozenset(case.missing_inputs),
         is_added=True,
     )
-
-
-def _fits(case: Case, inputs: Mapping[str, Array]) -> bool:
-    sizes = sizes_of(case.graph, inputs)
-    return all(inputs[value.name].shape == shape_of(value, sizes) for value in case.graph.inputs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 
@@ -52,18 +51,12 @@ def _arguments(edit: Edit) -> Iterator[str]:
 
 def by_pass(probes: Iterable[Probe]) -> dict[str, dict[str, float]]:
     """Return the `statistics` of result.json."""
-    totals: dict[str, Counter[str]] = {}
-    seconds: dict[str, float] = {}
+    keys = ("candidates", "accepted", "refused", "invalid", "errors", "nodes_removed", "seconds")
+    totals: dict[str, dict[str, float]] = {}
     for probe in probes:
-        counts = {
-            "candidates": 1,
-            _OUTCOMES.get(probe.verdict, "refused"): 1,
-            "nodes_removed": probe.nodes_removed,
-        }
-        totals.setdefault(probe.strategy, Counter()).update(counts)
-        seconds[probe.strategy] = seconds.get(probe.strategy, 0) + probe.seconds
-    keys = ("candidates", "accepted", "refused", "invalid", "errors", "nodes_removed")
-    return {
-        name: {**{key: counts[key] for key in keys}, "seconds": round(seconds[name], 2)}
-        for name, counts in totals.items()
-    }
+        total = totals.setdefault(probe.strategy, dict.fromkeys(keys, 0))
+        total["candidates"] += 1
+        total[_OUTCOMES.get(probe.verdict, "refused")] += 1
+        total["nodes_removed"] += probe.nodes_removed
+        total["seconds"] += probe.seconds
+    return {name: total | {"seconds": round(total["seconds"], 2)} for name, total in totals.items()}

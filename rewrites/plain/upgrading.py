@@ -89,9 +89,8 @@ def _group_normalization(op: Builder, node: ir.Node, old: int) -> ir.Value:
     else:
         shape = op.Concat([groups], op.Div(op.Shape(data, start=1, end=2), [groups]), axis=0)
     spread = [op.Reshape(op.Expand(op.Unsqueeze(value, [1]), shape), [-1]) for value in node.inputs[1:]]
-    return op.again(node, [data, *spread], stash_type=data.dtype if data.dtype == DataType.DOUBLE else None)[
-        0
-    ]
+    stash_type = data.dtype if data.dtype == DataType.DOUBLE else None
+    return op.again(node, [data, *spread], stash_type=stash_type)[0]
 
 
 def _cast(op: Builder, node: ir.Node, old: int) -> None:

@@ -264,7 +264,7 @@ class MlirProgram(Program):
             return self._file_bytes < _RETYPED_BYTES
         return issubclass(kind, e.Structural) or kind in _EDITS
 
-    def simplifications(self, kind: type[e.Edit]) -> list[e.Edit]:
+    def simplifications(self, kind: type[e.Edit]) -> list[Any]:
         about = self._about
         if kind is e.DropSymbol:
             return [e.DropSymbol(name) for name in about["symbols"]]

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto
 
 from reducer.core.edits import Rewire
 from reducer.core.graph import Type
 from reducer.core.program import Array
 from reducer.formats.onnx import protos
-from reducer.formats.onnx.constants import evaluated
+from reducer.formats.onnx.constants import dims_read_by, evaluated
 
 # Each dim stands for one of these. They are far apart, so two chains that agree on them compute the same.
 _FIRST_SIZE, _SPREAD = 1_000_003, 7919
@@ -32,8 +32,8 @@ def shortcuts(
         depth = 1 + max((depths.get(name, 0) for name in node.input), default=0)
         depths |= dict.fromkeys(node.output, depth)
         name, result = protos.node_id(node), None
-        if node.op_type == "Shape":
-            result = _shape(node, types.get(node.input[0]), sizes)
+        if node.op_type == "Shape" and (shape := dims_read_by(node, types)) is not None:
+            result = np.array([sizes[dim] if isinstance(dim, str) else dim for dim in shape], np.int64)
         elif node.op_type in _ON_SHAPES and protos.is_standard(node):
             operands = {read: numbers.get(read, constant(read)) for read in node.input if read}
             if all(array is not None and array.dtype == np.int64 for array in operands.values()):
@@ -46,11 +46,3 @@ def shortcuts(
             first[key] = name
         elif np.abs(result).max(initial=0) >= _FIRST_SIZE:  # a constant is left to folding
             yield Rewire(name, first[key])
-
-
-def _shape(node: NodeProto, type_: Type | None, sizes: Mapping[str, int]) -> Array | None:
-    if type_ is None or type_.dims is None:
-        return None
-    bounds = {attribute.name: attribute.i for attribute in node.attribute}
-    shape = [sizes[dim] if isinstance(dim, str) else dim for dim in type_.dims]
-    return np.array(shape[bounds.get("start") : bounds.get("end")], np.int64)

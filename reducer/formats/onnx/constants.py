@@ -65,12 +65,8 @@ class ConstantPropagation:
         """Follow a partly static shape through the ops that pick and join its sizes."""
         kind = node.op_type
         if kind == "Shape":
-            type_ = self._types.get(inputs[0])
-            if type_ is None or type_.dims is None:
-                return None
-            bounds = {attribute.name: attribute.i for attribute in node.attribute}
-            sizes = [dim if isinstance(dim, int) else None for dim in type_.dims]
-            return sizes[bounds.get("start") : bounds.get("end")]
+            dims = dims_read_by(node, self._types)
+            return None if dims is None else [dim if isinstance(dim, int) else None for dim in dims]
         if self._partial.keys().isdisjoint(inputs):
             return None
         pieces = [self._piece(name) for name in inputs]
@@ -161,6 +157,13 @@ class ConstantPropagation:
             name: np.asarray(value, type_.dtype if (type_ := self._types.get(name)) else None)
             for name, value in evaluated(node, found, self._versions).items()
         }
+
+
+def dims_read_by(shape: NodeProto, types: Mapping[str, Type | None]) -> tuple[int | str, ...] | None:
+    """Return the dims that a Shape node gives, or None if the rank of its operand is not known."""
+    dims = (types.get(shape.input[0]) or Type("")).dims
+    bounds = {attribute.name: attribute.i for attribute in shape.attribute}
+    return None if dims is None else dims[bounds.get("start") : bounds.get("end")]
 
 
 def evaluated(

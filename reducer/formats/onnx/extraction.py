@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 
 import onnx_graphsurgeon as gs
 from onnx import ModelProto, TypeProto, helper
@@ -28,7 +29,7 @@ def extract(
     missing = read - made
     starts = [name for op in graph.bodies[view.MAIN].ops for name in op.outputs if name in missing]
 
-    part = protos.copied(model)
+    part = deepcopy(model)
     main = part.graph
     nodes = {protos.node_id(node): node for node in main.node}
     constants = [node for name, node in nodes.items() if protos.is_constant(node) and name in read]

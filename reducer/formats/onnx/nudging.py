@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
+from copy import deepcopy
 
 import ml_dtypes
 import numpy as np
@@ -33,7 +34,7 @@ def feeds_of(nudges: Nudges, inputs: Mapping[str, Array]) -> list[dict[str, Arra
 
 def nudged(model: ModelProto, nudges: Nudges) -> ModelProto:
     """The added ops are all in opset 7."""
-    model, writer = protos.copied(model), _Writer(nudges)
+    model, writer = deepcopy(model), _Writer(nudges)
     for graph in reversed(list(protos.graphs(model))):  # a body is copied along with the node that holds it
         protos.refill(graph.node, [one for node in graph.node for one in writer.around(node)])
     protos.refill(model.graph.node, [*writer.constants.values(), *model.graph.node])

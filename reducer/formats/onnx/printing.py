@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
+
 import onnx
 from onnx import AttributeProto, ModelProto, helper
 
@@ -13,7 +15,7 @@ _LONG_VALUE = 30
 
 
 def as_text(skeleton: ModelProto, weights: Weights) -> str:
-    model = protos.copied(skeleton)
+    model = deepcopy(skeleton)
     for _, tensor in protos.tensors(model):  # the printer cannot show raw data of the narrowest dtypes
         array = weights.array(tensor) if tensor.HasField("raw_data") else None
         if array is not None and array.itemsize == 1:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import shutil
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -270,7 +271,7 @@ class OnnxProgram(Program):
     def canonical_names(self) -> Mapping[str, str]:
         return names.canonical(self.model)
 
-    def simplifications(self, kind: type[e.Edit]) -> list[e.Edit]:
+    def simplifications(self, kind: type[e.Edit]) -> list[Any]:
         model = self.model
         finders: dict[type[e.Edit], Callable[[], Iterable[e.Edit]]] = {
             e.DropAttribute: lambda: simplifying.optional_attributes(model),
@@ -316,7 +317,7 @@ class OnnxProgram(Program):
             rebuild = Rebuild(self, edits, observe)
             model, types = rebuild.model(), self.types | rebuild.observed
         else:
-            model, types = protos.copied(self.model), self.types
+            model, types = deepcopy(self.model), self.types
         draft = Draft(model, self.origin.weights, types, dict(self._labels), observe)
         draft.stale = any(
             self.graph.changes_type(edit.value, edit.source) for edit in edits if isinstance(edit, e.Rewire)

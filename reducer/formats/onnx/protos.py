@@ -138,12 +138,6 @@ def remove(names: Container[str], *fields: Any) -> None:
         refill(field, (entry for entry in field if entry.name not in names))
 
 
-def copied(model: ModelProto) -> ModelProto:
-    copy = ModelProto()
-    copy.CopyFrom(model)
-    return copy
-
-
 def opsets(model: ModelProto) -> dict[str, int]:
     return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable
+from copy import deepcopy
 
 from onnx import AttributeProto, ModelProto, NodeProto, numpy_helper
 from onnx.defs import OpSchema
@@ -38,7 +39,7 @@ def remains_of(model: ModelProto, is_stripped: bool = False) -> dict[str, str]:
 
 
 def _changes(edit: Callable[[ModelProto], object], model: ModelProto) -> bool:
-    copy = protos.copied(model)
+    copy = deepcopy(model)
     edit(copy)
     return bool(copy != model)
 

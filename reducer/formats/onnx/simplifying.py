@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 
 import numpy as np
 from google.protobuf.message import Message
@@ -95,8 +96,7 @@ def duplicates(model: ModelProto) -> Iterator[Rewire]:
 
 
 def _data(tensor: TensorProto) -> bytes:
-    unnamed = TensorProto()
-    unnamed.CopyFrom(tensor)
+    unnamed = deepcopy(tensor)
     unnamed.ClearField("name")
     return bytes(unnamed.SerializeToString())
 

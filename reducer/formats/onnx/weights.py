@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import re
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -117,7 +118,7 @@ class Weights:
 
     def write(self, skeleton: ModelProto, path: Path) -> None:
         """Write a model with each weight stored as it came: inside it, or in `<path>.data`."""
-        model = protos.copied(skeleton)
+        model = deepcopy(skeleton)
         data = path.with_name(path.name + ".data")
         data.unlink(missing_ok=True)
         for _, tensor in protos.tensors(model):

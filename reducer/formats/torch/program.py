@@ -178,7 +178,7 @@ class TorchProgram(Program):
     def supports(self, kind: type[e.Edit]) -> bool:
         return issubclass(kind, e.Structural) or kind in editing.CHANGES
 
-    def simplifications(self, kind: type[e.Edit]) -> list[e.Edit]:
+    def simplifications(self, kind: type[e.Edit]) -> list[Any]:
         if kind is e.Splat:
             return [e.Splat(name) for name, weight in self.module.weights.items() if weight.is_heavy]
         if kind is e.Rewire:

@@ -50,9 +50,9 @@ def versions(environment: Environment, tool: str = "iree-compile") -> dict[str, 
     return found | ({tool: printed[1].strip()} if printed else {})
 
 
-def compile_trivial(compiler: Path, flags: tuple[str, ...], folder: Path) -> Outcome:
+def compile_trivial(compiler: Path, flags: tuple[str, ...], folder: Path, program: str = _TRIVIAL) -> Outcome:
     """A program that every target takes, so that a failure is down to the flags or the machine."""
-    (folder / "trivial.mlir").write_text(_TRIVIAL)
+    (folder / "trivial.mlir").write_text(program)
     env = {name: value for name, value in os.environ.items() if not name.startswith("IREE_")}
     context = RunContext(folder, Limits(60), env=env | {"LLVM_DISABLE_SYMBOLIZATION": "1"})
     return process.run([str(compiler), "trivial.mlir", *flags], context)

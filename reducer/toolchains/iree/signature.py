@@ -16,8 +16,9 @@ from reducer.core.commands import Mode
 from reducer.core.flags import words_of
 from reducer.core.toolchain import Toolchain
 from reducer.stages import COMPILATION
-from reducer.system import folders, process
+from reducer.system import folders
 from reducer.system.process import Limits, RunContext
+from reducer.toolchains.iree.installation import compile_trivial
 
 # float64 is narrowed with no flag at all, and IreeRuntime.precision_flag tells the user of that.
 _DTYPES = {"i64": "int64", "i32": "int32", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
@@ -56,10 +57,9 @@ def changed_dtypes(toolchain: Toolchain, compiler: Path, case: Case) -> Mapping[
 def _changes_any(compiler: Path, flags: tuple[str, ...]) -> bool:
     """Most flags change no signature, which one trivial program shows for all candidates."""
     arguments = ", ".join(f"%{name}: tensor<4x{name}>" for name in _DTYPES)
+    program = f"func.func @main({arguments}) {{\n  return\n}}\n"
     with folders.scratch() as folder:
-        (folder / "trivial.mlir").write_text(f"func.func @main({arguments}) {{\n  return\n}}\n")
-        command = [str(compiler), "trivial.mlir", *flags, _TO_THE_SIGNATURE]
-        output = process.run(command, RunContext(folder, Limits(60))).output
+        output = compile_trivial(compiler, (*flags, _TO_THE_SIGNATURE), folder, program).output
     return _declared_in(output, "main") not in ([], list(_DTYPES))
 
 

@@ -113,13 +113,12 @@ class Grouping:
         for task, reduced in self._jobs.results("reduced", tasks.reduce, [row.task for row in rows]):
             row = by_task[id(task)]
             self.searches += 1
-            if isinstance(reduced, Lost) or reduced.result is None:
-                row.problem = reduced.reason if isinstance(reduced, Lost) else reduced.problem
+            if isinstance(reduced, Lost):
+                row.problem = reduced.reason
             else:
                 self._store(row, reduced)
 
     def _store(self, row: Row, reduced: TaskResult) -> None:
-        assert reduced.result is not None
         bug = DistinctBug(reduced.result, row.task.target, row.survey.before_backend)
         twin = self.bugs.get(bug.id)
         if twin is None or (bug.is_anonymous and not twin.is_anonymous):

@@ -14,7 +14,7 @@ from reducer.errors import BadInput, first_line
 from reducer.system import folders, text
 
 _HEAD = "# Put the link to each bug's issue between its quotes. Later runs keep it, and show it.\n"
-_URL = re.compile(r"https?://[^\s()<>|\"\\]+")
+URL = re.compile(r"https?://[^\s()<>|\"\\]+")
 
 
 def issue_links(
@@ -74,7 +74,7 @@ def _typed_links(report: Path) -> Iterator[tuple[str, str]]:
     for line in text.read_text(report, "report").splitlines():
         if bug := re.search(r"\(bugs/([\w.-]+)", line):
             # Ours are written as [issue](...). A title or an error message may hold others.
-            for url in _URL.findall(
+            for url in URL.findall(
                 re.sub(r"\[issue\]\([^)]*\)|\[(?:\\.|[^\]\\])*\]\(bugs/[^)]*\)|(`+).*?\1", "", line)
             ):
                 yield bug[1], url

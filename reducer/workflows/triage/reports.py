@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from reducer.stages import TIMED_STAGES
 from reducer.system import folders, text
 from reducer.toolchains import registry
 from reducer.workflows.triage.changes import Changes
+from reducer.workflows.triage.links import URL
 from reducer.workflows.triage.record import Record, RowRecord
 from reducer.workflows.triage.rows import NOT_RUN, PASS, STATUSES, rank
 from reducer.workflows.triage.state import JOURNAL
@@ -52,7 +52,7 @@ class Reports:
             "unfinished": unfinished,
             "funnel": _funnel,
             "shared": {label: _shared_reasons(column.values()) for label, column in record.rows.items()},
-            "is_url": _is_url,
+            "is_url": URL.fullmatch,
         }
         for name in ("report.md", _SUMMARY):  # the summary is for a CI job, and links to no file
             content = md.render(f"{_TEMPLATES}/{name}.j2", Counter=Counter, warning=warning, **shown)
@@ -109,7 +109,3 @@ def _shared_reasons(rows: Collection[RowRecord]) -> dict[str, int]:
     """Return the reasons for not running a model that are not about the model, such as a missing device."""
     reasons = Counter(row.not_run for row in rows if row.exit_status == NOT_RUN and row.not_run)
     return {reason: count for reason, count in reasons.items() if count > 1}
-
-
-def _is_url(link: str) -> bool:
-    return bool(re.fullmatch(r"https?://[^\s()<>|]+", link))

@@ -81,9 +81,8 @@ class Survey:
 
 @dataclass(frozen=True)
 class TaskResult:
-    result: Result | None = None
-    files: dict[str, bytes] = field(default_factory=dict)
-    problem: str = ""
+    result: Result
+    files: dict[str, bytes]
 
 
 def _open(task: Task) -> Job | None:
@@ -161,17 +160,17 @@ def _surveyed(baseline: Baseline) -> Survey:
     )
 
 
-def reduce(task: Task) -> TaskResult:
+def reduce(task: Task) -> TaskResult | Lost:
     with folders.scratch() as scratch:
         try:
             job = _open(task)
             result = _reduced(job, scratch / "bundle") if job else Result(status="passes")
         except BadInput as error:
-            return TaskResult(problem=str(error))
+            return Lost(str(error))
         if result.interrupted:
             raise KeyboardInterrupt
         if result.bundle is None:
-            return TaskResult(problem=f"on a second run {result.message}")
+            return Lost(f"on a second run {result.message}")
         return TaskResult(result, read_files(Path(result.bundle)))
 
 
@@ -194,7 +193,7 @@ def benchmark(task: Task) -> float | None:
 
 @dataclass(frozen=True)
 class Lost:
-    """In place of a job's result: it raised, or took its process with it."""
+    """In place of a job's result: it has none, raised, or took its process with it."""
 
     reason: str
 
