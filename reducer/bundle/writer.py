@@ -35,7 +35,9 @@ def write_bundle(finding: Finding, folder: Path) -> Result:
 
 def _write_programs(finding: Finding, folder: Path) -> None:
     program = finding.case.program
-    shutil.copytree(finding.replay.folder.path, folder, dirs_exist_ok=True)
+    for name in folders.files_in(finding.replay.folder.path):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(finding.replay.folder.path / name, folder / name)
     if program.listing_name != program.filename:
         folders.write_whole(folder / program.listing_name, program.text())
     attachments = finding.attachments

@@ -89,7 +89,8 @@ class Moves:
     def _after(self, chain: Chain, bug: Bug) -> State | None:
         """Apply a chain where the pattern occurs, and if that is not enough, to all ops of its kinds."""
         moved, advice = None, Change.of(*chain).advice
-        for steps in dict.fromkeys([chain, tuple(map(widened, chain))]):
+        wider = tuple(map(widened, chain))
+        for steps in [chain] if wider == chain else [chain, wider]:
             try:
                 moved = self._stepper.further(self._state, [Taken(step, (), bug) for step in steps])
             except NotApplicable as reason:
