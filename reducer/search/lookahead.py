@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import heapq
 import itertools
-import time
 from collections.abc import Hashable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
@@ -68,7 +67,6 @@ class _UnderWay:
     result: Future[Tried | None]
     case_ahead: Future[Case | None] | None = None
     is_learnt: bool = False
-    started: float = field(default_factory=time.monotonic)
 
 
 @dataclass(frozen=True)
@@ -114,7 +112,6 @@ class Lookahead:
         self._odds = Odds()
         self._probes: dict[Hashable, _UnderWay] = {}
         self._rules: object = None
-        self._usual_seconds = 0.0  # of the last probe that ran the tool
 
     def close(self) -> None:
         self._cancel.set()
@@ -139,7 +136,7 @@ class Lookahead:
 
     def _start_likeliest(self, root: Fork, skips: Skips, oracle: Oracle) -> set[Hashable]:
         """Walk the tree from its likeliest fork on, until each job has a probe. Return what was reached."""
-        busy = {root.key, *itertools.islice(self._well_under_way() - {root.key}, self._jobs - 1)}
+        busy = {root.key}
         reached, agenda, visits = set(busy), _Agenda(), 0
         agenda.add(1.0, root, skips)
         while agenda.heap and visits < _MOST_VISITS * self._jobs:
@@ -188,12 +185,6 @@ class Lookahead:
             )
         return self._probes[fork.key]
 
-    def _well_under_way(self) -> set[Hashable]:
-        """These are left to end even if their case is gone, for what they tell of their edits."""
-        now, usual = time.monotonic(), self._usual_seconds
-        running = {key: now - probe.started for key, probe in self._probes.items() if not probe.result.done()}
-        return {key for key, age in running.items() if usual / 4 < age < 1.5 * usual and self._jobs >= 4}
-
     def _under_way(self) -> list[Future[Any]]:
         futures = (future for probe in self._probes.values() for future in (probe.result, probe.case_ahead))
         return [future for future in futures if future and not future.done()]
@@ -204,9 +195,6 @@ class Lookahead:
                 probe.is_learnt = True
                 if tried := _outcome(probe.result):
                     self._odds.learn(probe.attempt, tried.is_better)
-                    self._usual_seconds = (
-                        tried.seconds if tried.verdict and tried.verdict.seconds else self._usual_seconds
-                    )
 
     def _keep_only(self, keys: set[Hashable]) -> None:
         for key in self._probes.keys() - keys:
