@@ -182,8 +182,7 @@ class Oracle:
     def after(self, verdict: Verdict) -> Oracle:
         """Return the oracle with what a verdict shows: how long a pass takes, or the phase that fails."""
         if verdict.answer is Answer.PASSES:
-            timeout = self.prober.timeout.after_pass(verdict.case.program.nodes, verdict.seconds)
-            return replace(self, prober=replace(self.prober, timeout=timeout))
+            return replace(self, prober=self.prober.after_pass(verdict.case, verdict.seconds))
         if verdict.answer is Answer.SAME and verdict.failure is not None:
             prober = self.prober.after_failure(verdict.seconds).stopping_at(verdict.failure)
             return replace(self, prober=prober).locked_to(verdict.failure)

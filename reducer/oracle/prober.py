@@ -98,6 +98,9 @@ class Prober:
             self.cache.put(key, Observation(hinted))
         return hinted
 
+    def after_pass(self, case: Case, seconds: float) -> Prober:
+        return replace(self, timeout=self.timeout.after_pass(case.program.nodes, seconds))
+
     def after_failure(self, seconds: float) -> Prober:
         """A runtime hangs now and then, and a small case should not wait as long as the original would."""
         if self.failure.stage not in RUN_STAGES or self.failure.timed_out:

@@ -19,7 +19,7 @@ from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.oracle.prober import Prober
 from reducer.passes import Schedule
 from reducer.progress import Progress
-from reducer.search.search import SearchState, search
+from reducer.search.search import SearchState, search, step_back
 from reducer.system.process import Cancel
 
 _SECONDS_PER_NODE = 1e-4  # that stripping and writing a stopped result take, and that the budget has to leave
@@ -101,6 +101,9 @@ class Session:
     def searched(self, schedule: Schedule, cancel: Cancel) -> Session:
         *_, last = self.search(schedule, cancel)
         return last
+
+    def stepped_back(self, cancel: Cancel) -> Session:
+        return replace(self, state=step_back(self.state, cancel))
 
     def _report(self, told: int) -> None:
         reporter, probes, program = self.job.reporter, self.state.probes, self.case.program

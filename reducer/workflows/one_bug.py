@@ -24,7 +24,6 @@ from reducer.job import Job
 from reducer.oracle.cache import Cache
 from reducer.passes import selected
 from reducer.progress import Progress
-from reducer.search.search import step_back
 from reducer.search.session import Session
 from reducer.search.stripping import stripped
 from reducer.system.process import Cancel, cancelling
@@ -102,7 +101,7 @@ def with_steps_back(finding: Finding, finding_from: Callable[[Session], Finding]
         finding.job.reporter.note(
             "the result did not replay with stock tools, so the search steps back and takes no shortcuts"
         )
-        finding = finding_from(replace(finding.session, state=step_back(finding.session.state, cancel)))
+        finding = finding_from(finding.session.stepped_back(cancel))
     return finding
 
 
