@@ -11,6 +11,7 @@ from .suspects import by_distance, named, shared_values
 
 _GROWTH = 3  # probes that pass cost in proportion to their size, so all before the last cost half of it
 _RARE = 2
+_TRIED_TWICE = 20  # ops. A larger region is dear, and is tried only in the form that keeps its kernels
 
 
 def keep_suspects(case: Case, hint: Hint | None) -> Iterator[Plan]:
@@ -32,8 +33,10 @@ def keep_suspects(case: Case, hint: Hint | None) -> Iterator[Plan]:
 
 def _keeps(case: Case, region: frozenset[str]) -> Iterator[tuple[edits.Edit, ...]]:
     graph = case.graph
-    yield (edits.Keep(region),)
-    if shared := shared_values(graph, region):
+    shared = shared_values(graph, region)
+    if not shared or len(region) <= _TRIED_TWICE:
+        yield (edits.Keep(region),)
+    if shared:
         yield (edits.Keep(region), *shared)
     # At the program's edge every value has a rank, and some bugs need one that has none.
     ops = [graph.ops[op] for op in region]
@@ -61,11 +64,11 @@ def _around(graph: Graph, suspects: list[Op]) -> Iterator[frozenset[str]]:
         return [reader for reader in graph.readers(op.outputs) if not _is_arithmetic(graph, reader)]
 
     before, after = by_distance(suspects[:1], upstream), by_distance(suspects[:1], downstream)
+    regions = [frozenset(op.id for op in by_distance(after[:_GROWTH], graph.producers))]
     for power in range(1, max(len(before), len(after)).bit_length()):
         # A compiler fuses an op with the few that follow it, so those count too, but less far.
-        data = before[: _GROWTH**power + 1] + after[: 2**power + 1]
-        yield _with_arithmetic(graph, data)
-    yield frozenset(op.id for op in by_distance(after[:_GROWTH], graph.producers))
+        regions.append(_with_arithmetic(graph, before[: _GROWTH**power + 1] + after[: 2**power + 1]))
+    yield from sorted(regions, key=len)
 
 
 def _kernel(graph: Graph, blamed: list[Op], fused: list[Op]) -> Iterator[frozenset[str]]:

@@ -46,6 +46,7 @@ class Finding:
     seconds: float | None = None  # that the replay and the explanation took
     interrupted: bool = False
     is_early: bool = False  # it is written while the search goes on
+    first_bundle_after: float | None = None  # seconds until a verified one had at most ten nodes
 
     # What later steps add. The bundle is then written again.
     culprit: Case | None = None  # the smallest case, where --passes has kept the search from it

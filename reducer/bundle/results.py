@@ -101,6 +101,8 @@ def of_finding(finding: Finding) -> Result:
     result, commands = of_session(finding.session, finding.failure), finding.replay.recipe.lines()
     if finding.seconds is not None:
         result.timings["verification"] = round(finding.seconds, 2)
+    if finding.first_bundle_after is not None:
+        result.timings["first_bundle"] = round(finding.first_bundle_after, 2)
     if finding.lower_forms:
         result.timings["pass_test"] = round(finding.lower_forms.seconds, 2)
     found = {"phase": place.phase, "pass": place.compiler_pass, "dispatch": place.dispatch}

@@ -80,6 +80,8 @@ def _headline(result: Result, before: Size, after: Size) -> str:
         line = (
             f"{lead} after {cost}: stopped at {size(after)} of {size(before)}, which is not minimal. {state}."
         )
+    if (first := result.timings.get("first_bundle", result.seconds)) < result.seconds - 1:
+        line += f" The first verified bundle of at most ten nodes came after {first:.1f} s."
     if result.failure_rate < 1:
         line += f" It fails in {result.failure_rate:.0%} of runs."
     return line

@@ -6,6 +6,7 @@ import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from reducer.core.commands import Mode
 from reducer.core.sizes import unfeedable
@@ -32,6 +33,7 @@ from reducer.stages import (
 )
 from reducer.system import folders
 from reducer.system.process import Cancel
+from reducer.system.threads import ahead
 
 
 def run_baseline(
@@ -55,13 +57,24 @@ def run_baseline(
         job.reporter.note(f"the original fails the {job.format.name} checker: {problem}")
     if job.toolchain.needs_sizes and controls:
         job = execution.with_fitting_sizes(job, cancel)
-    with folders.scratch() as folder:
+    is_early = controls and job.jobs > 1 and job.options.stage not in RUN_STAGES
+    control = partial(_control_into_cache, job, cache if is_early else None)
+    with folders.scratch() as folder, ahead(control, cancel, is_early) as wait_for_control:
         look = Look(mode, cancel, folder, cache, controls, adds_samples=not samples, flaky=flaky or {})
         owner = kinds.owner_of(job.options.stage)
         baseline = _own_stage(job, owner, look) if owner else _all_stages(job, look, past_stage, samples)
+        if baseline.failure:
+            wait_for_control()
     baseline = causes.attribute(baseline, cancel) if controls else baseline
     timings = {"loading": started - job.started, "original": time.monotonic() - started}
     return replace(baseline, timings=timings)
+
+
+def _control_into_cache(job: Job, cache: Cache | None, cancel: Cancel) -> None:
+    """The first control does not depend on how the original fails, so it can run beside that."""
+    if cache is not None:
+        runner = replace(runner_for(job, static_stage(job)), record=cache.ahead().recorded)
+        causes.run_first_control(job, runner, cancel)
 
 
 @contextlib.contextmanager

@@ -15,9 +15,11 @@ from reducer.core.editing import EditFailed, editing
 from reducer.core.reference import ExpectedOutputs
 from reducer.diagnose.observing import Baseline
 from reducer.errors import BadInput, shortened
-from reducer.failures.failure import Failure
+from reducer.failures.failure import Failure, Observation
+from reducer.failures.runner import Runner
 from reducer.inputs.references import input_provider
 from reducer.inputs.samples import given_inputs
+from reducer.job import Job
 from reducer.oracle import flakiness
 from reducer.passes import strategies
 from reducer.stages import IMPORT, INFERENCE, NATIVE
@@ -52,6 +54,12 @@ def attribute(baseline: Baseline, cancel: Cancel) -> Baseline:
     if baseline.objection or not problem:
         return replace(baseline, cause="model" if baseline.objection else "bug")
     return _despite_checker(baseline, failure, problem, cancel)
+
+
+def run_first_control(job: Job, runner: Runner, cancel: Cancel) -> None:
+    """Make the run that `attribute` starts with after a failure to compile, for the runner to record."""
+    unrun = Baseline(job, job.case, runner, Observation())
+    _trivial_failure(unrun, _boundary_dtypes(job.case), job.case.program, cancel)
 
 
 def _by_trivial_programs(baseline: Baseline, failure: Failure, cancel: Cancel) -> Baseline | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import pairwise
 
@@ -14,6 +15,7 @@ from reducer.experiments.neighbours import neighbours, without_last_op
 from reducer.explain.differences import further_differences
 from reducer.search.session import Session
 from reducer.system.process import Cancel
+from reducer.system.threads import ahead
 
 SMALL_NODES = 200  # past this a reproducer is not explained or drawn; the search was cut short
 # Each probe runs to the end of its stage, and the user is waiting.
@@ -25,18 +27,29 @@ def find_needs(session: Session, cancel: Cancel) -> list[Trial]:
     """Return all that was tried, the most telling first. A group is tried only if it has something to add."""
     case, oracle, is_measured = session.case, session.oracle, session.failure.is_measured
     bench = Bench(oracle, session.job.jobs, cancel, oracle.runner)
-    trials = _by_neighbours(session, bench)
-    if not is_measured and _may_be_its_form(session, trials):
-        trials = _by_other_forms(bench, case) + trials
-    if not is_measured and (not passing(trials) or session.job.is_on_native_tool):  # its probes are quick
-        trials = (
-            bench.until_one_passes(catalogue.switches(oracle, case, cancel), case, _MOST_OF_A_GROUP) + trials
-        )
-    if not passing(trials):
-        trials += bench.run_all(without_last_op(case), case)
+    has_spare_jobs = session.job.jobs > _MOST_NEIGHBOURS and not is_measured
+
+    def group(
+        work: Callable[[Bench, Case], list[Trial]],
+    ) -> AbstractContextManager[Callable[[], list[Trial]]]:
+        return ahead(lambda cancel: work(replace(bench, cancel=cancel), case), cancel, has_spare_jobs)
+
+    with group(_by_other_forms) as by_other_forms, group(_without_last_op) as by_last_op:
+        trials = _by_neighbours(session, bench)
+        if not is_measured and _may_be_its_form(session, trials):
+            trials = by_other_forms() + trials
+        if not is_measured and (not passing(trials) or session.job.is_on_native_tool):  # its probes are quick
+            switches = catalogue.switches(oracle, case, cancel)
+            trials = bench.until_one_passes(switches, case, _MOST_OF_A_GROUP) + trials
+        if not passing(trials):
+            trials += by_last_op()
     if not (is_measured or passing(trials) or seems_unsupported(session, trials)):
         trials += bench.until_one_passes(catalogue.definitions(case), case, _MOST_OF_A_GROUP)
     return trials
+
+
+def _without_last_op(bench: Bench, case: Case) -> list[Trial]:
+    return list(bench.run_all(without_last_op(case), case))
 
 
 def seems_unsupported(session: Session, trials: Sequence[Trial]) -> bool:

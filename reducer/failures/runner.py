@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from reducer.core import Array, Case
@@ -19,7 +21,8 @@ from reducer.numerics.judge import Judge
 from reducer.numerics.narrowing import Narrowed
 from reducer.stages import NUMERICS, RUN_STAGES
 from reducer.system import folders
-from reducer.system.process import Cancel, Limits, Outcome, RunContext
+from reducer.system.process import Cancel, Limits, Outcome, RunContext, within
+from reducer.system.threads import ahead
 
 Trials = Generator[Observation, None, None]
 
@@ -35,6 +38,7 @@ class Runner:
     match: str | None = None
     interpreters: Sequence[Interpreter] = ()  # all that there are for the format
     record: Callable[[str, Iterator[Observation]], Trials] | None = None  # see `Cache.recorded`
+    reference_seconds: float = math.inf  # a case on which the reference takes longer shows nothing
 
     def observe(self, case: Case, mode: Mode, cancel: Cancel) -> Observation:
         with self.trials(case, mode, cancel) as trials:
@@ -50,6 +54,21 @@ class Runner:
         limits = replace(self.limits, seconds=seconds or self.limits.seconds)
         runs = self._trials(case, mode, cancel, limits, folder)
         return contextlib.closing(self._recorded(case, mode, runs))
+
+    def paired_trials(
+        self, case: Case, mode: Mode, cancel: Cancel, folder: Path | None
+    ) -> contextlib.closing[Trials]:
+        """Like `trials`, but the second runs beside the first, in a folder of its own."""
+        plain = replace(self, record=None)
+
+        def runs() -> Trials:
+            with plain.trials(case, mode, cancel, folder=folder) as trials:
+                with ahead(partial(plain.observe, case, mode), cancel, is_early=True) as second:
+                    yield next(trials)
+                    yield second()
+                yield from trials
+
+        return contextlib.closing(self._recorded(case, mode, runs()))
 
     @property
     def key(self) -> str:
@@ -73,7 +92,9 @@ class Runner:
         if not compiled:
             cancel.check_before_compile()
         try:
-            expected = self.expected(case, cancel)
+            expected = within(self.reference_seconds, partial(self.expected, case), cancel)
+            if expected is None:
+                raise Unrunnable("it takes far too long")
         except Unrunnable as error:
             while True:
                 yield Observation(unresolved=f"the reference cannot run it: {first_line(error)}")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 _MARGIN = 3.0
 _SLACK = 1.0  # seconds, for start-up on a busy machine
 _NEAREST = 4
+_LATEST = 3  # passes that show how busy the machine is now
 
 
 def repeat_limit(seconds: float, factor: float = _MARGIN) -> float:
@@ -26,6 +27,7 @@ class AdaptiveTimeout:
     original: float  # the seconds in which the original showed its failure
     factor: float = _MARGIN
     passed: tuple[tuple[int, float], ...] = ()  # nodes and seconds of the probes that passed
+    accepted: float | None = None  # the seconds that the search's last accepted candidate took, in all
 
     def after_pass(self, nodes: int, seconds: float) -> AdaptiveTimeout:
         return replace(self, passed=(*self.passed, (max(nodes, 1), seconds)))
@@ -45,3 +47,10 @@ class AdaptiveTimeout:
     def for_other(self) -> float:
         """Return the limit for any other failure: not far more than the original needed."""
         return min(self.full, repeat_limit(self.original, self.factor))
+
+    def for_candidate(self) -> float:
+        """Return the limit that follows the search down: nine times its latest probes, or six seconds."""
+        if self.accepted is None:
+            return math.inf
+        usual = max([self.accepted, *(seconds for _, seconds in self.passed[-_LATEST:])])
+        return self.factor * max(_MARGIN * usual, 2 * _SLACK)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -22,10 +25,13 @@ from reducer.inputs.provider import InputProvider
 from reducer.numerics.opinions import seconders
 from reducer.oracle import flakiness
 from reducer.oracle.prober import Prober
-from reducer.system.process import Cancel
+from reducer.system.process import Cancel, within
+from reducer.system.threads import Once
 
 # Up to this size a second reference costs less than a probe.
 _DISPUTED_NODES, _DISPUTED_BYTES = 12, 1 << 20
+
+Checked = Once[Case | None]  # a candidate with inputs that show it to be legal, if it is
 
 
 class Answer(enum.Enum):
@@ -40,7 +46,7 @@ class Verdict:
     answer: Answer
     case: Case  # with values for its inputs, where it needs them
     failure: Failure | None = None
-    seconds: float = 0.0  # that the tools took
+    seconds: float = 0.0  # that the tools took; for SAME, with the checks of the candidate
 
 
 @dataclass(frozen=True)
@@ -65,18 +71,17 @@ class Oracle:
         """Two oracles with equal rules give the same verdicts, if not in the same time."""
         return self.failure, self.prober.mode, self.has_cause
 
-    def judge(self, case: Case, parent: Case, cancel: Cancel) -> Verdict:
-        """Run a candidate that was made from `parent`."""
+    def judge(self, case: Case, parent: Case, cancel: Cancel, checked: Checked | None = None) -> Verdict:
+        """Run a candidate that was made from `parent`. `checked` is shared with `prepared`."""
+        started, checked = time.monotonic(), checked or Once()
         if not legality.is_well_formed(case, parent):
             return Verdict(Answer.INVALID, case)
         if case.needs_execution and case.missing_inputs:
             case = self.inputs.provide(case, parent, cancel)
-        legal = None
         # Many such are illegal, and a reference's run is quicker than a compile.
-        if not case.needs_execution and (_is_resized(case, parent) or _is_rewired(case, parent)):
-            legal = self.legal(case, parent, cancel)
-            if legal is None:
-                return Verdict(Answer.INVALID, case)
+        is_in_doubt = not case.needs_execution and (_is_resized(case, parent) or _is_rewired(case, parent))
+        if is_in_doubt and self._legal_in_time(case, parent, cancel, checked) is None:
+            return Verdict(Answer.INVALID, case)
         observation = self.prober.observe(case, cancel)
         failure, seconds = observation.failure, observation.seconds
         if observation.unresolved or (failure and failure.excuse and not self.failure.excuse):
@@ -86,12 +91,12 @@ class Oracle:
         if not self.failure.accepts(failure, case, parent):
             return Verdict(Answer.DIFFERENT, case, failure, seconds)
         cancel.check()
-        legal = legal or self.legal(case, parent, cancel)
+        legal = self._legal_in_time(case, parent, cancel, checked)
         if legal is None or not self.passes_when_good(case, cancel):
             return Verdict(Answer.INVALID, case, seconds=seconds)
         if self.has_cause and not self.has_cause(legal, cancel):
             return Verdict(Answer.DIFFERENT, case, failure, seconds)
-        return Verdict(Answer.SAME, legal, failure, seconds)
+        return Verdict(Answer.SAME, legal, failure, max(seconds, time.monotonic() - started))
 
     def edited(self, base: Case, step: Sequence[Edit], cancel: Cancel) -> Case | None:
         """Return the edited case, or None if the edits leave none. Raise EditFailed on a fault of ours."""
@@ -102,13 +107,20 @@ class Oracle:
                 _ = candidate.size  # it is derived lazily, and may be where a bad edit shows
         return candidate
 
-    def prepared(self, case: Case, parent: Case, cancel: Cancel) -> Case | None:
+    def prepared(
+        self, case: Case, parent: Case, cancel: Cancel, checked: Checked | None = None
+    ) -> Case | None:
         """Return a candidate with its inputs, if it is legal. No compiler is run."""
         if not legality.is_well_formed(case, parent):
             return None
         if case.needs_execution and case.missing_inputs:
             case = self.inputs.provide(case, parent, cancel)
-        return self.legal(case, parent, cancel)
+        return self._legal_in_time(case, parent, cancel, checked or Once())
+
+    def _legal_in_time(self, case: Case, parent: Case, cancel: Cancel, checked: Checked) -> Case | None:
+        """Until a reference has run the parent, the check may need a run of the whole original."""
+        seconds = self.prober.candidate_seconds if parent.ran else math.inf
+        return checked.result_of(lambda: within(seconds, partial(self.legal, case, parent), cancel))
 
     def shown_by(self, case: Case, cancel: Cancel) -> Failure | None:
         """Return the failure as a probe of this case shows it, if it does. The case is taken to be legal."""

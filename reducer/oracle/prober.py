@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -63,10 +64,17 @@ class Prober:
         """Return a prober that goes through all the stages of a runner, and stops at no phase."""
         is_known = self.mode.stage_is_known and runner.stage == self.failure.stage
         mode = replace(self.mode, stop_at=None, find_phase=False, stage_is_known=is_known)
-        return replace(self, runner=runner, mode=mode, least_seconds=least_seconds)
+        timeout = replace(self.timeout, accepted=None)  # that probe may have ended far earlier
+        return replace(self, runner=runner, mode=mode, timeout=timeout, least_seconds=least_seconds)
+
+    @property
+    def candidate_seconds(self) -> float:
+        """After so long, a tool or a reference is taken to hang on a candidate."""
+        takes_any_time = self.runner.toolchain.prefix or self.failure.meets_limit or self.failure.is_measured
+        return math.inf if takes_any_time else self.timeout.for_candidate()
 
     def seconds_for(self, case: Case) -> float:
-        usual = self.failure.probe_limit(self.timeout, case.program.nodes)
+        usual = min(self.failure.probe_limit(self.timeout, case.program.nodes), self.candidate_seconds)
         return max(usual, min(self.least_seconds, self.runner.limits.seconds))
 
     def _probe(
@@ -80,7 +88,8 @@ class Prober:
         if (known := self.cache.get(key)) is not None:
             return known
         seconds = self.seconds_for(case)
-        with replace(self.runner, record=None).trials(case, mode, cancel, seconds) as trials:
+        runner = replace(self.runner, record=None, reference_seconds=self.candidate_seconds)
+        with runner.trials(case, mode, cancel, seconds) as trials:
             observation = next(trials) if self.rate == 1 else repeat(trials)
         timed_out = observation.failure is not None and observation.failure.timed_out
         if timed_out and not self.failure.timed_out and seconds < self.runner.limits.seconds:
@@ -103,9 +112,10 @@ class Prober:
 
     def after_failure(self, seconds: float) -> Prober:
         """A runtime hangs now and then, and a small case should not wait as long as the original would."""
-        if self.failure.stage not in RUN_STAGES or self.failure.timed_out:
-            return self
-        return replace(self, timeout=replace(self.timeout, original=min(self.timeout.original, seconds)))
+        timeout = replace(self.timeout, accepted=seconds)
+        if self.failure.stage in RUN_STAGES and not self.failure.timed_out:
+            timeout = replace(timeout, original=min(timeout.original, seconds))
+        return replace(self, timeout=timeout)
 
     def stopping_at(self, failure: Failure) -> Prober:
         """Return a prober that compiles no further than this failure's phase, once that is known."""

@@ -22,16 +22,18 @@ _MOST_NODES = 12
 _MOST_PROBES = 8
 
 
+def may_anchor(oracle: Oracle, case: Case) -> bool:
+    is_vague = oracle.runner.toolchain.diagnostics.is_vague(oracle.failure.signature.parts)
+    return is_vague and oracle.has_cause is None and case.program.nodes <= _MOST_NODES
+
+
 def anchored(oracle: Oracle, history: Sequence[Case], jobs: int, cancel: Cancel) -> tuple[Oracle, int]:
-    """Return an oracle that insists on a cure, if the message is vague and one is found.
+    """Return an oracle that insists on a cure, if one is found.
 
     Also return the position of the case to go on from. Where the last case has gained a second reason to
     fail, that is the first case that had as few ops.
     """
     last, case = len(history) - 1, history[-1]
-    is_vague = oracle.runner.toolchain.diagnostics.is_vague(oracle.failure.signature.parts)
-    if not is_vague or case.program.nodes > _MOST_NODES:
-        return oracle, last
     if cures := passing(Bench(oracle, jobs, cancel).until_one_passes(_anchors(case), case, _MOST_PROBES)):
         return replace(oracle, has_cause=partial(_is_cured_by, oracle, cures[0].change.topic)), last
     first = next(at for at, one in enumerate(history) if one.program.nodes <= case.program.nodes)

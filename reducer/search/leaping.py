@@ -9,12 +9,17 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from reducer.core import Case
 from reducer.oracle.oracle import Answer, Oracle
 from reducer.passes import Strategy
 from reducer.search.attempts import Attempt, Best, attempts
-from reducer.search.lookahead import Fork
 from reducer.search.trying import Contender, Tried
 from reducer.system.process import Cancel
+
+
+def may_leap(case: Case) -> bool:
+    """The failure of a run mostly needs its data."""
+    return case.program.nodes == 1 and not case.needs_execution
 
 
 def leap(
@@ -22,20 +27,18 @@ def leap(
 ) -> tuple[Attempt, Tried] | None:
     """Probe the case that the passes would end with if every legal edit kept the failure.
 
-    Return None where that would save no probe, or is unlikely to work: a run's failure mostly needs its data.
+    Return None where that would save no probe, or is unlikely to work.
     """
-    if best.case.program.nodes != 1 or best.case.needs_execution:
+    if not may_leap(best.case):
         return None
     started, last = time.monotonic(), best
     taken: list[Attempt] = []
-    place = Fork.first_of(attempts(strategies, best), best)
-    while place is not None:
-        if case := Contender(place.attempt, last.case, oracle).if_accepted(cancel):
-            taken.append(place.attempt)
+    coming = attempts(strategies, best)
+    while attempt := next(coming, None):
+        if case := Contender(attempt, last.case, oracle).if_accepted(cancel):
+            taken.append(attempt)
             last = replace(last, case=case)
-            place = place.if_accepted(last)
-        else:
-            place = place.if_refused
+            coming = attempt.then(last)
     if len(taken) < 2:
         return None
     verdict = oracle.judge(last.case, taken[-1].base, cancel)

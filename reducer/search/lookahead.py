@@ -1,62 +1,29 @@
 """Fill the cores with the probes that the search is most likely to ask for next.
 
-Each attempt is either refused or accepted, so the attempts to come form a tree. The search walks one path
-down it, the same at any number of jobs. Meanwhile the likeliest attempts below its fork are probed.
+The search walks one path down the tree of route.py. Meanwhile the likeliest attempts below its fork are
+probed.
 """
 
 from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from reducer.core import Case
-from reducer.core.plans import Step
 from reducer.oracle.oracle import Oracle
 from reducer.search.attempts import Attempt, Best
 from reducer.search.odds import Odds
+from reducer.search.route import Fork, Halt
 from reducer.search.trying import Contender, Tried
 from reducer.system.process import Cancel
 
 _LEAST_CHANCE = 0.01  # that a probe will count; below it, a core is better left to other programs
 _MOST_VISITS = 30  # attempts looked at for each job. Most give no candidate, and cost no probe
 _POLL = 0.1  # seconds
-
-
-class Fork:
-    """An attempt in the tree. What lies below it is worked out when it is first asked for."""
-
-    def __init__(self, attempt: Attempt, best: Best, coming: Iterator[Attempt]) -> None:
-        self.attempt, self.best, self._coming = attempt, best, coming
-        self._below: dict[Hashable, Fork | None] = {}
-
-    @classmethod
-    def first_of(cls, coming: Iterator[Attempt], best: Best) -> Fork | None:
-        attempt = next(coming, None)
-        return cls(attempt, best, coming) if attempt else None
-
-    @cached_property
-    def if_refused(self) -> Fork | None:
-        return Fork.first_of(self._coming, self.best)
-
-    def if_accepted(self, best: Best) -> Fork | None:
-        key = _identity(best.case), best.hint
-        if key not in self._below:
-            self._below[key] = Fork.first_of(self.attempt.then(best), best)
-        return self._below[key]
-
-    @cached_property
-    def key(self) -> Hashable:
-        """Equal for two forks that have the same probe."""
-        return _identity(self.attempt.base), self.attempt.step, self.best.case.size
-
-
-def _identity(case: Case) -> Hashable:
-    return case.digest, case.ran
 
 
 @dataclass
@@ -69,26 +36,11 @@ class _UnderWay:
     is_learnt: bool = False
 
 
-@dataclass(frozen=True)
-class Skips:
-    """The steps that a path leaves out. What is refused on one case is left out from the next case on."""
-
-    now: frozenset[Step]
-    later: frozenset[Step] = frozenset()
-
-    def after_refusal(self, step: Step) -> Skips:
-        return Skips(self.now, self.later | {step})
-
-    def after_acceptance(self) -> Skips:
-        return Skips(self.now | self.later)
-
-
 @dataclass(order=True, frozen=True)
 class _Visit:
     unlikeliness: float
     order: int
     fork: Fork = field(compare=False)
-    skips: Skips = field(compare=False)
     needs_case: bool = field(compare=False, default=False)  # it stands for the fork's acceptance
 
 
@@ -99,9 +51,9 @@ class _Agenda:
         self.heap: list[_Visit] = []
         self._order = itertools.count()
 
-    def add(self, chance: float, fork: Fork | None, skips: Skips, needs_case: bool = False) -> None:
-        if fork is not None and chance >= _LEAST_CHANCE:
-            heapq.heappush(self.heap, _Visit(-chance, next(self._order), fork, skips, needs_case))
+    def add(self, chance: float, fork: Fork | Halt, needs_case: bool = False) -> None:
+        if isinstance(fork, Fork) and chance >= _LEAST_CHANCE:
+            heapq.heappush(self.heap, _Visit(-chance, next(self._order), fork, needs_case))
 
 
 class Lookahead:
@@ -117,7 +69,7 @@ class Lookahead:
         self._cancel.set()
         self._pool.shutdown()
 
-    def result(self, fork: Fork, skips: Skips, oracle: Oracle) -> Tried | None:
+    def result(self, fork: Fork, oracle: Oracle) -> Tried | None:
         """Wait for the probe of one fork, and meanwhile keep the other jobs busy below it."""
         if self._jobs == 1:
             return Contender(fork.attempt, fork.best.case, oracle).run(self._cancel)
@@ -130,21 +82,18 @@ class Lookahead:
                 self._learn()
                 return probe.result.result()
             self._learn()
-            self._keep_only(self._start_likeliest(fork, skips, oracle))
+            self._keep_only(self._start_likeliest(fork, oracle))
             wait([probe.result, *self._under_way()], _POLL, FIRST_COMPLETED)
             self._cancel.check()
 
-    def _start_likeliest(self, root: Fork, skips: Skips, oracle: Oracle) -> set[Hashable]:
+    def _start_likeliest(self, root: Fork, oracle: Oracle) -> set[Hashable]:
         """Walk the tree from its likeliest fork on, until each job has a probe. Return what was reached."""
         busy = {root.key}
         reached, agenda, visits = set(busy), _Agenda(), 0
-        agenda.add(1.0, root, skips)
+        agenda.add(1.0, root)
         while agenda.heap and visits < _MOST_VISITS * self._jobs:
             visit = heapq.heappop(agenda.heap)
             fork, is_full = visit.fork, len(busy) >= self._jobs
-            if fork.attempt.step in visit.skips.now:
-                agenda.add(-visit.unlikeliness, fork.if_refused, visit.skips)
-                continue
             visits += 1
             if is_full and fork.key not in self._probes:
                 break
@@ -157,7 +106,7 @@ class Lookahead:
 
     def _go_below(self, visit: _Visit, probe: _UnderWay, agenda: _Agenda, busy: set[Hashable]) -> None:
         """Add what may follow a fork to the agenda, and its work that is still running to `busy`."""
-        chance, fork, skips = -visit.unlikeliness, visit.fork, visit.skips
+        chance, fork = -visit.unlikeliness, visit.fork
         if visit.needs_case:
             probe.case_ahead = probe.case_ahead or self._pool.submit(
                 probe.contender.if_accepted, probe.cancel
@@ -165,17 +114,15 @@ class Lookahead:
             if not probe.case_ahead.done():
                 busy.add((fork.key, "its case is being made"))
             elif case := _outcome(probe.case_ahead):
-                agenda.add(chance, fork.if_accepted(Best(case, fork.best.hint)), skips.after_acceptance())
+                agenda.add(chance, fork.if_accepted(Best(case, fork.best.hint)))
         elif not probe.result.done():
             busy.add(fork.key)
             is_illegal = probe.case_ahead and probe.case_ahead.done() and not _outcome(probe.case_ahead)
             odds = 0 if is_illegal else self._odds.of(fork.attempt)
-            agenda.add(chance * odds, fork, skips, needs_case=True)
-            agenda.add(chance * (1 - odds), fork.if_refused, skips.after_refusal(fork.attempt.step))
-        elif (tried := _outcome(probe.result)) and tried.verdict and tried.is_better:
-            agenda.add(chance, fork.if_accepted(Best.of(tried.verdict)), skips.after_acceptance())
+            agenda.add(chance * odds, fork, needs_case=True)
+            agenda.add(chance * (1 - odds), fork.if_refused(passes=not is_illegal))
         else:
-            agenda.add(chance, fork.if_refused, skips.after_refusal(fork.attempt.step) if tried else skips)
+            agenda.add(chance, fork.after(_outcome(probe.result)))
 
     def _probe(self, fork: Fork, oracle: Oracle) -> _UnderWay:
         if fork.key not in self._probes:

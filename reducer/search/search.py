@@ -12,11 +12,13 @@ from reducer.errors import Cancelled
 from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.passes import Phase, Schedule, Strategy
 from reducer.search import statistics
-from reducer.search.anchoring import anchored
-from reducer.search.attempts import Attempt, Best, attempts
-from reducer.search.leaping import leap
-from reducer.search.lookahead import Fork, Lookahead, Skips
+from reducer.search.anchoring import anchored, may_anchor
+from reducer.search.attempts import Attempt, Best
+from reducer.search.leaping import leap, may_leap
+from reducer.search.lessons import Lessons
+from reducer.search.lookahead import Lookahead
 from reducer.search.numbers import NumberWatch
+from reducer.search.route import Fork, Halt, Route
 from reducer.search.statistics import Probe
 from reducer.search.trying import Tried
 from reducer.system.process import Cancel
@@ -78,37 +80,30 @@ class _Search:
         self.state = state
         self._jobs = jobs
         self._cancel = cancel
-        # A refused step is seldom accepted later, so it is skipped until `_reopen`. That saves 7% of the
-        # probes on bugs planted in real graphs.
-        self._refused: dict[Step, str] = {}  # each with the digest of the case that it was tried on
         self.lookahead = Lookahead(jobs, cancel)
 
     def through(self, schedule: Schedule) -> Iterator[SearchState]:
-        for position, phase in enumerate(schedule):
-            later = [other.passes for other in schedule[position + 1 :] if other.passes and not other.at_once]
-            if phase.passes or later:
-                self._prepare(phase)
+        last = max((at + 1 for at, phase in enumerate(schedule) if phase.passes), default=0)
+        route, halt = Route(schedule[:last], self._needs_runs), Halt(0, Lessons())
+        while halt.phase < last:
+            phase = schedule[halt.phase]
+            self._prepare(phase)
             if phase.at_once:
                 yield from self._leap(phase.passes)
-                continue
-            yield from self._settle(phase.passes)
-            if later and set(phase.passes) <= set(later[0]):
-                continue  # the next phase gives the refused steps their second try
-            while self._reopen():
-                yield from self._settle(phase.passes)
+            halt = yield from self._walk(
+                route.start(halt.phase, Best.of(self.state.history[-1]), halt.lessons)
+            )
 
-    def _reopen(self) -> bool:
-        """Allow the steps again that were tried on a larger case. Return whether there are any."""
-        before, best = len(self._refused), self.state.best
-        self._refused = {step: base for step, base in self._refused.items() if base == best.digest}
-        return len(self._refused) < before
+    def _needs_runs(self, phase: Phase, case: Case) -> bool:
+        is_to_anchor = phase.holds_cause and may_anchor(self.state.oracle, case)
+        return phase.takes_hint or is_to_anchor or (phase.at_once and may_leap(case))
 
     def _prepare(self, phase: Phase) -> None:
         state, last = self.state, self.state.history[-1]
         if phase.takes_hint and last.failure:
             hinted = state.oracle.prober.with_hint(last.failure, last.case, self._cancel)
             self.state = replace(state, history=(*state.history[:-1], replace(last, failure=hinted)))
-        if phase.holds_cause and state.oracle.has_cause is None:
+        if phase.holds_cause and may_anchor(state.oracle, state.best):
             history = self.state.history
             oracle, at = anchored(state.oracle, [one.case for one in history], self._jobs, self._cancel)
             self.state = replace(self.state, oracle=oracle, history=history[: at + 1])
@@ -121,27 +116,16 @@ class _Search:
             )
             yield self.state
 
-    def _settle(self, strategies: Sequence[Strategy]) -> Iterator[SearchState]:
-        """Accept steps until none is left, but for those that were refused before."""
-        best = Best.of(self.state.history[-1])
-        fork, skips = Fork.first_of(attempts(strategies, best), best), Skips(frozenset(self._refused))
-        while fork is not None:
-            attempt = fork.attempt
-            tried = (
-                None if attempt.step in skips.now else self.lookahead.result(fork, skips, self.state.oracle)
-            )
-            if tried is None:
-                fork = fork.if_refused
-                continue
-            if tried.is_better:
-                tried = self._with_numbers_checked(tried, attempt.step)
-            self._record(attempt, tried)
-            yield self.state
-            if tried.is_better and tried.verdict:
-                fork, skips = fork.if_accepted(Best.of(tried.verdict)), skips.after_acceptance()
-            else:
-                self._refused[attempt.step] = attempt.base.digest
-                fork, skips = fork.if_refused, skips.after_refusal(attempt.step)
+    def _walk(self, fork: Fork | Halt) -> Generator[SearchState, None, Halt]:
+        while isinstance(fork, Fork):
+            tried = self.lookahead.result(fork, self.state.oracle)
+            if tried is not None:
+                if tried.is_better:
+                    tried = self._with_numbers_checked(tried, fork.attempt.step)
+                self._record(fork.attempt, tried)
+                yield self.state
+            fork = fork.after(tried)
+        return fork
 
     def _with_numbers_checked(self, result: Tried, step: Step) -> Tried:
         """This depends on the results before it, so it cannot be part of a probe that runs ahead."""

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from dataclasses import dataclass
 
 from reducer.core import Case
 from reducer.core.editing import EditFailed
-from reducer.oracle.oracle import Answer, Oracle, Verdict
+from reducer.oracle.oracle import Answer, Checked, Oracle, Verdict
 from reducer.search.attempts import Attempt
 from reducer.system.process import Cancel
+from reducer.system.threads import Once
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,12 @@ class Tried:
 
 
 class Contender:
-    """One attempt at beating the case `best`. Two threads may work on it, and the edit is made only once."""
+    """One attempt at beating the case `best`. Two threads may work on it; it is made and checked once."""
 
     def __init__(self, attempt: Attempt, best: Case, oracle: Oracle) -> None:
         self._attempt, self._best, self._oracle = attempt, best, oracle
-        self._lock = threading.Lock()
-        self._made: list[Case | None] = []
+        self._made: Once[Case | None] = Once()
+        self._checked: Checked = Once()
 
     def run(self, cancel: Cancel) -> Tried | None:
         """Return None if the edits give no smaller case."""
@@ -38,7 +38,7 @@ class Contender:
             return Tried(None, time.monotonic() - started, str(error))
         if candidate is None:
             return None
-        verdict = self._oracle.judge(candidate, self._attempt.base, cancel)
+        verdict = self._oracle.judge(candidate, self._attempt.base, cancel, self._checked)
         is_better = verdict.answer is Answer.SAME and verdict.case.size < self._best.size
         return Tried(verdict, time.monotonic() - started, is_better=is_better)
 
@@ -48,12 +48,12 @@ class Contender:
             candidate = self._candidate(cancel)
         except EditFailed:
             return None
-        return candidate and self._oracle.prepared(candidate, self._attempt.base, cancel)
+        return candidate and self._oracle.prepared(candidate, self._attempt.base, cancel, self._checked)
 
     def _candidate(self, cancel: Cancel) -> Case | None:
+        def make() -> Case | None:
+            candidate = self._oracle.edited(self._attempt.base, self._attempt.step, cancel)
+            return candidate if candidate and candidate.size < self._best.size else None
+
         cancel.check()
-        with self._lock:
-            if not self._made:
-                candidate = self._oracle.edited(self._attempt.base, self._attempt.step, cancel)
-                self._made.append(candidate if candidate and candidate.size < self._best.size else None)
-            return self._made[0]
+        return self._made.result_of(make)

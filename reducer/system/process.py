@@ -13,10 +13,10 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import psutil
 
@@ -35,6 +35,8 @@ _KEPT_LINES = 2000  # from each end of the output: one failure can print megabyt
 _LINE_LENGTH = 4000
 _RESERVED = 32 << 10
 _BUSY_TRIES = 100
+
+Result = TypeVar("Result")
 
 
 def total_memory() -> int:
@@ -79,6 +81,15 @@ def cancelling() -> Iterator[Cancel]:
         yield cancel
     finally:
         cancel.set()
+
+
+def within(seconds: float, work: Callable[[Cancel], Result], cancel: Cancel) -> Result | None:
+    """Return what the work gives, or None if it takes longer than `seconds`."""
+    try:
+        return work(Cancel(cancel, time.monotonic() + seconds))
+    except Cancelled:
+        cancel.check()
+        return None
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,11 @@ kokoro_stft and clip_wmma, on 2 cores.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 from reducer.bundle.finding import Finding
 from reducer.diagnose.baseline import as_first_look, run_baseline, static_stage
@@ -23,13 +25,17 @@ from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
 from reducer.passes import strategies
 from reducer.stages import RUN_STAGES
-from reducer.system.process import Cancel
+from reducer.system.process import Cancel, within
 
 # With this many bytes to a node, the original's run is mostly weights, and the weightless model is far ahead.
 _BYTES_PER_NODE = 50_000
 _HEAVY_MODEL = 8 << 20
+# With fewer, it is ahead only if it fails while the original is still being read, on one core. That saves
+# a third of the time on piper_compare.
+_BYTES_PER_SECOND = 15 << 20
 
-Find = Callable[[Baseline, Cancel], Finding]
+Confirmed = Callable[[], Baseline | None]  # gives the original's baseline, once that is known to fail alike
+Find = Callable[[Baseline, Confirmed, Cancel], Finding]
 
 
 def baseline_with_head_start(
@@ -57,8 +63,7 @@ def _original(job: Job, cancel: Cancel, cache: Cache) -> Baseline:
 
 
 def _is_worthwhile(job: Job) -> bool:
-    program, options = job.case.program, job.options
-    is_heavy = program.bytes > max(_HEAVY_MODEL, _BYTES_PER_NODE * program.nodes)
+    is_heavy, options = job.case.program.bytes > _HEAVY_MODEL, job.options
     is_steered = options.good_toolchain or options.passes or options.skip_passes
     can_overlap = job.jobs > 1 and job.toolchain.is_steady and not job.toolchain.needs_sizes
     return is_heavy and can_overlap and options.stage not in RUN_STAGES and not is_steered
@@ -78,13 +83,19 @@ def _work_ahead(
     def give_up_unless_it_shows(failure: Failure | None) -> None:
         original.add_done_callback(lambda done: None if _shows(done, failure) else in_vain.set())
 
+    def confirmed(failure: Failure | None) -> Baseline | None:
+        return original.result() if original.done() and _shows(original, failure) else None
+
     give_up_unless_it_shows(None)
     try:
-        light = _weightless_baseline(job, cache, Budget(job, cache, in_vain))
+        program = job.case.program
+        is_mostly_weights = program.bytes > _BYTES_PER_NODE * program.nodes
+        seconds = math.inf if is_mostly_weights else program.bytes / _BYTES_PER_SECOND
+        light = within(seconds, partial(_weightless_baseline, job, cache), Budget(job, cache, in_vain))
         if light is None:
             return None
         give_up_unless_it_shows(light.failure)
-        return find(light, in_vain)
+        return find(light, partial(confirmed, light.failure), in_vain)
     except Cancelled:
         return None
 

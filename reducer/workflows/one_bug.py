@@ -27,7 +27,7 @@ from reducer.progress import Progress
 from reducer.search.session import Session
 from reducer.search.stripping import stripped
 from reducer.system.process import Cancel, cancelling
-from reducer.workflows.head_start import baseline_with_head_start
+from reducer.workflows.head_start import Confirmed, baseline_with_head_start
 from reducer.workflows.saving import Saver, unverified
 
 _ATTEMPTS = 3
@@ -64,7 +64,8 @@ def reduce_bug(
             if not is_reducible(baseline):
                 saver.discard()
                 return Reduced(results.nothing_to_reduce(baseline))
-            finding = _with_culprit(finding or find(baseline, cancel), cancel)
+            finding = finding or find(baseline, lambda: baseline, cancel)
+            finding = saver.timed(_with_culprit(finding, cancel))
             reduced = Reduced(write_bundle(finding, folder), finding)
     except KeyboardInterrupt:
         if saver.latest is None:
@@ -79,9 +80,9 @@ def announce(job: Job, folder: Path) -> None:
     job.reporter.show(Progress(note=f"the bundle is in {folder}; what follows only adds to it"))
 
 
-def _find(cache: Cache, saver: Saver, baseline: Baseline, cancel: Cancel) -> Finding:
+def _find(cache: Cache, saver: Saver, baseline: Baseline, confirmed: Confirmed, cancel: Cancel) -> Finding:
     def finding_from(start: Session) -> Finding:
-        session = _searched(start, saver, cancel)
+        session = _searched(start, saver, confirmed, cancel)
         if session.state.stopped and _is_too_dear_to_verify(session):
             session.job.reporter.note(
                 "the budget ended before the model had shrunk, so the result is not verified; "
@@ -113,17 +114,17 @@ def _is_too_dear_to_verify(session: Session) -> bool:
     return is_large and 2 * seconds > max(_CLOSING_SECONDS, _CLOSING_SHARE * (job.options.budget or 0))
 
 
-def _searched(start: Session, saver: Saver, cancel: Cancel) -> Session:
+def _searched(start: Session, saver: Saver, confirmed: Confirmed, cancel: Cancel) -> Session:
     schedule = selected(start.failure.schedule, start.job.options)
     first: Future[Finding] | None = None
     history = contextlib.closing(start.search(schedule, cancel))
     with ThreadPoolExecutor(1) as pool, cancelling() as until_the_end, history as sessions:
         for session in sessions:
             saver.keep(session)
-            if saver.first_bundle_is_due(session):
-                first = pool.submit(_verify_early, session, until_the_end)
+            if not first and (original := confirmed()) and saver.early_bundle_is_due(session):
+                first = pool.submit(_verify_early, replace(session, baseline=original), until_the_end)
             if first and (first.done() or start.job.jobs == 1):
-                _write_first_bundle(first.result(), saver.folder)
+                _write_first_bundle(saver.timed(first.result()), saver.folder)
                 first = None
     return session
 

@@ -15,8 +15,9 @@ from reducer.explain.explanation import without_runs
 from reducer.search.session import Session
 from reducer.search.stripping import stripped_unchecked
 
-_EARLY_NODES = 16
-_EARLY_SECONDS = 20  # a first bundle costs a few seconds, which a shorter job would feel
+_FEW_NODES = 10
+_EARLY_NODES = 16  # a search that stays above `_FEW_NODES` gets its early bundle at this size
+_EARLY_SECONDS = 10  # an early bundle costs a few seconds, which a shorter job would feel
 _ORIGINAL_BYTES = 8 << 20  # a larger original is not saved: it is on disk already
 _SAVED_BYTES = 256 << 20  # a larger case is little more than that
 _SAVED_NODES = 10_000
@@ -27,7 +28,8 @@ class Saver:
     def __init__(self, folder: Path, owes_first_bundle: bool) -> None:
         self.folder = folder
         self.latest: Session | None = None
-        self._owes_first_bundle = owes_first_bundle
+        self._owed_nodes = _EARLY_NODES if owes_first_bundle else 0  # the most that an early bundle may have
+        self._first_bundle_after: float | None = None
         self._small_after: float | None = None  # the seconds that the job took to get down to few nodes
         self._saved: Case | None = None
         self._home: Path | None = None
@@ -42,16 +44,25 @@ class Saver:
             self.save()
             self._saved, self._next_save = session.case, now + _SAVE_SHARE * (time.monotonic() - now)
 
-    def first_bundle_is_due(self, session: Session) -> bool:
-        """This is true once at most. A job that got down to few nodes quickly may end at any time."""
-        is_small = 1 < session.case.program.nodes <= _EARLY_NODES
-        is_confirmed = session.baseline.cause is not None  # a head start may yet be in vain
-        if not (self._owes_first_bundle and is_small and is_confirmed):
+    def early_bundle_is_due(self, session: Session) -> bool:
+        """This is true at most once for each of the two sizes."""
+        nodes, seconds = session.case.program.nodes, time.monotonic() - session.job.started
+        if not 1 < nodes <= self._owed_nodes:
             return False
-        seconds = time.monotonic() - session.job.started
         self._small_after = self._small_after or seconds
-        self._owes_first_bundle = self._small_after <= _EARLY_SECONDS and seconds <= 3 * _EARLY_SECONDS
-        return not self._owes_first_bundle
+        if nodes > _FEW_NODES:
+            is_due = seconds - self._small_after >= 3 * _EARLY_SECONDS
+        else:  # a job that got down to few nodes quickly may end at any time
+            is_due = self._small_after >= _EARLY_SECONDS or seconds >= 3 * _EARLY_SECONDS
+        if is_due:
+            self._owed_nodes = _FEW_NODES if nodes > _FEW_NODES else 0
+        return is_due
+
+    def timed(self, finding: Finding) -> Finding:
+        """Return a finding that is about to be written, with the time to the first small, verified one."""
+        if self._first_bundle_after is None and finding.verified and finding.case.program.nodes <= _FEW_NODES:
+            self._first_bundle_after = time.monotonic() - finding.job.started
+        return replace(finding, first_bundle_after=self._first_bundle_after)
 
     def save(self, interrupted: bool = False) -> Result:
         assert self.latest is not None

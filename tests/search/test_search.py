@@ -25,13 +25,13 @@ class Fake:
     def __init__(self, fails, case):
         self.fails, self.inputs = fails, InputProvider((), case, 0, {})
 
-    def judge(self, case, parent, cancel):
+    def judge(self, case, parent, cancel, checked):
         return Verdict(Answer.SAME if self.fails(case) else Answer.PASSES, case)
 
     rules = ()
     edited = Oracle.edited
 
-    def prepared(self, case, parent, cancel):
+    def prepared(self, case, parent, cancel, checked):
         return case
 
     def after(self, verdict):

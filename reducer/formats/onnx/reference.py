@@ -6,13 +6,15 @@ import copy
 import pickle
 import re
 import sys
+import threading
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from reducer.core import Array, Case, Program
+from reducer.core import Array, Case, Program, arrays
 from reducer.core.reference import Feeds, Interpreter, Nudges, Unrunnable, Values
 from reducer.system import folders
 from reducer.system.environment import Environment, own_environment
@@ -142,13 +144,30 @@ class Evaluator(_InWorker):
 
 
 Packed = tuple[str, tuple[int, ...], bytes]
+_LARGE = 8 << 20  # bytes
+_files: dict[int, folders.Temporary] = {}  # by the id of a large array that is still alive
+_files_lock = threading.Lock()
 
 
-def _pack(feeds: Feeds, wanted: frozenset[str]) -> list[dict[str, Packed]]:
+def _pack(feeds: Feeds, wanted: frozenset[str]) -> list[dict[str, tuple[str, tuple[int, ...], bytes | str]]]:
     """An array that several feeds share is packed once."""
-    arrays = {id(array): array for feed in feeds for name, array in feed.items() if name in wanted}
-    once = {key: (array.dtype.name, array.shape, array.tobytes()) for key, array in arrays.items()}
+    fed = {id(array): array for feed in feeds for name, array in feed.items() if name in wanted}
+    once = {key: (array.dtype.name, array.shape, _data_of(array)) for key, array in fed.items()}
     return [{name: once[id(array)] for name, array in feed.items() if name in wanted} for feed in feeds]
+
+
+def _data_of(array: Array) -> bytes | str:
+    """A large array is written once, to a file that each run maps. GPT-2's embedding table cost 2 s a run."""
+    if array.nbytes < _LARGE or array.dtype.hasobject:
+        return array.tobytes()
+    with _files_lock:
+        if id(array) not in _files:
+            folder = folders.Temporary()
+            with folders.writing_to(folder.path), (folder.path / "array").open("wb") as file:
+                arrays.write(array, file)
+            _files[id(array)] = folder
+            weakref.finalize(array, _files.pop, id(array))
+        return str(_files[id(array)].path / "array")
 
 
 def _unpack(packed: Packed, brief: bool) -> Array:

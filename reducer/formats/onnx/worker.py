@@ -1,6 +1,7 @@
 """worker.py: run repro.onnx as request.pickle asks, and write answer.pickle, all in this folder.
 
-Arrays travel as (dtype name, shape, bytes), which every numpy version reads.
+Arrays travel as (dtype name, shape, bytes), which every numpy version reads. A large input has the path of a
+file in place of its bytes.
 """
 
 from __future__ import annotations
@@ -30,7 +31,9 @@ def onnx_evaluator() -> Callable[..., Any]:
     return ReferenceEvaluator("repro.onnx").run
 
 
-def unpack(dtype: str, shape: tuple[int, ...], data: bytes) -> Any:
+def unpack(dtype: str, shape: tuple[int, ...], data: bytes | str) -> Any:
+    if isinstance(data, str):
+        return np.asarray(np.memmap(data, dtype, "c", shape=shape))
     return np.frombuffer(data, dtype).reshape(shape).copy()
 
 

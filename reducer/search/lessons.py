@@ -1,0 +1,106 @@
+"""What the refusals so far say about the attempts to come, so that most of them need no probe.
+
+These are guesses. The search only ends after a round in which it has left nothing out on a guess.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from reducer.core import Case, edits
+from reducer.core.plans import Step
+from reducer.core.rewrite_plan import plan_rewrite
+from reducer.search.attempts import Attempt
+
+# What a step takes away: the ids of the ops that it cuts off, and its other edits.
+Loss = frozenset[Hashable]
+_CUTS = (edits.Delete, edits.Keep)
+_ADDITIONS = (edits.Expose, edits.HideRank)  # these may bring back a failure that the rest of their step ends
+
+
+_MANY_OPS = 24
+_SMALL_PART = 8  # ops
+
+
+@dataclass(frozen=True)
+class Lessons:
+    refused: Mapping[Step, Case] = field(default_factory=dict)  # each with the case that it was tried on
+    needed: tuple[Loss, ...] = ()  # the case passed without one of these, so some part of each is needed
+    doubted: frozenset[Step] = frozenset()  # these get their next try whatever the guess is
+    second_tries: Counter[str] = field(default_factory=Counter)  # how many each pass has had
+
+    def is_known(self, attempt: Attempt) -> bool:
+        """Return whether this step was refused on this very case."""
+        base = self.refused.get(attempt.step)
+        return base is not None and base.digest == attempt.base.digest
+
+    def is_hopeless(self, attempt: Attempt) -> bool:
+        """Return whether the step was refused on an earlier case, or takes away what is needed."""
+        step = attempt.step
+        if step in self.doubted:
+            return False
+        if step in self.refused:
+            return True
+        if any(isinstance(edit, _ADDITIONS) for edit in step):
+            return False
+        loss = loss_of(attempt)
+        # In a large case, a small part that is needed is not taken apart until all else has been tried.
+        is_large = len(attempt.base.graph.ops) > _MANY_OPS and all(isinstance(edit, _CUTS) for edit in step)
+        return any(
+            needed <= loss or (is_large and loss < needed and len(needed) <= _SMALL_PART)
+            for needed in self.needed
+        )
+
+    def after_refusal(self, attempt: Attempt, passes: bool) -> Lessons:
+        """An illegal candidate, or one with another failure, shows nothing about any other step."""
+        loss = loss_of(attempt) if passes else None
+        return replace(
+            self,
+            refused={**self.refused, attempt.step: attempt.base},
+            needed=(*self.needed, loss) if loss else self.needed,
+            doubted=self.doubted - {attempt.step},
+        )
+
+    def after_acceptance(self, attempt: Attempt, case: Case) -> Lessons:
+        gone = {*attempt.step, *(attempt.base.graph.ops.keys() - case.graph.ops.keys())}
+        return replace(self, needed=tuple(filter(None, (loss - gone for loss in self.needed))))
+
+    def doubting(self, guessed: Sequence[Attempt]) -> Lessons:
+        """Give some of the attempts that were left out a try: those next to a change, or those of one pass.
+
+        Each acceptance makes all earlier refusals guesses again, so the passes with few attempts go first.
+        """
+        chosen = [attempt for attempt in guessed if self._has_changed_near(attempt)]
+        if not chosen:
+            counts = Counter(attempt.strategy for attempt in guessed)
+            cheapest = min(counts, key=lambda strategy: counts[strategy] + self.second_tries[strategy])
+            chosen = [attempt for attempt in guessed if attempt.strategy == cheapest]
+        return replace(
+            self,
+            doubted=self.doubted.union(attempt.step for attempt in chosen),
+            second_tries=self.second_tries + Counter(attempt.strategy for attempt in chosen),
+        )
+
+    def _has_changed_near(self, attempt: Attempt) -> bool:
+        before = self.refused.get(attempt.step)
+        if before is None or len(attempt.step) != 1:
+            return False
+        return _surroundings(attempt.step[0], before) != _surroundings(attempt.step[0], attempt.base)
+
+
+def loss_of(attempt: Attempt) -> Loss:
+    graph, step = attempt.base.graph, attempt.step
+    cuts = [edit for edit in step if isinstance(edit, _CUTS)]
+    kept = plan_rewrite(graph, cuts, lambda value: True, lambda value: True).ops if cuts else graph.ops.keys()
+    return frozenset([*(graph.ops.keys() - kept), *(edit for edit in step if not isinstance(edit, _CUTS))])
+
+
+def _surroundings(edit: edits.Edit, case: Case) -> object:
+    """Return the operands and the readers of the op that an edit deletes or skips, if it does that."""
+    graph = case.graph
+    value = graph.values.get(edit.value) if isinstance(edit, edits.Rewire) else None
+    name = edit.op if isinstance(edit, edits.Delete) else value and value.producer
+    op = graph.ops.get(name or "")
+    return op and (op.inputs, [reader.id for reader in graph.readers(op.outputs)])
