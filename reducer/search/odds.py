@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 
-from reducer.core.edits import Edit
+from reducer.core.edits import Edit, Lift, Structural
 from reducer.core.plans import Step
 from reducer.search.attempts import Attempt
 
 _SURE, _HOPELESS = 0.92, 0.04  # an edit seldom does otherwise on the next case than it did on the last
-_AT_FIRST = 0.35  # the share of probes that are accepted, over the small cases in examples/
+# Before a pass has a record: for the steps that take ops away, and for those that only simplify.
+_AT_FIRST_STRUCTURE, _AT_FIRST_DETAIL = 0.35, 0.75
+_FEW_OPS = 4  # below this, each op is ever more likely to be one of those that the bug needs
 
 
 class Odds:
@@ -32,7 +34,11 @@ class Odds:
 
     def of(self, attempt: Attempt) -> float:
         """Return what the attempt's own edits suggest, or else the record of its pass."""
-        by_pass = (self._accepted[attempt.strategy] + 2 * _AT_FIRST) / (self._tried[attempt.strategy] + 2)
+        takes_ops = any(isinstance(edit, Structural) and not isinstance(edit, Lift) for edit in attempt.step)
+        at_first = _AT_FIRST_STRUCTURE if takes_ops else _AT_FIRST_DETAIL
+        by_pass = (self._accepted[attempt.strategy] + 2 * at_first) / (self._tried[attempt.strategy] + 2)
+        if takes_ops:
+            by_pass *= min(attempt.base.program.nodes / _FEW_OPS, 1) ** 2
         return self._from_edits(attempt.step) or by_pass
 
     def _from_edits(self, step: Step) -> float | None:

@@ -19,8 +19,6 @@ from reducer.search.attempts import Attempt, Best, attempts
 from reducer.search.lessons import Lessons
 from reducer.search.trying import Tried
 
-_FEW_NODES = 12
-
 
 @dataclass(frozen=True)
 class Route:
@@ -62,15 +60,15 @@ class _Round:
             if not self.lessons.is_hopeless(attempt):
                 return Fork(attempt, replace(self, guessed=tuple(guessed)), coming)
             guessed.append(attempt)
-        if guessed and not self._leaves_guesses_to_next_phase():
+        if guessed and not self._is_repeated_later():
             return replace(self, lessons=self.lessons.doubting(guessed), guessed=()).begin()
         return self._next_phase()
 
-    def _leaves_guesses_to_next_phase(self) -> bool:
-        """That phase may have these passes too. But its own cost a probe for each op that is left."""
+    def _is_repeated_later(self) -> bool:
+        """Return whether the next phase has these passes too, and so gives their guesses a try."""
         phase, *later = self.route.schedule[self.phase :]
         following = next((one.passes for one in later if one.passes and not one.at_once), ())
-        return set(phase.passes) <= set(following) and self.best.case.program.nodes <= _FEW_NODES
+        return set(phase.passes) <= set(following)
 
     def _next_phase(self) -> Fork | Halt:
         route, phase, lessons = self.route, self.phase + 1, self.lessons

@@ -42,6 +42,8 @@ def baseline_with_head_start(
     job: Job, cache: Cache, cancel: Cancel, find: Find
 ) -> tuple[Baseline, Finding | None]:
     """Return the original's baseline, and what was found meanwhile if that counts."""
+    if job.jobs > 1 and job.interpreters:
+        job.interpreters[0].start()  # the search needs it from its first probe on
     if not _is_worthwhile(job):
         return _original(job, cancel, cache), None
     with ThreadPoolExecutor(1) as pool:

@@ -38,8 +38,9 @@ class Saver:
     def keep(self, session: Session) -> None:
         """Remember the session, and now and then save its best case as an unverified bundle."""
         self.latest, program, now = session, session.case.program, time.monotonic()
-        limit = _ORIGINAL_BYTES if program is session.job.case.program else _SAVED_BYTES
-        is_cheap = program.bytes < limit and program.nodes < _SAVED_NODES
+        is_start = len(session.state.history) == 1  # the original, if perhaps without its weights
+        size, limit = (session.job.case.program.bytes, _ORIGINAL_BYTES) if is_start else (program.bytes, _SAVED_BYTES)
+        is_cheap = size < limit and program.nodes < _SAVED_NODES
         if session.case is not self._saved and now >= self._next_save and is_cheap:
             self.save()
             self._saved, self._next_save = session.case, now + _SAVE_SHARE * (time.monotonic() - now)

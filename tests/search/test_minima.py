@@ -73,7 +73,7 @@ def test_a_refused_step_is_tried_again_once_the_case_has_changed():
 
     result = reducer.reduce(chain(2, {0: "Sin", 1: "Cos"}), oracle=oracle)
     assert kinds(reproducer(result)) == ["Sin"]
-    assert result.probes <= 9
+    assert result.probes <= 10
 
 
 def test_the_search_does_not_drift_to_an_easier_failure():
