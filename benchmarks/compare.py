@@ -11,9 +11,11 @@ import subprocess
 import sys
 import threading
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import onnx
+import psutil
 from cases import Case, load_cases
 from table import chart, markdown
 
@@ -24,6 +26,7 @@ from reducer.toolchains.opening import find_environment, open_toolchain
 
 CAP = 600
 ACCEPTED = re.compile(r"^([\d.]+) .*\| ([\d,]+) nodes?, ([\d.]+) (\w+) \| accepted", re.MULTILINE)
+VERDICT = re.compile(r"\| (\w+) \| ([\d.]+) s$", re.MULTILINE)
 UNITS = {"B": 1, "KB": 1e3, "MB": 1e6, "GB": 1e9}
 
 
@@ -60,6 +63,14 @@ def accepted_steps(log: Path) -> list[dict]:
         {"seconds": float(at), "nodes": int(nodes.replace(",", "")), "bytes": float(size) * UNITS[unit]}
         for at, nodes, size, unit in ACCEPTED.findall(log.read_text())
     ]
+
+
+def verdicts(log: Path) -> dict[str, dict]:
+    """How many candidates got each verdict, and the seconds that they took, from the lines of --verbose."""
+    seconds = defaultdict(list)
+    for verdict, taken in VERDICT.findall(log.read_text()):
+        seconds[verdict].append(float(taken))
+    return {verdict: {"count": len(each), "seconds": sum(each)} for verdict, each in seconds.items()}
 
 
 def check_script(case: Case, folder: Path) -> tuple[Path, dict[str, str]]:
@@ -105,7 +116,9 @@ def ours(case: Case, folder: Path, driver: str | None) -> dict:
     command = [sys.executable, "-m", "reducer"]
     toolchain = [f"--toolchain={driver}"] if case.settings.get("tool") == "migraphx" else []
     options = ["--json", "--verbose", "--no-pass-test", "-o", "bundle", *toolchain]
+    psutil.cpu_percent()  # the next call gives the load since this one
     seconds, status, output = timed([*command, str(case.model), *options, *case.arguments()], folder)
+    busy = psutil.cpu_percent()
     if status != 0:
         return {"seconds": seconds, "problem": f"exit status {status}"}
     result, bundle = json.loads(output), folder / "bundle"
@@ -135,6 +148,8 @@ def ours(case: Case, folder: Path, driver: str | None) -> dict:
         "seconds": seconds,
         "steps": accepted_steps(folder / "stderr.log"),
         "probes": result["probes"],
+        "verdicts": verdicts(folder / "stderr.log"),
+        "busy": busy,
         "timings": result["timings"],
         "problem": problem,
     } | result["after"]

@@ -30,7 +30,8 @@ def reduced(model: str, first: str, second: str, seconds: float, jobs: int) -> d
         started = time.monotonic()
         command = [sys.executable, "-m", "reducer", FOLDER / f"{model}.onnx", *options]
         result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    return result | {"seconds": time.monotonic() - started}
+        seconds = time.monotonic() - started
+        return result | {"seconds": seconds, "reproducer": Path(folder, "bundle/repro.onnx").read_bytes()}
 
 
 def main() -> None:
@@ -42,8 +43,10 @@ def main() -> None:
     for model, first, second in BUGS:
         few, many = (reduced(model, first, second, arguments.sleep, jobs) for jobs in arguments.jobs)
         gains.append(few["seconds"] / many["seconds"])
-        figures = (f"{one['seconds']:.0f} s, {one['probes']} probes, {one['after']}" for one in (few, many))
+        figures = (f"{one['seconds']:.1f} s, {one['probes']} probes, {one['after']}" for one in (few, many))
         print(f"{model}: {' against '.join(figures)}: {gains[-1]:.1f} times as fast", flush=True)
+        if few["reproducer"] != many["reproducer"]:
+            sys.exit(f"{model}: the two reproducers differ")
     print(f"geometric mean: {statistics.geometric_mean(gains):.1f}")
 
 

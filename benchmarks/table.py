@@ -6,6 +6,7 @@ import statistics
 from reducer.system.text import human_bytes
 
 _COLUMNS = ("nodes", "bytes", "probes", "s")
+_VERDICTS = ("accepted", "passes", "different", "invalid")
 _PARTS = ("loading", "original", "search", "verification")
 
 
@@ -47,13 +48,40 @@ def _against_stock(rows: dict[str, dict]) -> list[str]:
         return []
     ratios = {name: row["reduce"]["seconds"] / row["stock"] for name, row in rows.items()}
     cells = [
-        [f"`{name}`", *_cells(row["reduce"]), f"{row['stock']:.1f}", f"{ratios[name]:.1f}"]
+        [
+            f"`{name}`",
+            *_cells(row["reduce"]),
+            _first_bundle(row["reduce"]),
+            f"{row['stock']:.1f}",
+            f"{ratios[name]:.1f}",
+        ]
         for name, row in rows.items()
     ]
     return [
-        table(("Case", *_COLUMNS, "stock s", "stock compiles"), cells),
+        table(("Case", *_COLUMNS, "first bundle s", "stock s", "stock compiles"), cells),
         f"Stock compiles: {_spread(list(ratios.values()))}.",
+        _profile({name: row["reduce"] for name, row in rows.items() if "verdicts" in row["reduce"]}),
     ]
+
+
+def _first_bundle(run: dict) -> str:
+    seconds = run.get("timings", {}).get("first_bundle")
+    return "none" if seconds is None else f"{seconds:.1f}"
+
+
+def _profile(runs: dict[str, dict]) -> str:
+    def cells(run: dict) -> list[str]:
+        timings, none = run["timings"], {"count": 0, "seconds": 0}
+        groups = (run["verdicts"].get(verdict, none) for verdict in _VERDICTS)
+        return [
+            f"{timings['loading'] + timings['original']:.1f}",
+            *(f"{group['count']} in {group['seconds']:.0f} s" for group in groups),
+            f"{timings['verification']:.1f}",
+            f"{run['busy']:.0f}%",
+        ]
+
+    headings = ("Case", "loading and original s", *_VERDICTS, "verification s", "cores busy")
+    return table(headings, ([f"`{name}`", *cells(run)] for name, run in runs.items()))
 
 
 def _as_small_after(row: dict) -> float:

@@ -63,6 +63,11 @@ class Job:
         affordable = total_memory() * 3 // 4 // (_PROBE_MEMORY + 8 * self.original.bytes)
         return self.options.jobs or max(min(posix.usable_cores(), affordable), 1)
 
+    @property
+    def may_overlap_original(self) -> bool:
+        """Two runs of a user's command may get in each other's way, and a sound model would then fail."""
+        return self.jobs > 1 and (self.toolchain.is_steady or self.options.jobs is not None)
+
     @cached_property
     def versions(self) -> dict[str, str]:
         return self.toolchain.versions() | own_environment().package_versions(*self.format.packages)

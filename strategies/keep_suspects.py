@@ -11,7 +11,9 @@ from .suspects import by_distance, named, shared_values
 
 _GROWTH = 3  # probes that pass cost in proportion to their size, so all before the last cost half of it
 _RARE = 2
-_TRIED_TWICE = 20  # ops. A larger region is dear, and is tried only in the form that keeps its kernels
+# A region of more ops is dear, and is tried only in the form that keeps its kernels. With the regions in
+# order of size, distilgpt2_range gets to its first cut in 7 probes, not 14.
+_TRIED_TWICE = 20
 
 
 def keep_suspects(case: Case, hint: Hint | None) -> Iterator[Plan]:

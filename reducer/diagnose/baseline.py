@@ -57,13 +57,13 @@ def run_baseline(
         job.reporter.note(f"the original fails the {job.format.name} checker: {problem}")
     if job.toolchain.needs_sizes and controls:
         job = execution.with_fitting_sizes(job, cancel)
-    is_early = controls and job.jobs > 1 and job.options.stage not in RUN_STAGES
-    control = partial(_control_into_cache, job, cache if is_early else None)
-    with folders.scratch() as folder, ahead(control, cancel, is_early) as wait_for_control:
+    is_early = bool(controls and cache and job.may_overlap_original and job.options.stage not in RUN_STAGES)
+    control = ahead(partial(_control_into_cache, job, cache), cancel, is_early)
+    with folders.scratch() as folder, control as wait_for_control:
         look = Look(mode, cancel, folder, cache, controls, adds_samples=not samples, flaky=flaky or {})
         owner = kinds.owner_of(job.options.stage)
         baseline = _own_stage(job, owner, look) if owner else _all_stages(job, look, past_stage, samples)
-        if baseline.failure:
+        if is_early and baseline.failure and not baseline.case.needs_execution:
             wait_for_control()
     baseline = causes.attribute(baseline, cancel) if controls else baseline
     timings = {"loading": started - job.started, "original": time.monotonic() - started}
@@ -72,9 +72,8 @@ def run_baseline(
 
 def _control_into_cache(job: Job, cache: Cache | None, cancel: Cancel) -> None:
     """The first control does not depend on how the original fails, so it can run beside that."""
-    if cache is not None:
-        runner = replace(runner_for(job, static_stage(job)), record=cache.ahead().recorded)
-        causes.run_first_control(job, runner, cancel)
+    runner = replace(runner_for(job, static_stage(job)), record=cache.ahead().recorded if cache else None)
+    causes.run_first_control(job, runner, cancel)
 
 
 @contextlib.contextmanager

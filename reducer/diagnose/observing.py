@@ -124,7 +124,8 @@ class Look:
     def _observe(self, job: Job, case: Case, runner: Runner) -> tuple[Observation, float]:
         runs = runner.stage in RUN_STAGES  # a repeat is either a run or a compile
         rate = min((rate for stage, rate in self.flaky.items() if (stage in RUN_STAGES) == runs), default=1)
-        is_paired = job.jobs > 1 and not runner.toolchain.is_steady and not runs  # a repeat is all but sure
+        # An unsteady tool is run again whatever it shows.
+        is_paired = job.may_overlap_original and not runner.toolchain.is_steady and not runs
         start = runner.paired_trials if is_paired else runner.trials
         with start(case, self.mode, self.cancel, folder=self.folder) as trials:
             observation = flakiness.past_stray_hang(flakiness.first_failure(trials, rate), trials)

@@ -34,7 +34,7 @@ class AdaptiveTimeout:
 
     def relaxed(self) -> AdaptiveTimeout:
         """Return longer limits, for when a candidate that was taken for hung was merely slow."""
-        return replace(self, factor=self.factor * _MARGIN**2)
+        return replace(self, factor=self.factor * _MARGIN**2, accepted=None)
 
     def for_hang(self, nodes: int) -> float:
         """Return a limit well above what passing probes of about this size take."""

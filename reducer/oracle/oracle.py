@@ -82,7 +82,7 @@ class Oracle:
         is_in_doubt = not case.needs_execution and (_is_resized(case, parent) or _is_rewired(case, parent))
         if is_in_doubt and self._legal_in_time(case, parent, cancel, checked) is None:
             return Verdict(Answer.INVALID, case)
-        observation = self.prober.observe(case, cancel)
+        observation = self.prober.observe(case, cancel, self.prober.candidate_seconds)
         failure, seconds = observation.failure, observation.seconds
         if observation.unresolved or (failure and failure.excuse and not self.failure.excuse):
             return Verdict(Answer.INVALID, case, seconds=seconds)
@@ -115,7 +115,11 @@ class Oracle:
             return None
         if case.needs_execution and case.missing_inputs:
             case = self.inputs.provide(case, parent, cancel)
-        return self._legal_in_time(case, parent, cancel, checked or Once())
+        return (
+            self._legal_in_time(case, parent, cancel, checked)
+            if checked
+            else self.legal(case, parent, cancel)
+        )
 
     def _legal_in_time(self, case: Case, parent: Case, cancel: Cancel, checked: Checked) -> Case | None:
         """Until a reference has run the parent, the check may need a run of the whole original."""

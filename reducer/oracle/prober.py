@@ -50,10 +50,10 @@ class Prober:
         is_queued = self.runner.toolchain.prefix  # and so may take any time
         return self.timeout.full if is_queued else self.failure.patience(self.timeout)
 
-    def observe(self, case: Case, cancel: Cancel) -> Observation:
+    def observe(self, case: Case, cancel: Cancel, most_seconds: float = math.inf) -> Observation:
         """Return what a case shows. A flaky failure counts if it shows about as often as the original's."""
         return self._probe(
-            case, cancel, "often", lambda runs: flakiness.sample(runs, self.failure, self.rate)
+            case, cancel, "often", lambda runs: flakiness.sample(runs, self.failure, self.rate), most_seconds
         )
 
     def look_for(self, case: Case, cancel: Cancel) -> Observation:
@@ -64,21 +64,25 @@ class Prober:
         """Return a prober that goes through all the stages of a runner, and stops at no phase."""
         is_known = self.mode.stage_is_known and runner.stage == self.failure.stage
         mode = replace(self.mode, stop_at=None, find_phase=False, stage_is_known=is_known)
-        timeout = replace(self.timeout, accepted=None)  # that probe may have ended far earlier
-        return replace(self, runner=runner, mode=mode, timeout=timeout, least_seconds=least_seconds)
+        return replace(self, runner=runner, mode=mode, least_seconds=least_seconds)
 
     @property
     def candidate_seconds(self) -> float:
-        """After so long, a tool or a reference is taken to hang on a candidate."""
+        """After so long, a tool or a reference is taken to hang on a candidate of the search."""
         takes_any_time = self.runner.toolchain.prefix or self.failure.meets_limit or self.failure.is_measured
         return math.inf if takes_any_time else self.timeout.for_candidate()
 
     def seconds_for(self, case: Case) -> float:
-        usual = min(self.failure.probe_limit(self.timeout, case.program.nodes), self.candidate_seconds)
+        usual = self.failure.probe_limit(self.timeout, case.program.nodes)
         return max(usual, min(self.least_seconds, self.runner.limits.seconds))
 
     def _probe(
-        self, case: Case, cancel: Cancel, how: str, repeat: Callable[[Trials], Observation]
+        self,
+        case: Case,
+        cancel: Cancel,
+        how: str,
+        repeat: Callable[[Trials], Observation],
+        most_seconds: float = math.inf,
     ) -> Observation:
         mode = self.mode
         if self.failure.stage == COMPILATION and (mode.find_phase or mode.stop_at):
@@ -87,8 +91,8 @@ class Prober:
         key = f"{case.digest} {self.runner.key} {mode.stop_at} {care}"
         if (known := self.cache.get(key)) is not None:
             return known
-        seconds = self.seconds_for(case)
-        runner = replace(self.runner, record=None, reference_seconds=self.candidate_seconds)
+        seconds = min(self.seconds_for(case), most_seconds)
+        runner = replace(self.runner, record=None, reference_seconds=most_seconds)
         with runner.trials(case, mode, cancel, seconds) as trials:
             observation = next(trials) if self.rate == 1 else repeat(trials)
         timed_out = observation.failure is not None and observation.failure.timed_out

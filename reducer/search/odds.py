@@ -10,6 +10,7 @@ from reducer.search.attempts import Attempt
 
 _SURE, _HOPELESS = 0.92, 0.04  # an edit seldom does otherwise on the next case than it did on the last
 # Before a pass has a record: for the steps that take ops away, and for those that only simplify.
+# With these and `_FEW_OPS`, benchmarks/cores.py takes a fifth less time at -j 16 than with 0.35 for all.
 _AT_FIRST_STRUCTURE, _AT_FIRST_DETAIL = 0.35, 0.75
 _FEW_OPS = 4  # below this, each op is ever more likely to be one of those that the bug needs
 

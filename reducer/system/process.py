@@ -85,10 +85,12 @@ def cancelling() -> Iterator[Cancel]:
 
 def within(seconds: float, work: Callable[[Cancel], Result], cancel: Cancel) -> Result | None:
     """Return what the work gives, or None if it takes longer than `seconds`."""
+    deadline = time.monotonic() + seconds
     try:
-        return work(Cancel(cancel, time.monotonic() + seconds))
+        return work(Cancel(cancel, deadline))
     except Cancelled:
-        cancel.check()
+        if time.monotonic() < deadline or cancel.is_set():  # a budget also raises it before its end
+            raise
         return None
 
 

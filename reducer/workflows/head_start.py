@@ -31,7 +31,7 @@ from reducer.system.process import Cancel, within
 _BYTES_PER_NODE = 50_000
 _HEAVY_MODEL = 8 << 20
 # With fewer, it is ahead only if it fails while the original is still being read, on one core. That saves
-# a third of the time on piper_compare.
+# a fifth of the time on piper_compare.
 _BYTES_PER_SECOND = 15 << 20
 
 Confirmed = Callable[[], Baseline | None]  # gives the original's baseline, once that is known to fail alike

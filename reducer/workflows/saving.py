@@ -39,7 +39,9 @@ class Saver:
         """Remember the session, and now and then save its best case as an unverified bundle."""
         self.latest, program, now = session, session.case.program, time.monotonic()
         is_start = len(session.state.history) == 1  # the original, if perhaps without its weights
-        size, limit = (session.job.case.program.bytes, _ORIGINAL_BYTES) if is_start else (program.bytes, _SAVED_BYTES)
+        size, limit = (
+            (session.job.case.program.bytes, _ORIGINAL_BYTES) if is_start else (program.bytes, _SAVED_BYTES)
+        )
         is_cheap = size < limit and program.nodes < _SAVED_NODES
         if session.case is not self._saved and now >= self._next_save and is_cheap:
             self.save()

@@ -66,6 +66,28 @@ def test_a_long_stem_behind_the_named_node_goes_in_one_cut():
     assert result.probes <= 90
 
 
+def test_the_branches_that_join_a_needed_stem_go_at_once():
+    lines = []
+    for at in range(8):
+        lines += (f"b{at}_{step} = Neg ({f'b{at}_{step - 1}' if step else 'x'})" for step in range(6))
+        lines.append(f"s{at + 1} = Add (s{at}, b{at}_5)")
+    path = model(f"g (float[1] s0, float[1] x) => (float[1] y) {{ {' '.join(lines)} y = Sin (s8) }}")
+
+    def oracle(proto):
+        made = {node.output[0]: node for node in proto.graph.node}
+        node, length = next((node for node in made.values() if node.op_type == "Sin"), None), 0
+        name = node and node.output[0]
+        while node and (node := made.get(node.input[0])) and node.op_type == "Add":
+            length += 1
+        return f"cannot lower '{name}'" if length == 8 else None
+
+    passes = ["cut-upstream", "delete-nodes"]
+    result = reducer.reduce(path, oracle=oracle, passes=passes)
+    assert kinds(reproducer(result)) == ["Add"] * 8 + ["Sin"]
+    cuts = result.statistics["cut-upstream"]
+    assert (cuts["nodes_removed"] >= 42, cuts["accepted"] <= 2) == (True, True)
+
+
 def test_a_refused_step_is_tried_again_once_the_case_has_changed():
     def oracle(proto):
         is_narrow = shapes(proto.graph.input)[0] == [1, 1]

@@ -1,5 +1,6 @@
 """The search loop, with made-up strategies and no tool."""
 
+import random
 import subprocess
 import sys
 import threading
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import pytest
 from helpers import chain
+from hypothesis import given
+from hypothesis import strategies as st
 
 from reducer.core import Case, Choices, Chunks, Flag, Ladder, edits
 from reducer.formats.onnx.load import load_onnx
@@ -38,10 +41,12 @@ class Fake:
         return self
 
 
-def run(strategy, fails, flags=64, jobs=1, cancel=None, others=()):
+def run(strategy, fails, flags=64, jobs=1, cancel=None, others=(), later=()):
     case = Case(load_onnx(chain(1)), tuple(Flag("compile", (f"--f{n}",), n) for n in range(flags)))
     start = SearchState(Fake(fails, case), (Verdict(Answer.SAME, case),))
-    *_, last = search(start, (Phase("only", (strategy, *others)),), jobs, cancel or Cancel())
+    *_, last = search(
+        start, (Phase("first", (strategy, *others)), Phase("later", later)), jobs, cancel or Cancel()
+    )
     return last
 
 
@@ -140,3 +145,75 @@ def test_chunks_grow_while_they_keep_being_accepted():
 
     state = run(singly, lambda case: 0 in left(case))
     assert (left(state.best), len(state.probes) <= 12) == ({0}, True)
+
+
+def dropping(*steps):
+    """A strategy with one plan for each set of flags."""
+
+    def strategy(case, hint):
+        for step in (step for step in steps if left(case).issuperset(step)):
+            yield Choices(str(step), [tuple(map(edits.DropFlag, step))])
+
+    return strategy
+
+
+def order(state):
+    return [[int(word) for word in probe.edit if word.isdigit()] for probe in state.probes]
+
+
+def test_a_step_that_takes_what_is_needed_waits_until_nothing_else_is_left():
+    state = run(dropping([0], [0, 1], [0, 2], [1], [2]), lambda case: 0 in left(case), flags=3)
+    assert order(state) == [[0], [1], [2], [0]]
+
+
+def test_a_wrong_guess_never_leaves_a_larger_result():
+    state = run(dropping([0], [1], [0, 1]), lambda case: len(left(case) & {0, 1}) != 1, flags=3)
+    assert left(state.best) == {2}
+
+
+def test_of_the_passes_with_refused_steps_the_shortest_is_asked_again_first():
+    def short(case, hint):
+        return dropping([3], [4])(case, hint)
+
+    def fails(case):
+        return {0, 1, 2} <= left(case) and (3 in left(case) or 4 not in left(case))
+
+    state = run(dropping([0], [1], [2]), fails, flags=5, others=[short])
+    assert order(state) == [[0], [1], [2], [3], [4], [3], [0], [1], [2]]
+
+
+def test_steps_next_to_a_change_are_asked_again_first():
+    def bypass(case, hint):
+        yield from (Choices(op.id, [(edits.Rewire(op.id, op.inputs[0]),)]) for op in case.graph.top[1:-1])
+
+    def fails(case):
+        ops = case.graph.ops.keys()
+        return ops >= {"v2", "v3", "v4"} and ("v5" in ops or "v6" not in ops)
+
+    case = Case(load_onnx(chain(7)))
+    start = SearchState(Fake(fails, case), (Verdict(Answer.SAME, case),))
+    *_, last = search(start, (Phase("only", (bypass,)),), 1, Cancel())
+    assert [int(probe.edit[len("Rewire(v")]) for probe in last.probes] == [2, 3, 4, 5, 6, 5, 4, 2, 3]
+
+
+def test_probes_run_ahead_into_the_next_phase():
+    later_has_begun = threading.Event()
+
+    def fails(case):
+        if 1 not in left(case):
+            later_has_begun.set()
+        return later_has_begun.wait(30)
+
+    assert left(run(dropping([0]), fails, flags=3, jobs=4, later=(dropping([1]),)).best) == {2}
+
+
+@given(st.integers(), st.sampled_from([2, 8]))
+def test_whatever_fails_the_search_ends_where_no_step_works_and_takes_one_path(seed, jobs):
+    def fails(case):
+        return random.Random(f"{seed} {sorted(left(case))}").random() < 0.4
+
+    steps = [[n] for n in range(7)] + [[0, 1], [1, 2, 3], [4, 6]]
+    alone, ahead = (run(dropping(*steps), fails, 7, count) for count in (1, jobs))
+    assert order(ahead) == order(alone)
+    rest = [step for step in steps if left(alone.best).issuperset(step)]
+    assert not any(fails(alone.best.apply(list(map(edits.DropFlag, step)))) for step in rest)

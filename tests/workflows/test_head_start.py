@@ -8,6 +8,7 @@ import pytest
 from helpers import SCRIPTS, kinds, model, reproducer, script
 
 import reducer
+from reducer.workflows import head_start
 
 
 def reduce_heavy(with_weights):
@@ -30,6 +31,13 @@ def reduce_heavy(with_weights):
 
 
 def test_the_result_is_verified_before_the_original_ends():
+    result = reduce_heavy(":")
+    assert (result.verified, result.signature, kinds(reproducer(result))) == (True, "planted", ["Sin"])
+
+
+def test_a_model_of_many_nodes_gets_a_head_start_if_it_fails_at_once(monkeypatch):
+    monkeypatch.setattr(head_start, "_BYTES_PER_NODE", 1 << 30)
+    monkeypatch.setattr(head_start, "_BYTES_PER_SECOND", 200_000)
     result = reduce_heavy(":")
     assert (result.verified, result.signature, kinds(reproducer(result))) == (True, "planted", ["Sin"])
 

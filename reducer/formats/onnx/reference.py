@@ -6,16 +6,13 @@ import copy
 import pickle
 import re
 import sys
-import threading
-import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from reducer.core import Array, Case, Program, arrays
+from reducer.core import Array, Case, Program
 from reducer.core.reference import Feeds, Interpreter, Nudges, Unrunnable, Values
+from reducer.formats.onnx.packing import Packer, unpack
 from reducer.system import folders
 from reducer.system.environment import Environment, own_environment
 from reducer.system.process import Cancel, Limits, RunContext
@@ -42,6 +39,7 @@ class _InWorker(Interpreter):
     def __init__(self, limits: Limits, python: Path | None = None) -> None:
         super().__init__()
         self._limits = limits
+        self._packer = Packer()
         self._python = python or Path(sys.executable)
 
     def start(self) -> None:
@@ -77,7 +75,7 @@ class _InWorker(Interpreter):
         request |= {"afresh": bool(program.random_ops), "optimised": self._is_optimised}
         with folders.scratch() as folder:
             program.write(folder)
-            packed = _pack(feeds, program.parameters)
+            packed = self._packer.pack(feeds, program.parameters)
             (folder / "request.pickle").write_bytes(pickle.dumps(request | {"feeds": packed}, protocol=4))
             outcome = self._server().run([str(_WORKER)], RunContext(folder, self._limits, cancel))
             if not outcome.ok:
@@ -85,7 +83,7 @@ class _InWorker(Interpreter):
             answers = pickle.loads((folder / "answer.pickle").read_bytes())
         return [
             answer
-            and {name: _unpack(value, brief) for name, value in zip(names, answer, strict=True) if value}
+            and {name: unpack(value, brief) for name, value in zip(names, answer, strict=True) if value}
             for answer in answers
         ]
 
@@ -141,35 +139,3 @@ class Evaluator(_InWorker):
 
     def __init__(self, limits: Limits) -> None:
         super().__init__(replace(limits, seconds=min(limits.seconds, _EVALUATOR_SECONDS)))
-
-
-Packed = tuple[str, tuple[int, ...], bytes]
-_LARGE = 8 << 20  # bytes
-_files: dict[int, folders.Temporary] = {}  # by the id of a large array that is still alive
-_files_lock = threading.Lock()
-
-
-def _pack(feeds: Feeds, wanted: frozenset[str]) -> list[dict[str, tuple[str, tuple[int, ...], bytes | str]]]:
-    """An array that several feeds share is packed once."""
-    fed = {id(array): array for feed in feeds for name, array in feed.items() if name in wanted}
-    once = {key: (array.dtype.name, array.shape, _data_of(array)) for key, array in fed.items()}
-    return [{name: once[id(array)] for name, array in feed.items() if name in wanted} for feed in feeds]
-
-
-def _data_of(array: Array) -> bytes | str:
-    """A large array is written once, to a file that each run maps. GPT-2's embedding table cost 2 s a run."""
-    if array.nbytes < _LARGE or array.dtype.hasobject:
-        return array.tobytes()
-    with _files_lock:
-        if id(array) not in _files:
-            folder = folders.Temporary()
-            with folders.writing_to(folder.path), (folder.path / "array").open("wb") as file:
-                arrays.write(array, file)
-            _files[id(array)] = folder
-            weakref.finalize(array, _files.pop, id(array))
-        return str(_files[id(array)].path / "array")
-
-
-def _unpack(packed: Packed, brief: bool) -> Array:
-    dtype, shape, data = packed
-    return np.broadcast_to(np.zeros((), dtype), shape) if brief else np.frombuffer(data, dtype).reshape(shape)
