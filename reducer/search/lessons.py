@@ -1,4 +1,4 @@
-"""What the refusals so far say about the attempts to come, so that most of them need no probe.
+"""What the refusals so far say about the attempts to come, so that many of them need no probe.
 
 These are guesses. The search only ends after a round in which it has left nothing out on a guess.
 Leaving out what takes a needed op along saves 5% of the probes on bugs planted in real graphs.
@@ -19,8 +19,6 @@ from reducer.search.attempts import Attempt
 Loss = frozenset[Hashable]
 _CUTS = (edits.Delete, edits.Keep)
 _ADDITIONS = (edits.Expose, edits.HideRank)  # these may bring back a failure that the rest of their step ends
-
-
 # In a case of many ops, a small part that is needed is not taken apart until all else has been tried.
 # About 35 of distilgpt2_range's probes were such cuts, and none was accepted.
 _MANY_OPS, _SMALL_PART = 24, 8
@@ -73,26 +71,17 @@ class Lessons:
         return replace(self, needed=tuple(filter(None, (loss - gone for loss in self.needed))))
 
     def doubting(self, guessed: Sequence[Attempt]) -> Lessons:
-        """Give some of the attempts that were left out a try: those next to a change, or those of one pass.
+        """Give one pass's attempts that were left out a try.
 
-        Each acceptance makes all earlier refusals guesses again, so the passes with few attempts go first.
+        Each acceptance makes all earlier refusals guesses again, so the passes that cost least go first.
         """
-        chosen = [attempt for attempt in guessed if self._has_changed_near(attempt)]
-        if not chosen:
-            counts = Counter(attempt.strategy for attempt in guessed)
-            cheapest = min(counts, key=lambda strategy: counts[strategy] + self.second_tries[strategy])
-            chosen = [attempt for attempt in guessed if attempt.strategy == cheapest]
+        counts = Counter(attempt.strategy for attempt in guessed)
+        cheapest = min(counts, key=lambda strategy: counts[strategy] + self.second_tries[strategy])
         return replace(
             self,
-            doubted=self.doubted.union(attempt.step for attempt in chosen),
-            second_tries=self.second_tries + Counter(attempt.strategy for attempt in chosen),
+            doubted=self.doubted.union(attempt.step for attempt in guessed if attempt.strategy == cheapest),
+            second_tries=self.second_tries + Counter({cheapest: counts[cheapest]}),
         )
-
-    def _has_changed_near(self, attempt: Attempt) -> bool:
-        before = self.refused.get(attempt.step)
-        if before is None or len(attempt.step) != 1:
-            return False
-        return _surroundings(attempt.step[0], before) != _surroundings(attempt.step[0], attempt.base)
 
 
 def loss_of(attempt: Attempt) -> Loss:
@@ -100,12 +89,3 @@ def loss_of(attempt: Attempt) -> Loss:
     cuts = [edit for edit in step if isinstance(edit, _CUTS)]
     kept = plan_rewrite(graph, cuts, lambda value: True, lambda value: True).ops if cuts else graph.ops.keys()
     return frozenset([*(graph.ops.keys() - kept), *(edit for edit in step if not isinstance(edit, _CUTS))])
-
-
-def _surroundings(edit: edits.Edit, case: Case) -> object:
-    """Return the operands and the readers of the op that an edit deletes or skips, if it does that."""
-    graph = case.graph
-    value = graph.values.get(edit.value) if isinstance(edit, edits.Rewire) else None
-    name = edit.op if isinstance(edit, edits.Delete) else value and value.producer
-    op = graph.ops.get(name or "")
-    return op and (op.inputs, [reader.id for reader in graph.readers(op.outputs)])

@@ -182,20 +182,6 @@ def test_of_the_passes_with_refused_steps_the_shortest_is_asked_again_first():
     assert order(state) == [[0], [1], [2], [3], [4], [3], [0], [1], [2]]
 
 
-def test_steps_next_to_a_change_are_asked_again_first():
-    def bypass(case, hint):
-        yield from (Choices(op.id, [(edits.Rewire(op.id, op.inputs[0]),)]) for op in case.graph.top[1:-1])
-
-    def fails(case):
-        ops = case.graph.ops.keys()
-        return ops >= {"v2", "v3", "v4"} and ("v5" in ops or "v6" not in ops)
-
-    case = Case(load_onnx(chain(7)))
-    start = SearchState(Fake(fails, case), (Verdict(Answer.SAME, case),))
-    *_, last = search(start, (Phase("only", (bypass,)),), 1, Cancel())
-    assert [int(probe.edit[len("Rewire(v")]) for probe in last.probes] == [2, 3, 4, 5, 6, 5, 4, 2, 3]
-
-
 def test_probes_run_ahead_into_the_next_phase():
     later_has_begun = threading.Event()
 

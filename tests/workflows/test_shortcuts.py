@@ -82,7 +82,7 @@ def test_a_candidate_on_which_the_reference_hangs_is_given_up(monkeypatch):
     validate, given_up = InputProvider.validate, []
 
     def hanging(self, case, parent, cancel):
-        if case.program.nodes == 1 and parent.ran:
+        if case.program.nodes == 1 and parent.ran and not given_up:
             ends = time.monotonic() + 60
             while time.monotonic() < ends and not cancel.is_set():
                 time.sleep(0.01)
@@ -94,7 +94,7 @@ def test_a_candidate_on_which_the_reference_hangs_is_given_up(monkeypatch):
     result = reducer.reduce(
         chain(3, {1: "Sin"}), oracle=fake_compiler(Sin="no sine"), jobs=1, passes=["delete-nodes"]
     )
-    assert (result.after.nodes, set(given_up)) == (2, {True})
+    assert (result.verified, given_up) == (True, [True])
 
 
 @pytest.mark.parametrize("options", [{}, {"skip_passes": "lower-ranks"}])
