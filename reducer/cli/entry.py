@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if os.environ.get(STRICT_VARIABLE):
             raise
         _fail(f"{own_fault(error)}; {STRICT_VARIABLE}=1 shows the traceback for a report to onnx-reduce", 70)
-    gc.freeze()  # or Python walks all those objects once more as it ends
+    gc.freeze()  # or Python walks all those objects once more as it ends, which takes 0.25 s for Piper
     sys.exit(status or 0)
 
 

@@ -56,7 +56,7 @@ class Saver:
         if nodes > _FEW_NODES:
             is_due = seconds - self._small_after >= 3 * _EARLY_SECONDS
         else:  # a job that got down to few nodes quickly may end at any time
-            is_due = self._small_after >= _EARLY_SECONDS or seconds >= 3 * _EARLY_SECONDS
+            is_due = self._small_after >= _EARLY_SECONDS or seconds >= 1.5 * _EARLY_SECONDS
         if is_due:
             self._owed_nodes = _FEW_NODES if nodes > _FEW_NODES else 0
         return is_due

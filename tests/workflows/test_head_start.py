@@ -8,10 +8,10 @@ import pytest
 from helpers import SCRIPTS, kinds, model, reproducer, script
 
 import reducer
-from reducer.workflows import head_start
+from reducer.workflows import head_start, saving
 
 
-def reduce_heavy(with_weights):
+def reduce_heavy(with_weights, **more):
     """The compiler fails on Sin. With the weights, it waits for a replay of repro.sh, then does as told."""
     proto = onnx.load(model("g (float[1500] x) => (float[1500] y) { t = MatMul (x, w) y = Sin (t) }"))
     proto.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((1500, 1500), np.float32), "w"))
@@ -27,7 +27,7 @@ def reduce_heavy(with_weights):
         exec {SCRIPTS}/iree-compile "$@" """,
     )
     options = {"toolchain": "bin", "backend": "vmvx", "jobs": 2, "timeout": 60, "no_pass_test": True}
-    return reducer.reduce("heavy.onnx", stage="compilation", **options)
+    return reducer.reduce("heavy.onnx", stage="compilation", **options, **more)
 
 
 def test_the_result_is_verified_before_the_original_ends():
@@ -42,8 +42,11 @@ def test_a_model_of_many_nodes_gets_a_head_start_if_it_fails_at_once(monkeypatch
     assert (result.verified, result.signature, kinds(reproducer(result))) == (True, "planted", ["Sin"])
 
 
-def test_nothing_is_left_when_the_original_passes():
-    result = reduce_heavy("exit 0")
+def test_nothing_is_left_or_announced_when_the_original_passes(monkeypatch):
+    monkeypatch.setattr(saving, "_EARLY_SECONDS", 0)
+    notes = []
+    result = reduce_heavy("exit 0", progress=lambda progress: notes.append(progress.note or ""))
+    assert not any("verified bundle" in note for note in notes)
     assert (result.status, result.bundle, list(Path().glob("heavy-repro*"))) == ("passes", None, [])
 
 
