@@ -6,7 +6,6 @@ end of a round or a phase, and the search still takes the same path at any numbe
 
 from __future__ import annotations
 
-import copy
 import itertools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -81,8 +80,7 @@ class Fork:
     """An attempt in the tree. What lies below it is worked out when it is first asked for."""
 
     def __init__(self, attempt: Attempt, round_: _Round, coming: Iterator[Attempt]) -> None:
-        self.attempt, self.best, self._round = attempt, round_.best, round_
-        (self._coming,) = itertools.tee(coming, 1)  # each kind of refusal goes on with a copy
+        self.attempt, self.best, self._round, self._coming = attempt, round_.best, round_, coming
         self._below: dict[Hashable, Fork | Halt] = {}
 
     def after(self, tried: Tried | None) -> Fork | Halt:
@@ -104,12 +102,17 @@ class Fork:
     def if_refused(self, passes: bool) -> Fork | Halt:
         if passes not in self._below:
             lessons = self._round.lessons.after_refusal(self.attempt, passes)
-            self._below[passes] = replace(self._round, lessons=lessons).next_of(copy.copy(self._coming))
+            self._below[passes] = replace(self._round, lessons=lessons).next_of(self._copy_of_coming())
         return self._below[passes]
 
     @cached_property
     def _if_idle(self) -> Fork | Halt:
-        return self._round.next_of(copy.copy(self._coming))
+        return self._round.next_of(self._copy_of_coming())
+
+    def _copy_of_coming(self) -> Iterator[Attempt]:
+        """Each kind of refusal goes on with the same attempts."""
+        self._coming, copy = itertools.tee(self._coming)
+        return copy
 
     @cached_property
     def key(self) -> Hashable:
