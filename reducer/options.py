@@ -19,7 +19,7 @@ from reducer.errors import BadInput
 from reducer.stages import STAGES, TIMED_STAGES, stage_named
 
 # Each command takes some of these groups. "api" options have no spelling of their own on the command line.
-Group = Literal["run", "toolchain", "search", "blockers", "bundle", "api"]
+Group = Literal["run", "toolchain", "search", "blockers", "bundle", "fix", "api"]
 # What a bundle's zip and issue may show of an option. Without a declared visibility, nothing is shown.
 Visibility = Literal[
     "public",  # it is a number, a switch or one of a few words
@@ -305,6 +305,13 @@ class Options:
         "Stop at the bundle: do not go on to a test of the one pass that fails.",
         "public",
         group="blockers",
+    )
+    no_bundles: bool = _option(
+        False,
+        "--no-bundles",
+        "Only repair: write no bundle for the bugs on the way.",
+        "public",
+        group="fix",
     )
     workarounds: bool = _option(
         False,

@@ -24,6 +24,7 @@ from .resize import halve_dims, lower_ranks, make_dims_static, next_smaller, shr
 from .retype import retype_to_float32, retypings
 from .simplify_values import simplify_values
 from .strip import delete_symbols, drop_optional_parts, strip_names, strippings
+from .suspects import by_distance, is_arithmetic, named
 from .trim import drop_outputs, drop_right_outputs, keep_culprit_cone, keep_prefix_or_suffix
 
 Strategy = Callable[[Case, Hint | None], Iterable[Plan]]
@@ -114,7 +115,10 @@ __all__ = [
     "Phase",
     "Schedule",
     "Strategy",
+    "by_distance",
+    "is_arithmetic",
     "lifts",
+    "named",
     "next_smaller",
     "plainest_form",
     "retypings",

@@ -4,10 +4,10 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from reducer.core import Case, Choices, Graph, Hint, Op, Plan, Tag, edits
+from reducer.core import Case, Choices, Graph, Hint, Op, Plan, edits
 
 from .remove_weights import lifts
-from .suspects import by_distance, named, shared_values
+from .suspects import by_distance, is_arithmetic, named, shared_values
 
 _GROWTH = 3  # probes that pass cost in proportion to their size, so all before the last cost half of it
 _RARE = 2
@@ -60,10 +60,10 @@ def _around(graph: Graph, suspects: list[Op]) -> Iterator[frozenset[str]]:
     yield from (frozenset([op.id]) for op in suspects)
 
     def upstream(op: Op) -> list[Op]:
-        return [maker for maker in graph.producers(op) if not _is_arithmetic(graph, maker)]
+        return [maker for maker in graph.producers(op) if not is_arithmetic(graph, maker)]
 
     def downstream(op: Op) -> list[Op]:
-        return [reader for reader in graph.readers(op.outputs) if not _is_arithmetic(graph, reader)]
+        return [reader for reader in graph.readers(op.outputs) if not is_arithmetic(graph, reader)]
 
     before, after = by_distance(suspects[:1], upstream), by_distance(suspects[:1], downstream)
     regions = [frozenset(op.id for op in by_distance(after[:_GROWTH], graph.producers))]
@@ -92,15 +92,8 @@ def _with_feeders(graph: Graph, ops: list[Op]) -> list[Op]:
 
 
 def _with_arithmetic(graph: Graph, ops: list[Op]) -> frozenset[str]:
-    reached = by_distance(ops, lambda op: [m for m in graph.producers(op) if _is_arithmetic(graph, m)])
+    reached = by_distance(ops, lambda op: [m for m in graph.producers(op) if is_arithmetic(graph, m)])
     return frozenset(op.id for op in reached)
-
-
-def _is_arithmetic(graph: Graph, op: Op) -> bool:
-    type_ = graph.type_of(op.outputs[0]) if op.outputs else None
-    return Tag.SHAPE_QUERY in op.tags or (
-        type_ is not None and type_.elements is not None and not type_.is_float and not type_.is_data
-    )
 
 
 def _unusual(graph: Graph) -> Iterator[frozenset[str]]:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-from reducer.core import Graph, Hint, Op, edits
+from reducer.core import Graph, Hint, Op, Tag, edits
 
 _SUSPECTS = 3  # a vague hint fits many ops; past the best few, bisection is quicker
 WALKABLE = 300  # ops upstream of a culprit that are worth cutting one at a time
@@ -64,6 +64,14 @@ def shared_values(graph: Graph, region: frozenset[str]) -> list[edits.Expose]:
         if inside == {True, False} and is_data and not value.known:
             shared.append(edits.Expose(name))
     return shared
+
+
+def is_arithmetic(graph: Graph, op: Op) -> bool:
+    """Return whether an op works out shapes, and not data."""
+    type_ = graph.type_of(op.outputs[0]) if op.outputs else None
+    return Tag.SHAPE_QUERY in op.tags or (
+        type_ is not None and type_.elements is not None and not type_.is_float and not type_.is_data
+    )
 
 
 def by_distance(start: list[Op], neighbours: Callable[[Op], list[Op]]) -> list[Op]:

@@ -72,7 +72,12 @@ def reduce(model: Path, as_json: bool, **values: Any) -> int:
     "--recipe", type=_PATH, metavar="FILE", help="An earlier fix.json, whose steps are applied first."
 )
 @o.declared(
-    "run", "toolchain", "search", "blockers", without=["passes", "skip_passes", "keep_going", "no_pass_test"]
+    "run",
+    "toolchain",
+    "search",
+    "blockers",
+    "fix",
+    without=["passes", "skip_passes", "keep_going", "no_pass_test"],
 )
 @_TRUST
 @o.JSON

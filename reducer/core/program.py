@@ -143,6 +143,11 @@ class Program(ABC):
         """The format's rewrites, in the order of preference."""
         return ()
 
+    @property
+    def usual_remedies(self) -> Collection[str]:
+        """Those of the `rules` that take from this program something which many tools fail on."""
+        return ()
+
     def rewritten(self, rule: str, ops: Collection[str] | None) -> Rewritten:
         """Return the program with one of its `rules` applied at these ops, or everywhere.
 

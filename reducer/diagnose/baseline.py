@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from reducer.core.commands import Mode
 from reducer.core.sizes import unfeedable
@@ -16,8 +17,9 @@ from reducer.errors import BadInput
 from reducer.failures import kinds
 from reducer.failures.failure import Failure
 from reducer.failures.kinds import runner_for
+from reducer.inputs.decoders import samples_to_run
 from reducer.inputs.references import references_of
-from reducer.inputs.samples import Sample, samples_of
+from reducer.inputs.samples import Sample
 from reducer.job import Job
 from reducer.oracle.cache import Cache
 from reducer.progress import Progress
@@ -45,11 +47,13 @@ def run_baseline(
     controls: bool = True,
     samples: Sequence[Sample] = (),
     flaky: Mapping[str, float] | None = None,
+    folder: Path | None = None,
 ) -> Baseline:
     """Run up to the stage asked for; with `past_stage`, at least through compilation, to say what fails.
 
     `samples` take the place of the job's own, and none are added to them. A stage that has been
-    `flaky` passes only after the runs that would have shown a failure of that rate.
+    `flaky` passes only after the runs that would have shown a failure of that rate. An empty `folder`
+    keeps what the compiler makes.
     """
     started = time.monotonic()
     job.reporter.show(Progress("running the original", job.original.nodes, job.original.bytes))
@@ -59,8 +63,10 @@ def run_baseline(
         job = execution.with_fitting_sizes(job, cancel)
     is_early = bool(controls and cache and job.may_overlap_original and job.options.stage not in RUN_STAGES)
     control = ahead(partial(_control_into_cache, job, cache), cancel, is_early)
-    with folders.scratch() as folder, control as wait_for_control:
-        look = Look(mode, cancel, folder, cache, controls, adds_samples=not samples, flaky=flaky or {})
+    with folders.scratch() as scratch, control as wait_for_control:
+        look = Look(
+            mode, cancel, folder or scratch, cache, controls, adds_samples=not samples, flaky=flaky or {}
+        )
         owner = kinds.owner_of(job.options.stage)
         baseline = _own_stage(job, owner, look) if owner else _all_stages(job, look, past_stage, samples)
         if is_early and baseline.failure and not baseline.case.needs_execution:
@@ -100,7 +106,7 @@ def _all_stages(job: Job, look: Look, past_stage: bool, samples: Sequence[Sample
     is_to_run = runtime is not None and wanted in (None, *RUN_STAGES)
     obstacle = _obstacle(job) if is_to_run else None
     if is_to_run and not obstacle:
-        samples = samples or samples_of(job)
+        samples = samples or samples_to_run(job, look.cancel)
     if is_to_run and wanted in (INFERENCE, NUMERICS):
         _get_ready_to_run(job, samples, obstacle)
 

@@ -12,15 +12,18 @@ from reducer.core.sizes import unfeedable
 from reducer.errors import first_line
 from reducer.experiments.steps import Applied, Rewrite, Step
 from reducer.failures.kinds import judge_for
+from reducer.inputs.decoders import samples_to_run
 from reducer.inputs.guessing import guess_inputs
 from reducer.inputs.legality import takes_its_inputs
-from reducer.inputs.samples import Sample, samples_of
+from reducer.inputs.samples import Sample
 from reducer.inputs.varying import Varier
 from reducer.job import Job
 from reducer.numerics.figures import Compared, Figures
 from reducer.numerics.judge import Judge
 from reducer.numerics.spoiling import Agreement, blind_outputs, untested
+from reducer.progress import Progress
 from reducer.repairs.op_checks import OpChecker, OpRecord, Rewriter
+from reducer.repairs.parts import Part
 from reducer.system.environment import own_environment
 from reducer.system.process import Cancel
 
@@ -58,15 +61,15 @@ class Meaning:
             return replace(unknown, obstacle="its outputs are random; make the random numbers inputs")
         if not interpreters:
             return replace(unknown, obstacle=f"{job.format.name} has no reference")
-        given, obstacle = samples_of(job), None
+        given, obstacle = samples_to_run(job, cancel), None
         for position, interpreter in enumerate(interpreters):
             own = judge_for(job, interpreters[position:])
             try:
                 samples = _samples(replace(job, case=case), given, own, cancel)
             except Unrunnable as error:
-                obstacle = (
-                    obstacle or f"{interpreter.name} cannot run the original: {first_line(error).rstrip('.')}"
-                )
+                reason = f"{interpreter.name} cannot run the original: {first_line(error).rstrip('.')}"
+                job.reporter.show(Progress(note=reason))
+                obstacle = obstacle or reason
             else:
                 return replace(unknown, samples=samples, reference=interpreter.name, judge=own)
         if all(sample.expected for sample in given):
@@ -75,6 +78,14 @@ class Meaning:
                 unknown, samples=samples, reference="the expected outputs that were given", obstacle=obstacle
             )
         return replace(unknown, obstacle=f"{obstacle}; {_REMEDY}")
+
+    def of_part(self, part: Part, cancel: Cancel) -> Meaning:
+        """Return what a part computes from its recorded inputs, or raise Unrunnable."""
+        original = part.case.seeded()
+        fed = replace(original, inputs=part.sample.inputs, needs_execution=True)
+        expected = self.judge.interpreters[0].named_outputs(fed, cancel)
+        sample = replace(part.sample, expected=expected, source=original.program)
+        return replace(self, original=original, samples=[sample])
 
     def samples_for(self, case: Case) -> list[Sample]:
         """Return the samples that a repaired case takes. With fixed sizes, that is not all of them."""
@@ -145,7 +156,8 @@ def _samples(job: Job, given: Sequence[Sample], judge: Judge, cancel: Cancel) ->
     samples = list(with_outputs([_completed(job, sample, interpreter, cancel) for sample in given]))
     fixed = job.options.dims if job.options.static else ()
     varier = Varier(fed(samples[0]), interpreter, job.options.seed, fixed=fixed)
-    samples += with_outputs(varier.usual(cancel))
+    if not given[0].is_added:  # those are varied already, in ways that keep their inputs consistent
+        samples += with_outputs(varier.usual(cancel))
     agreements = [Agreement(judge, fed(one), [one.expected[name] for name in names]) for one in samples]
     if untested(blind_outputs(agreements, cancel)):
         samples += with_outputs(varier.extreme(cancel))

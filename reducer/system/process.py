@@ -130,6 +130,7 @@ class Outcome:
     out_of_memory: bool = False
     growing: bool = False
     cpu_seconds: float | None = None  # where the system tells
+    peak_memory: int | None = None  # the most that was resident, if it ran long enough to be weighed
 
     @property
     def ok(self) -> bool:
@@ -217,9 +218,8 @@ def supervise(child: Child, context: RunContext, earlier: Collection[int]) -> Ou
     if child.status and not timed_out:
         _refuse_full_disk(output, context.folder)
     growing = timed_out and bool(weights) and max(weights) - weights[len(weights) // 2] > _GROWTH
-    return Outcome(
-        child.status, output, time.monotonic() - start, timed_out, out_of_memory, growing, child.cpu_seconds
-    )
+    seconds, peak = time.monotonic() - start, max(weights, default=None)
+    return Outcome(child.status, output, seconds, timed_out, out_of_memory, growing, child.cpu_seconds, peak)
 
 
 def _refuse_full_disk(output: str, folder: Path) -> None:

@@ -9,6 +9,7 @@ from onnx import ModelProto, TypeProto
 
 from reducer.core.program import Observe
 from reducer.formats.onnx import ops, protos, view
+from reducer.formats.onnx.storage import Storage
 from reducer.formats.onnx.weights import Weights
 
 
@@ -20,6 +21,7 @@ class Impossible(Exception):
 class Draft:
     model: ModelProto
     weights: Weights
+    storage: Storage
     types: dict[str, TypeProto]  # as they were before the edits
     labels: dict[str, str]
     observe: Observe

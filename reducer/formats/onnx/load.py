@@ -17,6 +17,7 @@ from reducer.formats import origins
 from reducer.formats.onnx import protos
 from reducer.formats.onnx.names import has_unreadable_names, make_readable, make_unique
 from reducer.formats.onnx.program import OnnxProgram, Origin
+from reducer.formats.onnx.storage import Storage, has_shadows
 from reducer.formats.onnx.weights import Weights
 from reducer.system import text
 
@@ -38,19 +39,22 @@ def load_onnx(path: Path) -> OnnxProgram:
     identity, size = hashlib.sha256(data), len(data)
     del data
     _check_limits(model, path)
-    if has_unreadable_names(model):
+    if has_raw_bytes := has_unreadable_names(model):
         make_readable(model)
-    weights = Weights()
-    weights.take_from(model, _data_folder(model, path))
+    shadows = has_shadows(model.graph)
+    namesakes, weights = make_unique(model), Weights()
+    external = weights.take_from(model, _data_folder(model, path))
+    storage = Storage(namesakes, shadows, has_raw_bytes, tuple(external))
     for file in sorted(weights.files):
         identity.update(repr((file.stat().st_size, file.stat().st_mtime_ns)).encode())
         size += file.stat().st_size
-    make_unique(model)
     labels = {protos.node_id(node): _label(node) for node in protos.nodes(model)}
     # Only a fresh copy lets go of the memory that the weights took.
     skeleton = ModelProto.FromString(model.SerializeToString())
     source = None if is_text or weights.files else path.absolute()
-    return OnnxProgram(skeleton, Origin(identity.hexdigest(), weights), labels, source=source, size=size)
+    return OnnxProgram(
+        skeleton, Origin(identity.hexdigest(), weights, storage), labels, source=source, size=size
+    )
 
 
 def _label(node: NodeProto) -> str:

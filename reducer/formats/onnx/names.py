@@ -37,15 +37,23 @@ def has_unreadable_names(model: ModelProto) -> bool:
     return any(isinstance(name, bytes) for name in names)
 
 
-def make_unique(model: ModelProto) -> None:
-    """Sibling bodies and functions may reuse a name; the view needs one name for one value."""
+def make_unique(model: ModelProto) -> tuple[tuple[str, ...], ...]:
+    """Sibling bodies and functions may reuse a name; the view needs one name for one value.
+
+    Return the values that had one name, with that name first.
+    """
     seen: set[str] = set()
+    used = {name for scope in protos.scopes(model) for name in protos.defined(scope)}
+    namesakes: dict[str, list[str]] = {}
     for scope in protos.scopes(model):
         names = protos.defined(scope)
-        clashes = {name: fresh(name, seen, names) for name in names if name in seen}
+        clashes = {name: fresh(name, seen, used) for name in names if name in seen}
         if clashes:
             protos.rename_values(scope, clashes)
         seen.update(names, clashes.values())
+        for name, new in clashes.items():
+            namesakes.setdefault(name, [name]).append(new)
+    return tuple(map(tuple, namesakes.values()))
 
 
 def fresh(name: str, *taken: set[str] | list[str]) -> str:

@@ -6,7 +6,7 @@ import hashlib
 import shutil
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ from reducer.formats.onnx import (
     retyping,
     shapes,
     simplifying,
+    storage,
     values,
     view,
     weights,
@@ -41,6 +42,7 @@ from reducer.formats.onnx import (
 from reducer.formats.onnx.constants import ConstantPropagation
 from reducer.formats.onnx.draft import Draft, Impossible
 from reducer.formats.onnx.rebuild import Rebuild
+from reducer.formats.onnx.storage import Storage
 
 # In the order in which they are applied, after the structural edits.
 _REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
@@ -72,10 +74,14 @@ _PLAIN_DTYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.UNDEFINED)
 
 @dataclass(frozen=True)
 class Origin:
-    """What all programs made from one file share."""
+    """What a program has from its file, beside the model in memory."""
 
     identity: str
     weights: weights.Weights
+    storage: Storage = Storage()
+
+    def within(self, model: ModelProto) -> Origin:
+        return replace(self, storage=self.storage.within(model))
 
 
 class OnnxProgram(Program):
@@ -133,6 +139,7 @@ class OnnxProgram(Program):
     @cached_property
     def digest(self) -> str:
         stored = self.origin.identity if self._stubs or self._size else ""
+        stored += repr(self.origin.storage) if self.origin.storage.places else ""
         return hashlib.sha256(stored.encode() + self.model.SerializeToString(deterministic=True)).hexdigest()
 
     @cached_property
@@ -157,6 +164,7 @@ class OnnxProgram(Program):
             sum(len(node.attribute) + len(node.input) + len(node.output) + bool(node.name) for node in nodes)
             + sum(map(len, (*dims, *(tensor.dims for tensor in tensors))))
             + sum(self.attribute_sizes())
+            + len(self.origin.storage.places)
             + sum(tensor.elem_type not in _PLAIN_DTYPES for tensor in fed)
             + sum(tensor.data_type not in _PLAIN_DTYPES for tensor in tensors)
             + sum(old != new for old, new in self.canonical_names.items())
@@ -182,7 +190,7 @@ class OnnxProgram(Program):
     @cached_property
     def problem(self) -> str | None:
         try:
-            onnx.checker.check_model(self.model, full_check=True)
+            onnx.checker.check_model(self.origin.storage.with_shared_names(self.model), full_check=True)
         except (
             onnx.checker.ValidationError,
             onnx.shape_inference.InferenceError,
@@ -217,7 +225,8 @@ class OnnxProgram(Program):
         if opset > onnx.defs.onnx_opset_version():
             raise BadInput(f"there is no opset {opset}; the newest is {onnx.defs.onnx_opset_version()}")
         flat = (self.apply([e.Inline()]) if self.model.functions else None) or self
-        result = OnnxProgram(rewriting.upgraded(flat.model, opset), self.origin, self._labels, flat.types)
+        model = rewriting.upgraded(flat.model, opset)
+        result = OnnxProgram(model, self.origin.within(model), self._labels, flat.types)
         if result.problem and not self.problem:
             raise NotApplicable(f"the result is not valid: {result.problem}")
         return result
@@ -286,7 +295,7 @@ class OnnxProgram(Program):
             e.StoreAsTensor: lambda: (e.StoreAsTensor(name) for name, _ in values.long_lists(model)),
             e.Declare: lambda: values.undeclared(model),
             e.HideRank: lambda: values.rankless(model),
-            e.Tidy: lambda: map(e.Tidy, simplifying.CLUTTER),
+            e.Tidy: lambda: map(e.Tidy, (*simplifying.CLUTTER, *self.origin.storage.places)),
             e.Splat: lambda: (e.Splat(name) for name, one in self._tensors.items() if weights.is_heavy(one)),
             e.Inline: lambda: [e.Inline()] if model.functions else [],
             e.Rename: lambda: [e.Rename()],
@@ -318,7 +327,7 @@ class OnnxProgram(Program):
             model, types = rebuild.model(), self.types | rebuild.observed
         else:
             model, types = deepcopy(self.model), self.types
-        draft = Draft(model, self.origin.weights, types, dict(self._labels), observe)
+        draft = Draft(model, self.origin.weights, self.origin.storage, types, dict(self._labels), observe)
         draft.stale = any(
             self.graph.changes_type(edit.value, edit.source) for edit in edits if isinstance(edit, e.Rewire)
         )
@@ -327,29 +336,56 @@ class OnnxProgram(Program):
                 rewrite(draft, chosen)
         if draft.stale:
             draft.redeclare()
-        return OnnxProgram(draft.model, self.origin, draft.labels, draft.types, made_by=edits)
+        origin = replace(self.origin, storage=draft.storage.within(draft.model))
+        return OnnxProgram(draft.model, origin, draft.labels, draft.types, made_by=edits)
 
     @property
     def rules(self) -> Sequence[RuleInfo]:
         from reducer.formats.onnx import rewriting
 
-        return rewriting.rules()
+        return (*storage.RULES, *rewriting.rules())
+
+    @property
+    def usual_remedies(self) -> list[str]:
+        is_old = _TESTED_OPSETS[0] in self.newer_opsets
+        return [*self.origin.storage.places, *[f"opset-{_TESTED_OPSETS[0]}"] * is_old]
 
     def rewritten(self, rule: str, ops: Collection[str] | None) -> Rewritten:
         from reducer.formats.onnx import rewriting
 
+        if any(rule == one.name for one in storage.RULES):
+            return self._stored_without(rule)
         model, held, places = rewriting.rewrite(self.model, self.origin.weights, rule, ops)
         identity = hashlib.sha256(repr((self.digest, rule, sorted(ops or ()))).encode()).hexdigest()
         labels = {protos.node_id(node): node.name or protos.node_id(node) for node in protos.nodes(model)}
-        return Rewritten(OnnxProgram(model, Origin(identity, held), labels | dict(self._labels)), places)
+        origin = Origin(identity, held, self.origin.storage).within(model)
+        return Rewritten(OnnxProgram(model, origin, labels | dict(self._labels)), places)
+
+    def _stored_without(self, rule: str) -> Rewritten:
+        if rule not in self.origin.storage.places:
+            raise NotApplicable("the model is stored in that way already")
+        origin = replace(self.origin, storage=self.origin.storage.without([rule]))
+        program = OnnxProgram(self.model, origin, self._labels, self._inherited)
+        return Rewritten(program, self.origin.storage.places[rule])
 
     def save(self, path: Path) -> None:
-        self.origin.weights.write(self.model, path)
+        stored = self.origin.storage
+        model = deepcopy(stored.with_shared_names(self.model))
+        if stored.has_raw_bytes:
+            storage.restore_raw_bytes(model)
+        self.origin.weights.write(model, path, stored.external)
+
+    def readable(self) -> OnnxProgram:
+        """Return the program as a reference can load and be fed it. It means the same."""
+        stored = self.origin.storage
+        if not (stored.has_raw_bytes or stored.external):
+            return self
+        origin = replace(self.origin, storage=stored.without([storage.RAW, storage.EXTERNAL]))
+        return OnnxProgram(self.model, origin, {})
 
     def extract(self, names: Sequence[str], nearby: bool = False) -> OnnxProgram:
-        return OnnxProgram(
-            extraction.extract(self.model, self.graph, self.types, names, nearby), self.origin, {}
-        )
+        part = extraction.extract(self.model, self.graph, self.types, names, nearby)
+        return OnnxProgram(part, self.origin.within(part), {})
 
     def generate(self, value: Value, sizes: Mapping[str, int], seed: int, wide: bool = False) -> Array:
         return inputs.generate(self, value, sizes, seed, wide)
@@ -366,10 +402,10 @@ class OnnxProgram(Program):
         if self._source is not None:
             shutil.copyfile(self._source, folder / self.filename)
         else:
-            self.origin.weights.write(self.model, folder / self.filename)
+            self.save(folder / self.filename)
 
     def text(self) -> str:
-        return printing.as_text(self.model, self.origin.weights)
+        return printing.as_text(self.origin.storage.with_shared_names(self.model), self.origin.weights)
 
 
 def _expanded(model: ModelProto) -> int:

@@ -71,10 +71,13 @@ class _InWorker(Interpreter):
         tolerant: bool,
     ) -> list[Values | None]:
         """With random ops each feed loads the model anew, so that they start from their seeds."""
+        from reducer.formats.onnx.program import OnnxProgram
+
+        assert isinstance(program, OnnxProgram)
         request = {"module": self._module, "names": list(names), "brief": brief, "tolerant": tolerant}
         request |= {"afresh": bool(program.random_ops), "optimised": self._is_optimised}
         with folders.scratch() as folder:
-            program.write(folder)
+            program.readable().write(folder)
             packed = self._packer.pack(feeds, program.parameters)
             (folder / "request.pickle").write_bytes(pickle.dumps(request | {"feeds": packed}, protocol=4))
             outcome = self._server().run([str(_WORKER)], RunContext(folder, self._limits, cancel))

@@ -97,7 +97,7 @@ def _fill_in(model: ir.Model, weights: Weights) -> Stubs:
                 *place, stub.dtype, shape=stub.shape, name=stub.name or "", base_dir=content.path.parent
             )
         else:
-            weight = ir.serde.TensorProtoTensor(TensorProto.FromString(content))
+            weight = ir.serde.TensorProtoTensor(TensorProto.FromString(content.read()))
         stubs[id(weight)] = weight, stub
         return weight
 

@@ -16,6 +16,7 @@ from reducer.formats.onnx import protos
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
 _WEIGHT_POSITION = {"Conv": 1, "ConvInteger": 1, "DeformConv": 1, "QLinearConv": 3}
 _BROADCASTS = frozenset("Add Sub Mul Div Pow Max Min Where PRelu LayerNormalization RMSNormalization".split())
+_CACHE_POSITIONS = {"GroupQueryAttention": (3, 4), "MultiHeadAttention": (6, 7), "Attention": (4, 5)}
 Types = Mapping[str, Type | None]
 Dims = Sequence[int | str]
 
@@ -70,7 +71,7 @@ def required_sizes(model: ModelProto, types: Types) -> dict[str, int]:
     """Return the sizes that dynamic dims must have. The first op that pairs one with a static size counts."""
     found: dict[str, int] = {}
     for node in model.graph.node:
-        for pair in _equal_dims(node, types):
+        for pair in (*_equal_dims(node, types), *_joined_dims(node, types), *_cache_dims(node, types)):
             for dim, size in (pair, pair[::-1]):
                 if isinstance(dim, str) and isinstance(size, int):
                     found.setdefault(dim, size)
@@ -96,6 +97,30 @@ def _equal_dims(node: NodeProto, types: Types) -> Iterator[tuple[int | str, int 
         yield data[0 if attributes.get("transA") else 1], other[1 if attributes.get("transB") else 0]
     elif kind in ("RNN", "GRU", "LSTM"):
         yield data[-1], other[-1]
+
+
+def _joined_dims(node: NodeProto, types: Types) -> Iterator[tuple[int | str, int | str]]:
+    """The first dim is left out. It is mostly the batch, which a constant is expanded to."""
+    first, second = _dims(node, 0, types), _dims(node, 1, types)
+    if node.op_type == "Concat" and len(first) == len(second) > 1:
+        axis = _attributes(node).get("axis", 0) % len(first)
+        yield from (pair for at, pair in enumerate(zip(first, second, strict=True)) if at not in (0, axis))
+
+
+def _cache_dims(node: NodeProto, types: Types) -> Iterator[tuple[int | str, int | str]]:
+    """The past keys and values of an attention op are [batch, heads, past, head size]."""
+    if node.op_type not in _CACHE_POSITIONS:
+        return
+    attributes, query = _attributes(node), _dims(node, 0, types)
+    heads = attributes.get("num_heads") or attributes.get("q_num_heads", 0)
+    shared = attributes.get("kv_num_heads", heads)
+    if not heads or len(query) != 3 or not isinstance(query[2], int):
+        return
+    is_packed = not any(node.input[1:2])
+    size = query[2] // (heads + 2 * shared if is_packed else heads)
+    for cache in (_dims(node, position, types) for position in _CACHE_POSITIONS[node.op_type]):
+        if len(cache) == 4:
+            yield from ((cache[1], shared), (cache[3], size))
 
 
 def written_twice(node: NodeProto, indices: Array, shape: tuple[int, ...]) -> Array | None:

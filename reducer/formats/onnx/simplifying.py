@@ -215,11 +215,13 @@ CLUTTER: dict[str, Callable[[ModelProto], None]] = {
 
 
 def tidy(draft: Draft, edits: Sequence[Tidy]) -> None:
-    for edit in edits:
+    draft.storage = draft.storage.without([edit.what for edit in edits])
+    for edit in (edit for edit in edits if edit.what in CLUTTER):
         CLUTTER[edit.what](draft.model)
 
 
 def rename(draft: Draft, edits: Sequence[Rename]) -> None:
     new = names.make_canonical(draft.model)
+    draft.storage = draft.storage.within(draft.model, new)
     draft.labels = {new[name]: label for name, label in draft.labels.items() if name in new}
     draft.types = {new[name]: type_ for name, type_ in draft.types.items() if name in new}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import re
-from copy import deepcopy
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -47,15 +47,33 @@ class Extent:
             target.write(Extent(self.path, self.offset + start, min(_BLOCK, self.length - start)).read())
 
 
+@dataclass(frozen=True)
+class Parked:
+    """A whole TensorProto that was inside its model, and waits in a temporary file to keep memory free."""
+
+    extent: Extent
+    folder: folders.Temporary  # which lasts for as long as this does
+
+    def __len__(self) -> int:
+        return self.extent.length
+
+    def read(self) -> bytes:
+        return self.extent.read()
+
+
 @dataclass
 class Weights:
     """Filled when a model is loaded, then shared by all that is made from it."""
 
-    held: list[bytes | Extent] = field(default_factory=list)  # bytes are a whole TensorProto
+    held: list[Parked | Extent] = field(default_factory=list)
     files: set[Path] = field(default_factory=set)
+    _parking: folders.Temporary | None = None
 
-    def take_from(self, model: ModelProto, folder: Path) -> None:
-        """Leave stubs for the large constants of `model`, and read all its other external tensors."""
+    def take_from(self, model: ModelProto, folder: Path) -> list[str]:
+        """Leave stubs for the large constants of `model`, and read all its other external tensors.
+
+        Return the constants among those others.
+        """
         external = [tensor for tensor in protos.all_tensors(model) if is_stub(tensor)]
         extents = {id(tensor): _extent(tensor.name, tensor, folder) for tensor in external}
         self.files.update(extent.path for extent in extents.values())
@@ -65,21 +83,28 @@ class Weights:
         for _, tensor in protos.tensors(model):
             if _is_weight(tensor):
                 extent = extents.pop(id(tensor), None)
-                self._stub(tensor, extent or tensor.SerializeToString())
+                self._stub(tensor, extent or self._parked(tensor))
         for tensor in (tensor for tensor in external if id(tensor) in extents):
             tensor.raw_data = extents[id(tensor)].read()
+        return [name for name, tensor in protos.tensors(model) if id(tensor) in extents]
 
-    def _stub(self, tensor: TensorProto, content: bytes | Extent) -> None:
+    def _parked(self, tensor: TensorProto) -> Parked:
+        self._parking = self._parking or folders.Temporary()
+        path = self._parking.path / "weights"
+        with folders.writing_to(path.parent), path.open("ab") as file:
+            return Parked(Extent(path, file.tell(), file.write(tensor.SerializeToString())), self._parking)
+
+    def _stub(self, tensor: TensorProto, content: Parked | Extent) -> None:
         for name in _DATA_FIELDS:
             tensor.ClearField(name)
         tensor.data_location = TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=f"#{len(self.held)}")
         self.held.append(content)
 
-    def content(self, stub: TensorProto) -> bytes | Extent:
+    def content(self, stub: TensorProto) -> Parked | Extent:
         return self.at(stub.external_data[0].value)
 
-    def at(self, location: str) -> bytes | Extent:
+    def at(self, location: str) -> Parked | Extent:
         return self.held[int(location.removeprefix("#"))]
 
     def with_those_of(self, model: ModelProto) -> Weights:
@@ -90,7 +115,7 @@ class Weights:
             if is_stub(tensor) or not _is_weight(tensor):
                 continue
             if data is None or not tensor.HasField("raw_data"):
-                more._stub(tensor, tensor.SerializeToString())
+                more._stub(tensor, more._parked(tensor))
                 continue
             with data.open("ab") as file:
                 more._stub(tensor, Extent(data, file.tell(), file.write(tensor.raw_data)))
@@ -102,8 +127,8 @@ class Weights:
             if is_stub(tensor):
                 content = self.content(tensor)
                 dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-                if isinstance(content, bytes):
-                    tensor = TensorProto.FromString(content)
+                if isinstance(content, Parked):
+                    tensor = TensorProto.FromString(content.read())
                 elif content.length == stored_bytes(tensor):
                     return np.memmap(content.path, dtype, "r", content.offset, tuple(tensor.dims))
                 else:  # several elements to a byte
@@ -116,26 +141,45 @@ class Weights:
         except (ValueError, TypeError, KeyError):
             return None
 
-    def write(self, skeleton: ModelProto, path: Path) -> None:
-        """Write a model with each weight stored as it came: inside it, or in `<path>.data`."""
-        model = deepcopy(skeleton)
+    def write(self, model: ModelProto, path: Path, external: Collection[str] = ()) -> None:
+        """Write a model with each weight stored as it came: inside it, or in `<path>.data`.
+
+        The `external` constants go there too. This fills `model` with its weights.
+        """
         data = path.with_name(path.name + ".data")
         data.unlink(missing_ok=True)
-        for _, tensor in protos.tensors(model):
-            if not is_stub(tensor):
-                continue
-            content, name = self.content(tensor), tensor.name
-            if isinstance(content, bytes):
-                tensor.ParseFromString(content)
-                tensor.name = name
-                continue
-            with data.open("ab") as file:
-                place = {"location": data.name, "offset": file.tell(), "length": content.length}
-                content.copy_to(file)
-            tensor.ClearField("external_data")
-            for key, value in place.items():
-                tensor.external_data.add(key=key, value=str(value))
+        for name, tensor in protos.tensors(model):
+            content = self.content(tensor) if is_stub(tensor) else None
+            if isinstance(content, Parked):
+                _fill(tensor, content)
+            elif content is not None or (name in external and tensor.HasField("raw_data")):
+                with data.open("ab") as file:
+                    offset = file.tell()
+                    if content is None:
+                        file.write(tensor.raw_data)
+                    else:
+                        content.copy_to(file)
+                    _refer(tensor, location=data.name, offset=offset, length=file.tell() - offset)
         path.write_bytes(model.SerializeToString())
+
+
+def _fill(stub: TensorProto, content: Parked) -> None:
+    """The stub's name stays. It is merged in, as protobuf assigns no name that is not UTF-8."""
+    for descriptor, _ in stub.ListFields():
+        if descriptor.name != "name":
+            stub.ClearField(descriptor.name)
+    name = stub.SerializeToString()
+    stub.ParseFromString(content.read())
+    stub.ClearField("name")
+    stub.MergeFromString(name)
+
+
+def _refer(tensor: TensorProto, **place: object) -> None:
+    tensor.ClearField("raw_data")
+    tensor.ClearField("external_data")
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in place.items():
+        tensor.external_data.add(key=key, value=str(value))
 
 
 def is_stub(tensor: TensorProto) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 
 from reducer.core import Case
 from reducer.core.commands import Mode
@@ -17,8 +18,11 @@ from reducer.oracle.cache import Cache
 from reducer.progress import Reporter
 from reducer.repairs.meaning import Meaning
 from reducer.stages import RUN_STAGES
+from reducer.system import folders
 from reducer.system.process import Cancel
 from reducer.workflows.fix.record import Bug
+
+_STOCK = Mode()
 
 
 @dataclass(frozen=True)
@@ -65,52 +69,62 @@ class Checked:
 
 
 class Checker:
-    """Each check raises Cancelled if the budget has no room for it."""
+    """Each check raises Cancelled if the budget has no room for it.
 
-    def __init__(self, job: Job, meaning: Meaning, cache: Cache, cancel: Cancel) -> None:
+    A whole model is checked with stock commands, so that a pass needs no second compile.
+    """
+
+    def __init__(self, job: Job, meaning: Meaning, cache: Cache, cancel: Cancel, mode: Mode = _STOCK) -> None:
         self._job = job
+        self._mode = mode
         self._meaning = meaning
         self._cache = cache
         self._cancel = cancel
         self._budget = Budget(job, cache, cancel)
-        self._known: dict[tuple[str, Mode], Checked] = {}
+        self._known: dict[str, Checked] = {}
+        self._built: dict[str, folders.Temporary] = {}  # for the last case that passed, by its digest
         self._flaky: dict[str, float] = {}  # the lowest rate of failure that each stage has had
         self._last: list[float] = []  # the seconds of each run of a tool in the last check
 
-    @property
-    def seconds(self) -> float:
-        """How long the next check may take, going by the last."""
-        return sum(self._last)
+    def for_part(self, job: Job, meaning: Meaning) -> Checker:
+        return Checker(job, meaning, self._cache, self._cancel, FIRST_LOOK)
 
-    def check(self, case: Case, mode: Mode = FIRST_LOOK, is_due: bool = False) -> Checked:
+    def check(self, case: Case, is_due: bool = False) -> Checked:
         """One that `is_due` is made whatever the budget."""
-        key = case.digest, mode
-        if key not in self._known:
-            cache = self._cache.part(repr(key))
+        if case.digest not in self._known:
+            cache, built = self._cache.part(repr((case.digest, self._mode))), folders.Temporary()
             in_time = self._budget.for_each_compile(max(self._last, default=0))
-            self._known[key] = self._run(case, mode, cache, self._cancel if is_due else in_time)
+            self._known[case.digest] = self._run(case, built.path, cache, self._cancel if is_due else in_time)
             self._last = cache.seconds
-        return self._known[key]
+            if self._known[case.digest].passes:
+                self._built = {case.digest: built}
+        return self._known[case.digest]
 
-    def _run(self, case: Case, mode: Mode, cache: Cache, cancel: Cancel) -> Checked:
-        target = self._baseline(self._job, case, mode, cache, cancel)
+    def built(self, case: Case) -> Path | None:
+        """Return the folder in which the case has been compiled for the target, if that is still there."""
+        return self._built[case.digest].path if case.digest in self._built else None
+
+    def _run(self, case: Case, folder: Path, cache: Cache, cancel: Cancel) -> Checked:
+        target = self._baseline(self._job, case, cache, cancel, folder)
         if target.failure or self._stand_in is None or not self._meaning.samples:
             return Checked(target)
-        stand_in = self._baseline(self._stand_in, case, mode, cache, cancel)
+        stand_in = self._baseline(self._stand_in, case, cache, cancel)
         bare = replace(case, flags=tuple(flag for flag in case.flags if flag.kind != "compile"))
         if stand_in.failure and stand_in.failure.stage not in RUN_STAGES and bare.flags != case.flags:
             # The flags are meant for the target.
-            stand_in = self._baseline(self._stand_in, bare, mode, cache, cancel)
+            stand_in = self._baseline(self._stand_in, bare, cache, cancel)
         return Checked(target, stand_in)
 
-    def _baseline(self, job: Job, case: Case, mode: Mode, cache: Cache, cancel: Cancel) -> Baseline:
+    def _baseline(
+        self, job: Job, case: Case, cache: Cache, cancel: Cancel, folder: Path | None = None
+    ) -> Baseline:
         # Notes on the many models in between would only mislead.
         quiet = Reporter(lambda progress: None if progress.note else self._job.reporter.show(progress))
         job = replace(job, case=case, original=case.program, reporter=quiet, log=None, model=None)
         samples = self._meaning.samples_for(case)
-        run = partial(run_baseline, job, cancel, cache, mode=mode, samples=samples, flaky=self._flaky)
+        run = partial(run_baseline, job, cancel, cache, mode=self._mode, samples=samples, flaky=self._flaky)
         try:
-            baseline = run()
+            baseline = run(folder=folder)
         except VersionTooNew:  # another opset may repair that
             baseline = run(controls=False)
         if baseline.failure and baseline.rate < self._flaky.get(baseline.failure.stage, 1):

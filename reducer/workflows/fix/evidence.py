@@ -1,21 +1,15 @@
-"""What was checked about a fix, what was not, and what the fix costs. Each sentence comes from a record."""
+"""What was checked about a fix, and what was not. Each sentence comes from a record."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from reducer.core import Case
 from reducer.diagnose.observing import Baseline
-from reducer.errors import BadInput
-from reducer.failures.slowdown.once import milliseconds
-from reducer.job import Job, on_native_tool
+from reducer.job import Job
 from reducer.numerics.figures import SAME_COMPILER
 from reducer.numerics.spoiling import blind_spot, untested
 from reducer.repairs.meaning import Kept, Meaning
 from reducer.stages import NUMERICS
-from reducer.system.process import Cancel
 from reducer.system.text import counted
 from reducer.workflows.fix.record import Taken
 from reducer.workflows.fix.states import State
@@ -96,18 +90,3 @@ def _of_run(baseline: Baseline, meaning: Meaning, tools: str) -> Iterator[str]:
 def shares_compiler(baseline: Baseline) -> bool:
     """The samples of a fix have their outputs from the tool's own interpreter, if it has one."""
     return baseline.reference_is_same_compiler or bool(baseline.compared and baseline.job.is_on_native_tool)
-
-
-def run_times(job: Job, meaning: Meaning, case: Case, cancel: Cancel) -> dict[str, float]:
-    """Time both models on the format's own runtime. The original mostly does not run on the tool."""
-    samples = meaning.samples_for(case)
-    if not samples or case.program is job.case.program or job.format.native_tool is None:
-        return {}
-    times = {}
-    with contextlib.suppress(BadInput):
-        native = on_native_tool(replace(job, options=job.options.but(oracle=None, interesting=False)))
-        for name, program in (("before", job.case.program), ("after", case.program)):
-            fed = Case(program, (), samples[0].inputs, needs_execution=True)
-            if (measured := milliseconds(native, fed, cancel)) is not None:
-                times[name] = round(measured, 4)
-    return times if len(times) == 2 else {}

@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from reducer.bundle import results
 from reducer.core import Case
 from reducer.core.repairs import NotApplicable
 from reducer.diagnose.expectations import is_reducible
 from reducer.experiments.steps import Rewrite
-from reducer.job import Job
-from reducer.oracle.budget import Budget
-from reducer.oracle.cache import Cache
+from reducer.failures.failure import Failure
 from reducer.progress import Progress
 from reducer.repairs.cures import Cures
-from reducer.repairs.meaning import Kept, Meaning
-from reducer.system.process import Cancel
-from reducer.workflows.fix.bugs import Reproducer, Reproducers
-from reducer.workflows.fix.checking import Checker
+from reducer.search.session import Session
+from reducer.workflows.fix.bugs import Reproducers
 from reducer.workflows.fix.moves import Moves
 from reducer.workflows.fix.record import Bug, Taken
-from reducer.workflows.fix.states import State, Stepper
+from reducer.workflows.fix.states import State, Stepper, is_large
+from reducer.workflows.fix.sweep import steps_for_parts
 
 _MOST_BUGS = 40
 _MOST_RETREATS = 3  # each costs a run of the whole model, and a reduction
@@ -32,14 +28,10 @@ _MOST_RETREATS = 3  # each costs a run of the whole model, and a reduction
 class Fixer:
     """It keeps nothing of its own between runs: with the cache, the same command takes the same way again."""
 
-    def __init__(
-        self, job: Job, meaning: Meaning, kept: Kept, folder: Path, cache: Cache, cancel: Cancel
-    ) -> None:
-        self._job = job
-        self._budget = Budget(job, cache, cancel)
-        self._reproducers = Reproducers(job, folder, cache, cancel)
-        self.checker = Checker(job, meaning, cache, cancel)
-        self._stepper = Stepper(job, meaning, kept, self.checker, self._budget)
+    def __init__(self, stepper: Stepper, reproducers: Reproducers, is_whole: bool = True) -> None:
+        self._job, self._stepper, self._reproducers = stepper.job, stepper, reproducers
+        self._is_whole = is_whole
+        self._has_swept = False
         self._retreats = 0
         self.best: State  # so far, for a run that is stopped
 
@@ -56,7 +48,7 @@ class Fixer:
     def go_on(self, state: State, avoided: frozenset[Bug] = frozenset()) -> State:
         """Return the furthest state that can be reached. The steps so far were meant to avoid `avoided`."""
         failure, moves = state.checked.failure, Moves(self._stepper, state)
-        if state.checked.passes or len(self._reproducers.bugs) >= _MOST_BUGS:
+        if state.checked.passes or len(self._reproducers.met) >= _MOST_BUGS:
             return state
         if remedied := moves.by_known_remedy():
             return self.go_on(remedied, avoided)
@@ -64,21 +56,56 @@ class Fixer:
             return state
         if failure.excuse:
             return moves.by_more_precision() or replace(state, tried=moves.outcomes())
-        self._job.reporter.show(Progress(note=f"{failure.stage} fails: {failure.headline[:160]}"))
+        self._tell(failure)
         baseline = state.checked.baseline
         if not is_reducible(baseline):
             return replace(state, blocker=Bug(results.nothing_to_reduce(baseline).message, failure.stage))
-        reproducer = self._reproducers.of(baseline, state.checked.is_on_stand_in)
-        blocked = replace(state, blocker=reproducer.bug, blocked_at=_ops(reproducer.session.small))
-        return blocked if reproducer.bug in avoided else self._past_bug(blocked, reproducer, avoided)
+        for moved in self._shortcuts(state, moves) if self._is_whole and is_large(state.case) else ():
+            reached = self.go_on(self._keep(moved), avoided)
+            if reached.checked.passes or not _has_traded_bugs(state, moved, reached):
+                return reached
+        return self._by_culprit(state, avoided)
 
-    def _past_bug(self, blocked: State, reproducer: Reproducer, avoided: frozenset[Bug]) -> State:
+    def _shortcuts(self, state: State, moves: Moves) -> Iterator[State]:
+        """Yield the ways on that need no reduction of the whole model."""
+        bug = self._reproducers.unreduced(state.checked.baseline, state.checked.is_on_stand_in).bug
+        yield from moves.by_usual_remedies(bug)
+        if not self._has_swept:  # what is left after that is a bug which the cuts hide
+            self._has_swept = True
+            steps = steps_for_parts(self._stepper, state, self._repair_part)
+            with contextlib.suppress(NotApplicable):
+                yield from [self._stepper.further(state, steps)] if steps else []
+
+    def _repair_part(self, stepper: Stepper, state: State) -> State:
+        assert state.checked.failure is not None
+        self._tell(state.checked.failure, " in a part")
+        fixer = Fixer(stepper, self._reproducers, is_whole=False)
+        fixer.best = state
+        return fixer.go_on(state)
+
+    def _by_culprit(self, state: State, avoided: frozenset[Bug]) -> State:
+        """If nothing repairs the culprit as it is, the rest of the reduction may show another way."""
+        bug, reproducer = self._reproducers.with_culprit(state.checked.baseline, state.checked.is_on_stand_in)
+        culprit = reproducer.culprit()
+        blocked = replace(state, blocker=bug, blocked_at=_ops(culprit.small))
+        if bug in avoided:
+            return blocked
+        reached = self._past_bug(blocked, bug, culprit, avoided)
+        if reached.taken == blocked.taken:
+            smallest = reproducer.smallest()
+            if smallest.small is not culprit.small:
+                return self._past_bug(
+                    replace(blocked, blocked_at=_ops(smallest.small)), bug, smallest, avoided
+                )
+        return reached
+
+    def _past_bug(self, blocked: State, bug: Bug, session: Session, avoided: frozenset[Bug]) -> State:
         """Take the first step that gets past a bug, and go on from there.
 
         If that ends at a bug which the step may have caused, retreat and take the next one.
         """
-        bug, moves = reproducer.bug, Moves(self._stepper, blocked)
-        cures = Cures(reproducer.session, self._budget, only_plain=not self._stepper.meaning.samples)
+        moves = Moves(self._stepper, blocked)
+        cures = Cures(session, self._stepper.budget, only_plain=not self._stepper.meaning.samples)
         best, avoided = self._keep(blocked), avoided | {bug}
         met: list[Bug] = []  # behind earlier steps; one that is behind two steps is the doing of neither
         for moved in moves.past(bug, cures):
@@ -88,7 +115,6 @@ class Fixer:
             is_futile = reached.blocker in avoided or _has_traded_bugs(blocked, moved, reached)
             if reached.checked.passes or (not is_futile and reached.progress > best.progress):
                 best = reached
-                self._reproducers.add_workaround(reproducer, moved.taken[len(blocked.taken) :])
             self._keep(best)
             may_be_to_blame = is_futile or (_is_sweeping(blocked, moved) and reached.blocker not in met)
             if reached.checked.passes or not may_be_to_blame or self._retreats == _MOST_RETREATS:
@@ -104,8 +130,6 @@ class Fixer:
             rest = [other for other in state.taken if other.step != one.step]
             if len(rest) == len(state.taken):
                 continue
-            if state.checked.passes:  # the check with stock tools matters more, and has to fit in too
-                self._budget.require(2 * self.checker.seconds)
             self._job.reporter.show(Progress(f"trying without {one.step.rule}"))
             with contextlib.suppress(NotApplicable):
                 shorter = self._stepper.from_start(rest)
@@ -115,6 +139,9 @@ class Fixer:
                     self._keep(shorter)
                 elif shorter.fails_at_the_place_of(state):
                     self._keep(replace(shorter, blocker=state.blocker, tried=state.tried))
+
+    def _tell(self, failure: Failure, where: str = "") -> None:
+        self._job.reporter.show(Progress(note=f"{failure.stage} fails{where}: {failure.headline[:160]}"))
 
     def _keep(self, state: State) -> State:
         if state.taken != self.best.taken:

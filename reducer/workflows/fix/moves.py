@@ -41,6 +41,13 @@ class Moves:
             return self._after(tuple(steps), Bug(checked.baseline.too_large, STAGES[0]))
         return None
 
+    def by_usual_remedies(self, bug: Bug) -> Iterator[State]:
+        """Yield the states that get past a bug by a change of the whole, with no search for a culprit."""
+        program = self._state.case.program
+        rules = (rule for rule in program.rules if rule.name in program.usual_remedies)
+        moved = (self._after((Rewrite(rule.name, rule.description),), bug) for rule in rules)
+        return (state for state in moved if state and not state.fails_like(self._state))
+
     def by_more_precision(self) -> State | None:
         """An overflow, or noise beyond the user's tolerance, has no culprit. All gets more precision."""
         bug = Bug("rounding beyond the tolerance", STAGES[-1], on_stand_in=self._state.checked.is_on_stand_in)

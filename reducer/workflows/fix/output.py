@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import re
 import shutil
 import time
@@ -12,8 +13,7 @@ import msgspec
 
 from reducer.bundle import manifest
 from reducer.bundle.result import Size
-from reducer.core import Case
-from reducer.core.commands import Mode
+from reducer.core import Case, Program
 from reducer.core.flags import as_options, group_words, words_of
 from reducer.errors import Cancelled, shortened
 from reducer.experiments.steps import FixSizes
@@ -25,7 +25,8 @@ from reducer.stages import INFERENCE, NUMERICS
 from reducer.system import folders, text
 from reducer.system.process import cancelling
 from reducer.toolchains.flag_sources import as_flag_file
-from reducer.workflows.fix import evidence
+from reducer.workflows.fix import costs, evidence
+from reducer.workflows.fix.bugs import Reproducers
 from reducer.workflows.fix.checking import Checker
 from reducer.workflows.fix.folder import publish
 from reducer.workflows.fix.recipe import Recipe, options_to_store
@@ -47,43 +48,73 @@ class Ending:
         return replace(self, stopped=True, interrupted=isinstance(stop, KeyboardInterrupt))
 
 
-def write_fix(
-    job: Job, meaning: Meaning, checker: Checker, ending: Ending, recipe: Recipe, folder: Path
-) -> Fix:
-    case, files = ending.state.case, folder / manifest.WORK / "files"
-    if advice := case.program.advice:
-        job.reporter.note(advice)
-    shutil.rmtree(files, ignore_errors=True)
-    try:
-        with folders.writing_to(folder), cancelling() as cancel:
-            files.mkdir(parents=True)
-            model = None
-            if ending.state.taken or ending.state.checked.passes:
-                model = files / _renamed(case.program.filename)
-                commands = _write_model(job, meaning, case, model)
-            if model and ending.state.checked.passes and not ending.interrupted:
-                ending = _with_stock_tools(job, checker, ending, model)
-            result = _described(job, meaning, ending, recipe)
-            if model:
-                result.model, result.commands = model.name, commands
-                result.checks = evidence.checks(job, meaning, ending.state, ending.by_stock_tools)
-            if result.status == "fixed" and not ending.stopped:
-                result.milliseconds = evidence.run_times(job, meaning, case, cancel)
-            result.seconds = round(time.monotonic() - job.started, 2)
-            return publish(result, files, folder, folder)
-    finally:
+@dataclass(frozen=True)
+class FixWriter:
+    job: Job
+    meaning: Meaning
+    checker: Checker
+    reproducers: Reproducers
+    recipe: Recipe
+    folder: Path
+
+    def hand_over(self, state: State) -> None:
+        """Write a model that passes as an unfinished fix, which is also what a job that is killed leaves."""
+        result = self.write(Ending(state, stopped=True))
+        if result.interrupted:
+            raise KeyboardInterrupt
+        if result.status == "fixed":
+            model = Path(result.folder or "", result.model or "")
+            note = f"the verified model is in {model}; the rest of its report follows"
+            self.job.reporter.show(Progress(note=note))
+
+    def write(self, ending: Ending) -> Fix:
+        job, meaning, folder = self.job, self.meaning, self.folder
+        ending = replace(ending, state=ending.state.with_bugs(self.reproducers.as_published))
+        case, files = ending.state.case, folder / manifest.WORK / "files"
+        if advice := case.program.advice:
+            job.reporter.note(advice)
         shutil.rmtree(files, ignore_errors=True)
+        try:
+            with folders.writing_to(folder), cancelling() as cancel:
+                files.mkdir(parents=True)
+                model = None
+                if ending.state.taken or ending.state.checked.passes:
+                    model = files / _renamed(case.program.filename)
+                    commands = _write_model(job, meaning, case, model)
+                if model and ending.state.checked.passes:
+                    ending = self._as_written(ending, model)
+                result = _described(job, meaning, ending, self.recipe)
+                if model:
+                    result.model, result.commands = model.name, commands
+                    result.checks = evidence.checks(job, meaning, ending.state, ending.by_stock_tools)
+                if result.status == "fixed" and not ending.stopped:
+                    result = costs.measured(result, job, meaning, case, self.checker.built(case), cancel)
+                result.seconds = round(time.monotonic() - job.started, 2)
+                return publish(result, files, folder, folder)
+        finally:
+            shutil.rmtree(files, ignore_errors=True)
+
+    def _as_written(self, ending: Ending, model: Path) -> Ending:
+        """The state's check holds for the written files if they give the tools just what it gave them."""
+        job, state = self.job, ending.state
+        try:
+            program = job.format.reloaded(state.case.program, model, job.toolchain.environment)
+            if not _are_written_alike(program, state.case.program):
+                if ending.interrupted:
+                    return ending
+                job.reporter.show(Progress("checking the written files"))
+                state = replace(state, checked=self.checker.check(replace(state.case, program=program)))
+        except (Cancelled, KeyboardInterrupt) as stop:
+            return ending.stopped_by(stop)
+        return replace(ending, state=state, by_stock_tools=True)
 
 
-def _with_stock_tools(job: Job, checker: Checker, ending: Ending, model: Path) -> Ending:
-    state = ending.state
-    try:
-        job.reporter.show(Progress("checking the result with stock tools"))
-        program = job.format.reloaded(state.case.program, model, job.toolchain.environment)
-        checked = checker.check(replace(state.case, program=program), Mode())
-    except (Cancelled, KeyboardInterrupt) as stop:
-        return ending.stopped_by(stop)
-    return replace(ending, state=replace(state, checked=checked), by_stock_tools=True)
+def _are_written_alike(one: Program, other: Program) -> bool:
+    with folders.scratch() as first, folders.scratch() as second:
+        one.write(first)
+        other.write(second)
+        names = sorted({*folders.files_in(first), *folders.files_in(second)})
+        return filecmp.cmpfiles(first, second, names, shallow=False)[0] == names
 
 
 def _write_model(job: Job, meaning: Meaning, case: Case, path: Path) -> list[str]:
@@ -174,7 +205,8 @@ def _message(state: State, blocker: Bug | None, gap: str | None, ending: Ending)
     if blocker is None and not ending.by_stock_tools:
         return f"{lead}, but stock tools have not yet checked the written files; {_GOES_ON}"
     if blocker is None:
-        return f"the model passes after {steps}" if state.taken else "the model passes as it is"
+        passes = f"the model passes after {steps}" if state.taken else "the model passes as it is"
+        return f"{passes}, and its report is unfinished; {_GOES_ON}" if ending.stopped else passes
     lead = f"after {steps}, the model still" if state.taken else "the model"
     reason = _GOES_ON if ending.stopped else "no repair that was tried helps"
     return f"{lead} fails at {blocker.stage}; {reason}"

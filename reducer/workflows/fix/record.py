@@ -77,6 +77,8 @@ class Fix:
     before: Size | None = None
     after: Size | None = None
     milliseconds: dict[str, float] = field(default_factory=dict)
+    memory: dict[str, int] = field(default_factory=dict)
+    measured_at: dict[str, int] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

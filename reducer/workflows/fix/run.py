@@ -13,16 +13,20 @@ from reducer.errors import BadInput, Cancelled
 from reducer.job import Job, prepare, without_opset
 from reducer.options import Options
 from reducer.oracle import keys
+from reducer.oracle.budget import Budget
 from reducer.progress import Progress, Watcher
 from reducer.repairs.meaning import Kept, Meaning
 from reducer.repairs.op_checks import OpRecord
 from reducer.stages import PREPROCESSING, TIMED_STAGES
 from reducer.system.process import Cancel, cancelling
 from reducer.workflows.fix import output
+from reducer.workflows.fix.bugs import Reproducers
+from reducer.workflows.fix.checking import Checker
 from reducer.workflows.fix.fixer import Fixer
 from reducer.workflows.fix.folder import claimed, with_own_bundles
 from reducer.workflows.fix.recipe import Recipe, read_recipe, with_recipe
 from reducer.workflows.fix.record import Fix
+from reducer.workflows.fix.states import Stepper
 
 
 def fix(
@@ -38,22 +42,35 @@ def fix(
         cache = keys.open_cache(job, "fix")
         job.reporter.show(Progress("running the original on the reference"))
         meaning = Meaning.of(job, cancel)
+        if not meaning.samples and job.case.program.rules:
+            job.reporter.note(
+                f"no numbers can be checked, so only flags and plain rewrites are tried: {meaning.obstacle}"
+            )
         job, kept = _with_checked_options(job, meaning, cancel)
-        fixer = Fixer(job, meaning, kept, folder, cache, cancel)
+        checker, reproducers = Checker(job, meaning, cache, cancel), Reproducers(job, folder, cache, cancel)
+        fixer = Fixer(Stepper(job, meaning, kept, checker, Budget(job, cache, cancel)), reproducers)
         with as_first_look(cache):
             fixer.start(with_own_bundles(recipe.steps, folder))
-        result = output.write_fix(job, meaning, fixer.checker, _searched(fixer, recipe), recipe, folder)
+        writer = output.FixWriter(job, meaning, checker, reproducers, recipe, folder)
+        result = writer.write(_worked_through(job, fixer, reproducers, writer, recipe))
         if not result.stopped:
             cache.store.discard()
             shutil.rmtree(folder / manifest.WORK, ignore_errors=True)
         return result
 
 
-def _searched(fixer: Fixer, recipe: Recipe) -> output.Ending:
+def _worked_through(
+    job: Job, fixer: Fixer, reproducers: Reproducers, writer: output.FixWriter, recipe: Recipe
+) -> output.Ending:
+    """The repair comes first. A model that passes is handed over before the work that only adds to it."""
     try:
         fixer.best = fixer.go_on(fixer.best)
+        if fixer.best.checked.passes and fixer.best.taken:
+            writer.hand_over(fixer.best)
         if len(fixer.best.taken) > 1 or recipe.steps:
             fixer.drop_needless_steps()
+        for bug in () if job.options.no_bundles else fixer.best.bugs:
+            reproducers.write(bug, [one for one in fixer.best.taken if one.avoids == bug])
     except (Cancelled, KeyboardInterrupt) as stop:
         return output.Ending(fixer.best).stopped_by(stop)
     return output.Ending(fixer.best)

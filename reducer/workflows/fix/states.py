@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from reducer.core import Case
 from reducer.core.repairs import NotApplicable
 from reducer.errors import BadInput
 from reducer.experiments.steps import Applied, Rewrite, Step, apply_all
 from reducer.job import Job
-from reducer.progress import Progress
+from reducer.progress import Progress, Reporter
 from reducer.repairs.meaning import Kept, Meaning
+from reducer.repairs.parts import Part
 from reducer.stages import STAGES
 from reducer.system.process import Cancel
+from reducer.system.threads import ahead
 from reducer.workflows.fix.checking import Checked, Checker
 from reducer.workflows.fix.record import Bug, Taken
+
+_MANY_OPS = 300
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,14 @@ class State:
         """The stage that fails, and within it the number of steps, each of which got past a bug."""
         failure = self.checked.failure
         return STAGES.index(failure.stage) if failure else len(STAGES), len(self.taken)
+
+    @property
+    def bugs(self) -> list[Bug]:
+        return list(dict.fromkeys(filter(None, (*(one.avoids for one in self.taken), self.blocker))))
+
+    def with_bugs(self, change: Callable[[Bug], Bug]) -> State:
+        taken = tuple(replace(one, avoids=one.avoids and change(one.avoids)) for one in self.taken)
+        return replace(self, taken=taken, blocker=self.blocker and change(self.blocker))
 
     def fails_like(self, other: State) -> bool:
         ours, theirs = self.checked.failure, other.checked.failure
@@ -56,6 +69,19 @@ class Stepper:
     kept: Kept
     checker: Checker
     budget: Cancel
+
+    def for_part(self, part: Part, cancel: Cancel) -> Stepper:
+        """Return a stepper with a part in the place of the model, or raise Unrunnable.
+
+        The user's inputs and sizes are for the whole, and its notes tell of the whole.
+        """
+        options = self.job.options.but(
+            inputs={}, input_sets=(), expected={}, expected_sets=(), dims={}, static=False
+        )
+        quiet = Reporter(lambda progress: self.job.reporter.show(progress) if progress.probe else None)
+        job = replace(self.job, case=part.case, original=part.case.program, options=options, reporter=quiet)
+        meaning = self.meaning.of_part(part, cancel)
+        return Stepper(job, meaning, Kept(), self.checker.for_part(job, meaning), self.budget)
 
     def unchanged(self) -> State:
         return State(self.job.case, (), self.checker.check(self.job.case, is_due=True), self.kept)
@@ -81,27 +107,41 @@ class Stepper:
         self, start: Case, kept: Kept, taken: Sequence[Taken], applied: Sequence[tuple[Step, Applied]]
     ) -> State:
         case = applied[-1][1].case if applied else start
-        if case.program is not start.program:
-            found = self._meaning_after(start, applied)
-            if found.objection:
-                self.job.reporter.note(f"{_rules(applied)} is not used, since {found.objection}")
-                raise NotApplicable(found.objection)
-            kept = replace(found, ops=kept.ops + found.ops)
-        try:
-            checked = self.checker.check(case)
-        except BadInput as error:  # such as a flag that this release lacks
-            raise NotApplicable(str(error)) from error
+        is_rewritten = case.program is not start.program
+        # For a large model the reference's runs take as long as a compile, and seldom object.
+        is_beside = is_rewritten and is_large(start) and self.job.may_overlap_original
+        with ahead(partial(self._meaning_after, start, applied), self.budget, is_beside) as meaning_after:
+            if is_beside:
+                self._check(case)
+            if is_rewritten:
+                found = meaning_after()
+                if found.objection:
+                    self.job.reporter.note(f"{_rules(applied)} is not used, since {found.objection}")
+                    raise NotApplicable(found.objection)
+                kept = replace(found, ops=kept.ops + found.ops)
+        checked = self._check(case)
         avoided = {id(one.step): one.avoids for one in taken}
         done = tuple(Taken(step, result.places, avoided[id(step)]) for step, result in applied)
         return State(case, done, checked, kept)
 
-    def _meaning_after(self, start: Case, applied: Sequence[tuple[Step, Applied]]) -> Kept:
+    def _check(self, case: Case) -> Checked:
+        try:
+            return self.checker.check(case)
+        except BadInput as error:  # such as a flag that this release lacks
+            raise NotApplicable(str(error)) from error
+
+    def _meaning_after(self, start: Case, applied: Sequence[tuple[Step, Applied]], cancel: Cancel) -> Kept:
         """With no samples to compare the whole on, a step may at most write the same graph more plainly."""
         plain = {rule.name for rule in start.program.rules if rule.is_plain}
         is_plain = all(step.rule in plain for step, _ in applied if isinstance(step, Rewrite))
         if not (self.meaning.samples or is_plain):
             return Kept(objection="no reference can check it")
-        return self.meaning.after_steps(start, applied, self.budget)
+        return self.meaning.after_steps(start, applied, cancel)
+
+
+def is_large(case: Case) -> bool:
+    """Return whether a run of the whole costs so much that it pays to find the repairs in other ways."""
+    return case.program.nodes >= _MANY_OPS
 
 
 def _rules(applied: Sequence[tuple[Step, Applied]]) -> str:

@@ -1,0 +1,138 @@
+"""Inputs for a language model that takes the keys and values of earlier tokens.
+
+Its sizes and numbers hang together: the mask covers the past and the new tokens, and the positions go on
+from the past. It is also used in two ways, for a prompt with no past and for one token with a past.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from reducer.core import Array, Case, Graph, can_generate, sizes_of
+from reducer.core.reference import Unrunnable
+from reducer.errors import BadInput, first_line
+from reducer.inputs.guessing import with_generated
+from reducer.inputs.samples import Sample, samples_of
+from reducer.job import Job
+from reducer.system import text
+from reducer.system.process import Cancel
+
+# Each use, with its batch, its past tokens and its new ones.
+_USES = {"a prompt": (1, 0, 12), "a decoding step": (1, 12, 1), "a decoding step of a batch": (2, 37, 1)}
+# What the configurations of Hugging Face's models and of GenAI's builder call a size, by preference.
+_HEADS = ("num_attention_heads", "decoder_attention_heads", "num_heads", "n_head")
+_CACHED_HEADS = ("num_key_value_heads", "num_kv_heads", *_HEADS)
+_HEAD_SIZE = ("head_size", "head_dim", "d_kv")
+_WIDTH = ("hidden_size", "d_model", "n_embd")
+
+
+@dataclass(frozen=True)
+class _Roles:
+    """The dynamic dims that play each part."""
+
+    batch: set[str]
+    past: set[str]
+    new: set[str]
+    total: set[str]
+    heads: set[str]
+    head_size: set[str]
+
+
+def samples_to_run(job: Job, cancel: Cancel) -> list[Sample]:
+    """Return the job's own samples or, for a language model that has none, one for each of its uses."""
+    given, roles = samples_of(job), _roles(job.case.graph)
+    if given[0].inputs or roles is None or not job.interpreters:
+        return given
+    if job.options.dims.keys() & (roles.past | roles.new | roles.total):  # the user has chosen one use
+        return given
+    sizes = {**_configured(job, roles), **job.case.program.required_sizes(), **job.options.dims}
+    samples = [_sample(job, roles, use, sizes) for use in _USES]
+    with contextlib.suppress(Unrunnable):
+        runs = job.interpreters[0].outputs_of_each(job.case.program, [one.inputs for one in samples], cancel)
+        if samples := [sample for sample, run in zip(samples, runs, strict=True) if run is not None]:
+            job.reporter.note(f"a language model, so it is run on {', '.join(one.name for one in samples)}")
+            return samples
+    return given
+
+
+def _roles(graph: Graph) -> _Roles | None:
+    """A cache is [batch, heads, past, head size], or has more or fewer dims before the last two."""
+    shapes = {value.name: graph.dims_of(value.name) for value in graph.inputs}
+    own = {name: dims for name, dims in shapes.items() if not re.search("encoder|cross", name, re.I)}
+    caches = [dims for name, dims in own.items() if re.search("past|cache", name, re.I) and len(dims) > 2]
+    tokens = [dims for name, dims in own.items() if re.search("input_ids|embeds", name) and len(dims) > 1]
+    masks = [dims for name, dims in own.items() if "mask" in name.lower() and len(dims) > 1]
+    if not (caches and tokens and all(map(can_generate, graph.inputs))):
+        return None
+
+    def dynamic(some: list[tuple[int | str, ...]], axis: int) -> set[str]:
+        return {dim for dims in some if isinstance(dim := dims[axis], str)}
+
+    past, new, by_heads = dynamic(caches, -2), dynamic(tokens, 1), [dims for dims in caches if len(dims) > 3]
+    batch = dynamic(tokens + masks, 0) | dynamic(by_heads, -4)
+    total = dynamic(masks, -1) - past - new
+    return _Roles(batch, past, new, total, dynamic(by_heads, -3), dynamic(caches, -1)) if past else None
+
+
+def _sample(job: Job, roles: _Roles, use: str, known: Mapping[str, int]) -> Sample:
+    batch, past, new = _USES[use]
+    if not roles.new:  # a model that is exported for decoding alone
+        new = next(dims[1] for dims in _token_shapes(job.case) if isinstance(dims[1], int))
+    counts = ((roles.batch, batch), (roles.past, past), (roles.new, new), (roles.total, past + new))
+    sizes = {dim: size for dims, size in counts for dim in dims} | dict(known)
+    case = with_generated(replace(job.case, inputs={}), job.options.seed, sizes_of(job.case.graph, {}, sizes))
+    inputs = {name: _in_its_role(name, array, past) for name, array in case.inputs.items()}
+    return Sample(use, inputs, generated=frozenset(inputs), is_added=True)
+
+
+def _token_shapes(case: Case) -> Iterator[tuple[int | str, ...]]:
+    names = (value.name for value in case.graph.inputs if re.search("input_ids|embeds", value.name))
+    return (dims for dims in map(case.graph.dims_of, names) if len(dims) > 1)
+
+
+def _in_its_role(name: str, drawn: Array, past: int) -> Array:
+    if "mask" in name.lower() and drawn.ndim == 2:
+        return np.ones_like(drawn)
+    if "position" in name.lower() and drawn.ndim:
+        return np.broadcast_to(past + np.arange(drawn.shape[-1]), drawn.shape).astype(drawn.dtype)
+    if "cache" in name.lower() and drawn.dtype == bool:  # it chooses the branch that reads the past
+        return np.full_like(drawn, past > 0)
+    return drawn
+
+
+def _configured(job: Job, roles: _Roles) -> dict[str, int]:
+    """Return the sizes of the heads, from a configuration beside the model or in the folder above it."""
+    if job.model is None or not (roles.heads or roles.head_size):
+        return {}
+    folders = job.model.absolute().parents[:2]
+    files = (folder / name for folder in folders for name in ("genai_config.json", "config.json"))
+    for file in filter(Path.is_file, files):
+        try:
+            settings = _numbers_in(msgspec.json.decode(text.read_text(file, "configuration")))
+        except (BadInput, msgspec.DecodeError, RecursionError) as error:
+            job.reporter.note(f"{file.name} beside the model is not used: {first_line(error)}")
+            continue
+        heads, cached, size, width = (
+            next((settings[key] for key in keys if key in settings), 0)
+            for keys in (_HEADS, _CACHED_HEADS, _HEAD_SIZE, _WIDTH)
+        )
+        if heads and (size := size or width // heads):
+            return dict.fromkeys(roles.heads, cached) | dict.fromkeys(roles.head_size, size)
+    return {}
+
+
+def _numbers_in(settings: object) -> dict[str, int]:
+    """A model of several parts has the decoder's settings further in, and those count first."""
+    if not isinstance(settings, dict):
+        return {}
+    found = {key: value for key, value in settings.items() if type(value) is int and 0 < value < 1 << 16}
+    for key in ("model", "text_config", "decoder"):
+        found |= _numbers_in(settings.get(key))
+    return found

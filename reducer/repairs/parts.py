@@ -1,0 +1,137 @@
+"""Cut a large program into parts that can be compiled on their own. Repeated layers give equal parts."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from reducer.core import Case, Graph, Op, edits
+from reducer.core.editing import EditFailed, editing
+from reducer.core.reference import Interpreter, Unrunnable, Values
+from reducer.inputs.samples import Sample
+from reducer.passes import strategies
+from reducer.system.process import Cancel
+
+# Ops in a part, not counting its shape arithmetic. A compile takes half a second however small it is.
+_FEWEST_OPS, _MOST_OPS = 24, 72
+_CONTEXT = 6  # ops before a cut whose kinds tell it from others
+_UNNAMED = (edits.Tidy("metadata"), edits.Tidy("value_info"), edits.Tidy("order"), edits.Rename())
+
+
+@dataclass(frozen=True)
+class Part:
+    case: Case  # its weights are inputs
+    sample: Sample  # what those inputs are in a run of the whole
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for parts that differ only in their names and the numbers in their inputs."""
+        return (self.case.apply(_UNNAMED) or self.case).digest
+
+
+class Cutting:
+    """The parts of one program. A value at a cut has its inferred type, or else the rank that a run shows."""
+
+    def __init__(self, whole: Case, sample: Sample, interpreter: Interpreter, cancel: Cancel) -> None:
+        self._whole = replace(whole, inputs=sample.inputs, needs_execution=True, data=sample.given)
+        self._interpreter, self._cancel = interpreter, cancel
+        self.regions = regions_of(whole.graph)
+
+    def part(self, region: frozenset[str]) -> Part | None:
+        """Return None if the region makes no legal program, or its inputs cannot be recorded."""
+        whole, cut = self._whole, None
+        read = {name for op in region for name in whole.graph.reads(whole.graph.ops[op])}
+        lifts = [
+            edits.Lift(value.name)
+            for value in whole.graph.constants
+            if value.name in read and value.is_weight
+        ]
+        with contextlib.suppress(EditFailed), editing():
+            cut = whole.apply([edits.Keep(region), *lifts], self._observe)
+        if cut is None or (cut.program.problem and not whole.program.problem):
+            return None
+        fed = replace(cut, inputs={**cut.inputs, **self._observe(cut.missing_inputs)})
+        if fed.missing_inputs:
+            return None
+        sample = Sample("recorded values", fed.inputs, generated=frozenset(fed.inputs) - fed.from_data)
+        return Part(replace(fed, inputs={}, needs_execution=False), sample)
+
+    def _observe(self, names: Sequence[str], brief: bool = False) -> Values:
+        return {name: self._recorded[name] for name in names if name in self._recorded}
+
+    @cached_property
+    def _recorded(self) -> Values:
+        """The values that pass from part to part."""
+        whole, names = self._whole, set[str]()
+        for region in self.regions:
+            ops = [whole.graph.ops[op] for op in region]
+            makers = [maker for op in ops for maker in whole.graph.producers(op) if maker.id not in region]
+            names.update(name for maker in makers for name in maker.outputs if name)
+        with contextlib.suppress(Unrunnable):
+            return self._interpreter.values(
+                whole.seeded().program, sorted(names), [whole.inputs], self._cancel
+            )[0]
+        return {}
+
+
+def regions_of(graph: Graph) -> list[frozenset[str]]:
+    """Return the ops of each part. Each has its own copy of the shape arithmetic that it needs."""
+    ops = [op for op in _depth_first(graph) if not _is_copied(graph, op)]
+    ends = [0, *_cuts(graph, ops), len(ops)]
+
+    def with_arithmetic(some: list[Op]) -> frozenset[str]:
+        reached = strategies.by_distance(
+            some, lambda op: [maker for maker in graph.producers(op) if _is_copied(graph, maker)]
+        )
+        return frozenset(op.id for op in reached)
+
+    return [with_arithmetic(ops[start:end]) for start, end in itertools.pairwise(ends)]
+
+
+def _is_copied(graph: Graph, op: Op) -> bool:
+    is_known = all(graph.values[name].known for name in op.outputs if name)
+    return is_known or strategies.is_arithmetic(graph, op)
+
+
+def _depth_first(graph: Graph) -> list[Op]:
+    """Return the ops with each one just after those that it reads. Exporters may interleave layers."""
+    order: list[Op] = []
+    seen: set[str] = set()
+    results = (graph.values.get(name) for name in reversed(graph.outputs))
+    pending = [(graph.ops[value.producer], False) for value in results if value and value.producer]
+    while pending:
+        op, has_operands = pending.pop()
+        if has_operands:
+            order.append(op)
+        elif op.id not in seen:
+            seen.add(op.id)
+            pending += [(op, True), *((maker, False) for maker in reversed(graph.producers(op)))]
+    return order
+
+
+def _cuts(graph: Graph, ops: Sequence[Op]) -> Iterator[int]:
+    """Yield the places across which the fewest values pass.
+
+    Ties go by the ops before a place and not by its number, so that each layer is cut at the same point.
+    """
+    position = {op.id: at for at, op in enumerate(ops)}
+    last_read = {
+        maker.id: at for at, op in enumerate(ops) for maker in graph.producers(op) if maker.id in position
+    }
+    changes = [0] * (len(ops) + 1)
+    for maker, at in last_read.items():
+        changes[position[maker] + 1] += 1
+        changes[at + 1] -= 1
+    crossing = list(itertools.accumulate(changes))
+
+    def merit(at: int) -> tuple[int, int]:
+        return crossing[at], zlib.crc32(" ".join(op.kind for op in ops[at - _CONTEXT : at]).encode())
+
+    start = 0
+    while len(ops) - start > _MOST_OPS:
+        start = min(range(start + _FEWEST_OPS, start + _MOST_OPS), key=merit)
+        yield start

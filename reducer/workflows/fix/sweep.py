@@ -1,0 +1,78 @@
+"""Repair the parts of a large model, where a trial costs seconds, to find its whole stack of bugs at once.
+
+A cut can hide a bug or cause one. So the steps that this finds are only a proposal for the whole model.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from reducer.core.reference import Unrunnable
+from reducer.core.repairs import NotApplicable
+from reducer.errors import BadInput
+from reducer.experiments.side_by_side import in_order
+from reducer.failures.failure import Failure
+from reducer.passes import strategies
+from reducer.progress import Progress
+from reducer.repairs.parts import Cutting, Part
+from reducer.system.process import Cancel
+from reducer.workflows.fix.record import Taken
+from reducer.workflows.fix.states import State, Stepper
+
+Repair = Callable[[Stepper, State], State]  # returns the furthest state that a part can reach
+_Outcome = tuple[Stepper, State] | None  # for a part that fails
+
+
+def steps_for_parts(stepper: Stepper, whole: State, repair: Repair) -> list[Taken]:
+    """Each part starts with the steps that those before it needed, as if they were a recipe."""
+    parts = _distinct_parts(stepper, whole)
+    steps: list[Taken] = []
+    unrepaired: list[Failure] = []
+    done = 0
+    while done < len(parts):
+        check = partial(_failing, stepper, tuple(steps))
+        outcomes = in_order(check, parts[done:], stepper.job.jobs, stepper.budget, bool)
+        with contextlib.closing(outcomes):
+            for outcome in outcomes:
+                done += 1
+                stepper.job.reporter.show(Progress(f"checking part {done} of {len(parts)}"))
+                if outcome:
+                    break
+        failure = outcome[1].checked.failure if outcome else None
+        if outcome and failure and not any(failure.is_met_again(other) for other in unrepaired):
+            reached = repair(*outcome)
+            steps += (one for one in reached.taken if all(one.step != other.step for other in steps))
+            unrepaired += filter(None, [reached.checked.failure])
+    return steps
+
+
+def _distinct_parts(stepper: Stepper, whole: State) -> list[Part]:
+    """The part that the model's failure points at is first, since its repair may change all the others."""
+    meaning, graph, failure = stepper.meaning, whole.case.graph, whole.checked.failure
+    samples = meaning.samples_for(whole.case)
+    if not samples or meaning.obstacle:
+        return []
+    cutting = Cutting(whole.case, samples[0], meaning.judge.interpreters[0], stepper.budget)
+    suspects = {graph.outermost(op).id for op in strategies.named(graph, failure.hint if failure else None)}
+
+    def first_of_each() -> Iterator[Part]:
+        seen: set[str] = set()
+        for region in sorted(cutting.regions, key=suspects.isdisjoint):
+            stepper.budget.check()
+            if (part := cutting.part(region)) and part.key not in seen:
+                seen.add(part.key)
+                yield part
+
+    return list(first_of_each()) if len(cutting.regions) > 1 else []
+
+
+def _failing(whole: Stepper, steps: Sequence[Taken], part: Part, cancel: Cancel) -> _Outcome:
+    """A part that cannot be judged is left to the check of the whole."""
+    with contextlib.suppress(Unrunnable, NotApplicable, BadInput):
+        stepper = whole.for_part(part, cancel)
+        state = stepper.from_start(steps)
+        if state.checked.failure and not state.checked.failure.excuse:
+            return stepper, state
+    return None
