@@ -205,4 +205,4 @@ def _with_random_ops(job: Job, case: Case, look: Look) -> Baseline:
         return replace(baseline, not_run=f"{reason}; make their results inputs, or use --stage {INFERENCE}")
     job.reporter.note("random ops are replaced by one recorded draw before results are compared")
     steady = inputs.provide(steady, case, look.cancel)
-    return replace(look, folder=None).at(job, steady, runner_for(job, NUMERICS, reference))
+    return look.for_other(steady.program).at(job, steady, runner_for(job, NUMERICS, reference))

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from reducer.core import Case
+from reducer.core import Case, Program
 from reducer.core.commands import Mode
 from reducer.errors import BadInput
 from reducer.failures.failure import Failure, Observation
@@ -21,6 +21,7 @@ from reducer.numerics.figures import Compared
 from reducer.oracle import flakiness
 from reducer.oracle.cache import Cache
 from reducer.stages import COMPILATION, INFERENCE, NATIVE, NUMERICS, RUN_STAGES, TIMED_STAGES
+from reducer.system import folders
 from reducer.system.process import Cancel
 
 Cause = Literal["environment", "inputs", "model", "unsupported", "bug"]
@@ -102,6 +103,13 @@ class Look:
     repeats_a_pass: bool = True  # to see whether it is flaky; once is enough for one program
     adds_samples: bool = True  # of our own, beside those that it is given
     flaky: Mapping[str, float] = field(default_factory=dict)  # by stage: the rates of failures seen earlier
+    _further: dict[str, folders.Temporary] = field(default_factory=dict)  # by program
+
+    def for_other(self, program: Program) -> Look:
+        """Return the look for a program that is made from the original. It too is compiled only once."""
+        if program.digest not in self._further:
+            self._further[program.digest] = folders.Temporary()
+        return replace(self, folder=self._further[program.digest].path)
 
     def at(self, job: Job, case: Case, runner: Runner) -> Baseline:
         runner = replace(runner, record=self.cache.recorded if self.cache else None)

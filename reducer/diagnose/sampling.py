@@ -57,7 +57,7 @@ def run_samples(compiled: Baseline, samples: Sequence[Sample], look: Look) -> Ba
 def _run_ahead(compiled: Baseline, samples: Sequence[Sample], look: Look) -> None:
     """Run each sample on what has just been compiled, where other compiles would come in between.
 
-    With random ops, each comparison has a compile of its own. A job that stops at one loses the first,
+    With random ops, the comparisons have a compile of their own. A job that stops at that loses the first,
     and would have to make it again for the next sample: 70 s for Piper.
     """
     job = compiled.job
@@ -71,9 +71,9 @@ def _run_ahead(compiled: Baseline, samples: Sequence[Sample], look: Look) -> Non
 
 
 def _are_samples_cheap(job: Job) -> bool:
-    """Each costs a compile if the tool judges itself, if the reference is compiled, or with random ops."""
+    """Each costs a compile if the tool judges itself, or if the reference is compiled."""
     runtime = job.toolchain.runtime
-    return bool(job.interpreters) and not (job.case.program.random_ops or (runtime and runtime.judges_itself))
+    return bool(job.interpreters) and not (runtime and runtime.judges_itself)
 
 
 def _varier(first: Baseline, kept: Collection[str]) -> Varier:

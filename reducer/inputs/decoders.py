@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from reducer.core import Array, Case, Graph, can_generate, sizes_of
-from reducer.core.reference import Unrunnable
+from reducer.core import Array, Graph, can_generate, sizes_of
+from reducer.core.reference import Unrunnable, Values
 from reducer.errors import BadInput, first_line
 from reducer.inputs.guessing import with_generated
 from reducer.inputs.samples import Sample, samples_of
@@ -26,6 +26,7 @@ from reducer.system.process import Cancel
 
 # Each use, with its batch, its past tokens and its new ones.
 _USES = {"a prompt": (1, 0, 12), "a decoding step": (1, 12, 1), "a decoding step of a batch": (2, 37, 1)}
+_COMMON_TOKENS = range(256, 2000)  # after its special tokens and bytes, a vocabulary has the commonest words
 # What the configurations of Hugging Face's models and of GenAI's builder call a size, by preference.
 _HEADS = ("num_attention_heads", "decoder_attention_heads", "num_heads", "n_head")
 _CACHED_HEADS = ("num_key_value_heads", "num_kv_heads", *_HEADS)
@@ -53,13 +54,37 @@ def samples_to_run(job: Job, cancel: Cancel) -> list[Sample]:
     if job.options.dims.keys() & (roles.past | roles.new | roles.total):  # the user has chosen one use
         return given
     sizes = {**_configured(job, roles), **job.case.program.required_sizes(), **job.options.dims}
-    samples = [_sample(job, roles, use, sizes) for use in _USES]
     with contextlib.suppress(Unrunnable):
-        runs = job.interpreters[0].outputs_of_each(job.case.program, [one.inputs for one in samples], cancel)
-        if samples := [sample for sample, run in zip(samples, runs, strict=True) if run is not None]:
+        if samples := _samples(job, roles, sizes, cancel):
             job.reporter.note(f"a language model, so it is run on {', '.join(one.name for one in samples)}")
             return samples
     return given
+
+
+def _samples(job: Job, roles: _Roles, sizes: Mapping[str, int], cancel: Cancel) -> list[Sample]:
+    """Return those that the reference takes. A past comes from a prompt, as random keys add much noise."""
+    program, interpreter = job.case.program, job.interpreters[0]
+    earlier = [_inputs(job, roles, sizes, batch, 0, past or new) for batch, past, new in _USES.values()]
+    prompts = interpreter.outputs_of_each(program, earlier, cancel)
+    feeds = [
+        _after(
+            dict(zip(program.graph.outputs, outputs or (), strict=False)), _inputs(job, roles, sizes, *use)
+        )
+        for use, outputs in zip(_USES.values(), prompts, strict=True)
+    ]
+    runs = interpreter.outputs_of_each(program, feeds, cancel)
+    return [
+        Sample(use, feed, generated=frozenset(feed), is_added=True)
+        for use, feed, run in zip(_USES, feeds, runs, strict=True)
+        if run is not None
+    ]
+
+
+def _after(prompt: Values, inputs: Values) -> Values:
+    """Return the inputs with each past that a prompt's outputs have."""
+    kept = {name: prompt.get(re.sub("past(_key_values)?", "present", name)) for name in inputs}
+    fitting = {name: one for name, one in kept.items() if one is not None and one.shape == inputs[name].shape}
+    return inputs | fitting
 
 
 def _roles(graph: Graph) -> _Roles | None:
@@ -81,25 +106,22 @@ def _roles(graph: Graph) -> _Roles | None:
     return _Roles(batch, past, new, total, dynamic(by_heads, -3), dynamic(caches, -1)) if past else None
 
 
-def _sample(job: Job, roles: _Roles, use: str, known: Mapping[str, int]) -> Sample:
-    batch, past, new = _USES[use]
-    if not roles.new:  # a model that is exported for decoding alone
-        new = next(dims[1] for dims in _token_shapes(job.case) if isinstance(dims[1], int))
-    counts = ((roles.batch, batch), (roles.past, past), (roles.new, new), (roles.total, past + new))
-    sizes = {dim: size for dims, size in counts for dim in dims} | dict(known)
-    case = with_generated(replace(job.case, inputs={}), job.options.seed, sizes_of(job.case.graph, {}, sizes))
-    inputs = {name: _in_its_role(name, array, past) for name, array in case.inputs.items()}
-    return Sample(use, inputs, generated=frozenset(inputs), is_added=True)
-
-
-def _token_shapes(case: Case) -> Iterator[tuple[int | str, ...]]:
-    names = (value.name for value in case.graph.inputs if re.search("input_ids|embeds", value.name))
-    return (dims for dims in map(case.graph.dims_of, names) if len(dims) > 1)
+def _inputs(job: Job, roles: _Roles, known: Mapping[str, int], batch: int, past: int, new: int) -> Values:
+    counts = ((roles.batch, batch), (roles.past, past), (roles.new, new))
+    sizes = {dim: size for dims, size in counts for dim in dims}
+    sizes |= dict.fromkeys(roles.total, past + (new if roles.new else 1))  # one that only decodes takes one
+    sizes = sizes_of(job.case.graph, {}, {**sizes, **known})
+    case = with_generated(replace(job.case, inputs={}), job.options.seed, sizes)
+    return {name: _in_its_role(name, array, past) for name, array in case.inputs.items()}
 
 
 def _in_its_role(name: str, drawn: Array, past: int) -> Array:
     if "mask" in name.lower() and drawn.ndim == 2:
         return np.ones_like(drawn)
+    if "input_ids" in name:
+        return np.where(
+            drawn < _COMMON_TOKENS.stop, drawn, _COMMON_TOKENS.start + drawn % len(_COMMON_TOKENS)
+        )
     if "position" in name.lower() and drawn.ndim:
         return np.broadcast_to(past + np.arange(drawn.shape[-1]), drawn.shape).astype(drawn.dtype)
     if "cache" in name.lower() and drawn.dtype == bool:  # it chooses the branch that reads the past

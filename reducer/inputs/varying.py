@@ -30,8 +30,8 @@ _EXTREMES: Mapping[str, Scaling] = {
     "numbers up to 100": lambda drawn: 100 * drawn,
 }
 _MOST_BRANCH_GUESSES = 32
+_FEW_NUMBERS = 4  # so few floats are scales and rates rather than data
 # A sample that takes this much longer than the first is left out, as a number may set an output's length.
-# With wider numbers, Piper runs for minutes in place of a second.
 _SLOWER, _LEAST_SECONDS = 10, 5
 
 
@@ -81,7 +81,7 @@ class Varier:
         for value in (value for value in case.graph.inputs if value.name not in self.kept):
             old = floats[value.name] = arrays.cropped(case.inputs[value.name], shape_of(value, sizes))
             new = program.generate(value, sizes, self.seed + draw, wide=flips)
-            if arrays.is_float(new) and not (program.is_shape_operand(value.name) or _is_mask(new)):
+            if arrays.is_float(new) and not (self._sets_sizes(value.name, new) or _is_mask(new)):
                 new = floats[value.name] = np.asarray(scaling(new.astype(np.float64))).astype(new.dtype)
                 scaled.append(value.name)
             elif flips and new.dtype == bool and "mask" not in value.name.lower():  # no row is all masked
@@ -90,6 +90,11 @@ class Varier:
         if self.interpreter is not None:
             yield self.sample(name, everything, new=everything.keys() - set(self.kept))
         yield self.sample(name, floats, new=scaled)
+
+    def _sets_sizes(self, name: str, array: Array) -> bool:
+        """A rate may set an output's length. At eight times its scales, Piper runs for minutes."""
+        reached = self.first.graph.from_numbers([name]) if array.size <= _FEW_NUMBERS else [name]
+        return any(map(self.first.program.is_shape_operand, reached))
 
     def sample(self, name: str, inputs: Mapping[str, Array], new: Collection[str] = ()) -> Sample:
         """Return a sample whose inputs, but for the `new` ones, come from the first."""

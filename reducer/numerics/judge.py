@@ -7,12 +7,14 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from reducer.core import Array, Case
+import numpy as np
+
+from reducer.core import Array, Case, arrays
 from reducer.core.arrays import is_nan
 from reducer.core.reference import Interpreter, Values
 from reducer.numerics.figures import Difference, Figures
 from reducer.numerics.honest_runs import Evidence, HonestRuns
-from reducer.numerics.tolerance import Tolerance
+from reducer.numerics.tolerance import Tolerance, finite
 from reducer.numerics.weighing import Weighing
 from reducer.system.process import Cancel
 
@@ -74,6 +76,8 @@ class Judge:
         evidence = replace(evidence, undefined=undefined)
 
         def is_wrong(name: str, want: Array, got: Array) -> bool:
+            if want.shape != got.shape and arrays.is_float(want) and finite(want).any():
+                got = np.zeros_like(want)  # another length says nothing of whether the numbers are lost in noise
             tolerance = self.tolerance.with_margin(want)
             return want.shape != got.shape or bool(Weighing(name, want, got, tolerance, evidence).wrong.any())
 

@@ -21,11 +21,12 @@ from reducer.inputs import legality
 from reducer.inputs.guessing import guess_inputs
 from reducer.numerics.judge import Judge
 from reducer.numerics.opinions import seconders
-from reducer.numerics.tolerance import Tolerance, distances
+from reducer.numerics.tolerance import Tolerance, distances, largest
 from reducer.repairs.hard_inputs import HardInput, hard_inputs
 from reducer.system.process import Cancel
 
 _MOST_ELEMENTS = 30_000_000  # in all the inputs for one op
+_SHAKE, _SHAKEN_RUNS = 2**-19, 8  # 16 units in the last place, as a long sum of products may be off
 
 Rewriter = Callable[[Program], Program]  # or it raises NotApplicable
 Outputs = Sequence[Array]
@@ -122,7 +123,7 @@ def _compared(
             is_open = (
                 _is_open(judge, second, fed, new, want, cancel) if second else hard.standing == "doubtful"
             )
-            if is_invalid or is_open:
+            if is_invalid or is_open or (got and _is_ill_conditioned(judge, fed, want, got, cancel)):
                 continue
         difference = judgement.difference if judgement else None
         outcome = f"its result {difference.summary}" if difference else "its run fails"
@@ -152,6 +153,28 @@ def _is_open(
         if not judge.compare(case, theirs, replaced, cancel).is_wrong:
             return True
     return judge.compare(case, want, theirs, cancel).is_wrong
+
+
+def _is_ill_conditioned(judge: Judge, case: Case, want: Outputs, got: Outputs, cancel: Cancel) -> bool:
+    """Return whether the op's own result moves as far when the last digits of its operands do.
+
+    With scores of a million, rounding decides which key an attention takes, and in other rows each time.
+    """
+    random = np.random.default_rng(judge.seed)
+
+    def shaken(array: Array) -> Array:
+        factors = 1 + random.uniform(-_SHAKE, _SHAKE, array.shape)
+        return np.asarray(array * factors).astype(array.dtype) if array.dtype == np.float32 else array
+
+    def furthest(run: Outputs) -> float:
+        pairs = zip(want, run, strict=True)
+        return max(
+            largest(distances(one, other)) if one.shape == other.shape else np.inf for one, other in pairs
+        )
+
+    feeds = [{name: shaken(array) for name, array in case.inputs.items()} for _ in range(_SHAKEN_RUNS)]
+    runs = _runs(judge.interpreters[:1], case.program, [HardInput("", feed) for feed in feeds], cancel)
+    return any(furthest(got) / 2 <= furthest(run) < np.inf for run in runs if run)
 
 
 def _runs(

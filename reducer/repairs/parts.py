@@ -24,13 +24,14 @@ _UNNAMED = (edits.Tidy("metadata"), edits.Tidy("value_info"), edits.Tidy("order"
 
 @dataclass(frozen=True)
 class Part:
-    case: Case  # its weights are inputs
-    sample: Sample  # what those inputs are in a run of the whole
+    case: Case
+    sample: Sample  # what its inputs are in a run of the whole
 
     @cached_property
     def key(self) -> str:
-        """Equal for parts that differ only in their names and the numbers in their inputs."""
-        return (self.case.apply(_UNNAMED) or self.case).digest
+        """Equal for parts that differ only in their names and their weights."""
+        light = self.case.apply(strategies.lifts(self.case)) or self.case
+        return (light.apply(_UNNAMED) or light).digest
 
 
 class Cutting:
@@ -44,14 +45,8 @@ class Cutting:
     def part(self, region: frozenset[str]) -> Part | None:
         """Return None if the region makes no legal program, or its inputs cannot be recorded."""
         whole, cut = self._whole, None
-        read = {name for op in region for name in whole.graph.reads(whole.graph.ops[op])}
-        lifts = [
-            edits.Lift(value.name)
-            for value in whole.graph.constants
-            if value.name in read and value.is_weight
-        ]
         with contextlib.suppress(EditFailed), editing():
-            cut = whole.apply([edits.Keep(region), *lifts], self._observe)
+            cut = whole.apply([edits.Keep(region)], self._observe)
         if cut is None or (cut.program.problem and not whole.program.problem):
             return None
         fed = replace(cut, inputs={**cut.inputs, **self._observe(cut.missing_inputs)})

@@ -103,6 +103,7 @@ class RunContext:
     cancel: Cancel = field(default_factory=Cancel)
     env: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
     noise: re.Pattern[bytes] | None = None  # lines of output that are not kept
+    weighs_closely: bool = False  # for a report of its memory, and not only for the limit
 
     def environment(self) -> dict[str, str]:
         """A killed tool cannot remove its temporary files, so they go where ours do.
@@ -205,8 +206,8 @@ def supervise(child: Child, context: RunContext, earlier: Collection[int]) -> Ou
             context.cancel.check()
             elapsed = time.monotonic() - start
             timed_out = elapsed > context.limits.seconds
-            if elapsed > _WEIGH * (len(weights) + 1):
-                family |= _tree(child.pid, whole=len(weights) % _WALK == _WALK - 1)
+            if context.weighs_closely or elapsed > _WEIGH * (len(weights) + 1):
+                family |= _tree(child.pid, whole=context.weighs_closely or len(weights) % _WALK == _WALK - 1)
                 weights.append(_weigh(family))
                 out_of_memory = weights[-1] > context.limits.memory
                 timed_out |= context.log.exists() and context.log.stat().st_size > _FLOOD

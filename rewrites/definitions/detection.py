@@ -3,6 +3,7 @@
 import math
 
 from .indices import unravel
+from .limits import require_affordable
 from .loops import repeat
 from .ops import INT64, Node, Ops, definition, larger
 from .ordering import place_of_extreme, true_positions
@@ -15,6 +16,13 @@ def non_max_suppression_as_loop(op: Ops, node: Node) -> Tensor:
     boxes, scores = node.inputs(2)
     batch, classes, count = scores.shape
     turns = (op.tensor(0) if node.lacks(2) else node.input(2).reshape()).clip(0, count).as_size()
+    limit = None if node.lacks(2) else node.input(2).numbers
+    bounds = [
+        size
+        for size in (turns, count, limit if limit is None else int(limit.item()))
+        if isinstance(size, int)
+    ]
+    require_affordable([min(bounds, default=None)] * 2)  # each turn looks at all boxes
     most_overlap = scores.like(0) if node.lacks(3) else node.input(3).reshape()
     least_score = scores.like(-math.inf) if node.lacks(4) else node.input(4).reshape()
     edges = _edges(node, boxes)

@@ -12,7 +12,7 @@ from .tensor import Size, Tensor
 
 def _waves(op: Ops, inputs: Size, outputs: Size, length: Size, dtype: ir.DataType) -> tuple[Tensor, Tensor]:
     """Return the cosines and the sines of a transform, as matrices of [inputs, outputs]."""
-    require_affordable(*(size for size in (inputs, outputs) if isinstance(size, int)))
+    require_affordable([inputs, outputs])
     # Whole turns are taken off in integers, which keeps the angles exact.
     phases = op.arange(inputs).unsqueeze(1) * op.arange(outputs) % length
     angles = phases.cast(dtype) / op.tensor(length, dtype) * (2 * math.pi)

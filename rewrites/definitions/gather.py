@@ -7,6 +7,8 @@ from .indices import element_positions, from_start, grid, row_positions
 from .ops import BOOL, INT64, Node, Ops, Results, definition, larger
 from .tensor import Size, Tensor, product
 
+_MOST_PIECES = 16  # of a Concat; each costs as much as the whole result
+
 
 @definition("GatherElements")
 def gather_elements_as_gather(op: Ops, node: Node) -> Tensor:
@@ -73,6 +75,26 @@ def split_as_slices(op: Ops, node: Node) -> Results:
         pieces.append(data.slice(axis, start, length))
         start += length
     return pieces
+
+
+@definition("Concat")
+def concat_as_gather(op: Ops, node: Node) -> Tensor:
+    """Write Concat as a choice among its operands, each gathered to the full length."""
+    pieces, axis = node.inputs(len(node.operands)), node.get("axis")
+    require(1 < len(pieces) <= _MOST_PIECES, "it has one operand, or very many")
+    position, result = op.arange(sum(piece.size(axis) for piece in pieces)), None
+    for piece in pieces:
+        length = piece.size(axis)
+        filled = (
+            piece if piece.dims[axis] else op.pad(piece, axis, 0, 1)
+        )  # an empty one has nothing to gather
+        spread = filled.take(position.clip(0, filled.size(axis) - 1), axis)
+        result = (
+            spread if result is None else op.where((position < 0).along(axis, piece.rank), result, spread)
+        )
+        position -= length
+    assert result is not None
+    return result
 
 
 @definition("Tile")

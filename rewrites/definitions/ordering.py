@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from ..builder import require
-from .indices import grid, unravel
-from .limits import require_affordable
-from .ops import BOOL, INT64, Node, Ops, Results, definition
+from .indices import unravel
+from .ops import BOOL, INT64, Node, Ops, Results, definition, larger
+from .sorting import sorted_positions
 from .tensor import Size, Tensor, product
 
 
@@ -39,18 +39,21 @@ def hardmax_as_reductions(op: Ops, node: Node) -> Tensor:
 
 @definition("TopK")
 def top_k_by_comparison(op: Ops, node: Node) -> Results:
-    """Write TopK by counting, for each element, those that come before it."""
+    """Write TopK as a sorting of positions, by comparisons."""
     axis = node.get("axis", -1)
     data, count = node.input(0).move(axis, -1), node.declared_size(axis) or node.input(1).as_size()
-    require_affordable(*data.dims, data.dims[-1])
     # A NaN is neither before nor after any number, so it would share a rank.
     keys = op.where(data.equals(data), data, math.inf) if data.dtype.is_floating_point() else data
-    own, other = keys.unsqueeze(-1), keys.unsqueeze(-2)
-    own_place, other_place = grid(op, [data.size(-1)] * 2)
-    is_better = other > own if node.get("largest", 1) else other < own
-    ranks = (is_better | (other.equals(own) & (other_place < own_place))).cast(INT64).sum(-1)
-    places = op.where(ranks.unsqueeze(-2).equals(op.arange(count).unsqueeze(1)), other_place, 0).sum(-1)
-    return [op.GatherElements(data, places, axis=data.rank - 1).move(-1, axis), places.move(-1, axis)]
+    keys = keys.flatten()
+
+    def comes_before(one: Tensor, other: Tensor) -> Tensor:
+        first, second = keys.take(one), keys.take(other)
+        return (first > second if node.get("largest", 1) else first < second) | (
+            first.equals(second) & (one < other)
+        )
+
+    places = sorted_positions(op, data.shape, comes_before).reshape(*data.shape).slice(-1, 0, count)
+    return [data.flatten().take(places).move(-1, axis), (places % larger(data.size(-1), 1)).move(-1, axis)]
 
 
 def true_positions(op: Ops, mask: Tensor, count: Size | None) -> Tensor:
@@ -83,25 +86,38 @@ def compress_as_gather(op: Ops, node: Node) -> Tensor:
 
 @definition("Unique")
 def unique_by_comparison(op: Ops, node: Node) -> Results:
-    """Write Unique by comparing every element, or slice, with every other."""
+    """Write Unique as a sorting of its elements, or slices, by comparisons."""
     data, axis = node.input(0), node.get("axis")
     if axis is None:
         data, axis = data.flatten(), 0
     moved = data.move(axis, 0)
     rows = moved.reshape(moved.size(0), product(moved.shape[1:]))
-    require_affordable(*rows.dims, rows.dims[0])
-    own, other, width = rows.unsqueeze(1), rows.unsqueeze(0), rows.size(1)
-    column, place = op.arange(width), op.arange(rows.size(0))
-    first_difference = op.where(~own.equals(other), column, width).reduce("ReduceMin", 2)
-    first_equal = op.where(first_difference.equals(width), place, rows.size(0)).reduce("ReduceMin", 1)
-    is_first = first_equal.equals(place)
-    if node.get("sorted", 1):
-        first_smaller = op.where(other < own, column, width + 1).reduce("ReduceMin", 2)
-        comes_before = first_smaller.equals(first_difference)
-    else:
-        comes_before = first_equal < first_equal.unsqueeze(1)
-    inverse = (comes_before & is_first).cast(INT64).sum(1)
-    count = node.declared_size(axis) or is_first.cast(INT64).sum(0).as_size()
-    members = inverse.equals(op.arange(count).unsqueeze(1))
-    places = op.where(members & is_first, place, 0).sum(1)
-    return [data.take(places, axis), places, inverse, members.cast(INT64).sum(1)]
+    length, width = rows.shape
+    place = op.arange(length)
+
+    def compared(one: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
+        """Return whether the rows at some positions are equal to those at others, and whether smaller."""
+        first, second, column = rows.take(one), rows.take(other), op.arange(width)
+        first_difference = op.where(~first.equals(second), column, width).reduce("ReduceMin", 1)
+        first_smaller = op.where(first < second, column, width + 1).reduce("ReduceMin", 1)
+        return first_difference.equals(width), first_smaller.equals(first_difference)
+
+    def comes_before(one: Tensor, other: Tensor) -> Tensor:
+        is_equal, is_smaller = compared(one, other)
+        return is_smaller | (is_equal & (one < other))
+
+    def scattered(values: Tensor, targets: Tensor) -> Tensor:
+        return op.ScatterND(op.full([length], 0, INT64), targets.unsqueeze(1), values)
+
+    order = sorted_positions(op, [length], comes_before)
+    is_first = place.equals(0) | ~compared(order, order.take((place - 1).at_least(0)))[0]
+    starts = true_positions(op, is_first, node.declared_size(axis))
+    groups = op.CumSum(is_first.cast(INT64), 0) - 1
+    ends = op.concat([starts, op.tensor(length).unsqueeze(0)], 0).slice(0, 1, starts.size(0))
+    places, counts = order.take(starts), ends - starts
+    if not node.get("sorted", 1):  # the groups go in the order of their first members
+        opens_group = scattered(is_first.cast(INT64), order)
+        firsts = true_positions(op, opens_group > 0, starts.size(0))
+        counts = counts.take(scattered(groups, order).take(firsts))
+        groups, places = (op.CumSum(opens_group, 0) - 1).take(places).take(groups), firsts
+    return [data.take(places, axis), places, scattered(groups, order), counts]

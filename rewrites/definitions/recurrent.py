@@ -90,6 +90,21 @@ def _looped(op: Ops, node: Node, run: CellOperands) -> list[Tensor]:
 
 
 @definition(*_KINDS)
+def recurrent_with_sized_states(op: Ops, node: Node) -> Results:
+    """Reshape the initial states of a recurrent op to the sizes that its other operands give."""
+    places = [place for place in (5, 6) if not node.lacks(place)]
+    batch, (directions, _, hidden) = node.input(0).size(0 if node.get("layout") else 1), node.input(2).shape
+    shape = [batch, directions, hidden] if node.get("layout") else [directions, batch, hidden]
+    static = [size if isinstance(size, int) else None for size in shape]
+    require(any(node.input(place).dims != static for place in places), "its states have those sizes already")
+    operands = [
+        one.reshape(*shape) if one is not None and place in places else one
+        for place, one in enumerate(node.operands)
+    ]
+    return op.add(node.kind, operands, node.attributes, node.output_count)
+
+
+@definition(*_KINDS)
 def recurrent_as_forward(op: Ops, node: Node) -> Results:
     """Run each direction of a recurrent op as a forward one, with time as the first axis."""
     require(

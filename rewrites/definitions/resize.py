@@ -1,11 +1,8 @@
 """Resize."""
 
-import math
 from dataclasses import dataclass
 
-import numpy as np
-
-from ..builder import DoesNotApply, known, require
+from ..builder import known, require
 from .indices import is_inside
 from .interpolation import cubic_weight, linear_weight
 from .ops import FLOAT, INT64, Node, Ops, definition
@@ -106,12 +103,13 @@ def _nearest(op: Ops, node: Node, position: Tensor) -> Tensor:
 def _filter(op: Ops, node: Node, axis: _Axis, position: Tensor) -> tuple[Tensor, Tensor]:
     """Return the old pixels that make each new one, and their weights, as [new pixels, taps]."""
     is_cubic = node.get("mode") == "cubic"
-    radius, narrowing = 2 if is_cubic else 1, position.like(1)
+    radius: Size = 2 if is_cubic else 1
+    narrowing = position.like(1)
     if node.get("antialias"):
         require(axis.region is None, "runtimes differ on antialiasing with a crop")
         narrowing = axis.scale.at_most(1)
-        radius = math.ceil(radius / _least_scale(axis))
-    taps = op.Floor(position).unsqueeze(1) + np.arange(1 - radius, radius + 1)
+        radius = op.Ceil(radius / narrowing).cast(INT64).as_size()
+    taps = op.Floor(position).unsqueeze(1) + (op.arange(2 * radius) + (1 - radius)).cast(FLOAT)
     distance = (taps - position.unsqueeze(1)) * narrowing
     if is_cubic:
         weights = cubic_weight(op, distance, node.get("cubic_coeff_a", -0.75))
@@ -122,12 +120,3 @@ def _filter(op: Ops, node: Node, axis: _Axis, position: Tensor) -> tuple[Tensor,
     if node.get("exclude_outside") or node.get("antialias"):
         weights /= weights.sum(1, keepdims=1)
     return taps.cast(INT64), weights
-
-
-def _least_scale(axis: _Axis) -> float:
-    """Return a bound on the scale, which says how many taps a filter can need."""
-    if axis.scale.numbers is not None:
-        return min(float(axis.scale.numbers), 1)
-    if isinstance(axis.old, int) and isinstance(axis.new, int):
-        return min((axis.new - 0.5) / axis.old, 1)  # the new size may have been rounded up
-    raise DoesNotApply("it antialiases with a scale that is known only at run time")

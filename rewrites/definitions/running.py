@@ -4,6 +4,7 @@ from ..builder import require
 from .indices import grid, is_inside
 from .limits import require_affordable
 from .ops import INT64, Node, Ops, definition
+from .sorting import running_totals
 from .tensor import Size, Tensor
 
 
@@ -11,7 +12,7 @@ from .tensor import Size, Tensor
 def running_total_by_doubling(op: Ops, node: Node) -> Tensor:
     """Write CumSum or CumProd as steps that each combine with elements twice as far back."""
     data, axis = node.input(0), node.required_integers(1)[0]
-    position, length = op.arange(data.size(axis)), data.static_size(axis)
+    position, length = op.arange(data.size(axis)), data.size(axis)
     direction, neutral = 1 if node.get("reverse") else -1, 0 if node.kind == "CumSum" else 1
 
     def shifted(totals: Tensor, distance: int) -> Tensor:
@@ -21,6 +22,10 @@ def running_total_by_doubling(op: Ops, node: Node) -> Tensor:
 
     if node.get("exclusive"):
         data = shifted(data, 1)
+    if not isinstance(length, int):
+        combine = Tensor.__add__ if node.kind == "CumSum" else Tensor.__mul__
+        totals = running_totals(op, op.flip(data, axis) if node.get("reverse") else data, axis, combine)
+        return op.flip(totals, axis) if node.get("reverse") else totals
     for doubling in range(max(length - 1, 0).bit_length()):
         earlier = shifted(data, 2**doubling)
         data = data + earlier if node.kind == "CumSum" else data * earlier
@@ -31,7 +36,7 @@ def running_total_by_doubling(op: Ops, node: Node) -> Tensor:
 def running_sum_as_masked_sum(op: Ops, node: Node) -> Tensor:
     """Write CumSum as a ReduceSum over the elements before each position."""
     data, axis = node.input(0), node.required_integers(1)[0] % node.input(0).rank
-    require_affordable(*data.dims, data.dims[axis])
+    require_affordable([data.dims[axis]] * 2, data.dims[:axis] + data.dims[axis + 1 :])
     target, source = grid(op, [data.size(axis)] * 2)
     if node.get("reverse"):
         target, source = source, target

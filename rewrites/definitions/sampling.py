@@ -1,12 +1,20 @@
 """GridSample, RoiAlign and DeformConv."""
 
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
 from ..builder import require
 from .convolution import apply_filters, kernel_of, with_bias
 from .indices import grid, mirror, reflect
 from .interpolation import Tap, sample, taps_around, zero_outside
+from .loops import repeat
 from .ops import INT64, Node, Ops, definition
 from .tensor import Size, Tensor
 from .windows import windows_of
+
+_MOST_WRITTEN_OUT = 4  # samples in a bin of RoiAlign, which is what detectors take
 
 
 @definition("GridSample")
@@ -44,39 +52,64 @@ def roi_align_as_gather(op: Ops, node: Node) -> Tensor:
     require(node.get("mode", "avg") == "avg", "runtimes differ on what the mode max means")
     images = node.input(0).widened()
     boxes = node.input(1).widened() * node.get("spatial_scale", 1.0)
-    rows = _box_taps(
-        op, node, boxes.take(1, 1), boxes.take(3, 1), node.get("output_height", 1), images.size(2)
-    )
-    columns = _box_taps(
-        op, node, boxes.take(0, 1), boxes.take(2, 1), node.get("output_width", 1), images.size(3)
-    )
-    rows = [(index.unsqueeze(3, 4), weight.unsqueeze(3, 4)) for index, weight in rows]
-    columns = [(index.unsqueeze(1, 2), weight.unsqueeze(1, 2)) for index, weight in columns]
-    samples = sample(images, node.input(2).along(0, 5), [rows, columns])
-    return samples.sum(2, 4).move(-1, 1).cast(node.input(0).dtype)
+    rows = _Bins.of(op, node, boxes.take(1, 1), boxes.take(3, 1), node.get("output_height", 1))
+    columns = _Bins.of(op, node, boxes.take(0, 1), boxes.take(2, 1), node.get("output_width", 1))
 
+    def with_sample(total: Tensor, number: Tensor) -> Tensor:
+        """Add one sample of each bin, so that no tensor is larger than the result."""
+        across = op.tensor(columns.most)
+        row_taps = [
+            (at.unsqueeze(2), weight.unsqueeze(2))
+            for at, weight in rows.taps(op, number // across, images.size(2))
+        ]
+        column_taps = [
+            (at.unsqueeze(1), weight.unsqueeze(1))
+            for at, weight in columns.taps(op, number % across, images.size(3))
+        ]
+        return total + sample(images, node.input(2).along(0, 3), [row_taps, column_taps])
 
-def _box_taps(op: Ops, node: Node, start: Tensor, end: Tensor, bins: int, size: Size) -> list[Tap]:
-    """Return the taps along one axis, as [boxes, bins, samples], weighted so that they add up to the mean."""
-    default = "half_pixel" if op.opset >= 16 else "output_half_pixel"
-    if node.get("coordinate_transformation_mode", default) == "half_pixel":
-        start, extent = start - 0.5, (end - 0.5) - (start - 0.5)
+    total = op.full([boxes.size(0), rows.bins, columns.bins, images.size(1)], 0, images.dtype)
+    count = rows.most * columns.most
+    if isinstance(count, int) and count <= _MOST_WRITTEN_OUT:
+        total = functools.reduce(with_sample, map(op.tensor, range(count)), total)
     else:
-        extent = (end - start).at_least(1)
-    width = (extent / bins).along(0, 3)
-    most = node.get("sampling_ratio", 0)
-    count = width.like(most)
-    if most <= 0:
-        # Each box has its own number of samples. All get the largest, with no weight on the spare ones.
+        [total] = repeat(op, count, [total], lambda turn, states: [with_sample(states[0], turn)])
+    return total.move(-1, 1).cast(node.input(0).dtype)
+
+
+@dataclass(frozen=True)
+class _Bins:
+    """The bins of each box along one axis. The tensors are [boxes, 1]."""
+
+    bins: int
+    start: Tensor
+    width: Tensor
+    count: Tensor  # of the samples in a bin
+    most: Size  # in a bin of any box
+
+    @classmethod
+    def of(cls, op: Ops, node: Node, start: Tensor, end: Tensor, bins: int) -> _Bins:
+        default = "half_pixel" if op.opset >= 16 else "output_half_pixel"
+        if node.get("coordinate_transformation_mode", default) == "half_pixel":
+            start, extent = start - 0.5, (end - 0.5) - (start - 0.5)
+        else:
+            extent = (end - start).at_least(1)
+        start, width, most = start.unsqueeze(1), (extent / bins).unsqueeze(1), node.get("sampling_ratio", 0)
+        if most > 0:
+            return cls(bins, start, width, width.like(most), most)
         count = op.Ceil(width)
-        most = count.reduce("ReduceMax", 0, 1, 2).at_least(1).cast(INT64)
-    bin_index, sample_index = (index.cast(start.dtype) for index in grid(op, [bins, most]))
-    position = start.along(0, 3) + bin_index * width + (sample_index + 0.5) * width / count.at_least(1)
-    last = op.tensor(size - 1, start.dtype)
-    counts = (sample_index < count) & ~((position < -1) | (position > last + 1))
-    share = counts.cast(start.dtype) / count.at_least(1)
-    taps = taps_around(op, position.clip(0, last))
-    return [(index.at_most(size - 1), weight * share) for index, weight in taps]
+        return cls(bins, start, width, count, count.reduce("ReduceMax", 0, 1).at_least(1).cast(INT64))
+
+    def taps(self, op: Ops, number: Tensor, size: Size) -> list[Tap]:
+        """Return the taps of one sample, as [boxes, bins]. It has no weight in a box that has fewer."""
+        dtype, count = self.start.dtype, self.count.at_least(1)
+        index, last = number.cast(dtype), op.tensor(size - 1, dtype)
+        position = (
+            self.start + op.arange(self.bins).cast(dtype) * self.width + (index + 0.5) * self.width / count
+        )
+        counts = (index < self.count) & ~((position < -1) | (position > last + 1))
+        taps = taps_around(op, position.clip(0, last))
+        return [(at.at_most(size - 1), weight * (counts.cast(dtype) / count)) for at, weight in taps]
 
 
 @definition("DeformConv")

@@ -2,9 +2,18 @@
 
 from ..builder import require
 from .indices import element_positions, grid, is_inside, row_positions
-from .limits import require_affordable
+from .limits import is_affordable
 from .ops import INT64, Node, Ops, definition
+from .sorting import count_up_to, running_totals, sorted_positions
 from .tensor import Tensor, product
+
+# How each reduction combines two tensors, and the op that does so along an axis.
+_REDUCTIONS = {
+    "add": (Tensor.__add__, "ReduceSum"),
+    "mul": (Tensor.__mul__, "ReduceProd"),
+    "max": (Tensor.at_least, "ReduceMax"),
+    "min": (Tensor.at_most, "ReduceMin"),
+}
 
 
 def _as_rows(op: Ops, node: Node) -> tuple[Tensor, Tensor, Tensor]:
@@ -34,29 +43,46 @@ def scatter_flattened(op: Ops, node: Node) -> Tensor:
 
 @definition("ScatterND", "ScatterElements")
 def scatter_by_comparison(op: Ops, node: Node) -> Tensor:
-    """Write a scatter by comparing every index with every position."""
+    """Write a scatter as a search, by comparisons, for the updates of each position."""
     rows, targets, updates = _as_rows(op, node)
     require(targets.dims != [0], "it has no updates")
-    require_affordable(*rows.dims, *targets.dims)
     if targets.dims == [None]:  # there may be no update, so one is added that goes nowhere
         targets, updates = op.pad(targets + 1, 0, 0, 1) - 1, op.pad(updates, 0, 0, 1)
-    hits = op.arange(rows.size(0)).unsqueeze(1).equals(targets)
     reduction = node.get("reduction", "none")
+    require(reduction == "none" or reduction in _REDUCTIONS, "its reduction is not known")
+    is_small = is_affordable([rows.dims[0], targets.dims[0]], rows.dims[1:])
+    written = (_by_pairs if is_small else _by_search)(op, rows, targets, updates, reduction)
+    return written.reshape(*node.input(0).shape)
+
+
+def _by_pairs(op: Ops, rows: Tensor, targets: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    """Compare every index with every position, which needs no Loop."""
+    hits = op.arange(rows.size(0)).unsqueeze(1).equals(targets)
     if reduction == "none":
         last = op.where(hits, op.arange(targets.size(0)), -1).reduce("ReduceMax", 1)
-        rows = op.where((last < 0).along(0, rows.rank), rows, updates.take(last.at_least(0)))
-        return rows.reshape(*node.input(0).shape)
-    hits = hits.along(0, rows.rank + 1)
-    if reduction == "add":
-        rows += op.where(hits, updates, 0).sum(1)
-    elif reduction == "mul":
-        rows *= op.where(hits, updates, 1).reduce("ReduceProd", 1)
-    elif reduction == "max":
-        rows = rows.at_least(op.where(hits, updates, rows.unsqueeze(1)).reduce("ReduceMax", 1))
+        return op.where((last < 0).along(0, rows.rank), rows, updates.take(last.at_least(0)))
+    combine, kind = _REDUCTIONS[reduction]
+    neutral = {"add": rows.like(0), "mul": rows.like(1)}.get(reduction)
+    chosen = op.where(
+        hits.along(0, rows.rank + 1), updates, rows.unsqueeze(1) if neutral is None else neutral
+    )
+    return combine(rows, chosen.reduce(kind, 1))
+
+
+def _by_search(op: Ops, rows: Tensor, targets: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    def comes_before(one: Tensor, other: Tensor) -> Tensor:
+        first, second = targets.take(one), targets.take(other)
+        return (first < second) | (first.equals(second) & (one < other))
+
+    order, row = sorted_positions(op, targets.shape, comes_before), op.arange(rows.size(0))
+    ordered, updates = targets.take(order), updates.take(order)
+    last = (count_up_to(op, ordered, row) - 1).at_least(0)
+    if reduction == "none":
+        written = updates.take(last)
     else:
-        require(reduction == "min", "its reduction is not known")
-        rows = rows.at_most(op.where(hits, updates, rows.unsqueeze(1)).reduce("ReduceMin", 1))
-    return rows.reshape(*node.input(0).shape)
+        combine, _ = _REDUCTIONS[reduction]
+        written = combine(rows, running_totals(op, updates, 0, combine, ordered).take(last))
+    return op.where(ordered.take(last).equals(row).along(0, rows.rank), written, rows)
 
 
 @definition("TensorScatter")

@@ -105,7 +105,9 @@ def test_running_total(t):
     shape = t.integers(t.integer(1, 3), 1, 6)
     kind, data = t.choose("CumSum", "CumProd"), t.between(-2, 2, shape, t.choose(np.float32, np.int64))
     if t.rule.name == "running-sum-as-masked-sum":
-        kind, data = "CumSum", t.sized(data)
+        kind = "CumSum"
+    else:
+        data = t.sized(data)
     t.check(kind, data, constant(t.axis(shape), np.int32), exclusive=t.flag(), reverse=t.flag(), opset=26)
 
 

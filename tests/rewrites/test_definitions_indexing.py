@@ -124,7 +124,7 @@ def test_hardmax_with_ties(t):
 
 @property_of("top_k_by_comparison")
 def test_top_k_with_ties(t):
-    shape = t.shape()
+    shape = t.choose(t.shape(), [2, t.integer(5, 70)])
     axis, data = t.axis(shape), t.between(0, 3, shape, t.choose(np.float32, np.int64))
     count = t.either([t.integer(1, shape[axis])])
     t.check("TopK", t.sized(data), count, axis=axis, largest=t.flag(), outputs=2)
@@ -145,7 +145,7 @@ def test_compress(t):
 
 @property_of("unique_by_comparison")
 def test_unique(t):
-    shape = t.shape()
+    shape = t.choose(t.shape(), [t.integer(5, 70), 2])
     data = t.sized(t.between(0, 2, shape, np.float32))
     t.check("Unique", data, axis=t.maybe(t.axis(shape)), sorted=t.flag(), outputs=4)
 
@@ -154,5 +154,14 @@ def test_unique(t):
 def test_non_max_suppression(t):
     batch, classes, count = t.integer(1, 2), t.integer(1, 3), t.integer(1, 9)
     boxes, scores = np.abs(t.numbers([batch, count, 4])), t.between(0, 5, [batch, classes, count], np.float32)
-    limits = t.either([t.choose(0, 2, 2**62)]), np.float32([0.2]), t.maybe(np.float32([2]))
+    most = constant([t.choose(0, 2, 300)]) if t.is_dynamic else t.either([t.choose(0, 2, 2**62)])
+    limits = most, np.float32([0.2]), t.maybe(np.float32([2]))
     t.check("NonMaxSuppression", t.sized(boxes, 0, 1), t.sized(scores), *limits, center_point_box=t.flag())
+
+
+@property_of("concat_as_gather")
+def test_concat(t):
+    shape, dtype = t.shape(), t.choose(np.float32, np.int64)
+    axis = t.axis(shape)
+    shapes = [np.where(np.arange(len(shape)) == axis % len(shape), length, shape) for length in t.integers(3, 0, 3)]
+    t.check("Concat", *(t.sized(t.numbers(list(one), dtype)) for one in shapes), axis=axis)

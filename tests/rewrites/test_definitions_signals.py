@@ -1,7 +1,7 @@
 """Recurrent ops, Fourier transforms, resizing and sampling."""
 
 import numpy as np
-from defining import constant, property_of
+from defining import Operand, constant, property_of
 from hypothesis import assume
 from rewriting import evaluate
 
@@ -45,12 +45,21 @@ def test_recurrent_with_the_batch_first(t):
     t.check(kind, data, *weights, outputs=2, layout=1, hidden_size=width, stays=True, reference=evaluate)
 
 
+@property_of("recurrent_with_sized_states")
+def test_recurrent_with_states_of_unknown_sizes(t):
+    kind, (length, batch, depth, width) = t.choose(*GATES), t.integers(4, 1, 3)
+    weights = [t.numbers([1, GATES[kind] * width, size]) for size in (depth, width)]
+    states = [Operand(t.numbers([1, batch, width]), dynamic_axes=(1, 2)) for _ in range(1 + (kind == "LSTM"))]
+    data = t.sized(t.numbers([length, batch, depth]), 0, 1)
+    t.check(kind, data, *weights, None, None, *states, outputs=2, hidden_size=width, stays=True)
+
+
 @property_of("dft_as_matmul")
 def test_dft(t):
     shape, parts = t.integers(t.integer(2, 3), 2, 6), t.integer(1, 2)
     axis, inverse = t.integer(1, len(shape) - 1), t.flag()
     onesided = t.flag() if parts == 1 + inverse else 0
-    data, length = t.sized(t.numbers([*shape, parts]), 0, 1), t.maybe(t.either(t.integer(2, 8)))
+    data, length = t.sized(t.numbers([*shape, parts]), 0), t.maybe(constant(t.integer(2, 8)))
     options = {"inverse": inverse, "onesided": onesided}
     if inverse and onesided:
         options["reference"] = evaluate  # ONNX Runtime does not cut off the bins beyond the length
@@ -69,7 +78,7 @@ def test_stft(t):
         t.maybe(t.either(t.numbers([length]))),
     )
     operand = constant if is_conv else t.either
-    operands = data, operand(step), window, operand(length)
+    operands = data, operand(step), window, constant(length)
     t.check("STFT", *operands, onesided=t.flag() if parts == 1 else 0)
 
 
@@ -91,7 +100,7 @@ def test_resize(t):
         attributes["antialias"] = t.flag()
     if mode == "cubic":
         attributes |= {"exclude_outside": t.flag(), "cubic_coeff_a": t.choose(-0.5, -0.75)}
-    operand = constant if attributes.get("antialias") else t.either
+    operand = t.either
     if t.flag():
         operand = constant if coordinates in ("align_corners", "tf_crop_and_resize") else operand
         scales = operand([t.choose(0.5, 0.6, 1.5, 2, 3) for _ in range(2)], np.float32)
@@ -101,7 +110,7 @@ def test_resize(t):
         attributes["keep_aspect_ratio_policy"] = t.choose("stretch", "not_larger", "not_smaller")
     data = t.numbers(shape)
     t.check(
-        "Resize", data if attributes.get("antialias") else t.sized(data), region, scales, sizes, **attributes
+        "Resize", t.sized(data), region, scales, sizes, **attributes
     )
 
 

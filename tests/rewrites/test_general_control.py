@@ -51,6 +51,15 @@ def test_carry_scan_outputs(count, going_on, rows):
 
 
 @few
+@given(st.integers(0, 5), st.sampled_from(["Less (i, two)", "Less (two, i)"]), ROWS)
+def test_loop_with_own_counter(count, going_on, rows):
+    model = loop(1, going_on=going_on, rows=rows, inputs=", int64 n")
+    [node] = [one for one in check(loops.loop_with_own_counter, model, {"x": X, "n": np.array(count)}).graph.node if one.op_type == "Loop"]
+    body = node.attribute[0].g
+    assert all(body.input[0].name not in inner.input for inner in body.node)
+
+
+@few
 @given(st.integers(-2, 1), st.integers(-2, 1), st.integers(0, 1), st.integers(0, 1))
 def test_unroll_scan(axis, output_axis, direction, output_direction):
     model = parsed(f"""g (float[3] s, float[3,3] x) => (float[3] y, float[3,3] all) {{

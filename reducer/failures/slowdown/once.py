@@ -39,7 +39,7 @@ def time_and_memory(
     if timer is None:
         return None, None
     with _compiled(toolchain, case, job.limits, cancel, built) as context:
-        outcome = toolchain.run(timer.command, context, Mode())
+        outcome = toolchain.run(timer.command, replace(context, weighs_closely=True), Mode())
     return (timer.milliseconds(outcome.output), outcome.peak_memory) if outcome.ok else (None, None)
 
 

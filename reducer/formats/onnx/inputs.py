@@ -19,7 +19,8 @@ from reducer.formats.onnx.ops import is_shape_position
 _MOVERS = frozenset(
     "Identity Cast Reshape Flatten Squeeze Unsqueeze Transpose Expand Slice Tile Concat".split()
 )
-_LOOKUPS = frozenset({"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"})
+_TABLES = ("Gather", "GatherBlockQuantized")
+_LOOKUPS = frozenset({*_TABLES, "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"})
 _NEEDS_POSITIVE = frozenset({"Log", "Sqrt", "Pow", "Div", "Reciprocal", "Mod", "BatchNormalization"})
 _NEEDS_SMALL = frozenset({"Pow", "BitShift", "ReduceProd"})  # their overflow has no defined result
 _WIDE_INTEGERS = {"uint8": (1, 255), "int8": (-127, 127)}
@@ -94,7 +95,7 @@ def _table_size(graph: Graph, op: Op, table: tuple[int, ...]) -> int:
     """The view has no attributes, but a Gather's axis is the first that its result does not share."""
     data, result = graph.type_of(op.inputs[0]), graph.type_of(op.outputs[0])
     if (
-        op.kind == "Gather"
+        op.kind in _TABLES
         and data
         and data.dims
         and result

@@ -16,6 +16,8 @@ from reducer.formats.onnx import protos
 
 _PHASE = "nudge/phase"
 _ANY_OPSET = 17
+_LAST_RANDOM_OPSET = 21  # ONNX Runtime has no kernel for the random ops of later ones
+_PRIME = 16_777_213
 _FLOAT16_OVERFLOW = 65520
 
 
@@ -33,8 +35,8 @@ def feeds_of(nudges: Nudges, inputs: Mapping[str, Array]) -> list[dict[str, Arra
 
 
 def nudged(model: ModelProto, nudges: Nudges) -> ModelProto:
-    """The added ops are all in opset 7."""
-    model, writer = deepcopy(model), _Writer(nudges)
+    """The added ops are all in opset 7, but for those that only a newer model gets."""
+    model, writer = deepcopy(model), _Writer(nudges, protos.opsets(model).get("", _ANY_OPSET))
     for graph in reversed(list(protos.graphs(model))):  # a body is copied along with the node that holds it
         protos.refill(graph.node, [one for node in graph.node for one in writer.around(node)])
     protos.refill(model.graph.node, [*writer.constants.values(), *model.graph.node])
@@ -50,9 +52,9 @@ def _size(dtype: str) -> str:
 
 
 class _Writer:
-    def __init__(self, nudges: Nudges) -> None:
+    def __init__(self, nudges: Nudges, opset: int) -> None:
         self.constants: dict[str, NodeProto] = {}
-        self._nudges = nudges
+        self._nudges, self._opset = nudges, opset
         self._numbers = itertools.count()
         self._nodes: list[NodeProto] = []
 
@@ -73,8 +75,7 @@ class _Writer:
     def _moved(self, value: str, dtype: str, is_approximated: bool) -> str:
         add, number = self._add, self._constant
         single = self._cast(value, dtype, "float32")
-        seed = float((self._nudges.seed * 100_003 + next(self._numbers)) % 2**24)
-        draw = add("Mul", add("RandomUniformLike", single, seed=seed), _PHASE)
+        draw = add("Mul", self._drawn(single), _PHASE)
         share = add("Sub", add("Sub", draw, add("Floor", draw)), number(0.5))
         change = add("Mul", share, add("Add", _size(dtype), _size(dtype)))
 
@@ -93,6 +94,21 @@ class _Writer:
             moved = add("Div", moved, self._cast(fits, "bool", wide))
         return self._cast(moved, wide, dtype)
 
+    def _drawn(self, like: str) -> str:
+        """Return numbers from 0 to 1. Where no op draws them, they are a hash of each element's position."""
+        add, seed = self._add, (self._nudges.seed * 100_003 + next(self._numbers)) % 2**24
+        if self._opset <= _LAST_RANDOM_OPSET:
+            return add("RandomUniformLike", like, seed=float(seed))
+        first, step, prime = (self._constant(number, "int64") for number in (0, 1, _PRIME))
+        hashed = add(
+            "Add", add("Range", first, add("Size", like), step), self._constant(seed * 7919, "int64")
+        )
+        for _ in range(2):
+            hashed = add("Mod", hashed, prime)
+            hashed = add("Mul", add("Add", hashed, self._constant(seed, "int64")), hashed)
+        shares = add("Div", self._cast(add("Mod", hashed, prime), "int64", "float32"), self._constant(_PRIME))
+        return add("Reshape", shares, add("Shape", like), allowzero=1)
+
     def _add(self, kind: str, *operands: str, **attributes: float) -> str:
         result = f"nudge/{next(self._numbers)}"
         self._nodes.append(helper.make_node(kind, operands, [result], None, None, None, None, **attributes))
@@ -101,9 +117,9 @@ class _Writer:
     def _cast(self, value: str, old: str, new: str) -> str:
         return value if old == new else self._add("Cast", value, to=protos.dtype_code(new))
 
-    def _constant(self, number: float) -> str:
-        name = f"nudge/constant {number}"
+    def _constant(self, number: float, dtype: str = "float32") -> str:
+        name = f"nudge/{dtype} {number}"
         if name not in self.constants:
-            tensor = numpy_helper.from_array(np.array(number, np.float32))
+            tensor = numpy_helper.from_array(np.array(number, dtype))
             self.constants[name] = helper.make_node("Constant", [], [name], value=tensor)
         return name

@@ -18,7 +18,7 @@ _TAGGED = {
     "ArgMax ArgMin Hardmax TopK Unique NonZero Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor Not "
     "ReduceMin IsInf IsNaN Shape Size Cast CastLike",
     Tag.APPROXIMATED: "Sigmoid Tanh Erf Softplus Elu Selu Celu Gelu Swish Mish Sin Cos Sinh Asinh Atanh Log "
-    "LogSoftmax ReduceLogSum ReduceLogSumExp",
+    "LogSoftmax ReduceLogSum ReduceLogSumExp DFT STFT",  # in a spectrum, most of each sum cancels
     Tag.FINITE_ONLY: "Conv ConvTranspose DeformConv MatMul Gemm Einsum Det RNN GRU LSTM Resize GridSample "
     "RoiAlign DFT STFT NonMaxSuppression",
     Tag.DATA_SHAPED: "NonZero Unique Compress NonMaxSuppression Loop If Scan",

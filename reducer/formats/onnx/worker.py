@@ -20,6 +20,7 @@ def onnx_runtime(optimised: bool) -> Callable[..., Any]:
     options = ort.SessionOptions()
     if not optimised:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other runs need the cores
     options.log_severity_level = 4
     run: Callable[..., Any] = ort.InferenceSession("repro.onnx", options, ["CPUExecutionProvider"]).run
     return run

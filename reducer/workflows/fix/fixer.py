@@ -11,7 +11,6 @@ from reducer.core import Case
 from reducer.core.repairs import NotApplicable
 from reducer.diagnose.expectations import is_reducible
 from reducer.experiments.steps import Rewrite
-from reducer.failures.failure import Failure
 from reducer.progress import Progress
 from reducer.repairs.cures import Cures
 from reducer.search.session import Session
@@ -56,7 +55,7 @@ class Fixer:
             return state
         if failure.excuse:
             return moves.by_more_precision() or replace(state, tried=moves.outcomes())
-        self._tell(failure)
+        self._job.reporter.show(Progress(note=f"{failure.stage} fails: {failure.headline[:160]}"))
         baseline = state.checked.baseline
         if not is_reducible(baseline):
             return replace(state, blocker=Bug(results.nothing_to_reduce(baseline).message, failure.stage))
@@ -70,15 +69,13 @@ class Fixer:
         """Yield the ways on that need no reduction of the whole model."""
         bug = self._reproducers.unreduced(state.checked.baseline, state.checked.is_on_stand_in).bug
         yield from moves.by_usual_remedies(bug)
-        if not self._has_swept:  # what is left after that is a bug which the cuts hide
-            self._has_swept = True
+        if not self._has_swept:
             steps = steps_for_parts(self._stepper, state, self._repair_part)
+            self._has_swept = bool(steps)  # what fails after them is a bug that the cuts hide
             with contextlib.suppress(NotApplicable):
                 yield from [self._stepper.further(state, steps)] if steps else []
 
     def _repair_part(self, stepper: Stepper, state: State) -> State:
-        assert state.checked.failure is not None
-        self._tell(state.checked.failure, " in a part")
         fixer = Fixer(stepper, self._reproducers, is_whole=False)
         fixer.best = state
         return fixer.go_on(state)
@@ -139,9 +136,6 @@ class Fixer:
                     self._keep(shorter)
                 elif shorter.fails_at_the_place_of(state):
                     self._keep(replace(shorter, blocker=state.blocker, tried=state.tried))
-
-    def _tell(self, failure: Failure, where: str = "") -> None:
-        self._job.reporter.show(Progress(note=f"{failure.stage} fails{where}: {failure.headline[:160]}"))
 
     def _keep(self, state: State) -> State:
         if state.taken != self.best.taken:

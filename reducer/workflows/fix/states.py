@@ -73,12 +73,12 @@ class Stepper:
     def for_part(self, part: Part, cancel: Cancel) -> Stepper:
         """Return a stepper with a part in the place of the model, or raise Unrunnable.
 
-        The user's inputs and sizes are for the whole, and its notes tell of the whole.
+        The user's inputs and sizes are for the whole, and so are the notes that the fix keeps.
         """
         options = self.job.options.but(
             inputs={}, input_sets=(), expected={}, expected_sets=(), dims={}, static=False
         )
-        quiet = Reporter(lambda progress: self.job.reporter.show(progress) if progress.probe else None)
+        quiet = Reporter(partial(_show_for_part, self.job.reporter))
         job = replace(self.job, case=part.case, original=part.case.program, options=options, reporter=quiet)
         meaning = self.meaning.of_part(part, cancel)
         return Stepper(job, meaning, Kept(), self.checker.for_part(job, meaning), self.budget)
@@ -137,6 +137,11 @@ class Stepper:
         if not (self.meaning.samples or is_plain):
             return Kept(objection="no reference can check it")
         return self.meaning.after_steps(start, applied, cancel)
+
+
+def _show_for_part(reporter: Reporter, progress: Progress) -> None:
+    if progress.note or progress.probe:
+        reporter.show(replace(progress, note=progress.note and f"in a part, {progress.note}"))
 
 
 def is_large(case: Case) -> bool:

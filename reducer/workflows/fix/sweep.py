@@ -6,7 +6,7 @@ A cut can hide a bug or cause one. So the steps that this finds are only a propo
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from reducer.core.reference import Unrunnable
@@ -26,8 +26,32 @@ _Outcome = tuple[Stepper, State] | None  # for a part that fails
 
 
 def steps_for_parts(stepper: Stepper, whole: State, repair: Repair) -> list[Taken]:
-    """Each part starts with the steps that those before it needed, as if they were a recipe."""
-    parts = _distinct_parts(stepper, whole)
+    """Each part starts with the steps that those before it needed, as if they were a recipe.
+
+    The part that the model's failure points at is first. If it passes, the cuts hide this model's bugs, and
+    the other parts are left alone: for Piper they took a minute, and showed nothing.
+    """
+    meaning, graph, failure = stepper.meaning, whole.case.graph, whole.checked.failure
+    samples = meaning.samples_for(whole.case)
+    if failure is None or not samples or meaning.obstacle:
+        return []
+    cutting = Cutting(whole.case, samples[0], meaning.judge.interpreters[0], stepper.budget)
+    suspects = {graph.outermost(op).id for op in strategies.named(graph, failure.hint)}
+    regions = sorted(cutting.regions, key=suspects.isdisjoint)
+    if len(regions) == 1:
+        return []
+    if not suspects.isdisjoint(regions[0]):
+        first = cutting.part(regions[0])
+        if first is None or _failing(stepper, (), first, stepper.budget) is None:
+            return []
+    parts: dict[str, Part] = {}
+    for part in filter(None, map(cutting.part, regions)):
+        stepper.budget.check()
+        parts.setdefault(part.key, part)
+    return _steps_for(stepper, list(parts.values()), repair)
+
+
+def _steps_for(stepper: Stepper, parts: Sequence[Part], repair: Repair) -> list[Taken]:
     steps: list[Taken] = []
     unrepaired: list[Failure] = []
     done = 0
@@ -43,29 +67,9 @@ def steps_for_parts(stepper: Stepper, whole: State, repair: Repair) -> list[Take
         failure = outcome[1].checked.failure if outcome else None
         if outcome and failure and not any(failure.is_met_again(other) for other in unrepaired):
             reached = repair(*outcome)
-            steps += (one for one in reached.taken if all(one.step != other.step for other in steps))
+            steps += [one for one in reached.taken if all(one.step != other.step for other in steps)]
             unrepaired += filter(None, [reached.checked.failure])
     return steps
-
-
-def _distinct_parts(stepper: Stepper, whole: State) -> list[Part]:
-    """The part that the model's failure points at is first, since its repair may change all the others."""
-    meaning, graph, failure = stepper.meaning, whole.case.graph, whole.checked.failure
-    samples = meaning.samples_for(whole.case)
-    if not samples or meaning.obstacle:
-        return []
-    cutting = Cutting(whole.case, samples[0], meaning.judge.interpreters[0], stepper.budget)
-    suspects = {graph.outermost(op).id for op in strategies.named(graph, failure.hint if failure else None)}
-
-    def first_of_each() -> Iterator[Part]:
-        seen: set[str] = set()
-        for region in sorted(cutting.regions, key=suspects.isdisjoint):
-            stepper.budget.check()
-            if (part := cutting.part(region)) and part.key not in seen:
-                seen.add(part.key)
-                yield part
-
-    return list(first_of_each()) if len(cutting.regions) > 1 else []
 
 
 def _failing(whole: Stepper, steps: Sequence[Taken], part: Part, cancel: Cancel) -> _Outcome:
