@@ -1,6 +1,6 @@
 """Time and memory on IREE of the rules that sort, search or loop, at sizes that users have.
 
-    python benchmarks/rule_sizes.py [RULE...]
+python benchmarks/rule_sizes.py [RULE...]
 """
 
 import sys
@@ -70,7 +70,10 @@ def row(rule, path):
     onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 19]> main {graph}'), path)
     job, cancel = prepare(path, Options()), Cancel()
     original = replace(job.case, inputs=inputs, needs_execution=True)
-    rewritten, expected = Rewrite(rule).apply(job.case).case, job.interpreters[0].named_outputs(original, cancel)
+    rewritten, expected = (
+        Rewrite(rule).apply(job.case).case,
+        job.interpreters[0].named_outputs(original, cancel),
+    )
     sample = Sample(inputs=inputs, expected=expected, source=original.program)
     failure = run_baseline(replace(job, case=rewritten), cancel, samples=[sample]).failure
     ours = time_and_memory(job, replace(original, program=rewritten.program), cancel)
@@ -80,7 +83,9 @@ def row(rule, path):
 
 
 if __name__ == "__main__":
-    print("| Rule | Inputs | Result | Rewritten, on IREE | Original, on ONNX Runtime |\n" + "| --- " * 5 + "|")
+    print(
+        "| Rule | Inputs | Result | Rewritten, on IREE | Original, on ONNX Runtime |\n" + "| --- " * 5 + "|"
+    )
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or CASES:
             print(row(name, Path(folder, "model.onnx")), flush=True)

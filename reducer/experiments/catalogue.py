@@ -49,6 +49,16 @@ def other_forms(case: Case) -> list[Change]:
     return found
 
 
+def other_storage(case: Case) -> list[Change]:
+    """Return the other forms that only undo how the program's file is written."""
+    usual = case.program.usual_remedies
+    return [
+        _equivalent(rule)
+        for rule in (case.program.rules if usual else ())
+        if rule.avoids and rule.name in usual
+    ]
+
+
 def together(forms: Sequence[Change]) -> Change:
     words = "; ".join(form.words.removeprefix(_EQUIVALENT) for form in forms)
     label = " and ".join(dict.fromkeys(form.label for form in forms))

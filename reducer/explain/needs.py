@@ -27,6 +27,8 @@ def find_needs(session: Session, cancel: Cancel) -> list[Trial]:
     """Return all that was tried, the most telling first. A group is tried only if it has something to add."""
     case, oracle, is_measured = session.case, session.oracle, session.failure.is_measured
     bench = Bench(oracle, session.job.jobs, cancel, oracle.runner)
+    if stored := passing(bench.until_one_passes(catalogue.other_storage(case), case)):
+        return stored  # any other change may take that cause away too
     has_spare_jobs = session.job.jobs > _MOST_NEIGHBOURS and not is_measured
 
     def group(

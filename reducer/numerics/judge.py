@@ -77,7 +77,9 @@ class Judge:
 
         def is_wrong(name: str, want: Array, got: Array) -> bool:
             if want.shape != got.shape and arrays.is_float(want) and finite(want).any():
-                got = np.zeros_like(want)  # another length says nothing of whether the numbers are lost in noise
+                got = np.zeros_like(
+                    want
+                )  # another length says nothing of whether the numbers are lost in noise
             tolerance = self.tolerance.with_margin(want)
             return want.shape != got.shape or bool(Weighing(name, want, got, tolerance, evidence).wrong.any())
 

@@ -15,7 +15,7 @@ from reducer.experiments import catalogue
 from reducer.experiments.bench import Bench, passing
 from reducer.experiments.change import Change
 from reducer.experiments.neighbours import neighbours
-from reducer.oracle.oracle import Oracle
+from reducer.oracle.oracle import Answer, Oracle
 from reducer.system.process import Cancel
 
 _MOST_NODES = 12
@@ -25,6 +25,23 @@ _MOST_PROBES = 8
 def may_anchor(oracle: Oracle, case: Case) -> bool:
     is_vague = oracle.runner.toolchain.diagnostics.is_vague(oracle.failure.signature.parts)
     return is_vague and oracle.has_cause is None and case.program.nodes <= _MOST_NODES
+
+
+def held_to_its_storage(oracle: Oracle, original: Case, cancel: Cancel) -> Oracle:
+    """Return an oracle that insists on a cure, if the original fails only because of how its file is written.
+
+    Almost any edit may take that cause away, so this cannot wait until the case is small.
+    """
+    if oracle.runner.toolchain.diagnostics.is_vague(oracle.failure.signature.parts):
+        for change in catalogue.other_storage(original):
+            if _is_changed_by(oracle, change, original, cancel):
+                return replace(oracle, has_cause=partial(_is_changed_by, oracle, change))
+    return oracle
+
+
+def _is_changed_by(oracle: Oracle, change: Change, case: Case, cancel: Cancel) -> bool:
+    """A whole model may go on to its next bug."""
+    return Bench(oracle, 1, cancel).run(change, case).answer in (Answer.PASSES, Answer.DIFFERENT)
 
 
 def anchored(oracle: Oracle, history: Sequence[Case], jobs: int, cancel: Cancel) -> tuple[Oracle, int]:

@@ -19,6 +19,7 @@ from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.oracle.prober import Prober
 from reducer.passes import Schedule
 from reducer.progress import Progress
+from reducer.search.anchoring import held_to_its_storage
 from reducer.search.search import SearchState, search, step_back
 from reducer.system.process import Cancel
 
@@ -49,6 +50,7 @@ class Session:
         ).locked_to(failure)
         if not oracle.passes_when_good(baseline.case, cancel):
             raise BadInput(f"the model does not pass on --good-toolchain {good}; name one on which it does")
+        oracle = held_to_its_storage(oracle, baseline.case, cancel)
         first = oracle.inputs.with_witness(first, cancel)
         return cls(baseline, SearchState(oracle, (Verdict(Answer.SAME, first, failure),)))
 

@@ -7,7 +7,7 @@ import math
 from ..builder import require
 from .indices import unravel
 from .ops import BOOL, INT64, Node, Ops, Results, definition, larger
-from .sorting import sorted_positions
+from .sorting import count_up_to, sorted_positions
 from .tensor import Size, Tensor, product
 
 
@@ -42,18 +42,21 @@ def top_k_by_comparison(op: Ops, node: Node) -> Results:
     """Write TopK as a sorting of positions, by comparisons."""
     axis = node.get("axis", -1)
     data, count = node.input(0).move(axis, -1), node.declared_size(axis) or node.input(1).as_size()
-    # A NaN is neither before nor after any number, so it would share a rank.
-    keys = op.where(data.equals(data), data, math.inf) if data.dtype.is_floating_point() else data
-    keys = keys.flatten()
+    numbers = data.flatten()
+
+    def key_at(places: Tensor) -> Tensor:
+        """A NaN is neither before nor after any number, so it would share a rank."""
+        key = numbers.take(places)
+        return op.where(key.equals(key), key, math.inf) if key.dtype.is_floating_point() else key
 
     def comes_before(one: Tensor, other: Tensor) -> Tensor:
-        first, second = keys.take(one), keys.take(other)
+        first, second = key_at(one), key_at(other)
         return (first > second if node.get("largest", 1) else first < second) | (
             first.equals(second) & (one < other)
         )
 
     places = sorted_positions(op, data.shape, comes_before).reshape(*data.shape).slice(-1, 0, count)
-    return [data.flatten().take(places).move(-1, axis), (places % larger(data.size(-1), 1)).move(-1, axis)]
+    return [numbers.take(places).move(-1, axis), (places % larger(data.size(-1), 1)).move(-1, axis)]
 
 
 def true_positions(op: Ops, mask: Tensor, count: Size | None) -> Tensor:
@@ -92,8 +95,7 @@ def unique_by_comparison(op: Ops, node: Node) -> Results:
         data, axis = data.flatten(), 0
     moved = data.move(axis, 0)
     rows = moved.reshape(moved.size(0), product(moved.shape[1:]))
-    length, width = rows.shape
-    place = op.arange(length)
+    width = rows.size(1)
 
     def compared(one: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
         """Return whether the rows at some positions are equal to those at others, and whether smaller."""
@@ -107,17 +109,16 @@ def unique_by_comparison(op: Ops, node: Node) -> Results:
         return is_smaller | (is_equal & (one < other))
 
     def scattered(values: Tensor, targets: Tensor) -> Tensor:
-        return op.ScatterND(op.full([length], 0, INT64), targets.unsqueeze(1), values)
+        return op.ScatterND(op.full(values.shape, 0, INT64), targets.unsqueeze(1), values)
 
-    order = sorted_positions(op, [length], comes_before)
-    is_first = place.equals(0) | ~compared(order, order.take((place - 1).at_least(0)))[0]
-    starts = true_positions(op, is_first, node.declared_size(axis))
-    groups = op.CumSum(is_first.cast(INT64), 0) - 1
-    ends = op.concat([starts, op.tensor(length).unsqueeze(0)], 0).slice(0, 1, starts.size(0))
+    order, place = sorted_positions(op, rows.shape[:1], comes_before), op.arange(rows.size(0))
+    is_first = (place.equals(0) | ~compared(order, order.take((place - 1).at_least(0)))[0]).cast(INT64)
+    groups = op.CumSum(is_first, 0) - 1
+    group = op.arange(node.declared_size(axis) or is_first.sum(0).as_size())
+    ends = count_up_to(op, groups, group)
+    starts = op.where(group > 0, ends.take((group - 1).at_least(0)), 0)
     places, counts = order.take(starts), ends - starts
     if not node.get("sorted", 1):  # the groups go in the order of their first members
-        opens_group = scattered(is_first.cast(INT64), order)
-        firsts = true_positions(op, opens_group > 0, starts.size(0))
-        counts = counts.take(scattered(groups, order).take(firsts))
-        groups, places = (op.CumSum(opens_group, 0) - 1).take(places).take(groups), firsts
+        ranks = (op.CumSum(scattered(is_first, order), 0) - 1).take(places)
+        groups, places, counts = ranks.take(groups), scattered(places, ranks), scattered(counts, ranks)
     return [data.take(places, axis), places, scattered(groups, order), counts]

@@ -31,21 +31,22 @@ def sorted_positions(op: Ops, shape: Sequence[Size], comes_before: ComesBefore) 
     if is_affordable([length, length], [rows if isinstance(rows, int) else None]):
         return _by_counting(op, position - column, column, length, comes_before)
 
-    # The state is how far each position has moved. IREE cannot schedule a Loop that starts from the positions.
     def step(turn: Tensor, states: list[Tensor]) -> list[Tensor]:
-        own, block = position + states[0], op.tensor(_STEPS[:, 0]).take(turn)
+        own, block = states[0], op.tensor(_STEPS[:, 0]).take(turn)
         offset, is_mirrored = column % block, op.tensor(_STEPS[:, 1]).take(turn) > 0
         distance = op.where(is_mirrored, block - 1 - offset, (offset + block // 2) % block) - offset
         distance = op.where(column + distance < length, distance, 0)
         other = own.take(position + distance)
         is_before, is_first = comes_before(own, other), distance > 0
-        return [op.where((is_before & is_first) | ~(is_before | is_first), own, other) - position]
+        return [op.where((is_before & is_first) | ~(is_before | is_first), own, other)]
 
     bits = bits_of(op, length)
-    return position + repeat(op, bits * (bits + 1) // 2, [op.full(position.shape, 0, INT64)], step)[0]
+    return repeat(op, bits * (bits + 1) // 2, [position], step)[0]
 
 
-def _by_counting(op: Ops, row_start: Tensor, column: Tensor, length: Size, comes_before: ComesBefore) -> Tensor:
+def _by_counting(
+    op: Ops, row_start: Tensor, column: Tensor, length: Size, comes_before: ComesBefore
+) -> Tensor:
     """For short rows, which then need no Loop: an element's rank is the number of those before it."""
     row = row_start.unsqueeze(1) + op.arange(length)
     own = (row_start + column).unsqueeze(1).expand(*row.shape)
@@ -59,12 +60,12 @@ def bits_of(op: Ops, length: Size) -> Size:
 
 
 def count_up_to(op: Ops, ordered: Tensor, wanted: Tensor) -> Tensor:
-    """Return for each wanted number how many of an ascending list do not exceed it. The list is not empty."""
+    """Return for each wanted number how many of an ascending list do not exceed it."""
     length = ordered.size(0)
     bits = bits_of(op, length + 1)
 
     def step(turn: Tensor, states: list[Tensor]) -> list[Tensor]:
-        further = states[0] + _power_of_two(op, bits - 1 - turn)
+        further = states[0] + power_of_two(op, bits - 1 - turn)
         is_too_far = (further > length) | (ordered.take(further.at_most(length) - 1) > wanted)
         return [op.where(is_too_far, states[0], further)]
 
@@ -82,7 +83,7 @@ def running_totals(
     position = op.arange(data.size(axis))
 
     def step(turn: Tensor, states: list[Tensor]) -> list[Tensor]:
-        source = position - _power_of_two(op, turn)
+        source = position - power_of_two(op, turn)
         counts, source = source > -1, source.at_least(0)
         if groups is not None:
             counts &= groups.take(source).equals(groups)
@@ -92,5 +93,5 @@ def running_totals(
     return repeat(op, bits_of(op, data.size(axis)), [data], step)[0]
 
 
-def _power_of_two(op: Ops, exponent: Tensor) -> Tensor:
+def power_of_two(op: Ops, exponent: Tensor) -> Tensor:
     return op.tensor(2 ** np.arange(_MOST_BITS)).take(exponent)

@@ -37,7 +37,6 @@ RULES: tuple[Rule, ...] = (
     broadcasting.expand_as_tile,
     reshaping.squeeze_as_reshape,
     loops.carry_scan_outputs,
-    loops.loop_with_own_counter,
     branches.if_as_where,
     axes.choose_axes_in_graph,
     ranks.flatten_reduction,

@@ -94,37 +94,6 @@ def carry_scan_outputs(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
     return op.again(node, [*node.inputs, *empties], body=body)
 
 
-@node_rule("Loop", domain="")
-def loop_with_own_counter(op: Builder, node: ir.Node) -> Sequence[ir.Value]:
-    """Count the turns of a Loop that may stop early in a carried value, and test that in its condition."""
-    body, limit, condition = attribute(node, "body"), operand(node, 0), operand(node, 1)
-    going_on = _source(body.outputs[0])
-    require(
-        condition is not None and going_on is not body.inputs[1] and not _is_true(going_on),
-        "it never stops early",
-    )
-    require(limit is not None or body.inputs[0].uses(), "it has no limit, and does not read its turn")
-    body = body.clone(allow_outer_scope_values=True)
-    turn, old = body.inputs[0], body.outputs[0]
-    counter, following = (
-        ir.Value(name=f"{turn.name}_{name}", type=ir.TensorType(ir.DataType.INT64), shape=turn.shape)
-        for name in ("counted", "next")
-    )
-    turn.replace_all_uses_with(counter, replace_graph_outputs=True)
-    one = ir.node("Constant", [], {"value": ir.tensor(np.array(1, np.int64))})
-    body.extend([one, ir.node("Add", [counter, one.outputs[0]], outputs=[following])])
-    if limit is not None:
-        limit = op.Reshape(limit, []) if dims_of(limit) else limit
-        condition, has_room = op.And(condition, op.Less(0, limit)), ir.node("Less", [following, limit])
-        both = ir.Value(name=f"{old.name}_within_limit", type=old.type, shape=old.shape)
-        body.extend([has_room, ir.node("And", [old, has_room.outputs[0]], outputs=[both])])
-        body.outputs[0] = both
-    body.inputs.insert(2, counter)
-    body.outputs.insert(1, following)
-    operands = [np.array(np.iinfo(np.int64).max), condition, _one(op, 0, turn), *node.inputs[2:]]
-    return op.add("Loop", operands, {"body": body}, 1 + len(node.outputs))[1:]
-
-
 def _no_rows(op: Builder, loop: ir.Node, row: ir.Value) -> ir.Value:
     """A carried value has one type in all turns, so its first size should be dynamic even at the start."""
     one_row = op.constant(np.zeros([1, *static_dims(row)]), dtype_of(row))

@@ -163,5 +163,7 @@ def test_non_max_suppression(t):
 def test_concat(t):
     shape, dtype = t.shape(), t.choose(np.float32, np.int64)
     axis = t.axis(shape)
-    shapes = [np.where(np.arange(len(shape)) == axis % len(shape), length, shape) for length in t.integers(3, 0, 3)]
+    shapes = [
+        np.where(np.arange(len(shape)) == axis % len(shape), length, shape) for length in t.integers(3, 0, 3)
+    ]
     t.check("Concat", *(t.sized(t.numbers(list(one), dtype)) for one in shapes), axis=axis)

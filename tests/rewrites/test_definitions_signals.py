@@ -109,9 +109,7 @@ def test_resize(t):
         sizes = operand(t.choose(t.integers(2, 2, 3), t.integers(2, 9, 13)))
         attributes["keep_aspect_ratio_policy"] = t.choose("stretch", "not_larger", "not_smaller")
     data = t.numbers(shape)
-    t.check(
-        "Resize", t.sized(data), region, scales, sizes, **attributes
-    )
+    t.check("Resize", t.sized(data), region, scales, sizes, **attributes)
 
 
 @property_of("grid_sample_as_gather")

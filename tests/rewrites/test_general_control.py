@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rewriting import check, check_declines, kinds_in, numbers, parsed
 
+from rewrites.definitions import control
 from rewrites.general import branches, containers, expansion, loops, widening
 
 few = settings(max_examples=10)
@@ -51,12 +52,13 @@ def test_carry_scan_outputs(count, going_on, rows):
 
 
 @few
-@given(st.integers(0, 5), st.sampled_from(["Less (i, two)", "Less (two, i)"]), ROWS)
-def test_loop_with_own_counter(count, going_on, rows):
-    model = loop(1, going_on=going_on, rows=rows, inputs=", int64 n")
-    [node] = [one for one in check(loops.loop_with_own_counter, model, {"x": X, "n": np.array(count)}).graph.node if one.op_type == "Loop"]
-    body = node.attribute[0].g
-    assert all(body.input[0].name not in inner.input for inner in body.node)
+@given(st.sampled_from([0, 1, 5, 2**62]), st.integers(0, 9), st.booleans(), ROWS)
+def test_loop_without_early_exit(limit, last, starts, rows):
+    model = parsed(f"""g (float[{rows},4] x, int64 n, bool c, int64 last) => (float[{rows},4] y) {{
+        y = Loop (n, c, x) <body = b (int64 i, bool on, float[{rows},4] v) => (bool next, float[{rows},4] w) {{
+            next = Less (i, last)  turn = Cast <to = 1> (i)  w = Add (v, turn) }}> }}""")
+    feeds = {"x": X, "n": np.array(limit), "c": np.array(starts), "last": np.array(last)}
+    assert "If" in kinds_in(check(control.loop_without_early_exit, model, feeds))
 
 
 @few
