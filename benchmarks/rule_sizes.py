@@ -41,7 +41,8 @@ CASES = {
         {"x": random.integers(0, 30_000, 100_000)},
     ),
     "scatter-by-comparison": (
-        '(float[n,64] x, int64[m,1] i, float[m,64] u) => (float[n,64] y) { y = ScatterND <reduction = "add"> (x, i, u) }',
+        """(float[n,64] x, int64[m,1] i, float[m,64] u) => (float[n,64] y) {
+            y = ScatterND <reduction = "add"> (x, i, u) }""",
         {"x": floats(50_000, 64), "i": random.integers(0, 50_000, (20_000, 1)), "u": floats(20_000, 64)},
     ),
     "running-total-by-doubling": (
@@ -49,7 +50,8 @@ CASES = {
         {"x": floats(1_000_000)},
     ),
     "non-max-suppression-as-loop": (
-        """(float[1,n,4] b, float[1,1,n] s) => (int64[m,3] y) <int64[1] most = {300}, float[1] overlap = {0.5}> {
+        """(float[1,n,4] b, float[1,1,n] s) => (int64[m,3] y)
+            <int64[1] most = {300}, float[1] overlap = {0.5}> {
             y = NonMaxSuppression (b, s, most, overlap) }""",
         {"b": boxes(25_000, 640)[None], "s": floats(1, 1, 25_000)},
     ),
@@ -79,7 +81,8 @@ def row(rule, path):
     ours = time_and_memory(job, replace(original, program=rewritten.program), cancel)
     theirs = time_and_memory(on_native_tool(job), original, cancel)
     shapes = ", ".join("x".join(map(str, array.shape)) for array in inputs.values())
-    return f"| `{rule}` | {shapes} | {failure.headline[:200] if failure else 'right'} | {in_words(*ours)} | {in_words(*theirs)} |"
+    result = failure.headline[:200] if failure else "right"
+    return f"| `{rule}` | {shapes} | {result} | {in_words(*ours)} | {in_words(*theirs)} |"
 
 
 if __name__ == "__main__":

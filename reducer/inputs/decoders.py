@@ -73,6 +73,8 @@ def _samples(job: Job, roles: _Roles, sizes: Mapping[str, int], cancel: Cancel) 
         for use, outputs in zip(_USES.values(), prompts, strict=True)
     ]
     runs = interpreter.outputs_of_each(program, feeds, cancel)
+    if not any(run is not None for run in runs[1:]):  # a reference checks no size of an empty past
+        return []
     return [
         Sample(use, feed, generated=frozenset(feed), is_added=True)
         for use, feed, run in zip(_USES, feeds, runs, strict=True)
@@ -91,7 +93,8 @@ def _roles(graph: Graph) -> _Roles | None:
     """A cache is [batch, heads, past, head size], or has more or fewer dims before the last two."""
     shapes = {value.name: graph.dims_of(value.name) for value in graph.inputs}
     own = {name: dims for name, dims in shapes.items() if not re.search("encoder|cross", name, re.I)}
-    caches = [dims for name, dims in own.items() if re.search("past|cache", name, re.I) and len(dims) > 2]
+    layers = {f"{name} {dims[-2]}": dims for name, dims in own.items() if len(dims) > 2}
+    caches = [dims for words, dims in layers.items() if re.search("past|cache", words, re.I)]
     tokens = [dims for name, dims in own.items() if re.search("input_ids|embeds", name) and len(dims) > 1]
     masks = [dims for name, dims in own.items() if "mask" in name.lower() and len(dims) > 1]
     if not (caches and tokens and all(map(can_generate, graph.inputs))):

@@ -274,3 +274,35 @@ def test_an_output_that_is_lost_in_its_noise_could_not_have_failed():
     expected = own.interpreters[0].outputs(case, Cancel())
     figures = own.compare(case, expected, [case.inputs["x"]], Cancel()).figures
     assert blind_outputs([Agreement(own, case, expected, figures)], Cancel()) == [["y"]]
+
+
+@pytest.mark.parametrize("opset", [19, 22])
+def test_a_tie_is_noise_also_at_an_opset_whose_random_ops_the_reference_lacks(opset):
+    case = fed(STEPS, [300.5 / 64] * 5 + [2], opset=opset)
+    own = Judge(interpreters=[PlainRuntime(Limits())])
+    [want] = own.interpreters[0].outputs(case, Cancel())
+    tie, plain = (want - np.eye(6, dtype=np.float32)[at] for at in (5, 0))
+    assert not own.compare(case, [want], [tie], Cancel()).is_wrong
+    assert own.compare(case, [want], [plain], Cancel()).is_wrong
+
+
+def test_the_sign_of_a_part_of_a_spectrum_that_cancels_is_noise():
+    graph = """g (float[1,6,1] x) => (float[1,6] y) <int64 one = {1}> {
+        s = DFT (x)  imaginary = Gather <axis = 2> (s, one)  y = Sign (imaginary) }"""
+    case = fed(graph, np.arange(6).reshape(1, 6, 1))
+    assert not judged(case, changed_first(lambda sign: -sign or 1)).is_wrong
+
+
+def changed_first(change):
+    return lambda want: np.array([[change(want.flat[0]), *want.flat[1:]]], want.dtype)
+
+
+def test_another_length_does_not_show_that_an_output_stands_out_from_its_noise():
+    graph = """g (float[n] x) => (float[n] y) <float gain = {1e7}> { t = Mul (x, gain)  y = Sin (t) }"""
+    case, own = fed(graph, np.linspace(1.1, 2.1, 64)), judge()
+    expected = own.interpreters[0].named_outputs(case, Cancel())
+    assert own.notices(case, expected, {"y": expected["y"][1:]}) == {"y"}
+    assert not own.compare(
+        case, [expected["y"]], [-expected["y"]], Cancel()
+    ).is_wrong  # which measures the noise
+    assert own.notices(case, expected, {"y": expected["y"][1:]}) == set()

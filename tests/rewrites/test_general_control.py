@@ -55,7 +55,8 @@ def test_carry_scan_outputs(count, going_on, rows):
 @given(st.sampled_from([0, 1, 5, 2**62]), st.integers(0, 9), st.booleans(), ROWS)
 def test_loop_without_early_exit(limit, last, starts, rows):
     model = parsed(f"""g (float[{rows},4] x, int64 n, bool c, int64 last) => (float[{rows},4] y) {{
-        y = Loop (n, c, x) <body = b (int64 i, bool on, float[{rows},4] v) => (bool next, float[{rows},4] w) {{
+        y = Loop (n, c, x) <body =
+            b (int64 i, bool on, float[{rows},4] v) => (bool next, float[{rows},4] w) {{
             next = Less (i, last)  turn = Cast <to = 1> (i)  w = Add (v, turn) }}> }}""")
     feeds = {"x": X, "n": np.array(limit), "c": np.array(starts), "last": np.array(last)}
     assert "If" in kinds_in(check(control.loop_without_early_exit, model, feeds))

@@ -111,3 +111,39 @@ def test_the_largest_elements_beside_a_nan():
     feeds = {"x": np.float32([1, np.nan, np.nan, 5, 4, 3])}
     model = one_node("TopK", feeds, {"k": np.int64([6])}, outputs=2)
     assert sorted(run(rewritten(RULES["top-k-by-comparison"], model), feeds)[1]) == list(range(6))
+
+
+def test_attention_is_not_refused_for_rows_in_which_rounding_chooses_the_key():
+    random = np.random.default_rng(0)
+    feeds = {
+        name: random.standard_normal((1, 12, width), np.float32)
+        for name, width in (("q", 576), ("k", 192), ("v", 192))
+    }
+    feeds |= {name: np.zeros((1, 3, 0, 64), np.float32) for name in ("keys", "values")}
+    feeds |= {"lengths": np.int32([11]), "total": np.array(12, np.int32)}
+    feeds |= {name: random.random((64, 32), np.float32) for name in ("cosines", "sines")}
+    options = {"domain": "com.microsoft", "num_heads": 9, "kv_num_heads": 3, "do_rotary": 1, "outputs": 3}
+    assert is_right("group-query-attention-as-matmul", "GroupQueryAttention", feeds, **options)
+
+
+@pytest.mark.parametrize(
+    ("rule", "kind", "feeds", "outputs"),
+    [
+        ("top-k-by-comparison", "TopK", {"x": HEADS.ravel().repeat(500), "k": np.int64([9])}, 2),
+        ("unique-by-comparison", "Unique", {"x": HEADS.ravel().repeat(500)}, 4),
+        (
+            "scatter-by-comparison",
+            "ScatterND",
+            {
+                "x": np.zeros(40_000, np.float32),
+                "i": np.arange(40_000)[::-1, None],
+                "u": HEADS.ravel().repeat(500),
+            },
+            1,
+        ),
+    ],
+)
+def test_a_rule_that_sorts_takes_sizes_whose_square_would_not_fit_in_memory(rule, kind, feeds, outputs):
+    model = one_node(kind, feeds, outputs=outputs)
+    for got, want in zip(run(rewritten(RULES[rule], model), feeds), run(model, feeds), strict=True):
+        np.testing.assert_array_equal(got, want)
