@@ -1,8 +1,8 @@
 """Fetch or export the models of zoo.py, and make real inputs for them: python make_zoo.py DIR [NAME...].
 
 A model goes to DIR/NAME/model.onnx, with the files that its exporter puts beside it. Its inputs go to
-DIR/inputs/NAME, where `reduce` does not look. Needs torch==2.13.0, 'transformers<5', optimum-onnx and pillow.
-The builder of onnxruntime-genai needs transformers 5, so GENAI_PYTHON names a Python that has those two.
+DIR/inputs/NAME, where `reduce` does not look. Needs torch==2.13.0, 'transformers<5', optimum-onnx, pillow
+and npm. The builder of onnxruntime-genai needs transformers 5, so GENAI_PYTHON names a Python that has those two.
 """
 
 import json
@@ -10,6 +10,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from functools import cache, partial
 from pathlib import Path
@@ -66,13 +67,17 @@ def piper_inputs(model):
 
 
 def kokoro_inputs(model):
-    """The voices are not fetched, so the style is a seeded draw of their size."""
+    """The voice is from the npm package of Kokoro's makers. It has a style for each length."""
     tokenizer = hf_hub_download(PUBLISHED["kokoro"][0], "tokenizer.json")
     table = json.loads(Path(tokenizer).read_bytes())["model"]["vocab"]
-    style = np.random.default_rng(7).normal(0, 0.15, (1, 256)).astype(np.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["npm", "pack", "--silent", "kokoro-js@1.2.1"], cwd=folder, check=True)
+        with tarfile.open(next(Path(folder).glob("*.tgz"))) as package:
+            voice = package.extractfile("package/voices/af_heart.bin").read()
+    styles = np.frombuffer(voice, np.float32).reshape(-1, 1, 256)
     for sentence in PHONEMES:
         ids = [0, *(table[sign] for sign in sentence if sign in table), 0]
-        yield {"input_ids": np.array([ids]), "style": style, "speed": np.float32([1])}
+        yield {"input_ids": np.array([ids]), "style": styles[len(ids) - 2], "speed": np.float32([1])}
 
 
 def text_inputs(repository, model):

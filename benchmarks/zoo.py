@@ -9,6 +9,7 @@ import contextlib
 import json
 import shlex
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -22,7 +23,7 @@ import onnxruntime
 import psutil
 
 TOOLS = Path(sys.executable).parent
-WRITTEN = "the verified model is"  # in the line with which `fix` hands the model over
+WRITTEN = "the rest of its report follows"  # in the line with which `fix` hands the model over
 # The RMS error that passes, as a share of the output's RMS. Rounding to 8 bits makes right answers differ.
 LIMIT, QUANTISED_LIMIT = 1e-3, 0.1
 
@@ -41,7 +42,7 @@ def memory(process):
     return 0
 
 
-def measured(argv, folder, log=None):
+def measured(argv, folder, log=None, stops_there=False):
     """Run a command. Its time and memory count until it says that the model is written, if it does."""
     run, started, is_over = Run(), time.monotonic(), threading.Event()
     process = psutil.Popen(argv, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
@@ -61,6 +62,8 @@ def measured(argv, folder, log=None):
         if WRITTEN in line and not is_over.is_set():
             run.seconds = time.monotonic() - started
             is_over.set()
+            if stops_there:
+                process.send_signal(signal.SIGINT)
     is_over.set()
     run.seconds = run.seconds or time.monotonic() - started
     return run, process.wait()
@@ -105,12 +108,12 @@ def row_of(name, arguments, options):
     shutil.rmtree(folder, ignore_errors=True)
     with (arguments.results / f"{name}.log").open("w") as log:
         argv = [*shlex.split(arguments.reduce), "fix", model, "-o", folder, *options]
-        run, _ = measured(argv, arguments.results, log)
+        run, _ = measured(argv, arguments.results, log, arguments.no_report)
     fix = json.loads((folder / "fix.json").read_text())
     row = {"status": fix["status"], "steps": [step["rule"] for step in fix["steps"]], "seconds": run.seconds}
     row |= {"to_the_end": fix["seconds"], "peak": run.peak, "own_peak": run.own_peak}
     row |= {"bytes": fix["before"]["bytes"], "blockers": fix["blockers"]}
-    if fix["status"] in ("fixed", "passes") and not arguments.no_stock:
+    if fix["status"] in ("fixed", "passes", "inconclusive") and not arguments.no_stock:
         row["stock_seconds"], row["stock_peak"] = stock_build(fix["commands"], folder)
         if any("llvm-cpu" in command for command in fix["commands"]):
             samples = sorted((arguments.zoo / "inputs" / name).glob("*.npz"))
@@ -129,11 +132,14 @@ def table(rows):
     ratios = []
     for name, row in rows.items():
         cells = [f"`{name}`", f"{row['bytes'] / 1e6:.0f}", row["status"], len(row["steps"])]
-        cells.append(f"{row['error']:.0e}{'' if row['is_confirmed'] else ' WRONG'}" if "error" in row else "")
+        cells.append(
+            f"{row['error']:.0e}{'' if row['is_confirmed'] else ' (differs)'}" if "error" in row else ""
+        )
         cells.append(f"{row['seconds']:.0f}")
         if "stock_seconds" in row:
-            ratios.append(row["seconds"] / row["stock_seconds"])
-            cells += [f"{row['stock_seconds']:.0f}", f"{ratios[-1]:.1f}", f"{row['own_peak'] / 1e6:.0f}"]
+            ratio = row["seconds"] / row["stock_seconds"]
+            ratios += [ratio] * (row["status"] != "inconclusive")
+            cells += [f"{row['stock_seconds']:.0f}", f"{ratio:.1f}", f"{row['own_peak'] / 1e6:.0f}"]
             cells.append(f"{(row['peak'] - row['stock_peak']) / 1e6:.0f}")
         yield "| " + " | ".join(map(str, cells)) + " |"
     if ratios:
@@ -148,6 +154,7 @@ def main():
     parser.add_argument("names", nargs="*")
     parser.add_argument("--reduce", default=str(TOOLS / "reduce"), help="another version, to compare with")
     parser.add_argument("--no-stock", action="store_true", help="leave out the stock build and its runs")
+    parser.add_argument("--no-report", action="store_true", help="press Ctrl-C once the model is written")
     arguments = parser.parse_args(own)
     arguments.results.mkdir(parents=True, exist_ok=True)
     for name in arguments.names or sorted(one.parent.name for one in arguments.zoo.glob("*/model.onnx")):

@@ -307,10 +307,10 @@ def refusing(proto):
     [
         ({"budget": 0.001}, "unfixed"),
         ({"progress": interrupt_at("trying")}, "unfixed"),
-        ({"progress": interrupt_at("checking the result")}, "inconclusive"),
+        ({"progress": interrupt_at("verifying")}, "fixed"),
         ({"oracle": lambda proto: refusing(proto) or "Neg" in kinds(proto)}, "partial"),
     ],
-    ids=["budget", "interrupt", "unchecked", "finished"],
+    ids=["budget", "interrupt", "unreported", "finished"],
 )
 def test_a_worse_fix_never_replaces_a_better_one(worse, status):
     assert reducer.fix(net(1), oracle=refusing).status == "fixed"

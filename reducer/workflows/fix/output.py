@@ -62,9 +62,9 @@ class FixWriter:
         result = self.write(Ending(state, stopped=True))
         if result.interrupted:
             raise KeyboardInterrupt
-        if result.status == "fixed":
-            model = Path(result.folder or "", result.model or "")
-            note = f"the verified model is in {model}; the rest of its report follows"
+        if not result.blockers:
+            kind = "the verified model" if result.status == "fixed" else "a model that is not verified"
+            note = f"{kind} is in {Path(result.folder or '', result.model or '')}; the rest of its report follows"
             self.job.reporter.show(Progress(note=note))
 
     def write(self, ending: Ending) -> Fix:
