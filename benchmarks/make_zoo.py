@@ -2,7 +2,7 @@
 
 A model goes to DIR/NAME/model.onnx, with the files that its exporter puts beside it. Its inputs go to
 DIR/inputs/NAME, where `reduce` does not look. Needs torch==2.13.0, 'transformers<5', optimum-onnx, pillow
-and npm. The builder of onnxruntime-genai needs transformers 5, so GENAI_PYTHON names a Python that has those two.
+and npm. The builder of onnxruntime-genai needs transformers 5, so GENAI_PYTHON names a Python with those.
 """
 
 import json

@@ -91,7 +91,9 @@ def error_on(sample, original, command, folder):
         np.save(folder / f"real_{number}.npy", inputs[entry.name])
         words.append(f"--input=@real_{number}.npy")
     words += (f"--output=@result_{number}.npy" for number in range(len(expected)))
-    if subprocess.run([TOOLS / "iree-run-module", *words], cwd=folder, check=False).returncode:
+    if subprocess.run(
+        [TOOLS / "iree-run-module", *words], cwd=folder, check=False, stdout=subprocess.DEVNULL
+    ).returncode:
         return np.inf
     errors = [0.0]
     for number, want in enumerate(expected):

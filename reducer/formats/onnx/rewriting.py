@@ -12,7 +12,7 @@ from onnx import ModelProto, TensorProto
 from reducer.core.repairs import NotApplicable, RuleInfo
 from reducer.errors import first_line
 from reducer.formats.onnx import names
-from reducer.formats.onnx.weights import Extent, Weights
+from reducer.formats.onnx.weights import Extent, Parked, Weights
 from reducer.system import folders
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ Stubs = dict[int, tuple[ir.TensorProtocol, ir.ExternalTensor]]  # each weight an
 
 
 def _fill_in(model: ir.Model, weights: Weights) -> Stubs:
-    """Put the weights in the place of their stubs. Those in a file stay there until a rule reads them."""
+    """Put the weights in the place of their stubs. Raw ones stay in their file until a rule reads them."""
     stubs: Stubs = {}
 
     def weight_for(stub: ir.TensorProtocol) -> ir.TensorProtocol:
@@ -91,13 +91,15 @@ def _fill_in(model: ir.Model, weights: Weights) -> Stubs:
             return stub
         content = weights.at(str(stub.location))
         weight: ir.TensorProtocol
+        if isinstance(content, Parked) and content.raw is not None:
+            content = content.raw
         if isinstance(content, Extent):
             place = content.path.name, content.offset, content.length
             weight = ir.ExternalTensor(
                 *place, stub.dtype, shape=stub.shape, name=stub.name or "", base_dir=content.path.parent
             )
         else:
-            weight = ir.serde.TensorProtoTensor(TensorProto.FromString(content.read()))
+            weight = ir.serde.TensorProtoTensor(content.read_into(TensorProto()))
         stubs[id(weight)] = weight, stub
         return weight
 

@@ -49,16 +49,20 @@ class Extent:
 
 @dataclass(frozen=True)
 class Parked:
-    """A whole TensorProto that was inside its model, and waits in a temporary file to keep memory free."""
+    """A tensor that was inside its model, and waits in a temporary file to keep memory free."""
 
-    extent: Extent
+    raw: Extent | None  # its `raw_data`, if it has that
+    rest: Extent  # the TensorProto without it
     folder: folders.Temporary  # which lasts for as long as this does
 
     def __len__(self) -> int:
-        return self.extent.length
+        return len(self.raw or ()) + len(self.rest)
 
-    def read(self) -> bytes:
-        return self.extent.read()
+    def read_into(self, tensor: TensorProto) -> TensorProto:
+        tensor.ParseFromString(self.rest.read())
+        if self.raw is not None:
+            tensor.raw_data = self.raw.read()
+        return tensor
 
 
 @dataclass
@@ -92,7 +96,15 @@ class Weights:
         self._parking = self._parking or folders.Temporary()
         path = self._parking.path / "weights"
         with folders.writing_to(path.parent), path.open("ab") as file:
-            return Parked(Extent(path, file.tell(), file.write(tensor.SerializeToString())), self._parking)
+            raw = (
+                Extent(path, file.tell(), file.write(tensor.raw_data))
+                if tensor.HasField("raw_data")
+                else None
+            )
+            tensor.ClearField("raw_data")
+            return Parked(
+                raw, Extent(path, file.tell(), file.write(tensor.SerializeToString())), self._parking
+            )
 
     def _stub(self, tensor: TensorProto, content: Parked | Extent) -> None:
         for name in _DATA_FIELDS:
@@ -128,7 +140,7 @@ class Weights:
                 content = self.content(tensor)
                 dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
                 if isinstance(content, Parked):
-                    tensor = TensorProto.FromString(content.read())
+                    tensor = content.read_into(TensorProto())
                 elif content.length == stored_bytes(tensor):
                     return np.memmap(content.path, dtype, "r", content.offset, tuple(tensor.dims))
                 else:  # several elements to a byte
@@ -169,7 +181,7 @@ def _fill(stub: TensorProto, content: Parked) -> None:
         if descriptor.name != "name":
             stub.ClearField(descriptor.name)
     name = stub.SerializeToString()
-    stub.ParseFromString(content.read())
+    content.read_into(stub)
     stub.ClearField("name")
     stub.MergeFromString(name)
 

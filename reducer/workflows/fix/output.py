@@ -64,8 +64,8 @@ class FixWriter:
             raise KeyboardInterrupt
         if not result.blockers:
             kind = "the verified model" if result.status == "fixed" else "a model that is not verified"
-            note = f"{kind} is in {Path(result.folder or '', result.model or '')}; the rest of its report follows"
-            self.job.reporter.show(Progress(note=note))
+            model = Path(result.folder or "", result.model or "")
+            self.job.reporter.show(Progress(note=f"{kind} is in {model}; the rest of its report follows"))
 
     def write(self, ending: Ending) -> Fix:
         job, meaning, folder = self.job, self.meaning, self.folder
