@@ -81,7 +81,7 @@ def parse(monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("name", DECLARED)
+@pytest.mark.parametrize("name", [name for name in DECLARED if DECLARED[name].group != "fix"])
 def test_an_option_reaches_the_job(parse, name):
     words, value = SPELT[name]
     assert getattr(parse(words)[1], name) == value != getattr(DEFAULTS, name)

@@ -9,11 +9,14 @@ import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+
 from reducer.core.reference import Unrunnable
 from reducer.core.repairs import NotApplicable
 from reducer.errors import BadInput
 from reducer.experiments.side_by_side import in_order
 from reducer.failures.failure import Failure
+from reducer.inputs.samples import Sample
 from reducer.passes import strategies
 from reducer.progress import Progress
 from reducer.repairs.parts import Cutting, Part
@@ -35,7 +38,7 @@ def steps_for_parts(stepper: Stepper, whole: State, repair: Repair) -> list[Take
     samples = meaning.samples_for(whole.case)
     if failure is None or not samples or meaning.obstacle:
         return []
-    cutting = Cutting(whole.case, samples[0], meaning.judge.interpreters[0], stepper.budget)
+    cutting = Cutting(whole.case, _that_failed(samples, whole), meaning.judge.interpreters[0], stepper.budget)
     suspects = {graph.outermost(op).id for op in strategies.named(graph, failure.hint)}
     regions = sorted(cutting.regions, key=suspects.isdisjoint)
     if len(regions) == 1:
@@ -49,6 +52,13 @@ def steps_for_parts(stepper: Stepper, whole: State, repair: Repair) -> list[Take
         stepper.budget.check()
         parts.setdefault(part.key, part)
     return _steps_for(stepper, list(parts.values()), repair)
+
+
+def _that_failed(samples: Sequence[Sample], whole: State) -> Sample:
+    """A failure at run time may show on one sample alone. Any other gets the first."""
+    fed = whole.checked.baseline.case.inputs
+    alike = (one for one in samples if all(np.array_equal(fed.get(name, ()), array) for name, array in one.inputs.items()))
+    return next(alike, samples[0])
 
 
 def _steps_for(stepper: Stepper, parts: Sequence[Part], repair: Repair) -> list[Taken]:
