@@ -111,7 +111,8 @@ def _all_stages(job: Job, look: Look, past_stage: bool, samples: Sequence[Sample
         _get_ready_to_run(job, samples, obstacle)
 
     stage = wanted if wanted in (IMPORT, PREPROCESSING) and not past_stage else static_stage(job)
-    compiled = look.at(job, job.case, runner_for(job, stage))
+    will_compare = runtime and wanted is None and not (obstacle or runtime.cannot_run())
+    compiled = _compiled(job, look, stage, samples if will_compare else ())
     if size := large_models.diagnose(job, compiled.failure, look.mode, look.cancel):
         if size.importable is None or wanted in (None, IMPORT):
             return replace(compiled, too_large=size.evidence, cause="environment")
@@ -121,6 +122,18 @@ def _all_stages(job: Job, look: Look, past_stage: bool, samples: Sequence[Sample
     if compiled.failure or not is_to_run:
         return compiled
     return _not_runnable(compiled, obstacle) or sampling.run_samples(compiled, samples, look)
+
+
+def _compiled(job: Job, look: Look, stage: str, to_compare: Sequence[Sample]) -> Baseline:
+    """With random ops, the comparisons need a second compile, which runs beside the first."""
+    if not (to_compare and job.case.program.random_ops and job.may_overlap_original):
+        return look.at(job, job.case, runner_for(job, stage))
+    second = partial(execution.compile_with_one_draw, job, to_compare[0], look)
+    with ahead(second, look.cancel, is_early=True) as wait_for_second:
+        compiled = look.at(job, job.case, runner_for(job, stage))
+        if not compiled.failure:
+            wait_for_second()
+    return compiled
 
 
 def _get_ready_to_run(job: Job, samples: Sequence[Sample], obstacle: str | None) -> None:

@@ -197,12 +197,25 @@ def _with_random_ops(job: Job, case: Case, look: Look) -> Baseline:
     baseline = look.at(job, case, runner_for(job, INFERENCE, reference))
     if baseline.failure:
         return baseline
-    case = case.seeded()  # so a job that resumes gets the same draw
-    inputs, deletions = input_provider(job, case, reference), map(edits.Delete, case.program.random_ops)
-    steady = case.apply(list(deletions), inputs.observer(case, look.cancel)) if reference else None
-    if steady is None or steady.program.random_ops:
+    steady = _with_one_draw(job, case, reference, look.cancel) if reference else None
+    if steady is None:
         reason = "the outputs are random, and no one draw can take the random ops' place"
         return replace(baseline, not_run=f"{reason}; make their results inputs, or use --stage {INFERENCE}")
     job.reporter.note("random ops are replaced by one recorded draw before results are compared")
-    steady = inputs.provide(steady, case, look.cancel)
     return look.for_other(steady.program).at(job, steady, runner_for(job, NUMERICS, reference))
+
+
+def compile_with_one_draw(job: Job, sample: Sample, look: Look, cancel: Cancel) -> None:
+    """Compile the program in which the numbers of one with random ops will be compared."""
+    case = replace(job.case, inputs=sample.inputs, needs_execution=True, data=sample.given)
+    reference = None if case.missing_inputs else _choose_reference(job, case, cancel).reference
+    if steady := reference and _with_one_draw(job, case, reference, cancel):
+        runner = runner_for(job, job.toolchain.last_static_stage)
+        replace(look, cancel=cancel).compile_other(job, replace(job.case, program=steady.program), runner)
+
+
+def _with_one_draw(job: Job, case: Case, reference: Reference, cancel: Cancel) -> Case | None:
+    case = case.seeded()  # so a job that resumes gets the same draw
+    inputs, deletions = input_provider(job, case, reference), map(edits.Delete, case.program.random_ops)
+    steady = case.apply(list(deletions), inputs.observer(case, cancel))
+    return None if steady is None or steady.program.random_ops else inputs.provide(steady, case, cancel)

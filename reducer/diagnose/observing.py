@@ -111,6 +111,12 @@ class Look:
             self._further[program.digest] = folders.Temporary()
         return replace(self, folder=self._further[program.digest].path)
 
+    def compile_other(self, job: Job, case: Case, runner: Runner) -> None:
+        """Compile ahead what `for_other` will be asked for. Only a compile that succeeds is kept."""
+        built, cache = folders.Temporary(), self.cache and self.cache.ahead()
+        if not replace(self, folder=built.path, cache=cache, controls=False).at(job, case, runner).failure:
+            self._further[case.program.digest] = built
+
     def at(self, job: Job, case: Case, runner: Runner) -> Baseline:
         runner = replace(runner, record=self.cache.recorded if self.cache else None)
         observation, rate = self._observe(job, case, runner)

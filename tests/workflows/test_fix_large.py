@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 import pytest
 from helpers import chain, cli, fake_compiler, kinds, model
-from toy import plant_fixture, refusing  # noqa: F401
+from toy import plant_fixture, refusing, swapping  # noqa: F401
 
 import reducer
 from reducer.core import Case
@@ -65,6 +65,16 @@ def test_a_bug_that_the_cuts_hide_is_found_in_the_whole():
 
     path = chain(LENGTH, {30: "Softplus", 300: "Sin"})
     assert Compiler(objection).fix(path) == ("fixed", ["softplus-without-overflow"])
+
+
+@pytest.mark.long
+def test_wrong_numbers_that_the_cuts_hide_are_repaired_at_the_first_value_that_differs(plant):
+    plant(on_load=f'if b"Sin" in content: {swapping("Softplus", "Softsign")}')
+    path = chain(LENGTH, dict.fromkeys(range(LENGTH), "Neg") | {30: "Sin", 300: "Softplus"})
+    shown = []
+    result = reducer.fix(path, tool="toy", no_bundles=True, progress=shown.append)
+    assert [step["rule"] for step in result.steps] == ["softplus-without-overflow"]
+    assert result.status == "fixed" and not any(progress.probes for progress in shown)
 
 
 def test_an_old_opset_is_converted_with_no_search():

@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 import psutil
 import pytest
-from helpers import CASES, chain, kinds, model, script
+from helpers import CASES, SCRIPTS, chain, kinds, model, script
 from toy import plant_fixture, swapping  # noqa: F401
 from toy import refusing as refusing_kinds
 
@@ -252,6 +252,17 @@ def test_a_check_of_several_compiles_stops_between_them(plant):
 
     assert series(start)[-1].status == "fixed" and compiled().keys() == once.keys()
     assert {"npu"} in backends and {"cpu"} in backends and {"npu", "cpu"} not in backends
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_with_random_ops_each_of_the_two_programs_is_compiled_once(jobs):
+    path = model("g (float[2] x) => (float[2] y) { r = RandomNormalLike (x)  y = Add (r, x) }")
+    count = f'case "$*" in repro.mlir*) md5sum repro.onnx >> {Path.cwd()}/compiled;; esac'
+    script("bin/iree-compile", f'{count}\nexec {SCRIPTS}/iree-compile "$@"')
+    samples = [Sample(inputs={"x": np.float32([n, 5])}) for n in (1, 2)]
+    job = prepare(path, Options(toolchain="bin", jobs=jobs))
+    assert not run_baseline(job, Cancel(), Cache(), controls=False, samples=samples).failure
+    assert list(Counter(Path("compiled").read_text().splitlines()).values()) == [1, 1]
 
 
 def test_with_random_ops_the_first_compile_is_done_with_before_the_next_starts(plant):

@@ -98,7 +98,7 @@ def test_a_compiled_reference_that_fails_is_quoted_by_its_error():
         reducer.check("m.mlir", toolchain="bin", reference_backend="vmvx", target="x86-64-v3")
 
 
-@pytest.mark.parametrize(("length", "names"), [(30, ["v12"]), (60, ["v11", "v12"])])
+@pytest.mark.parametrize(("length", "names"), [(30, ["v12"]), (60, ["v11", "v12"]), (200, ["v12"])])
 def test_the_hint_for_wrong_numbers_is_the_first_value_that_differs(plant, length, names):
     plant(on_load=swapping("Sin", "Cos"))
     path = chain(length, dict.fromkeys(range(length), "Neg") | {11: "Sin"})

@@ -10,7 +10,7 @@ from pathlib import Path
 from reducer.bundle import manifest, stored
 from reducer.bundle.result import Result
 from reducer.bundle.writer import write_bundle
-from reducer.core import patterns
+from reducer.core import Op, patterns
 from reducer.diagnose.observing import Baseline
 from reducer.errors import Cancelled, shortened
 from reducer.experiments.change import Change
@@ -19,7 +19,7 @@ from reducer.job import Job
 from reducer.oracle import keys
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
-from reducer.passes import Schedule, selected
+from reducer.passes import Schedule, selected, strategies
 from reducer.privacy import about_original, clean
 from reducer.search.session import Session
 from reducer.system.process import Cancel
@@ -37,6 +37,12 @@ class Reproducer:
         self._baseline, self._cache, self._cancel = baseline, cache, cancel
         self._session: Session | None = None
         self._phases_done = 0
+
+    def first_wrong_op(self) -> Op | None:
+        """Return the op at which the numbers go wrong, if runs of the whole can tell. Nothing is reduced."""
+        start = self._after(0)
+        hint = start.oracle.prober.with_hint(start.failure, start.case, self._cancel).hint
+        return next(iter(strategies.named(start.case.graph, hint)), None)
 
     def culprit(self) -> Session:
         """Return the search once it has found the ops at fault. They keep their sizes and attributes."""

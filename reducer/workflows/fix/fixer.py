@@ -14,6 +14,7 @@ from reducer.experiments.steps import Rewrite
 from reducer.progress import Progress
 from reducer.repairs.cures import Cures
 from reducer.search.session import Session
+from reducer.stages import NUMERICS
 from reducer.workflows.fix.bugs import Reproducers
 from reducer.workflows.fix.moves import Moves
 from reducer.workflows.fix.record import Bug, Taken
@@ -67,13 +68,18 @@ class Fixer:
 
     def _shortcuts(self, state: State, moves: Moves) -> Iterator[State]:
         """Yield the ways on that need no reduction of the whole model."""
-        bug = self._reproducers.unreduced(state.checked.baseline, state.checked.is_on_stand_in).bug
-        yield from moves.by_usual_remedies(bug)
+        reproducer = self._reproducers.unreduced(state.checked.baseline, state.checked.is_on_stand_in)
+        yield from moves.by_usual_remedies(reproducer.bug)
         if not self._has_swept:
             steps = steps_for_parts(self._stepper, state, self._repair_part)
             self._has_swept = bool(steps)  # what fails after them is a bug that the cuts hide
             with contextlib.suppress(NotApplicable):
                 yield from [self._stepper.further(state, steps)] if steps else []
+        # Wrong numbers that no part shows need ops that lie far apart, so each probe would be a large one.
+        if reproducer.bug.stage == NUMERICS:
+            self._job.reporter.show(Progress("looking for the first value that differs"))
+            if op := reproducer.first_wrong_op():
+                yield from moves.by_rules_for(op.kind, reproducer.bug)
 
     def _repair_part(self, stepper: Stepper, state: State) -> State:
         fixer = Fixer(stepper, self._reproducers, is_whole=False)

@@ -48,6 +48,17 @@ class Moves:
         moved = (self._after((Rewrite(rule.name, rule.description),), bug) for rule in rules)
         return (state for state in moved if state and not state.fails_like(self._state))
 
+    def by_rules_for(self, kind: str, bug: Bug) -> Iterator[State]:
+        """Yield the states that get past a bug once all ops of one kind are written in another way.
+
+        A rule for that kind alone comes first: it takes the op away, where a general one only changes it.
+        """
+        rules = [rule for rule in self._state.case.program.rules if kind in rule.kinds and not rule.is_plain]
+        rules.sort(key=lambda rule: len(rule.kinds))
+        moved = (self._after((Rewrite(rule.name, rule.description, ((kind,),)),), bug) for rule in rules)
+        tried = itertools.islice(filter(None, moved), _MOST_FRUITLESS)
+        return (state for state in tried if not state.fails_like(self._state))
+
     def by_more_precision(self) -> State | None:
         """An overflow, or noise beyond the user's tolerance, has no culprit. All gets more precision."""
         bug = Bug("rounding beyond the tolerance", STAGES[-1], on_stand_in=self._state.checked.is_on_stand_in)

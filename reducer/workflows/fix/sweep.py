@@ -57,7 +57,11 @@ def steps_for_parts(stepper: Stepper, whole: State, repair: Repair) -> list[Take
 def _that_failed(samples: Sequence[Sample], whole: State) -> Sample:
     """A failure at run time may show on one sample alone. Any other gets the first."""
     fed = whole.checked.baseline.case.inputs
-    alike = (one for one in samples if all(np.array_equal(fed.get(name, ()), array) for name, array in one.inputs.items()))
+    alike = (
+        one
+        for one in samples
+        if all(np.array_equal(fed.get(name, ()), array) for name, array in one.inputs.items())
+    )
     return next(alike, samples[0])
 
 
