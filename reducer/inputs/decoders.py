@@ -7,12 +7,12 @@ from the past. It is also used in two ways, for a prompt with no past and for on
 from __future__ import annotations
 
 import contextlib
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from reducer.core import Array, Graph, can_generate, sizes_of
@@ -140,8 +140,8 @@ def _configured(job: Job, roles: _Roles) -> dict[str, int]:
     files = (folder / name for folder in folders for name in ("genai_config.json", "config.json"))
     for file in filter(Path.is_file, files):
         try:
-            settings = _numbers_in(msgspec.json.decode(text.read_text(file, "configuration")))
-        except (BadInput, msgspec.DecodeError, RecursionError) as error:
+            settings = _numbers_in(json.loads(text.read_text(file, "configuration")))  # may hold Infinity
+        except (BadInput, ValueError, RecursionError) as error:
             job.reporter.note(f"{file.name} beside the model is not used: {first_line(error)}")
             continue
         heads, cached, size, width = (

@@ -25,7 +25,7 @@ DECODER = """g (int64[b,new] input_ids, int64[b,total] attention_mask, int64[b,n
     keys = Transpose <perm = [0, 2, 1, 3]> (r)  all = Concat <axis = 2> (past_key_values, keys)
     m = Cast <to = 1> (attention_mask)  mask = Unsqueeze (m, axes)  present = Mul (all, mask) }"""
 CONFIGURATIONS = {
-    "config.json": {"hidden_size": 30, "num_attention_heads": 6, "num_key_value_heads": 3},
+    "config.json": {"hidden_size": 30, "num_attention_heads": 6, "num_key_value_heads": 3, "limit": np.inf},
     "../config.json": {"hidden_size": 8, "n_head": 1, "text_config": {"d_kv": 5, "num_attention_heads": 3}},
     "genai_config.json": {
         "model": {"decoder": {"head_size": 5, "num_attention_heads": 9, "num_key_value_heads": 3}}
