@@ -105,3 +105,12 @@ def test_the_hint_for_wrong_numbers_is_the_first_value_that_differs(plant, lengt
     baseline = run_baseline(prepare(path, Options(tool="toy")), Cancel())
     hint = baseline.failure.with_hint(baseline.runner, baseline.case, Cancel()).hint
     assert [name for one in hint.fused for name in one.names] == names
+
+
+def test_a_wrong_shape_is_traced_to_the_wrong_values_that_set_it(plant):
+    plant(on_load=swapping("Sin", "Cos"))
+    graph = """g (float[2] x) => (float[n] y) <float ten = {10}, float zero = {0}, float one = {1}> {
+        s = Sin (x)  a = Abs (s)  m = ReduceMax <keepdims = 0> (a)
+        l = Mul (m, ten)  y = Range (zero, l, one) }"""
+    result = reducer.reduce(model(graph), tool="toy", inputs={"x": np.float32([0.1, 0.25])})
+    assert (result.after.nodes, result.mismatch["kind"]) == (1, "values")

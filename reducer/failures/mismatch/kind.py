@@ -87,12 +87,18 @@ class Mismatch(Failure):
         return self.matches(found) or self._is_explained_by(found, parent)
 
     def _is_explained_by(self, found: Failure, parent: Case) -> bool:
-        """Return whether a value inside the parent has a wrong shape, which explains its wrong numbers."""
-        if not isinstance(found, Mismatch) or found.difference.kind != "shape" or found.hint is None:
+        """Return whether a value inside the parent is wrong in a way that explains the parent's outputs.
+
+        A wrong shape explains wrong numbers. Wrong numbers explain a wrong shape if they set a size.
+        """
+        if not isinstance(found, Mismatch) or found.hint is None or found.excuse:
             return False
         graph, inner = parent.graph, found.hint.wrong_output
-        feeds_all = graph.downstream([inner]).issuperset(graph.outputs)
-        return self.difference.kind != "dtype" and feeds_all and inner not in graph.outputs
+        if inner in graph.outputs or not graph.downstream([inner]).issuperset(graph.outputs):
+            return False
+        if (self.difference.kind, found.difference.kind) == ("shape", "values"):
+            return any(map(parent.program.is_shape_operand, graph.from_numbers([inner])))
+        return found.difference.kind == "shape" and self.difference.kind != "dtype"
 
     def after(self, accepted: Failure) -> Failure:
         return self if accepted.signature == self.signature else accepted
