@@ -62,3 +62,13 @@ def test_for_mlir_flags_are_the_only_repairs():
 def test_float64_gets_the_flag_that_keeps_it():
     result = reducer.fix(model("g (double[2] x) => (double[2] y) { y = Add (x, x) }"), target="x86-64-v3")
     assert (result.status, result.flags) == ("fixed", ["--iree-input-demote-f64-to-f32=false"])
+
+
+@pytest.mark.long
+def test_two_non_zero_ops_of_one_dynamic_size_are_repaired():
+    """This is Piper's miscompile."""
+    graph = """g (float[2,n] x) => (int64[2,k] i, int64[2,l] j) {
+        a, b = Split <axis = 0, num_outputs = 2> (x)  i = NonZero (a)  j = NonZero (b) }"""
+    inputs = {"x": np.float32([[1, 0, 3, 4], [0, 1, 2, 3]])}
+    result = reducer.fix(model(graph), target="x86-64-v3", inputs=inputs, no_bundles=True)
+    assert (result.status, [step["rule"] for step in result.steps]) == ("fixed", ["non-zero-by-counting"])
