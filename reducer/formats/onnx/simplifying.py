@@ -12,7 +12,7 @@ from onnx.defs import OpSchema
 
 from reducer.core import arrays
 from reducer.core.edits import DropAttribute, DropOperand, Edit, Fill, Rename, Rewire, Splat, Tidy
-from reducer.formats.onnx import names, protos, weights
+from reducer.formats.onnx import names, protos, storage, weights
 from reducer.formats.onnx.draft import Draft
 
 _OPTION = OpSchema.FormalParameterOption
@@ -216,7 +216,7 @@ CLUTTER: dict[str, Callable[[ModelProto], None]] = {
 
 def tidy(draft: Draft, edits: Sequence[Tidy]) -> None:
     draft.storage = draft.storage.without([edit.what for edit in edits])
-    for edit in (edit for edit in edits if edit.what in CLUTTER):
+    for edit in (edit for edit in edits if all(edit.what != rule.name for rule in storage.RULES)):
         CLUTTER[edit.what](draft.model)
 
 
