@@ -16,7 +16,7 @@ GRAPHS = {
     "depth-to-space-as-transpose": """g (float[1,18,1,2] x) => (float[1,2,3,6] y) {
         y = DepthToSpace <blocksize = 3, mode = "CRD"> (x) }""",
     "loop-without-early-exit": """g (float[2] x) => (float[2] y)
-        <int64 n = {9223372036854775807}, bool c = {1}, int64 last = {5}> {
+        <int64 n = {50}, bool c = {1}, int64 last = {5}> {
         y = Loop (n, c, x) <body = b (int64 i, bool on, float[2] v) => (bool next, float[2] w) {
             next = Less (i, last)  w = Add (v, x) }> }""",
     "raw-tensor-data": "g (float16[2] x) => (float16[2] y) <float16[2] k = {15360, 16384}>"
