@@ -65,9 +65,7 @@ def _compared(
 
     A mask, a shape or an empty tensor is often right although it comes from wrong numbers.
     """
-    graph = case.graph
-    cone = strategies.by_distance([op for op in graph.top if set(op.outputs) & set(names)], graph.producers)
-    cut = [edits.Keep(frozenset(op.id for op in cone))] if is_cut else []
+    cut = [_leading_up_to(case.graph, set(names))] if is_cut else []
     with editing():
         exposed = case.apply([*cut, *map(edits.Expose, names)])
     if exposed is None or exposed.missing_inputs or runner.reference is None:
@@ -80,6 +78,11 @@ def _compared(
     return wrong, [
         name for name in shown if name not in wrong and is_float(expected[name]) and expected[name].any()
     ]
+
+
+def _leading_up_to(graph: Graph, names: set[str]) -> edits.Keep:
+    makers = [op for op in graph.top if not names.isdisjoint(op.outputs)]
+    return edits.Keep(frozenset(op.id for op in strategies.by_distance(makers, graph.producers)))
 
 
 def _at(op: Op) -> Hint:
