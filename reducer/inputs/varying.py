@@ -33,6 +33,8 @@ _MOST_BRANCH_GUESSES = 32
 _FEW_NUMBERS = 4  # so few floats are scales and rates rather than data
 # A sample that takes this much longer than the first is left out, as a number may set an output's length.
 _SLOWER, _LEAST_SECONDS = 10, 5
+# Inputs of so few elements can be right by chance. The size is odd, and more than a vector register holds.
+_FEW_ELEMENTS, _LARGER_SIZE = 256, 17
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,13 @@ class Varier:
         """Return the samples that any model gets."""
         if self.interpreter is None:
             return []
+        sizes = self._free_sizes()
         wishes = [
             self._drawn("wider numbers", 1, lambda drawn: 8 * drawn, flips=True),
-            self._at_sizes(_other_sizes(self._free_sizes())),
+            self._at_sizes(_other_sizes(sizes)),
         ]
+        if set(sizes.values()) == {1} and sum(one.size for one in self.first.inputs.values()) < _FEW_ELEMENTS:
+            wishes.append(self._at_sizes([dict.fromkeys(sizes, _LARGER_SIZE)]))
         with contextlib.suppress(Unrunnable):
             if any(arrays.is_nan(one).any() for one in self.interpreter.outputs(self.first, cancel)):
                 wishes.append(self._drawn("positive numbers", 2, lambda drawn: 2 * np.abs(drawn)))
