@@ -176,7 +176,11 @@ def fix(found: Fix) -> str:
         for bug in found.blockers
     ]
     written = [f"Model:  {folder / found.model}"] if found.model else []
-    written += [f"Kept:   the earlier fix, with other steps, in {folder / found.kept}"] if found.kept else []
+    written += (
+        [f"Kept:   the earlier fix, with its steps and bundles, in {folder / found.kept}"]
+        if found.kept
+        else []
+    )
     return "\n\n".join(
         [
             f"{_sentence(found.message)} ({found.seconds:.1f} s).",

@@ -131,6 +131,27 @@ def test_no_bundles_on_the_command_line():
     assert "no swish" in step["avoids"]["title"]
 
 
+def test_a_run_with_no_bundles_keeps_those_of_the_run_before():
+    options = {"oracle": fake_compiler(HardSwish="no swish"), "output": "out"}
+    reducer.fix(model(SMALL), **options)
+    issue = Path("out/bugs/1/issue.md").read_text()
+    assert [reducer.fix(model(SMALL), no_bundles=True, **options).kept for _ in "12"] == ["earlier/1", None]
+    assert Path("out/earlier/1/bugs/1/issue.md").read_text() == issue
+
+
+def test_a_repair_is_kept_where_the_output_that_was_wrong_does_not_respond_to_the_inputs(plant):
+    plant(on_run='outputs[0] += b"HardSwish" in content')
+    graph = "g (float[4] x) => (float[4] y) { a = Abs (x) n = Neg (a) z = Relu (n) y = HardSwish (z) }"
+    result = reducer.fix(model(graph), tool="toy", no_bundles=True)
+    assert (result.status, len(result.steps), result.blockers) == ("inconclusive", 1, [])
+
+
+def test_a_fault_that_sizes_of_one_and_two_hide_is_found(plant):
+    plant(on_run='outputs[0][2:] += b"HardSwish" in content')
+    result = reducer.fix(model(SMALL), tool="toy", no_bundles=True)
+    assert (result.status, len(result.steps)) == ("fixed", 1)
+
+
 def test_a_model_that_no_reference_runs_is_called_so_before_the_first_compile():
     events = []
     path = model("g (float[2] x) => (float[2] y) { y = custom.Odd (x) }", domains=', "custom" : 1')
@@ -143,6 +164,8 @@ def test_the_report_has_time_and_memory_on_the_target_and_the_sizes(plant):
     plant(on_load=refusing("HardSwish"))
     result = reducer.fix(model(SMALL), tool="toy", no_bundles=True)
     assert result.milliseconds.keys() == result.memory.keys() == {"target", "before", "after"}
-    assert result.measured_at == {"n": 2} and result.memory["target"] > 10e6
+    assert result.measured_at == {"n": 17} and result.memory["target"] > 10e6
     report = Path(result.folder, "fix.md").read_text()
-    assert "at `n=2`" in report and "| This model, on the target |" in report and "not measured" not in report
+    assert (
+        "at `n=17`" in report and "| This model, on the target |" in report and "not measured" not in report
+    )

@@ -57,9 +57,14 @@ class Checked:
         return baseline.stages.get(bug.stage, "not run" if baseline.failure or baseline.not_run else "passes")
 
     def hides_failure_of(self, before: Checked) -> bool:
-        """Return whether a run failed before, and that stage can now not be run at all."""
+        """Return whether a run failed before, and that stage can now not be run at all.
+
+        Outputs that were compared hide nothing, even if the samples are too weak to show them right.
+        """
         failure = before.failure
         if failure is None or failure.stage not in RUN_STAGES or self.failure or self.obstacle:
+            return False
+        if self.baseline.compared and self.is_on_stand_in == before.is_on_stand_in:
             return False
         return self.stage_of(Bug("", failure.stage, on_stand_in=before.is_on_stand_in)) == "not run"
 

@@ -109,7 +109,12 @@ def publish(fix: Fix, files: Path, base: Path, folder: Path) -> Fix:
 
 
 def _has_more_to_it(old: Fix, new: Fix) -> bool:
-    """A model that passes with other steps may be for another target or release, so both are of use."""
+    """Return whether the new fix lacks some of the old one's bundles, or some steps of a model that passed.
+
+    Other steps may be for another target or release, so both models are of use.
+    """
+    if len(old.bundles) > len(new.bundles) and not all(bug["bundle"] for bug in new.bugs):
+        return True
     ours, theirs = ([Taken.of_entry(entry).step for entry in one.steps] for one in (new, old))
     return old.status == "fixed" and not old.stopped and any(step not in ours for step in theirs)
 
