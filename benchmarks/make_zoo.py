@@ -22,7 +22,7 @@ from huggingface_hub import hf_hub_download
 from make_models import PUBLISHED
 from PIL import Image
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM, T5, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small", "distilbert/distilgpt2"
 TEXTS = ["The ferry leaves at seven, unless the wind turns.", "Which compiler gave these numbers?"]
 PHONEMES = ["ðə fˈɛɹi lˈiːvz æt sˈɛvən, ʌnlˈɛs ðə wˈɪnd tˈɜːnz.", "wˌɪtʃ kəmpˈaɪlɚ ɡˈeɪv ðiːz nˈʌmbɚz?"]  # noqa: RUF001
 PICTURE = Path(__file__).resolve().parent.parent / "docs" / "report.png"
@@ -93,12 +93,21 @@ def image_inputs(repository, model):
 
 
 @cache
+def sounds():
+    """Return the two sentences as Piper speaks them, at 16 kHz."""
+    voice = hf_hub_download(*PUBLISHED["piper"])
+    spoken = [run(voice, inputs)["output"].ravel() for inputs in piper_inputs(voice)]
+    return [np.interp(np.arange(0, len(one), 22050 / 16000), np.arange(len(one)), one) for one in spoken]
+
+
 def spectrograms():
-    """Return the two sentences as Piper speaks them, in the form that Whisper hears."""
-    voice, extractor = hf_hub_download(*PUBLISHED["piper"]), transformers.WhisperFeatureExtractor()
-    sounds = [run(voice, inputs)["output"].ravel() for inputs in piper_inputs(voice)]
-    sounds = [np.interp(np.arange(0, len(one), 22050 / 16000), np.arange(len(one)), one) for one in sounds]
-    return [extractor(one, sampling_rate=16000, return_tensors="np")["input_features"] for one in sounds]
+    extractor = transformers.WhisperFeatureExtractor()
+    return [extractor(one, sampling_rate=16000, return_tensors="np")["input_features"] for one in sounds()]
+
+
+def sound_inputs(model):
+    extractor = transformers.Wav2Vec2FeatureExtractor()
+    return (dict(extractor(one, sampling_rate=16000, return_tensors="np")) for one in sounds())
 
 
 def speech_inputs(model):
@@ -118,19 +127,38 @@ def prompt_and_steps(model, inputs, heads, width, steps=2):
         inputs["input_ids"] = outputs["logits"][:, -1:].argmax(-1)
         if "attention_mask" in inputs:
             inputs["attention_mask"] = np.ones((1, inputs["attention_mask"].shape[1] + 1), np.int64)
+        if "position_ids" in inputs:
+            inputs["position_ids"] = inputs["position_ids"][:, -1:] + 1
         if "use_cache_branch" in inputs:
             inputs["use_cache_branch"] = np.array([True])
+
+
+def merged_decoder_inputs(model, inputs, heads):
+    """The encoder's part of the past is declared to be as long as its output, also where it is unused."""
+    length = inputs["encoder_hidden_states"].shape[1]
+    for one in prompt_and_steps(model, inputs | {"use_cache_branch": np.array([False])}, heads, width=64):
+        unused = {name for name, array in one.items() if ".encoder." in name and not array.size}
+        yield one | dict.fromkeys(unused, np.zeros((1, heads, length, 64), np.float32))
 
 
 def whisper_decoder_inputs(model):
     encoder = model.parent.with_name("whisper_encoder") / "model.onnx"
     heard = run(encoder, {"input_features": spectrograms()[0]})["last_hidden_state"]
     start = np.array([[50258, 50259, 50359, 50363]])  # transcribe English, with no timestamps
-    inputs = {"input_ids": start, "encoder_hidden_states": heard, "use_cache_branch": np.array([False])}
-    for one in prompt_and_steps(model, inputs, heads=6, width=64):
-        # The encoder's part of the past is declared to be as long as what was heard, also where it is unused.
-        unused = {name for name, array in one.items() if ".encoder." in name and not array.size}
-        yield one | dict.fromkeys(unused, np.zeros((1, 6, heard.shape[1], 64), np.float32))
+    return merged_decoder_inputs(model, {"input_ids": start, "encoder_hidden_states": heard}, heads=6)
+
+
+def t5_decoder_inputs(model):
+    tokens = dict(transformers.AutoTokenizer.from_pretrained(T5)(TEXTS[0], return_tensors="np"))
+    read = run(model.parent.with_name("t5_encoder") / "model.onnx", tokens)["last_hidden_state"]
+    inputs = {"encoder_hidden_states": read, "encoder_attention_mask": tokens["attention_mask"]}
+    return merged_decoder_inputs(model, inputs | {"input_ids": np.array([[0]])}, heads=8)
+
+
+def gpt2_inputs(model):
+    tokens = dict(transformers.AutoTokenizer.from_pretrained(GPT2)(TEXTS[1], return_tensors="np"))
+    positions = np.arange(tokens["input_ids"].size)[None]
+    return prompt_and_steps(model, tokens | {"position_ids": positions}, heads=12, width=64)
 
 
 def smollm_inputs(model):
@@ -157,15 +185,36 @@ ZOO = {
         partial(image_inputs, "microsoft/resnet-50"),
     ),
     "t5_encoder": (
-        partial(from_optimum, "google-t5/t5-small", "text2text-generation", "encoder_model.onnx"),
-        partial(text_inputs, "google-t5/t5-small"),
+        partial(from_optimum, T5, "text2text-generation", "encoder_model.onnx"),
+        partial(text_inputs, T5),
+    ),
+}
+VIT, BERT = "google/vit-base-patch16-224", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+JOHN = "en/en_US/john/medium/en_US-john-medium.onnx"
+# These are made only where they are named.
+OTHERS = {
+    "piper_john": (partial(fetch, PUBLISHED["piper"][0], JOHN), piper_inputs),
+    "distilgpt2": (partial(from_optimum, GPT2, "text-generation-with-past", "model.onnx"), gpt2_inputs),
+    "t5_decoder": (
+        partial(from_optimum, T5, "text2text-generation-with-past", "decoder_model_merged.onnx"),
+        t5_decoder_inputs,
+    ),
+    "distilbert": (
+        partial(from_optimum, BERT, "text-classification", "model.onnx"),
+        partial(text_inputs, BERT),
+    ),
+    "vit": (partial(from_optimum, VIT, "image-classification", "model.onnx"), partial(image_inputs, VIT)),
+    "wav2vec2": (
+        partial(from_optimum, "facebook/wav2vec2-base-960h", "automatic-speech-recognition", "model.onnx"),
+        sound_inputs,
     ),
 }
 
 if __name__ == "__main__":
     root = Path(sys.argv[1]).resolve()
     for name in sys.argv[2:] or ZOO:
-        (make, real_inputs), model, samples = ZOO[name], root / name / "model.onnx", root / "inputs" / name
+        make, real_inputs = (ZOO | OTHERS)[name]
+        model, samples = root / name / "model.onnx", root / "inputs" / name
         for folder in (model.parent, samples):
             folder.mkdir(parents=True, exist_ok=True)
         if not model.exists():
