@@ -85,6 +85,9 @@ def _drop_result(node: NodeProto, body: GraphProto, position: int) -> None:
 
 
 def _drop_dead_nodes(body: GraphProto) -> None:
-    for index in reversed(range(len(body.node))):
-        if protos.read(body).isdisjoint(body.node[index].output):
+    needed = {value.name for value in body.output}
+    for index, node in reversed(list(enumerate(body.node))):
+        if needed.isdisjoint(node.output):
             del body.node[index]
+        else:
+            needed.update(node.input, *(protos.read(inner) for _, inner in protos.bodies_of(node)))
