@@ -8,7 +8,7 @@ repair takes it away.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
@@ -35,7 +35,7 @@ _ESCAPE = re.compile(rb"\\x([89a-f][0-9a-f])")
 @dataclass(frozen=True)
 class Storage:
     namesakes: tuple[tuple[str, ...], ...] = ()  # values that are all written with the first one's name
-    shadows: bool = False  # the file gives a value in a body the name of one outside it
+    shadows: bool = False  # the file gives a value in a body the name of one that the body can read
     has_raw_bytes: bool = False  # the escapes in names stand for bytes
     external: tuple[str, ...] = ()  # the small tensors that are written to the data file
 
@@ -80,28 +80,35 @@ class Storage:
             return model
         written, model = {name: group[0] for group in self.namesakes for name in group[1:]}, deepcopy(model)
 
-        def restore(scope: protos.Scope, outer: set[str]) -> None:
+        def restore(scope: protos.Scope, outer: frozenset[str]) -> None:
             taken = protos.read(scope).union(*map(protos.defined, protos.scopes(scope)))
             taken |= set() if self.shadows else outer
             new = {written[name]: name for name in protos.defined(scope) if name in written}
             protos.rename_values(scope, {name: old for old, name in new.items() if old not in taken})
             restore_bodies(scope, outer)
 
-        def restore_bodies(scope: protos.Scope, outer: set[str]) -> None:
-            visible = outer.union(protos.defined(scope))
-            for _, body in (pair for node in scope.node for pair in protos.bodies_of(node)):
+        def restore_bodies(scope: protos.Scope, outer: frozenset[str]) -> None:
+            for body, visible in _bodies(scope, outer):
                 restore(body, visible)
 
-        restore_bodies(model.graph, set())  # runs are fed and read by the names in the main graph
+        restore_bodies(model.graph, frozenset())  # runs are fed and read by the names in the main graph
         for function in model.functions:
-            restore(function, set())
+            restore(function, frozenset())
         return model
 
 
 def has_shadows(scope: protos.Scope, outer: frozenset[str] = frozenset()) -> bool:
-    own = protos.defined(scope)
-    bodies = [body for node in scope.node for _, body in protos.bodies_of(node)]
-    return not outer.isdisjoint(own) or any(has_shadows(body, outer.union(own)) for body in bodies)
+    inner = (has_shadows(body, visible) for body, visible in _bodies(scope, outer))
+    return not outer.isdisjoint(protos.defined(scope)) or any(inner)
+
+
+def _bodies(scope: protos.Scope, outer: frozenset[str]) -> Iterator[tuple[protos.Scope, frozenset[str]]]:
+    """Yield each body with the names that it can read. Those of its own node's results are not among them."""
+    own, later = set(protos.defined(scope)), {name for node in scope.node for name in node.output}
+    for node in scope.node:
+        for _, body in protos.bodies_of(node):
+            yield body, outer.union(own - later)
+        later.difference_update(node.output)
 
 
 def restore_raw_bytes(message: Message) -> None:

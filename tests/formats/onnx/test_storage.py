@@ -74,6 +74,20 @@ def test_a_name_that_hides_an_outer_one_is_written_back_and_the_checker_sees_it(
     assert program.rewritten("unique-names", None).program.problem is None
 
 
+def test_a_cut_in_a_branch_stays_legal_where_the_branches_name_their_results_as_the_if_does():
+    path = model(
+        BRANCHES.replace("] p)", "] y)")
+        .replace("] q)", "] y)")
+        .replace("p = ", "y = ")
+        .replace("q = ", "y = ")
+    )
+    program = load_onnx(path)
+    assert written(program) == onnx.load(path)
+    cut = written(program.apply([edits.Delete("twin")]))
+    assert "twin" in [value.name for value in cut.graph.input]
+    onnx.checker.check_model(cut)
+
+
 def test_a_name_that_is_not_utf_8_survives_edits_until_its_step():
     program = load_onnx(with_raw_name()).apply([edits.Delete("y")])
     assert b"a\xff\xfeb" in written(program).SerializeToString()
