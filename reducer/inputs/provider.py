@@ -16,8 +16,8 @@ from reducer.inputs.guessing import guess_inputs, has_choices, objection_to_run,
 from reducer.inputs.recorder import Recorder
 from reducer.system.process import Cancel
 
-# Up to here a run costs less than the probe that it vouches for. Larger candidates come from deleting nodes
-# and taking out weights, which leaves a program runnable.
+# Up to here a run costs less than the probe that it vouches for. Larger candidates mostly come from deleting
+# nodes and taking out weights, which leaves a program runnable.
 _VALIDATED_NODES = 300
 _VALIDATED_INPUTS = 1000
 _FEW_NODES = 12  # past this, a search for other inputs costs several probes
@@ -45,6 +45,7 @@ class InputProvider:
         self._shapes: dict[tuple[str, str], Array | None] = {}  # by case and value
         self._guesses: dict[tuple[str, str, bool], Case | None] = {}  # by program, interpreter and effort
         self._loading: dict[str, bool] = {}  # by program
+        self._running: dict[str, bool] = {}  # by program
         self._failed_runs: set[tuple[frozenset[str], bool]] = set()  # of the original, by what was asked
 
     def provide(self, case: Case, parent: Case, cancel: Cancel) -> Case:
@@ -139,16 +140,30 @@ class InputProvider:
             return guessed
         if parent.ran or not has_choices(replace(case, inputs={}), {}):
             return None
+        return self._as_in_original(case, interpreter, cancel)
+
+    def _as_in_original(self, case: Case, interpreter: Interpreter, cancel: Cancel) -> Case | None:
+        """Return the case with the values that its inputs have in the original, if it runs on those."""
         recorded = self._record_original([value.name for value in case.graph.inputs], cancel)
         return self._accepted(
             with_generated(replace(case, inputs=recorded), self._seed, self._dims), interpreter, cancel
         )
 
     def _runs(self, case: Case, interpreter: Interpreter, cancel: Cancel) -> bool:
-        """The original answers for a large case. Only the first interpreter is fast enough for that."""
+        """The original answers for a large case. Only the first interpreter is fast enough for that.
+
+        A case not far above the limit is run too. If an edit has broken it while it was too large to check,
+        none of its smaller candidates can run, and to ask that of them would end the search at the limit.
+        """
         if self._is_small(case):
             return self._guessed(case, interpreter, cancel) is not None
-        return interpreter is self._interpreters[0] and self._fed_original(cancel) is not None
+        if interpreter is not self._interpreters[0] or self._fed_original(cancel) is None:
+            return False
+        key = case.program.digest
+        if key not in self._running and self._is_small(case, 2 * _VALIDATED_NODES):
+            fed = self._guessed(case, interpreter, cancel) or self._as_in_original(case, interpreter, cancel)
+            self._running[key] = fed is not None
+        return self._running.get(key, True)
 
     def _guessed(
         self, case: Case, interpreter: Interpreter, cancel: Cancel, grow: bool = True
@@ -201,10 +216,10 @@ class InputProvider:
             self._shapes[key] = seen.get(name)
         return self._shapes.get(key)
 
-    def _is_small(self, case: Case) -> bool:
+    def _is_small(self, case: Case, nodes: int = _VALIDATED_NODES) -> bool:
         if len(case.program.parameters) > _VALIDATED_INPUTS:
             return False
-        if case.program.nodes > _VALIDATED_NODES or not all(map(can_generate, case.graph.inputs)):
+        if case.program.nodes > nodes or not all(map(can_generate, case.graph.inputs)):
             return False
         sizes = sizes_of(case.graph, {}, self._dims)
         elements = sum(math.prod(shape_of(value, sizes)) for value in case.graph.inputs)

@@ -115,3 +115,16 @@ def test_a_candidate_is_checked_even_with_an_embedding_table_among_its_inputs():
     legal, illegal = (Case(program(text % row, name=f"{row}.onnx")) for row in (1, 60000))
     inputs = InputProvider([PlainRuntime(Limits())], legal, 0, {})
     assert inputs.validate(illegal, legal, Cancel()) is None
+
+
+@pytest.mark.parametrize(("row", "is_taken"), [(0, False), (9, True)])
+def test_a_case_that_broke_while_it_was_too_large_to_check_can_still_shrink(row, is_taken):
+    def case(length, row):
+        line = " ".join(f"v{index + 1} = Neg (v{index})" for index in range(length))
+        text = (
+            f"g (float[2] v0) => (float[1] y) <int64[1] i = {{{row}}}> {{ {line} y = Gather (v{length}, i) }}"
+        )
+        return Case(program(text, name=f"{length}-{row}.onnx"))
+
+    inputs = InputProvider([PlainRuntime(Limits())], case(700, 0), 0, {})
+    assert bool(inputs.validate(case(290, 9), case(310, row), Cancel())) == is_taken
