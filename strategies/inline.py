@@ -29,6 +29,5 @@ def inline_bodies(case: Case, hint: Hint | None) -> Iterator[Plan]:
 
 
 def empty_bodies(case: Case, hint: Hint | None) -> Iterator[Plan]:
-    """Drop the unused results of branches and loops, and make their other results constants."""
-    yield Chunks("results", case.program.simplifications(edits.DropResult))
+    """Make the results of branches and loops constants."""
     yield Chunks("stubs", case.program.simplifications(edits.StubResult))

@@ -22,11 +22,12 @@ def drop_right_outputs(case: Case, hint: Hint | None) -> Iterator[Plan]:
 
 
 def drop_outputs(case: Case, hint: Hint | None) -> Iterator[Plan]:
-    """Drop outputs, with the ops that feed only them."""
+    """Drop outputs and the unused results of branches and loops, with the ops that feed only them."""
     names = case.graph.outputs
     # While probes are dear, only a large gain is worth one.
     finest = 2 if len(case.graph.ops) > _SHORT else None
     yield Chunks("outputs", [edits.DropOutput(name) for name in names] if len(names) > 1 else [], finest)
+    yield Chunks("results", case.program.simplifications(edits.DropResult))
 
 
 def keep_culprit_cone(case: Case, hint: Hint | None) -> Iterator[Plan]:
