@@ -30,18 +30,19 @@ def may_anchor(oracle: Oracle, case: Case) -> bool:
 def held_to_its_storage(oracle: Oracle, original: Case, cancel: Cancel) -> Oracle:
     """Return an oracle that insists on a cure, if the original fails only because of how its file is written.
 
-    Almost any edit may take that cause away, so this cannot wait until the case is small.
+    Almost any edit may take that cause away, so this cannot wait until the case is small. The cure may lead
+    to another failure only if it does so for the original, which has then gone on to its next bug.
     """
     if oracle.runner.toolchain.diagnostics.is_vague(oracle.failure.signature.parts):
         for change in catalogue.other_storage(original):
-            if _is_changed_by(oracle, change, original, cancel):
-                return replace(oracle, has_cause=partial(_is_changed_by, oracle, change))
+            answer = Bench(oracle, 1, cancel).run(change, original).answer
+            if answer in (Answer.PASSES, Answer.DIFFERENT):
+                return replace(oracle, has_cause=partial(_answers, oracle, change, {answer, Answer.PASSES}))
     return oracle
 
 
-def _is_changed_by(oracle: Oracle, change: Change, case: Case, cancel: Cancel) -> bool:
-    """A whole model may go on to its next bug."""
-    return Bench(oracle, 1, cancel).run(change, case).answer in (Answer.PASSES, Answer.DIFFERENT)
+def _answers(oracle: Oracle, change: Change, wanted: set[Answer], case: Case, cancel: Cancel) -> bool:
+    return Bench(oracle, 1, cancel).run(change, case).answer in wanted
 
 
 def anchored(oracle: Oracle, history: Sequence[Case], jobs: int, cancel: Cancel) -> tuple[Oracle, int]:

@@ -47,6 +47,28 @@ def test_the_reproducer_of_a_bug_in_shared_names_has_them_and_none_of_the_users(
     assert result.title.endswith("a name twice") and "one name for two values" in result.title
 
 
+def test_the_reproducer_of_a_bug_in_shared_names_gains_no_second_bug_behind_it():
+    def oracle(proto):
+        if shares_a_name(proto):
+            return "error: failed to legalize operation"
+        return b"Neg" not in proto.SerializeToString() and "a second bug"
+
+    result = reducer.reduce(model(BRANCHES), oracle=oracle)
+    assert "one name for two values" in result.title and b"Neg" in reproducer(result).SerializeToString()
+
+
+def test_the_unused_results_of_an_if_go_with_the_outputs():
+    graph = """g (bool c, float[2] x) => (float[2] y, float[2] z) { y, z = If (c) <
+        then_branch = a () => (float[2] p, float[2] r) { p = Sin (x)  r = Tan (x) },
+        else_branch = b () => (float[2] q, float[2] s) { q = Cos (x)  s = Tan (x) }> }"""
+    result = reducer.reduce(
+        model(graph),
+        oracle=lambda proto: b"Tan" in proto.SerializeToString() and "no",
+        passes=["drop-outputs"],
+    )
+    assert b"Sin" not in reproducer(result).SerializeToString()
+
+
 def test_the_reproducer_of_another_bug_has_unique_names():
     def oracle(proto):
         return all(kind in proto.SerializeToString() for kind in (b"Sin", b"Cos")) and "both"
