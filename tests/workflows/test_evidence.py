@@ -126,6 +126,7 @@ def test_a_pass_says_what_was_compared():
         ("generated inputs", 4),
         ("wider numbers", 4),
         ("n=2", 8),
+        ("n=17", 68),
     ]
 
 

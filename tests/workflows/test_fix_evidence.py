@@ -194,7 +194,7 @@ def test_the_report_lists_only_the_checks_that_ran(plant):
     report = Path(result.folder, "fix.md").read_text()
     assert result.status == "passes" and "On wider numbers: 4 elements" in report
     assert "the new model" not in report and "alone" not in report
-    assert [one["sample"] for one in result.compared] == ["generated inputs", "wider numbers", "n=2"]
+    assert [one["sample"] for one in result.compared] == ["generated inputs", "wider numbers", "n=2", "n=17"]
 
 
 def test_within_its_noise_a_model_works_unless_a_tolerance_is_given(plant):

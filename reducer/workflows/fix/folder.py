@@ -113,7 +113,8 @@ def _has_more_to_it(old: Fix, new: Fix) -> bool:
 
     Other steps may be for another target or release, so both models are of use.
     """
-    if len(old.bundles) > len(new.bundles) and not all(bug["bundle"] for bug in new.bugs):
+    has_skipped_bundles = not new.stopped and not all(bug["bundle"] for bug in new.bugs)
+    if has_skipped_bundles and len(old.bundles) > len(new.bundles):
         return True
     ours, theirs = ([Taken.of_entry(entry).step for entry in one.steps] for one in (new, old))
     return old.status == "fixed" and not old.stopped and any(step not in ours for step in theirs)
