@@ -7,12 +7,14 @@ python benchmarks/zoo.py zoo results [NAME...] [-- FURTHER OPTIONS OF FIX]
 import argparse
 import contextlib
 import json
+import os
 import shlex
 import shutil
 import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from dataclasses import dataclass
@@ -108,7 +110,8 @@ def error_on(sample, original, command, folder):
 def row_of(name, arguments, options):
     model, folder = arguments.zoo / name / "model.onnx", arguments.results / name
     shutil.rmtree(folder, ignore_errors=True)
-    with (arguments.results / f"{name}.log").open("w") as log:
+    with (arguments.results / f"{name}.log").open("w") as log, tempfile.TemporaryDirectory() as cache:
+        os.environ["REDUCE_CACHE"] = cache  # or the run would go on from one that --no-report has stopped
         argv = [*shlex.split(arguments.reduce), "fix", model, "-o", folder, *options]
         run, _ = measured(argv, arguments.results, log, arguments.no_report)
     fix = json.loads((folder / "fix.json").read_text())
