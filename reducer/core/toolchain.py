@@ -25,6 +25,7 @@ from reducer.core.format import Format
 from reducer.core.harmless import Harmless
 from reducer.core.issue_form import GENERAL_FORM, IssueForm
 from reducer.core.logs import LogReader, Suite
+from reducer.core.pipeline import Pipeline
 from reducer.core.plans import Hint
 from reducer.core.program import Array
 from reducer.core.releases import Releases
@@ -197,6 +198,14 @@ class Toolchain(ABC):
         """Yield forms of a reproducer that may fail alike. For each name, the first that does counts."""
         return iter(())
 
+    def pipeline(self, case: Case, context: RunContext) -> Pipeline | None:
+        """Compile a small case, and return its passes. `context.folder` holds the case's files meanwhile."""
+        return None
+
+    def checker_at(self, place: Place) -> bool:
+        """Return whether the pass that fails there only checks what earlier ones have made."""
+        return False
+
     def issue_form(self, stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
         """Return the form of the project that such a failure belongs to."""
         return self.forms[0]
@@ -218,6 +227,11 @@ class Toolchain(ABC):
     def stamp(cls, environment: Environment) -> Sequence[object]:
         """Return something that changes whenever the installed tool does."""
         return environment.stamp(*cls.programs)
+
+    @property
+    def key(self) -> object:
+        """What tells this toolchain from the others of a job, in the cache."""
+        return self.name, self.environment.label, self.backend, self.target_flags, self.setup.options.device
 
     def upto(self, stage: str) -> tuple[str, ...]:
         return self.stages[: self.stages.index(stage) + 1]

@@ -73,9 +73,8 @@ class Runner:
     @property
     def key(self) -> str:
         """What tells this runner from the others of a job, in the cache."""
-        tool, reference = self.toolchain, self.reference.name if self.reference else None
-        where = tool.name, tool.environment.label, tool.backend, tool.target_flags, tool.setup.options.device
-        return repr((where, self.stage, reference, self.match))
+        reference = self.reference.name if self.reference else None
+        return repr((self.toolchain.key, self.stage, reference, self.match))
 
     def _recorded(self, case: Case, mode: Mode, runs: Trials) -> Trials:
         with contextlib.closing(runs):

@@ -176,7 +176,8 @@ class Oracle:
     def _moves_reference(self, case: Case, parent: Case, cancel: Cancel) -> bool:
         """For a weight that has become an input, a reference may take another kernel, and a wrong one."""
         reference, constants = self.runner.reference, {value.name for value in parent.graph.constants}
-        if reference is None or not self.failure.depends_on_reference or constants.isdisjoint(case.weights):
+        lifted = constants & case.weights & {value.name for value in case.graph.inputs}
+        if reference is None or not self.failure.depends_on_reference or not lifted:
             return False
         before = self.inputs.observer(parent, cancel)(case.graph.outputs)
         with contextlib.suppress(Unrunnable):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from reducer.core import Case, edits
 from reducer.core.commands import Attachment, Command, Mode, Place
-from reducer.core.flags import group_words, variables_of, words_of
+from reducer.core.flags import group_words
 from reducer.core.toolchain import LowerForm, Toolchain
 from reducer.formats.mlir.format import MLIR
 from reducer.formats.mlir.planning import UNNEST
@@ -19,11 +18,12 @@ from reducer.stages import COMPILATION, PREPROCESSING
 from reducer.system import text
 from reducer.system.process import RunContext
 from reducer.toolchains.iree import locating
-from reducer.toolchains.iree.passes import PIPELINE, PassRunner, pipeline_flag, pipeline_in
+from reducer.toolchains.iree.pass_tests import TEST, test_file
+from reducer.toolchains.iree.passes import flags_for, pipeline_flag, pipeline_in, runner_beside
+from reducer.toolchains.iree.tracing import IN_EXECUTABLE
 
-_TEST = "pass_test.mlir"
 _QUICK = Mode(fast=True, backtrace=False)
-_SCOPES = ("builtin.module", "hal.executable", "hal.executable.variant", "builtin.module", "func.func")
+_SCOPES = (*IN_EXECUTABLE, "func.func")
 _IN_EXECUTABLE = re.compile(
     r"builtin\.module\(hal\.executable\(hal\.executable\.variant\((builtin\.module\(.*\))\)\)\)"
 )
@@ -45,11 +45,8 @@ def pass_tests(toolchain: Toolchain, case: Case, stage: str, context: RunContext
     pipeline = (saved.is_file() and pipeline_in(saved)) or _from_dumps(toolchain, command, context, saved)
     if pipeline is None:
         return
-    runner = PassRunner(replace(toolchain.setup, format=MLIR, environment=toolchain.environment), program)
-    given = [*group_words("compile", toolchain.target_flags), *case.flags]
-    flags = [
-        replace(flag, id=n) for n, flag in enumerate(given) if flag.name != PIPELINE and runner.takes(flag)
-    ]
+    runner = runner_beside(toolchain, program)
+    flags = flags_for(runner, toolchain, case)
     before = MLIR.load(saved, toolchain.environment)
     forms = [(before, pipeline)]
     if (inner := _IN_EXECUTABLE.fullmatch(pipeline)) and (bare := before.apply([edits.Canonicalise(UNNEST)])):
@@ -57,7 +54,7 @@ def pass_tests(toolchain: Toolchain, case: Case, stage: str, context: RunContext
     for ir, whole in forms:
         for passes in dict.fromkeys([re.sub(r"\{[^()]*\}(?=\)*$)", "", whole), whole]):  # options last
             start = Case(ir, (pipeline_flag(passes), *flags))
-            yield LowerForm(_TEST, start, runner, partial(_as_test, program), is_test=True)
+            yield LowerForm(TEST, start, runner, partial(_as_test, program), is_test=True)
 
 
 def _from_dumps(toolchain: Toolchain, command: Command, context: RunContext, saved: Path) -> str | None:
@@ -79,15 +76,12 @@ def _from_dumps(toolchain: Toolchain, command: Command, context: RunContext, sav
 
 
 def _as_test(program: str, case: Case) -> Attachment:
-    variables = [f"{name}={value}" for name, value in variables_of(case.flags).items()]
-    words = [*(["env", *variables] if variables else []), program, *words_of(case.flags, "compile")]
-    line = " ".join(re.sub(r"^'(--[\w-]+=)", r"\1'", shlex.quote(word)) for word in words)
     description = (
-        f"`{_TEST}` is the IR just before the pass that fails, reduced under that pass alone. Its RUN line "
+        f"`{TEST}` is the IR just before the pass that fails, reduced under that pass alone. Its RUN line "
         "fails alike with stock tools. It may show only the symptom: if an earlier pass has made this IR "
         "wrongly, the test will still fail once that is fixed. So confirm a fix with `repro.sh`."
     )
-    return Attachment({_TEST: f"// RUN: {line} %s\n\n{case.program.text()}".encode()}, description)
+    return Attachment(test_file(program, case.flags, case.program.text()), description)
 
 
 def dispatches(toolchain: Toolchain, case: Case, place: Place, context: RunContext) -> Iterator[LowerForm]:

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from reducer.core import Case, Flag
 from reducer.core.commands import Command, Mode, Place
-from reducer.core.flags import words_of
+from reducer.core.flags import group_words, words_of
 from reducer.core.issue_form import IssueForm
 from reducer.core.toolchain import FOR_OTHER_COMPILERS, Setup, Toolchain
 from reducer.errors import BadInput
+from reducer.formats.mlir.format import MLIR
 from reducer.options import Options
 from reducer.stages import COMPILATION
 from reducer.system import process, text
@@ -104,3 +105,13 @@ class PassRunner(Toolchain):
 
     def issue_form(self, stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
         return forms.form_for(stage, place, key_lines)
+
+
+def runner_beside(compiler: Toolchain, program: str) -> PassRunner:
+    return PassRunner(replace(compiler.setup, format=MLIR, environment=compiler.environment), program)
+
+
+def flags_for(runner: PassRunner, compiler: Toolchain, case: Case) -> list[Flag]:
+    """Return those of a compile's flags that the runner takes too."""
+    given = [*group_words("compile", compiler.target_flags), *case.flags]
+    return [replace(one, id=n) for n, one in enumerate(given) if one.name != PIPELINE and runner.takes(one)]

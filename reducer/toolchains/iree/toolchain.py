@@ -11,6 +11,7 @@ from reducer.core import Array, Case, Flag, Hint
 from reducer.core.commands import Command, Mode, Place, SameFailure
 from reducer.core.flags import words_of
 from reducer.core.issue_form import IssueForm
+from reducer.core.pipeline import Pipeline
 from reducer.core.repairs import Switch
 from reducer.core.toolchain import LowerForm, Setup, Toolchain
 from reducer.errors import BadInput
@@ -23,6 +24,7 @@ from reducer.system import process, stamps
 from reducer.system.environment import Environment
 from reducer.system.process import Outcome, RunContext
 from reducer.toolchains.iree import (
+    detours,
     forms,
     installation,
     locating,
@@ -241,6 +243,9 @@ class Iree(Toolchain):
     def lower_forms(self, case: Case, stage: str, place: Place, context: RunContext) -> Iterator[LowerForm]:
         yield from lower_forms.pass_tests(self, case, stage, context)
         yield from lower_forms.dispatches(self, case, place, context)
+
+    def pipeline(self, case: Case, context: RunContext) -> Pipeline | None:
+        return detours.traced(self, case, context)
 
     def issue_form(self, stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
         return forms.form_for(stage, place, key_lines)
