@@ -1,4 +1,4 @@
-"""Record where `reduce` says that each wrong result or crash of a run comes from, and whether it has drifted."""
+"""Record where `reduce` says that each failure of a run comes from, and whether its reproducer drifted."""
 
 import argparse
 import json
@@ -50,7 +50,9 @@ def has_drifted(case: Case, bundle: Path, result: dict) -> bool:
     """A faithful reproducer passes on the release that fixes the original, and with the original's cure."""
     release = f"--toolchain={case.settings['fixed_in']}"
     fixed = answer(Path(f"{bundle}.fixed.json"), "verify", bundle, "--json", "--trust", release)
-    lacks_cure = any(not any(cure in line for line in result["needs"]) for cure in case.settings.get("cure", ()))
+    lacks_cure = any(
+        not any(cure in line for line in result["needs"]) for cure in case.settings.get("cure", ())
+    )
     return fixed["status"] != "passes" or lacks_cure
 
 
@@ -66,7 +68,11 @@ def main() -> None:
     for case in load_cases(folder, arguments.cases):
         settings = case.settings
         is_wanted = "pass" in settings or settings.get("stage") in RUN_STAGES
-        can_run = not case.full_size and "openvino" not in settings and ("fixed_in" in settings or not arguments.good)
+        can_run = (
+            not case.full_size
+            and "openvino" not in settings
+            and ("fixed_in" in settings or not arguments.good)
+        )
         if is_wanted and can_run:
             rows.append(row(case, folder, arguments.good))
             print(case.name, json.dumps(rows[-1], indent=1), flush=True)

@@ -82,14 +82,11 @@ class Job:
 
     @property
     def is_on_native_tool(self) -> bool:
-        return self.toolchain.name == self.format.native_tool
+        return self.toolchain.is_native
 
     @property
     def good_name(self) -> str:
-        """The good toolchain as an issue names it: by its release, and never by its folder."""
-        good = on_release(self, self.options.good_toolchain).toolchain
-        release = good.releases.release_in(good.versions()) if good.releases else None
-        return f"{good.name} {release}" if release else f"another build of {good.name}"
+        return release_name(on_release(self, self.options.good_toolchain).toolchain)
 
     @cached_property
     def interpreters(self) -> tuple[Interpreter, ...]:
@@ -152,6 +149,12 @@ def on_release(job: Job, release: str | None, **changes: object) -> Job:
     other = open_toolchain(options, job.format, from_other_release=True)
     case = replace(job.case, flags=other.translate(job.case.flags))
     return replace(job, options=options, toolchain=other, case=case, reporter=Reporter())
+
+
+def release_name(other: Toolchain) -> str:
+    """Return another toolchain as an issue names it: by its release, and never by its folder."""
+    release = other.releases.release_in(other.versions()) if other.releases else None
+    return f"{other.name} {release}" if release else f"another build of {other.name}"
 
 
 def on_backend(job: Job, backend: str, chip: str | None = None) -> Job:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from reducer.bundle.replay import Replay
 from reducer.core import Case, files, patterns
-from reducer.core.commands import Attachment
+from reducer.core.commands import Attachment, Place
 from reducer.core.issue_form import GENERAL_FORM, IssueForm
 from reducer.diagnose.observing import Cause
 from reducer.experiments.bench import passing
@@ -70,6 +70,10 @@ class Finding:
         return self.explanation.failure
 
     @property
+    def place(self) -> Place:
+        return (self.lower_forms or self.explanation).place
+
+    @property
     def facts(self) -> list[Change]:
         """The changes with which the reproducer passes. Before them, the forms that only end a crash."""
         trials, lead = self.explanation.trials or (), "gives an error in place of the crash"
@@ -104,12 +108,12 @@ class Finding:
         job, failure = self.job, self.failure
         if self.cause == "model" and not (job.is_on_native_tool and job.names_tool):
             return GENERAL_FORM
-        return job.toolchain.issue_form(failure.stage, self.explanation.place, failure.signature.parts)
+        return job.toolchain.issue_form(failure.stage, self.place, failure.signature.parts)
 
     @property
     def backend(self) -> str:
         """The backend, if the failure depends on it."""
-        toolchain, place = self.job.toolchain, self.explanation.place
+        toolchain, place = self.job.toolchain, self.place
         is_portable = place.lowering_of or toolchain.is_before_backend(self.failure.stage, place.phase)
         return "" if is_portable else toolchain.backend
 
@@ -153,7 +157,7 @@ class Finding:
     @property
     def attachments(self) -> list[Attachment]:
         """Further files that the issue mentions under its context."""
-        return [one for one in (self.explanation.place.attachment, self.replay.regression_test) if one]
+        return [one for one in (self.place.attachment, self.replay.regression_test) if one]
 
     @property
     def pass_test(self) -> Attachment | None:

@@ -75,7 +75,15 @@ def title(finding: Finding) -> str:
     ) + subject
     if finding.backend and form.names_backend:
         subject = f"[{finding.backend}] {subject}"
-    return shortened(" ".join((form.title_prefix + subject).replace("*", "").split()), _TITLE_LIMIT)
+    return with_summary(
+        " ".join((form.title_prefix + subject).replace("*", "").split()), finding.place.summary
+    )
+
+
+def with_summary(title: str, summary: str) -> str:
+    """Return a title that ends with the best evidence on where the bug is."""
+    ending = f"; {summary}" if summary else ""
+    return shortened(title, _TITLE_LIMIT - len(ending)) + ending
 
 
 def _ops(case: Case) -> str:
@@ -102,7 +110,13 @@ def render(finding: Finding, result: Result, beside_zip: Sequence[str] = ()) -> 
     good = job.good_name if finding.session.oracle.good else None
     answers = {
         "what": part(
-            "what", fails=_how_it_fails(finding), error=error, ops=ops, objection=objection, good=good
+            "what",
+            fails=_how_it_fails(finding),
+            error=error,
+            ops=ops,
+            objection=objection,
+            good=good,
+            sections=sections,
         ),
         "steps": part(
             "steps", listings=_listings(finding), inputs=_input_values(case), beside_zip=beside_zip

@@ -18,7 +18,7 @@ from reducer.system import text
 # These are ours, or describe only the reproducer.
 _PUBLIC_KEYS = """status message format verified stage signature error before after versions probes seconds
     title repository commands needs place mismatch failure_rate stages workarounds targets timings
-    interrupted statistics cause remains pass_test slowdown rest same_compiler""".split()
+    interrupted statistics cause remains pass_test slowdown rest same_compiler cure evidence""".split()
 _PUBLIC_OF_BLOCKERS = ("stage", "signature", "title", "folder", "remains")
 
 

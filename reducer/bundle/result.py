@@ -75,7 +75,9 @@ class Result:
     # What the bug needs, and where it is
     needs: list[str] = field(default_factory=list)
     origin: list[str] = field(default_factory=list)
+    cure: list[str] | None = None
     place: dict[str, str] = field(default_factory=dict)
+    evidence: list[str] = field(default_factory=list)
     pass_test: str | None = None
     workarounds: list[str] = field(default_factory=list)
     targets: dict[str, str] = field(default_factory=dict)
@@ -113,6 +115,8 @@ class ReleaseTable:
     releases: dict[str, str] = field(default_factory=dict)
     details: dict[str, str] = field(default_factory=dict)
     table: str = ""
+    place: dict[str, str] = field(default_factory=dict)
+    evidence: list[str] = field(default_factory=list)
     bundle: str | None = None  # whose issue and zip have got the table
     remains: dict[str, str] = field(default_factory=dict)
 

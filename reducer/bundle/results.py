@@ -16,6 +16,7 @@ from reducer.bundle.published import replay_options
 from reducer.bundle.remains import remains_of
 from reducer.bundle.result import Flags, Result, Size, Variables
 from reducer.core import Case, Flag, Program
+from reducer.core.commands import Place
 from reducer.core.flags import variables_of
 from reducer.diagnose.expectations import lacks_match, logged_otherwise
 from reducer.diagnose.observing import Baseline
@@ -97,7 +98,7 @@ def of_session(session: Session, failure: Failure | None = None) -> Result:
 
 
 def of_finding(finding: Finding) -> Result:
-    job, case, place = finding.job, finding.case, finding.explanation.place
+    job, case, place = finding.job, finding.case, finding.place
     result, commands = of_session(finding.session, finding.failure), finding.replay.recipe.lines()
     if finding.seconds is not None:
         result.timings["verification"] = round(finding.seconds, 2)
@@ -105,7 +106,7 @@ def of_finding(finding: Finding) -> Result:
         result.timings["first_bundle"] = round(finding.first_bundle_after, 2)
     if finding.lower_forms:
         result.timings["pass_test"] = round(finding.lower_forms.seconds, 2)
-    found = {"phase": place.phase, "pass": place.compiler_pass, "dispatch": place.dispatch}
+    known = finding.session.state.known
     details, workarounds = _details(finding), finding.workarounds.sentences if finding.workarounds else ()
     return replace(
         result,
@@ -119,7 +120,11 @@ def of_finding(finding: Finding) -> Result:
         remains=remains_of(finding, details.options),
         needs=[fact.sentence for fact in finding.facts],
         origin=finding.origin,
-        place={key: value for key, value in found.items() if value},
+        cure=[switch.word for cure in known.cures[:1] for switch in cure]
+        if known and known.has_switches
+        else None,
+        place=place_keys(place),
+        evidence=list(place.evidence),
         failure_rate=round(finding.replay.rate, 2),
         notes=[clean(job, note) for note in result.notes],
         others=[_other(job, folder, other) for folder, other in other_failures(finding).items()],
@@ -132,6 +137,11 @@ def of_finding(finding: Finding) -> Result:
         model=job.identity,
         replay=msgspec.to_builtins(details),
     )
+
+
+def place_keys(place: Place) -> dict[str, str]:
+    found = {"phase": place.phase, "pass": place.compiler_pass, "dispatch": place.dispatch}
+    return {key: value for key, value in (found | {"summary": place.summary}).items() if value}
 
 
 def other_failures(finding: Finding) -> dict[str, Verdict]:

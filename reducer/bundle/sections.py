@@ -13,6 +13,7 @@ from reducer.core.commands import Attachment
 from reducer.experiments.bench import Trial
 
 BODY_LIMIT = 65_536  # GitHub's
+EVIDENCE, PASS_TEST = "Where it comes from", "A test of one pass"
 _LISTED_MODELS = 100
 _SHOWN_LINES, _SHOWN_CHARACTERS = 60, 8000
 
@@ -20,7 +21,7 @@ _SHOWN_LINES, _SHOWN_CHARACTERS = 60, 8000
 def of_finding(finding: Finding, result: Result) -> dict[str, str]:
     found = {}
     if finding.pass_test:
-        found["A test of one pass"] = _pass_test(finding.pass_test)
+        found[PASS_TEST] = pass_test(finding.pass_test)
     if finding.workarounds is not None:
         found.update([workarounds(result, finding.workarounds.example)])
     if result.targets:
@@ -38,7 +39,11 @@ def workarounds(result: Result, example: Trial | None) -> tuple[str, str]:
     return "Workarounds for the original model", content
 
 
-def _pass_test(attachment: Attachment) -> str:
+def evidence(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def pass_test(attachment: Attachment) -> str:
     [(name, data)] = attachment.files.items()
     content = data.decode()
     if len(content) > _SHOWN_CHARACTERS or content.count("\n") > _SHOWN_LINES:

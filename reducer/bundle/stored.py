@@ -16,12 +16,15 @@ from reducer.bundle import archive, manifest, markdown, page, script, sections
 from reducer.bundle.archive import ZIP
 from reducer.bundle.details import failure_of
 from reducer.bundle.homes import Homes, Standing
+from reducer.bundle.issue import with_summary
 from reducer.bundle.manifest import PAGE
 from reducer.bundle.published import published
 from reducer.bundle.result import FORMAT, RESULT, Result, Size, to_json
+from reducer.bundle.results import place_keys
 from reducer.core import files
 from reducer.errors import BadInput, first_line
 from reducer.experiments.bench import Trial
+from reducer.explain.whereabouts import Whereabouts
 from reducer.formats.registry import suffixes
 from reducer.system import folders, text
 
@@ -128,6 +131,18 @@ def add_workaround(folder: Path, sentence: str, example: Trial | None) -> None:
         program = example.case.program
         manifest.update(folder, {files.name_for(program, "workaround"): files.content_of(program)})
     add_section(folder, result, *sections.workarounds(result, example))
+
+
+def add_whereabouts(folder: Path, result: Result, found: Whereabouts) -> None:
+    """Put better evidence on where the bug is in the place of a bundle's own."""
+    title = (result.title or "").removesuffix(f"; {result.place.get('summary')}")
+    result.place, result.evidence = place_keys(found.place), list(found.place.evidence)
+    if found.test:
+        manifest.update(folder, found.test.files)
+        [result.pass_test] = found.test.files
+        add_section(folder, result, sections.PASS_TEST, sections.pass_test(found.test))
+    add_section(folder, result, sections.EVIDENCE, sections.evidence(result.evidence))
+    retitle(folder, result, with_summary(title, found.place.summary))
 
 
 def retitle(folder: Path, result: Result, title: str) -> None:

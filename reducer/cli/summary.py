@@ -145,6 +145,7 @@ def reduction(result: Result) -> str:
             *_section("In the original", result.origin[:_SHOWN_PLACES]),
             *_section("The same pattern occurs at", result.places),
             *_section("Needs", _needs(result)),
+            *_section("Where it comes from", result.evidence),
             *_section("Commands", result.commands),
             *_section("Workarounds, which `reduce fix` makes for you", result.workarounds),
             *_section("On other targets", (f"{name}: {outcome}" for name, outcome in result.targets.items())),
@@ -225,7 +226,8 @@ def flags(result: Result) -> str:
 
 def versions(found: ReleaseTable) -> str:
     listed = _before_publishing(Path(found.bundle, "repro.zip"), found.remains) if found.bundle else []
-    return "\n\n".join([found.table, _sentence(found.message), *listed]).strip()
+    evidence = _section("Where it comes from", found.evidence)
+    return "\n\n".join([found.table, _sentence(found.message), *evidence, *listed]).strip()
 
 
 def filing(found: Filing) -> str:

@@ -84,6 +84,9 @@ class Place:
     dispatch: str | None = None
     attachment: Attachment | None = None
     lowering_of: str | None = None  # the kind of an op that is wrong before any backend has seen it
+    is_inferred: bool = False  # the tool names no place, so the phase and the pass are only suspects
+    evidence: tuple[str, ...] = ()  # what runs have shown of where the fault is, in Markdown
+    summary: str = ""  # the best of that, for a title
 
 
 SameFailure = Callable[[Command, Outcome], bool]

@@ -41,3 +41,4 @@ class Switch:
     kind: Kind
     word: str
     avoids: str = ""  # the one thing that it switches off, as a title would say
+    is_a_pass: bool = False  # `avoids` is the name of one

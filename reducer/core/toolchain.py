@@ -27,7 +27,7 @@ from reducer.core.issue_form import GENERAL_FORM, IssueForm
 from reducer.core.logs import LogReader, Suite
 from reducer.core.pipeline import Pipeline
 from reducer.core.plans import Hint
-from reducer.core.program import Array
+from reducer.core.program import Array, Program
 from reducer.core.releases import Releases
 from reducer.core.repairs import Switch
 from reducer.core.runtime import Runtime
@@ -182,6 +182,17 @@ class Toolchain(ABC):
         """Return flags that may avoid a failure, narrowest first. `context.folder` holds the case's files."""
         return []
 
+    def optimisations(self, case: Case, stage: str, context: RunContext) -> Sequence[Switch]:
+        """Return flags that each switch off one thing, and may be given together. The likeliest is first.
+
+        Unlike `switches`, they need not change this case, and should take next to no time to list.
+        """
+        return list(self.switches(case, stage, context))
+
+    def optimised(self, case: Case, only: Sequence[Switch], context: RunContext) -> Program | None:
+        """Return the program after only the optimisations that these would switch off, if it can be saved."""
+        return None
+
     def for_failure(self, message: str) -> Toolchain:
         """Return the toolchain to reduce this failure with. It may have to be made to print more."""
         return self
@@ -202,7 +213,7 @@ class Toolchain(ABC):
         """Compile a small case, and return its passes. `context.folder` holds the case's files meanwhile."""
         return None
 
-    def checker_at(self, place: Place) -> bool:
+    def is_a_check(self, place: Place) -> bool:
         """Return whether the pass that fails there only checks what earlier ones have made."""
         return False
 
@@ -227,6 +238,11 @@ class Toolchain(ABC):
     def stamp(cls, environment: Environment) -> Sequence[object]:
         """Return something that changes whenever the installed tool does."""
         return environment.stamp(*cls.programs)
+
+    @property
+    def is_native(self) -> bool:
+        """Whether it is the tool that runs its format directly."""
+        return self.name == self.setup.format.native_tool
 
     @property
     def key(self) -> object:

@@ -18,6 +18,7 @@ from reducer.experiments.steps import ChangeFlag, Rewrite
 from reducer.job import Job, on_backend
 from reducer.oracle.oracle import Oracle
 from reducer.system.process import Cancel
+from reducer.system.text import listed
 
 _EQUIVALENT = "in an equivalent form: "
 
@@ -105,6 +106,15 @@ def switches(oracle: Oracle, case: Case, cancel: Cancel) -> Iterator[Change]:
             yield _with_switch(case, switch)
 
 
+def with_switches(case: Case, switches: Sequence[Switch]) -> Change:
+    each = [_with_switch(case, switch) for switch in switches]
+    if len(each) == 1:
+        return each[0]
+    words = f"with {listed([switch.word for switch in switches])} together"
+    label = listed([change.label for change in each if change.label])
+    return Change(words, steps=tuple(step for change in each for step in change.steps), label=label)
+
+
 def _with_switch(case: Case, switch: Switch) -> Change:
     """It takes the place of the user's flag of the same name, unless that is one that may be repeated."""
     name, _, value = switch.word.partition("=")
@@ -150,3 +160,7 @@ def other_targets(job: Job, targets: Iterable[tuple[str, str | None]], runs: boo
             if not (runs and other.runtime and other.runtime.cannot_run()):
                 name = f"{backend} {chip}" if chip else backend
                 yield Change(f"on {name}", toolchain=other, label=name)
+
+
+def other_cpu_backends(job: Job) -> Iterator[Change]:
+    return other_targets(job, [(name, None) for name in job.toolchain.backends.on_the_cpu], runs=True)

@@ -11,6 +11,7 @@ from reducer.diagnose.causes import may_be_unsupported
 from reducer.diagnose.observing import Cause
 from reducer.experiments import catalogue
 from reducer.experiments.bench import Bench, Trial
+from reducer.explain import switched_off
 from reducer.explain.needs import SMALL_NODES, find_needs, seems_unsupported
 from reducer.failures.failure import Failure
 from reducer.inputs.references import input_provider
@@ -56,14 +57,19 @@ def explain(session: Session, cancel: Cancel) -> Explanation:
     oracle, case, failure, jobs = session.oracle, session.case, session.failure, session.job.jobs
     if session.state.stopped or case.program.nodes > SMALL_NODES:
         return _checked_by_references(session, cancel)
-    with ThreadPoolExecutor(1 if jobs == 1 else 5) as pool:
-        needs = pool.submit(find_needs, session, cancel)
+    with ThreadPoolExecutor(1 if jobs == 1 else 6) as pool:
+        cures = pool.submit(switched_off.cures_of, session, Bench(oracle, 1, cancel, oracle.runner))
+        needs = pool.submit(
+            find_needs, session, lambda: switched_off.as_trials(session, cures.result()), cancel
+        )
         located = pool.submit(failure.locate, oracle.runner, case, cancel)
         checked = pool.submit(_checked_by_references, session, cancel)
         examined = pool.submit(failure.examined, oracle.runner, case, cancel)
         backend = pool.submit(_backend_that_agrees, session, cancel)
         try:
-            place = Place(lowering_of=case.graph.top[0].kind) if backend.result() else located.result()
+            place = switched_off.place_of(session, cures.result()) or located.result()
+            if backend.result() and not cures.result():  # no optimisation is at work, and no backend
+                place = Place(lowering_of=case.graph.top[0].kind)
             return replace(
                 checked.result(),
                 failure=examined.result(),
@@ -81,10 +87,7 @@ def _backend_that_agrees(session: Session, cancel: Cancel) -> str | None:
     job, case, failure, oracle = session.job, session.case, session.failure, session.oracle
     if not failure.depends_on_reference or failure.excuse or case.program.nodes != 1 or case.flags:
         return None
-    others = catalogue.other_targets(
-        job, [(name, None) for name in job.toolchain.backends.on_the_cpu], runs=True
-    )
-    trials = Bench(oracle, 1, cancel, oracle.runner).run_all(others, case)
+    trials = Bench(oracle, 1, cancel, oracle.runner).run_all(catalogue.other_cpu_backends(job), case)
     return next((trial.change.label for trial in trials if failure.gives_same_result(trial.failure)), None)
 
 

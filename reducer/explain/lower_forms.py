@@ -1,4 +1,4 @@
-"""Reduce a failure again, in the forms that it has further down in the compiler."""
+"""What follows the first bundle: the pass at fault, and the failure in its forms further down."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from reducer.core.commands import Attachment, Mode, Place
 from reducer.core.toolchain import LowerForm
 from reducer.diagnose.observing import first_look
 from reducer.errors import BadInput, Cancelled
+from reducer.explain import whereabouts
 from reducer.failures.failure import Failure
 from reducer.failures.kinds import runner_for
-from reducer.job import Job
+from reducer.job import Job, on_release
 from reducer.options import Options
 from reducer.oracle.budget import Budget
 from reducer.passes import strategies
@@ -31,29 +32,36 @@ _MOST_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class LowerForms:
-    test: Attachment | None  # of the one pass that fails
+    place: Place
+    test: Attachment | None  # of one pass
     others: Sequence[Attachment]
     seconds: float
     is_put_off: bool = False  # the budget has left no time for the test
 
 
-def is_wanted(session: Session) -> bool:
+def is_wanted(session: Session, place: Place) -> bool:
     job, failure = session.job, session.failure
     is_an_error = failure.stage in (PREPROCESSING, COMPILATION) and not failure.meets_limit
     can_do = job.toolchain.has_lower_forms and session.case.program.bytes < _MOST_BYTES
-    return is_an_error and can_do and not (job.options.no_pass_test or session.state.stopped)
+    is_skipped = job.options.no_pass_test or session.state.stopped
+    return (is_an_error or whereabouts.can_be_found(session, place)) and can_do and not is_skipped
 
 
 def reduce_lower_forms(session: Session, place: Place, cancel: Cancel) -> LowerForms:
     """Return the forms that fail alike. This takes about as long as the job has, at most."""
-    job, started = session.job, time.monotonic()
-    job.reporter.show(Progress("reducing under one pass"))
-    cache = session.oracle.prober.cache
-    usual = started + max(started - job.started, cache.store.earlier_seconds, _LEAST_SECONDS)
+    job, started, cache = session.job, time.monotonic(), session.oracle.prober.cache
+    is_searched = whereabouts.can_be_found(session, place)
+    least = whereabouts.LEAST_SECONDS if is_searched else _LEAST_SECONDS
+    usual = started + max(started - job.started, cache.store.earlier_seconds, least)
     deadline = min(usual, Budget(job, cache, cancel).spent_at)
     test, others = None, []
     with contextlib.suppress(Cancelled):
-        for form, attachment in _reduced_forms(session, place, deadline, cancel):
+        if is_searched:
+            good = on_release(job, job.options.good_toolchain) if job.options.good_toolchain else None
+            place, test = whereabouts.find(session, place, good, deadline, cancel)
+        job.reporter.show(Progress("reducing under one pass"))
+        # No fix would make a test of a check pass.
+        for form, attachment in _reduced_forms(session, place, not is_searched, deadline, cancel):
             if form.is_test:
                 test = attachment
             else:
@@ -63,19 +71,22 @@ def reduce_lower_forms(session: Session, place: Place, cancel: Cancel) -> LowerF
     if is_put_off:
         job.reporter.note("the budget ended before the test of one pass; the same command goes on from here")
     elif test is None:
-        reason = "time ran out" if is_late else "no single pass fails alike with stock tools"
-        job.reporter.note(f"there is no test of one pass: {reason}")
-    return LowerForms(test, others, time.monotonic() - started, is_put_off)
+        reason = (
+            "no pass could be singled out" if is_searched else "no single pass fails alike with stock tools"
+        )
+        job.reporter.note(f"there is no test of one pass: {'time ran out' if is_late else reason}")
+    return LowerForms(place, test, others, time.monotonic() - started, is_put_off)
 
 
 def _reduced_forms(
-    session: Session, place: Place, deadline: float, cancel: Cancel
+    session: Session, place: Place, with_test: bool, deadline: float, cancel: Cancel
 ) -> Iterator[tuple[LowerForm, Attachment]]:
     job, case, done = session.job, session.case, set()
     scratch = job.toolchain.in_scratch(case, job.limits, Cancel(cancel, deadline))
     with contextlib.suppress(BadInput), scratch as context:  # the IR in between may not parse
         for form in job.toolchain.lower_forms(case, session.failure.stage, place, context):
-            if form.name not in done and (reduced := _reduce(session, form, deadline, cancel)):
+            is_due = form.name not in done and (with_test or not form.is_test)
+            if is_due and (reduced := _reduce(session, form, deadline, cancel)):
                 done.add(form.name)
                 yield form, reduced
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -11,10 +12,11 @@ from reducer.core import Case, Tag, edits, sizes_of
 from reducer.diagnose.causes import is_refusal, may_be_unsupported
 from reducer.experiments import catalogue
 from reducer.experiments.bench import Bench, Trial, passing
-from reducer.experiments.neighbours import neighbours, without_last_op
+from reducer.experiments.neighbours import is_about_size, neighbours, without_last_op
 from reducer.explain.differences import further_differences
 from reducer.search.session import Session
 from reducer.system.process import Cancel
+from reducer.system.text import listed
 from reducer.system.threads import ahead
 
 SMALL_NODES = 200  # past this a reproducer is not explained or drawn; the search was cut short
@@ -23,8 +25,11 @@ _MOST_NEIGHBOURS = 10
 _MOST_OF_A_GROUP = 8  # of forms, of switches and of definitions
 
 
-def find_needs(session: Session, cancel: Cancel) -> list[Trial]:
-    """Return all that was tried, the most telling first. A group is tried only if it has something to add."""
+def find_needs(session: Session, cured: Callable[[], list[Trial]], cancel: Cancel) -> list[Trial]:
+    """Return all that was tried, the most telling first. A group is tried only if it has something to add.
+
+    `cured` gives the trials of the switches that are known to cure.
+    """
     case, oracle, is_measured = session.case, session.oracle, session.failure.is_measured
     bench = Bench(oracle, session.job.jobs, cancel, oracle.runner)
     if stored := passing(bench.until_one_passes(catalogue.other_storage(case), case)):
@@ -40,14 +45,18 @@ def find_needs(session: Session, cancel: Cancel) -> list[Trial]:
         trials = _by_neighbours(session, bench)
         if not is_measured and _may_be_its_form(session, trials):
             trials = by_other_forms() + trials
-        if not is_measured and (not passing(trials) or session.job.is_on_native_tool):  # its probes are quick
+        if switched := cured():
+            trials = switched + trials
+        elif not is_measured and (
+            not passing(trials) or session.job.is_on_native_tool
+        ):  # its probes are quick
             switches = catalogue.switches(oracle, case, cancel)
             trials = bench.until_one_passes(switches, case, _MOST_OF_A_GROUP) + trials
         if not passing(trials):
             trials += by_last_op()
     if not (is_measured or passing(trials) or seems_unsupported(session, trials)):
         trials += bench.until_one_passes(catalogue.definitions(case), case, _MOST_OF_A_GROUP)
-    return trials
+    return sorted(trials, key=lambda trial: is_about_size(trial.change))
 
 
 def _without_last_op(bench: Bench, case: Case) -> list[Trial]:
@@ -70,7 +79,25 @@ def _by_neighbours(session: Session, bench: Bench) -> list[Trial]:
     changes = neighbours(case, {} if session.job.options.anonymous else original_dims(session))
     if session.failure.is_measured:  # any program is quick once it is small enough
         changes = (one for one in changes if not any(isinstance(edit, edits.Resize) for edit in one.edits))
-    return [_with_all_differences(trial, case) for trial in bench.run_all(changes, case, _MOST_NEIGHBOURS)]
+    trials = [_with_all_differences(trial, case) for trial in bench.run_all(changes, case, _MOST_NEIGHBOURS)]
+    return _with_attributes_together(trials, case)
+
+
+def _with_attributes_together(trials: Sequence[Trial], case: Case) -> list[Trial]:
+    """Where a case passes without either of an op's attributes, one line says that it takes both."""
+    by_op: dict[str, list[Trial]] = defaultdict(list)
+    for trial in passing(trials):
+        if len(trial.change.edits) == 1 and isinstance(edit := trial.change.edits[0], edits.DropAttribute):
+            by_op[edit.op].append(trial)
+    merged = list(trials)
+    for op, (first, *others) in by_op.items():
+        if others:
+            labels = [trial.change.label for trial in (first, *others)]
+            lead = f"fails only with {listed(labels)} together on {case.graph.ops[op].kind}: passes"
+            change = replace(first.change, lead=lead, words="without any one of them", label=listed(labels))
+            merged = [replace(first, change=change) if one is first else one for one in merged]
+            merged = [one for one in merged if not any(one is other for other in others)]
+    return merged
 
 
 def _with_all_differences(trial: Trial, case: Case) -> Trial:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections import deque
+from dataclasses import dataclass, field, replace
 
 from reducer.core import Array, Case
 from reducer.core.commands import Mode
@@ -11,6 +12,8 @@ from reducer.core.toolchain import Toolchain
 from reducer.stages import INFERENCE
 from reducer.system.process import Cancel, Limits
 
+_REMEMBERED = 4
+
 
 @dataclass(frozen=True, eq=False)
 class CompiledReference(Reference):
@@ -18,11 +21,21 @@ class CompiledReference(Reference):
     toolchain: Toolchain
     limits: Limits
     keeps_flags: bool = False  # the case's own, in place of the toolchain's
+    # Each experiment on a case asks for its outputs again.
+    _recent: deque[tuple[str, list[Array]]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
 
     def outputs(self, case: Case, cancel: Cancel) -> list[Array]:
         toolchain = self.toolchain
-        assert toolchain.runtime is not None
         case = replace(case, flags=toolchain.translate(case.flags) if self.keeps_flags else toolchain.flags)
+        outputs = dict(self._recent.copy()).get(case.digest)
+        if outputs is None:
+            outputs = self._run(case, cancel)
+            self._recent.append((case.digest, outputs))
+        return outputs
+
+    def _run(self, case: Case, cancel: Cancel) -> list[Array]:
+        toolchain = self.toolchain
+        assert toolchain.runtime is not None
         with toolchain.in_scratch(case, self.limits, cancel) as context:
             for command in toolchain.probe_commands(case, INFERENCE):
                 outcome = toolchain.run(command, context, Mode(fast=True, backtrace=False))

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from reducer.core import Case, edits
+from reducer.core import Case
 from reducer.experiments import catalogue
 from reducer.experiments.bench import Bench, passing
 from reducer.experiments.change import Change
-from reducer.experiments.neighbours import neighbours
+from reducer.experiments.neighbours import drops_an_op, is_about_size, neighbours
 from reducer.oracle.oracle import Answer, Oracle
 from reducer.system.process import Cancel
 
@@ -63,9 +63,8 @@ def anchored(oracle: Oracle, history: Sequence[Case], jobs: int, cancel: Cancel)
 
 
 def _anchors(case: Case) -> Iterator[Change]:
-    """A smaller size or rank is what the search goes on to find out, so those are no anchor."""
-    sizes = (edits.Resize, edits.DropAxes)
-    return (one for one in neighbours(case) if not (one.edits and isinstance(one.edits[0], sizes)))
+    """The search goes on to find the smallest sizes and the fewest ops, so those are no anchor."""
+    return (one for one in neighbours(case) if not (is_about_size(one) or drops_an_op(one)))
 
 
 def _is_cured_by(oracle: Oracle, topic: str, case: Case, cancel: Cancel) -> bool:

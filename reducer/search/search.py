@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from reducer.core import Case
 from reducer.core.plans import Step
 from reducer.errors import Cancelled
+from reducer.experiments.change import Change
 from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.passes import Phase, Schedule, Strategy
-from reducer.search import statistics
+from reducer.search import curing, statistics
 from reducer.search.anchoring import anchored, may_anchor
 from reducer.search.attempts import Attempt, Best
 from reducer.search.leaping import leap, may_leap
@@ -36,6 +37,8 @@ class SearchState:
     seconds: float = 0.0
     stopped: bool = False  # before the fixpoint
     numbers: NumberWatch = field(default_factory=NumberWatch)
+    other_backends: Callable[[], Iterable[Change]] = tuple  # one on which the original passes is a cure
+    known: curing.KnownCures | None = None  # None until they have been looked for
 
     @property
     def best(self) -> Case:
@@ -96,9 +99,27 @@ class _Search:
 
     def _needs_runs(self, phase: Phase, case: Case) -> bool:
         is_to_anchor = phase.holds_cause and may_anchor(self.state.oracle, case)
-        return phase.takes_hint or is_to_anchor or (phase.at_once and may_leap(case))
+        has_cures = phase.holds_cause and self.state.known is not None and len(self.state.known.cures) > 1
+        is_to_cure = has_cures or self._is_to_cure(phase, case)
+        return phase.takes_hint or is_to_anchor or is_to_cure or (phase.at_once and may_leap(case))
+
+    def _is_to_cure(self, phase: Phase, case: Case) -> bool:
+        oracle = self.state.oracle
+        is_due = (phase.takes_hint or phase.holds_cause) and self.state.known is None
+        return is_due and oracle.has_cause is None and curing.is_affordable(oracle, case)
+
+    def _hold_to_cure(self, phase: Phase) -> None:
+        state = self.state
+        if self._is_to_cure(phase, state.best):
+            cases = [verdict.case for verdict in state.history]
+            oracle, known, at = curing.held_to_a_cure(state.oracle, cases, state.other_backends, self._cancel)
+            state = self.state = replace(state, oracle=oracle, known=known, history=state.history[: at + 1])
+        known = state.known if phase.holds_cause else None
+        if known and (verdict := curing.before_the_last(state.oracle, known, state.best, self._cancel)):
+            self.state = replace(state, history=(*state.history, verdict))
 
     def _prepare(self, phase: Phase) -> None:
+        self._hold_to_cure(phase)
         state, last = self.state, self.state.history[-1]
         if phase.takes_hint and last.failure:
             hinted = state.oracle.prober.with_hint(last.failure, last.case, self._cancel)

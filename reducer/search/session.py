@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Generator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from reducer.core import Case
 from reducer.diagnose.observing import Baseline
 from reducer.errors import BadInput
+from reducer.experiments.catalogue import other_cpu_backends
 from reducer.failures.failure import Failure
 from reducer.inputs.references import input_provider
 from reducer.inputs.samples import given_inputs
@@ -52,7 +54,8 @@ class Session:
             raise BadInput(f"the model does not pass on --good-toolchain {good}; name one on which it does")
         oracle = held_to_its_storage(oracle, baseline.case, cancel)
         first = oracle.inputs.with_witness(first, cancel)
-        return cls(baseline, SearchState(oracle, (Verdict(Answer.SAME, first, failure),)))
+        history, backends = (Verdict(Answer.SAME, first, failure),), partial(other_cpu_backends, job)
+        return cls(baseline, SearchState(oracle, history, other_backends=backends))
 
     @property
     def job(self) -> Job:

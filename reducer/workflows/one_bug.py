@@ -71,7 +71,7 @@ def reduce_bug(
         if saver.latest is None:
             raise
         return Reduced(saver.save(interrupted=True))
-    if finding.verified and lower_forms.is_wanted(finding.session):
+    if finding.verified and lower_forms.is_wanted(finding.session, finding.place):
         reduced = _with_lower_forms(reduced, finding, folder)
     return reduced
 
@@ -170,7 +170,7 @@ def _with_lower_forms(reduced: Reduced, finding: Finding, folder: Path) -> Reduc
     announce(finding.job, folder)
     try:
         with cancelling() as cancel:
-            found = lower_forms.reduce_lower_forms(finding.session, finding.explanation.place, cancel)
+            found = lower_forms.reduce_lower_forms(finding.session, finding.place, cancel)
     except KeyboardInterrupt:
         return Reduced(replace(reduced.result, interrupted=True), replace(finding, interrupted=True))
     finding = replace(finding, lower_forms=found)

@@ -52,7 +52,9 @@ def traced(toolchain: Toolchain, case: Case, context: RunContext) -> IreePipelin
         return None
     texts = [text.decode(file.read_bytes()) for file in (context.folder / compiling.argv[1], *dumps)]
     limits = replace(context.limits, seconds=max(2 * outcome.seconds, _LEAST_SECONDS))
-    return IreePipeline(toolchain, case, replace(context, limits=limits), dict(zip(names, by_phase, strict=False)), texts)
+    return IreePipeline(
+        toolchain, case, replace(context, limits=limits), dict(zip(names, by_phase, strict=False)), texts
+    )
 
 
 class IreePipeline(Pipeline):
@@ -75,7 +77,9 @@ class IreePipeline(Pipeline):
         self._plans: dict[str, Plan] = {}
         self._modules: dict[tuple[str | None, str], bytes] = {}  # by the phase and the IR that they are from
         flags = passes.flags_for(passes.runner_beside(toolchain, "iree-opt"), toolchain, case)
-        self._opt = Opt(installation.binary(toolchain.environment, "iree-opt"), tuple(words_of(flags, "compile")))
+        self._opt = Opt(
+            installation.binary(toolchain.environment, "iree-opt"), tuple(words_of(flags, "compile"))
+        )
 
     def runs_in(self, phase: str) -> list[PassRun]:
         at, plan = self.phases.index(phase), [one.traced for one in self._plan(phase)]
@@ -93,7 +97,9 @@ class IreePipeline(Pipeline):
         return self._without(phase, sorted(run.position for run in runs))
 
     def without_any(self, phase: str, name: str) -> Toolchain:
-        return self._without(phase, [at for at, one in enumerate(self._plan(phase)) if one.traced.name == name])
+        return self._without(
+            phase, [at for at, one in enumerate(self._plan(phase)) if one.traced.name == name]
+        )
 
     def _without(self, phase: str, positions: list[int]) -> Toolchain:
         plan = [one for at, one in enumerate(self._plan(phase)) if at not in positions]
@@ -160,7 +166,9 @@ class IreePipeline(Pipeline):
         if phase not in self._plans:
             at, ends = self.phases.index(phase), (self._starts[phase], self._ends.get(phase))
             options = self._printed_options[at] if at < len(self._printed_options) else {}
-            self._plans[phase] = replaying.plan_for(self._passes[phase], options, self._opt, ends, self.context)
+            self._plans[phase] = replaying.plan_for(
+                self._passes[phase], options, self._opt, ends, self.context
+            )
         return self._plans[phase]
 
     @cached_property
@@ -168,19 +176,24 @@ class IreePipeline(Pipeline):
         """The compiler prints its pipeline only for a crash reproducer, so a dump is made to fail."""
         if any(one.options is not None for phase in self._passes.values() for one in phase):
             return []
-        command, saved = self.toolchain.commands(self.case, COMPILATION)[-1], self.context.folder / "printed.mlir"
+        command, saved = (
+            self.toolchain.commands(self.case, COMPILATION)[-1],
+            self.context.folder / "printed.mlir",
+        )
         flags = [f"{_DUMP}={command.argv[1]}", f"--mlir-pass-pipeline-crash-reproducer={saved.name}"]
         if not any(re.match("--iree-input-type=(?!auto)", word) for word in command.argv):
             source = self._starts[self.phases[0]]
-            flags += [f"--iree-input-type={name}" for word, name in _INPUT_TYPES.items() if word in source][:1]
+            flags += [f"--iree-input-type={name}" for word, name in _INPUT_TYPES.items() if word in source][
+                :1
+            ]
         self.toolchain.run(command.with_flags(*flags), self.context, _QUICK)
         return tracing.printed_options(passes.pipeline_in(saved) or "") if saved.is_file() else []
 
 
 def _same_place(ours: Plan, theirs: Plan, position: int) -> int:
     """Return where the other release's plan goes on after what it has for our first `position` passes."""
-    names = ([(one.executable, one.traced.name) for one in plan] for plan in (ours, theirs))
-    blocks = difflib.SequenceMatcher(None, *names, autojunk=False).get_matching_blocks()
+    old, new = ([(one.executable, one.traced.name) for one in plan] for plan in (ours, theirs))
+    blocks = difflib.SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
     ends = [start + min(size, position - at) for at, start, size in blocks if size and at < position]
     return max(ends, default=0)
 

@@ -38,6 +38,7 @@ _TORCH_MLIR_PASSES = frozenset(
     VerifyTosaBackendContract
     """.split()
 )
+_TORCH_MLIR_ARGUMENT = re.compile(r"(convert-)?torch-(?!iree-)")  # the same passes, as a pipeline names them
 _TORCH_MLIR_OP = re.compile(r"\w+$|(onnx|torch|aten|prims)\.")  # ONNX's own ops have no dialect
 
 
@@ -58,6 +59,7 @@ def form_for(stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
     is_theirs = (
         stage in (IMPORT, PREPROCESSING)
         or (place.compiler_pass or "").removesuffix("Pass") in _TORCH_MLIR_PASSES
+        or all(map(_TORCH_MLIR_ARGUMENT.match, (place.compiler_pass or "").split(", ")))
         or _TORCH_MLIR_OP.match(place.lowering_of or "")
     )
     return TORCH_MLIR if is_theirs else IREE

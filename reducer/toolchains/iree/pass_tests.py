@@ -24,7 +24,7 @@ from reducer.toolchains.iree.tracing import TracedPass
 
 TEST = "pass_test.mlir"
 _SHOWN_LINES, _SHOWN_WIDTH = 24, 300
-_NUMBERED = re.compile(r"[%^][\w$.-]+")
+_NUMBERED = re.compile(r"[%^](?!c-?\d)[\w$.-]+")  # a constant is named after its value
 
 
 def test_file(program: str, flags: Iterable[Flag], ir: str) -> dict[str, bytes]:
@@ -113,15 +113,18 @@ def _simpler(test: _Test) -> Iterator[_Test]:
 
 
 def _changed_lines(old: str, new: str) -> list[str]:
-    """A line that differs only in the numbers of its values has not changed."""
+    """Lines that differ only in the numbers of their values count only if no others differ."""
     before, after = ([line.strip() for line in ir.splitlines() if line.strip()] for ir in (old, new))
-    matcher = difflib.SequenceMatcher(None, _comparable(before), _comparable(after), autojunk=False)
-    return [
-        line
-        for kind, start, end, new_start, new_end in matcher.get_opcodes()
-        if kind != "equal"
-        for line in (*(f"- {one}" for one in before[start:end]), *(f"+ {one}" for one in after[new_start:new_end]))
-    ] or [f"{sign} {line}" for pair in zip(before, after, strict=True) if len(set(pair)) > 1 for sign, line in zip("-+", pair, strict=True)]
+    keys = _comparable(before), _comparable(after)
+    matcher = difflib.SequenceMatcher(
+        None, *(keys if keys[0] != keys[1] else (before, after)), autojunk=False
+    )
+    changed: list[str] = []
+    for kind, start, end, new_start, new_end in matcher.get_opcodes():
+        if kind != "equal":
+            changed += (f"- {line}" for line in before[start:end])
+            changed += (f"+ {line}" for line in after[new_start:new_end])
+    return changed
 
 
 def _comparable(lines: Iterable[str]) -> list[str]:

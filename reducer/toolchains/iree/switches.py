@@ -90,11 +90,20 @@ def for_compiler(
         if plain is None or compiled(phase, *(one.word for one in group)) != plain:
             yield from (one for one in group if plain is None or compiled(phase, one.word) != plain)
 
-    # No further than "hal": in some releases the finished module differs from run to run.
-    parts = dict.fromkeys(_EARLY_PARTS, "stream") | dict.fromkeys(
-        [_BACKEND_PARTS.get(backend, "hal"), "hal"], "hal"
-    )
+    parts = _parts(backend)
     return filter(None, chain.from_iterable(zip_longest(*map(that_matter, parts, parts.values()))))
+
+
+def all_of(help: Help, backend: str) -> list[Switch]:
+    """Return every switch, the likeliest cause of a bug first."""
+    found = [switch for part in _parts(backend) for switch in _of_part(help, part)]
+    return sorted(found, key=lambda switch: list(_OPTIMISATIONS.values()).index(switch.avoids))
+
+
+def _parts(backend: str) -> dict[str, str]:
+    """Return each part with the phase that shows it. In some releases the module differs from run to run."""
+    late = [_BACKEND_PARTS.get(backend, "hal"), "hal"]
+    return dict.fromkeys(_EARLY_PARTS, "stream") | dict.fromkeys(late, "hal")
 
 
 def _of_part(help: Help, part: str) -> list[Switch]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -159,6 +160,9 @@ class Iree(Toolchain):
         is_lowered = all(run(command).ok for command in earlier)
         return switches.for_compiler(self._help(), self.backend, last, run, context) if is_lowered else []
 
+    def optimisations(self, case: Case, stage: str, context: RunContext) -> Sequence[Switch]:
+        return switches.all_of(self._help(), self.backend)
+
     def with_parameters(self, case: Case, model: Path) -> tuple[Case, list[str]]:
         return parameters.attached(case, model, self.setup.options.parameters)
 
@@ -246,6 +250,9 @@ class Iree(Toolchain):
 
     def pipeline(self, case: Case, context: RunContext) -> Pipeline | None:
         return detours.traced(self, case, context)
+
+    def is_a_check(self, place: Place) -> bool:
+        return bool(re.search("Check|Verify", place.compiler_pass or "")) and place.phase is not None
 
     def issue_form(self, stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
         return forms.form_for(stage, place, key_lines)

@@ -72,7 +72,8 @@ def read_phases(log: str) -> list[list[TracedPass]]:
         if when == "Before":
             under_way.append((_begun(title, ir, under_way[-1][0].scopes if under_way else (MODULE,)), ir))
         elif under_way:
-            done = _ended(*under_way.pop(), ir)
+            begun, before = under_way.pop()
+            done = begun if " Failed" in title and not begun.inner else _ended(begun, before, ir)
             if under_way:
                 under_way[-1][0].inner.append(done)
             elif done.name == END_OF_PHASE:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from reducer.core import Flag
 from reducer.core.repairs import Switch
 
 DISABLE, LEVEL = "--disable-optimizer", "--optimization-level"
-LEVELS = {"extended": "ORT_ENABLE_EXTENDED", "basic": "ORT_ENABLE_BASIC", "none": "ORT_DISABLE_ALL"}
+LEVELS = {
+    "layout": "ORT_ENABLE_LAYOUT",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "basic": "ORT_ENABLE_BASIC",
+    "none": "ORT_DISABLE_ALL",
+}
 # The log names only the optimiser that holds these rules. Each is listed with an op that it needs.
 _RULES = {
     "EliminateIdentity": "Identity",
@@ -35,13 +40,21 @@ _RULES = {
     "ClipQuantRewrite": "Clip",
     "ReluQuantRewrite": "Relu",
 }
-LOGGING_SCRIPT = """
+OPTIMISED = "optimised.onnx"
+_SCRIPT = """
 import onnxruntime as ort
 
 options = ort.SessionOptions()
-options.log_severity_level = 0
-ort.InferenceSession("repro.onnx", options, ["{provider}ExecutionProvider"])
+{level}options.{setting}
+ort.InferenceSession("repro.onnx", options, ["{provider}ExecutionProvider"]{disabled})
 """
+
+
+def script(provider: str, flags: Sequence[Flag], saves: bool = False) -> str:
+    """Return Python that loads the model, and logs what the optimisers do or else saves their result."""
+    level, disabled = settings(flags)
+    setting = f"optimized_model_filepath = {OPTIMISED!r}" if saves else "log_severity_level = 0"
+    return _SCRIPT.format(provider=provider, level=level.lstrip(), disabled=disabled, setting=setting)
 
 
 def is_known(flag: Flag) -> bool:
@@ -49,17 +62,27 @@ def is_known(flag: Flag) -> bool:
     return flag.kind == "compile" and bool(is_optimiser or (flag.name == LEVEL and flag.value in LEVELS))
 
 
-def switches(log: str, kinds: set[str]) -> list[Switch]:
-    """Return a flag for each optimiser that the log shows at work, and last the lower levels."""
+def at_work(log: str) -> list[Switch]:
+    """Return a flag for each optimiser that the log shows at work, the last first."""
     changing = re.findall(r"GraphTransformer (\w+) modified: 1", log)
     last = re.findall(r"Applying graph transformer (\w+)", log)[-1:]  # one that fails reports nothing
-    names: list[str] = []
-    for name in dict.fromkeys([*changing, *last]):
-        if "RuleBased" in name:
-            names += (rule for rule, needed in _RULES.items() if kinds.intersection(needed.split()))
-        names.append(name)
-    single = [Switch("compile", f"{DISABLE}={name}", avoids=name) for name in dict.fromkeys(names)]
-    return [*single, *(Switch("compile", f"{LEVEL}={level}") for level in LEVELS)]
+    names = [one for name in [*changing, *last] for one in [*(_RULES if is_of_rules(name) else ()), name]]
+    return [
+        Switch("compile", f"{DISABLE}={name}", name, is_a_pass=True) for name in dict.fromkeys(names[::-1])
+    ]
+
+
+def is_of_rules(name: str) -> bool:
+    return "RuleBased" in name
+
+
+def suits(name: str, kinds: set[str]) -> bool:
+    """Return whether an optimiser may work on these ops, unless another has made further ones."""
+    return name not in _RULES or not kinds.isdisjoint(_RULES[name].split())
+
+
+def as_flags(switches: Iterable[Switch]) -> list[Flag]:
+    return [Flag(switch.kind, (switch.word,)) for switch in switches]
 
 
 def settings(flags: Sequence[Flag]) -> tuple[str, str]:

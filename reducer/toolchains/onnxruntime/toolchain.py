@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import ClassVar
 
 from packaging.version import Version
 
-from reducer.core import Case, Flag
+from reducer.core import Case, Flag, Program
 from reducer.core.commands import Command, Mode
 from reducer.core.harmless import WORDS, Harmless
 from reducer.core.releases import Releases
@@ -19,8 +22,8 @@ from reducer.core.toolchain import FOR_OTHER_COMPILERS, Setup
 from reducer.errors import BadInput
 from reducer.formats.onnx.reference import RUNTIME_MODULE, RUNTIME_VARIABLES
 from reducer.options import Options
-from reducer.stages import NATIVE
-from reducer.system import locks
+from reducer.stages import COMPILATION, NATIVE
+from reducer.system import folders, locks, text
 from reducer.system.process import Outcome, RunContext
 from reducer.toolchains.onnxruntime import optimisers
 from reducer.toolchains.onnxruntime.diagnostics import OnnxRuntimeDiagnostics
@@ -28,6 +31,7 @@ from reducer.toolchains.onnxruntime.form import FORM
 from reducer.toolchains.script import ScriptToolchain, uses_narrow_dtypes
 
 CPU = "CPU"
+_MOST_ROUNDS = 4
 _PACKAGES = ("onnxruntime", "onnxruntime-*")  # most providers have a build of their own
 # Only these are ever installed, since a provider's name may come from a stranger's bundle.
 _BUILDS = {
@@ -115,6 +119,11 @@ class OnnxRuntime(ScriptToolchain):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.times_one_thread = self.backend == CPU
+        for level in (flag.value for flag in setup.flags if flag.name == optimisers.LEVEL):
+            if level not in self._levels:
+                raise BadInput(
+                    f"{self.environment.label} has no level {level}; use {', '.join(self._levels)}"
+                )
         if not setup.options.provider:
             self.notes = (f"assuming {CPU}ExecutionProvider; choose another with --provider",)
 
@@ -154,9 +163,45 @@ class OnnxRuntime(ScriptToolchain):
     def switches(self, case: Case, stage: str, context: RunContext) -> list[Switch]:
         if stage == NATIVE:
             return []
-        (context.folder / "logged.py").write_text(optimisers.LOGGING_SCRIPT.format(provider=self.backend))
-        outcome = self.run(Command(stage, ("python", "logged.py")), context, Mode(fast=True))
-        return optimisers.switches(outcome.output, {op.kind for op in case.graph.ops.values()})
+        kinds = {op.kind for op in case.graph.ops.values()}
+        found = [one for one in self._at_work(case, context) if optimisers.suits(one.avoids, kinds)]
+        levels = [Switch("compile", f"{optimisers.LEVEL}={level}") for level in self._levels]
+        return [*sorted(found, key=lambda switch: optimisers.is_of_rules(switch.avoids)), *levels]
+
+    def optimisations(self, case: Case, stage: str, context: RunContext) -> list[Switch]:
+        """A holder of rules is left out, as it would cure whatever one of its rules does."""
+        found = [] if stage == NATIVE else self._at_work(case, context)
+        return [switch for switch in found if not optimisers.is_of_rules(switch.avoids)]
+
+    def optimised(self, case: Case, only: Sequence[Switch], context: RunContext) -> Program | None:
+        others = [switch for switch in self._at_work(case, context) if switch not in only]
+        off = optimisers.as_flags(one for one in others if not optimisers.is_of_rules(one.avoids))
+        if not self._load(optimisers.script(self.backend, [*case.flags, *off], saves=True), context).ok:
+            return None
+        saved = Path(shutil.move(context.folder / optimisers.OPTIMISED, folders.new_scratch()))
+        return self.setup.format.load(saved, self.environment)
+
+    def _at_work(self, case: Case, context: RunContext) -> list[Switch]:
+        """With one optimiser off, another may take up the same ops. Those come after the first ones."""
+        found: list[Switch] = []
+        for _ in range(_MOST_ROUNDS):
+            script = optimisers.script(self.backend, [*case.flags, *optimisers.as_flags(found)])
+            self._load(script, context)
+            at_work = optimisers.at_work(text.decode(context.log.read_bytes()))
+            if not (new := [switch for switch in at_work if switch not in found]):
+                break
+            found += new
+        return found
+
+    def _load(self, script: str, context: RunContext) -> Outcome:
+        (context.folder / "loading.py").write_text(script)
+        return self.run(Command(COMPILATION, ("python", "loading.py")), context, Mode(fast=True))
+
+    @cached_property
+    def _levels(self) -> list[str]:
+        """Those that this release has, the highest first."""
+        known = self.ask("print(*dir(onnxruntime.GraphOptimizationLevel))").split()
+        return [level for level, name in optimisers.LEVELS.items() if name in known]
 
     def run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
         on_gpu = self.backend != CPU and command.stage != NATIVE

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from reducer.oracle import keys
 from reducer.workflows.keep_going import MOST_BLOCKERS
@@ -51,7 +52,7 @@ class Grouping:
             self._recall(row)
         while rows := [row for row in rows if not (row.bug or row.problem)]:
             if suspected := [(row, bug) for row in rows if (bug := self._suspect(row))]:
-                self._confirm(self._still_failing(suspected))
+                self._confirm(self._with_the_same_cure(self._still_failing(suspected)))
             else:
                 cheapest = {(row.survey.failed, str(row.survey.signature)): row for row in reversed(rows)}
                 self._search(list(cheapest.values()))
@@ -93,6 +94,15 @@ class Grouping:
         self._rechecks.run({bug.id: row.task for row, bug in suspected if bug.id not in self.bugs})
         for row, bug in suspected:
             if bug.id not in self.bugs and self._rechecks.outcome(bug.id) != "same":
+                row.refuted.add(bug.id)
+        return [(row, bug) for row, bug in suspected if bug.id not in row.refuted]
+
+    def _with_the_same_cure(self, suspected: Sequence[Suspicion]) -> list[Suspicion]:
+        """Rule out the bugs that another switch cures. Two miscompiles may be of the very same ops."""
+        unsure = [(row, bug) for row, bug in suspected if bug.cure is not None and not bug.is_from(row)]
+        switched = self._jobs.survey([replace(row.task, cure=bug.cure) for row, bug in unsure])
+        for (row, bug), seen in zip(unsure, switched, strict=True):
+            if not bug.shares_cure(seen.survey):
                 row.refuted.add(bug.id)
         return [(row, bug) for row, bug in suspected if bug.id not in row.refuted]
 

@@ -13,7 +13,16 @@ from reducer.bundle.manifest import BUGS
 from reducer.bundle.result import Result
 from reducer.core.patterns import kinds_only, occurs
 from reducer.failures.kinds import is_like
-from reducer.stages import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING, TIMED_STAGES
+from reducer.stages import (
+    COMPILATION,
+    IMPORT,
+    INFERENCE,
+    NATIVE,
+    NUMERICS,
+    PREPROCESSING,
+    RUN_STAGES,
+    TIMED_STAGES,
+)
 from reducer.workflows.triage.tasks import SETUP, Cut, Survey, Task
 
 PASS, NOT_RUN = "PASS", "Not run"
@@ -119,6 +128,15 @@ class DistinctBug:
             and is_like(before.signature, rest.signature)
         )
         return before.failed in rest.passed or (rest.failed == before.failed and not is_same)
+
+    @property
+    def cure(self) -> list[str] | None:
+        """The switches that cure it, if that tells it from other bugs. With an empty list, none does."""
+        return self.result.cure if self.result.stage in RUN_STAGES else None
+
+    def shares_cure(self, switched: Survey) -> bool:
+        """Return whether a row, in its survey with this bug's cure, behaves as this bug does."""
+        return (self.result.stage in switched.passed) == bool(self.cure)
 
     def may_explain(self, row: Row) -> bool:
         """A message may cover several bugs, so the reproducer's pattern and flags have to be there too."""

@@ -125,5 +125,5 @@ def keys_of(work: Sequence[Task], toolchains: ToolchainStamps) -> list[str]:
 
 def _key_of(task: Task, samples: Sequence[Path], toolchains: ToolchainStamps) -> str:
     files = [task.path / name for name in folders.files_in(task.path)] if task.path.is_dir() else [task.path]
-    model = str(task.path), stamps.of_files([*files, *samples]), task.cuts
+    model = str(task.path), stamps.of_files([*files, *samples]), task.cuts, task.cure
     return keys.digest(model, keys.of_options(task.options), toolchains.of(task.options))

@@ -12,10 +12,12 @@ from pathlib import Path
 from reducer.bundle import results
 from reducer.bundle.result import Result
 from reducer.core.patterns import cut_out, traits
+from reducer.core.repairs import NotApplicable
 from reducer.diagnose.baseline import run_baseline
 from reducer.diagnose.expectations import is_reducible
 from reducer.diagnose.observing import Baseline
 from reducer.errors import BadInput, first_line, own_fault
+from reducer.experiments.catalogue import with_switches
 from reducer.failures.signature import Signature
 from reducer.failures.slowdown.once import milliseconds
 from reducer.formats.registry import default_format
@@ -24,6 +26,7 @@ from reducer.options import Options
 from reducer.oracle import keys
 from reducer.privacy import clean
 from reducer.progress import Progress
+from reducer.stages import NUMERICS
 from reducer.system import folders, stamps, text
 from reducer.system.process import Cancel
 from reducer.toolchains import registry
@@ -49,6 +52,7 @@ class Task:
     options: Options
     cuts: Sequence[Cut] = ()  # bugs that were found in this model already
     bundle: Mapping[str, bytes] = field(default_factory=dict)  # to be run in place of the model
+    cure: Sequence[str] | None = None  # the optimisations to switch off; an empty list is all of them
 
     @property
     def target(self) -> str:
@@ -94,7 +98,17 @@ def _open(task: Task) -> Job | None:
     job: Job | None = prepare(task.path, task.options, log_probe)
     for cut in task.cuts:
         job = job and without_culprit(job, cut.pattern, cut.origin)
-    return job
+    return _switched_off(job, task.cure) if job and task.cure is not None else job
+
+
+def _switched_off(job: Job, cure: Sequence[str]) -> Job:
+    with job.toolchain.in_scratch(job.case, job.limits, Cancel()) as context:
+        offered = job.toolchain.optimisations(job.case, NUMERICS, context)
+    case = job.case
+    for step in with_switches(case, [one for one in offered if one.word in cure or not cure]).steps:
+        with contextlib.suppress(NotApplicable):
+            case = step.apply(case).case
+    return replace(job, case=case)
 
 
 def _is_all_cut(task: Task) -> bool:
