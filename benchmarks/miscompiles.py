@@ -40,7 +40,9 @@ def row(case: Case, folder: Path, with_good: bool) -> dict:
         "of which after the bundle": round(timings.get("pass_test", 0)),
     }
     if "pass" in settings:
-        found["names it"] = settings["pass"] in named and len(named) <= MOST_NAMED
+        found["names it"] = (
+            any(one.startswith(settings["pass"]) for one in named) and len(named) <= MOST_NAMED
+        )
     if "fixed_in" in settings and result.get("verified"):
         found["drifted"] = has_drifted(case, bundle, result)
     return found

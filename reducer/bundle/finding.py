@@ -125,13 +125,13 @@ class Finding:
     @property
     def origin(self) -> list[str]:
         """What the original calls the reproducer's ops."""
-        labels = dict.fromkeys(op.label for op in self.case.graph.ops.values() if op.label)
+        labels = dict.fromkeys(op.label for op in self.session.in_own_ops.graph.ops.values() if op.label)
         return list(labels) if self.is_small else []
 
     @cached_property
     def pattern(self) -> list[list[str]]:
         """What to look for in other programs. An op that is missing altogether blocks any use of it."""
-        case = self.culprit or self.case
+        case = self.culprit or self.session.in_own_ops
         if case.program.nodes > SMALL_NODES:
             return []
         pattern = patterns.pattern_of(case.program)

@@ -84,7 +84,7 @@ class PassSearch:
                 return runs[len(tried) - 1]
         return runs[0]
 
-    def heirs(self, curing: PassRun, found: Omissions) -> dict[PassRun, str]:
+    def heirs(self, curing: PassRun, found: Omissions) -> list[tuple[PassRun, str]]:
         """Return the passes that lower what a curing pass brings in, each with that kind of op.
 
         Leaving out a pass that only prepares a bug cures it too, and the pass at fault may be one that no
@@ -96,7 +96,7 @@ class PassSearch:
         brought = {kind for run in own for kind in run.brings}
         last = {kind: run for run in later for kind in sorted(run.ends & brought)}
         settled = {(run.phase, run.name) for run in (*found.curing, *found.cleared)}
-        return {run: kind for kind, run in sorted(last.items()) if (run.phase, run.name) not in settled}
+        return [(run, kind) for kind, run in last.items() if (run.phase, run.name) not in settled]
 
     def hand_over(self, good: Pipeline) -> Handover | None:
         """Bisect the phases, and then their passes. Return None if the good release takes no IR of ours."""

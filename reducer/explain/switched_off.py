@@ -54,8 +54,10 @@ def place_of(session: Session, cures: Sequence[Cure]) -> Place | None:
             f"It passes without any one of {each}. They run in this order, so an earlier one may only "
             "prepare what the last gets wrong."
         )
-    else:
-        lines.append(f"It passes without {listed([f'`{switch.avoids}`' for switch in own])}.")
+    if session.state.unoptimised and session.state.known:
+        earlier = listed([f"`{switch.avoids}`" for cure in session.state.known.cures[1:] for switch in cure])
+        kinds = listed(list(dict.fromkeys(f"`{op.kind}`" for op in session.in_own_ops.graph.ops.values())))
+        lines.append(f"The original has {kinds}. The program below is reduced from those after {earlier}.")
     return Place(compiler_pass=", ".join(names[:MOST_CURES]), is_inferred=True, evidence=tuple(lines))
 
 

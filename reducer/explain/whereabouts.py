@@ -84,7 +84,7 @@ class _Report:
         self._is_right = "is right" if runner and runner.stage == NUMERICS else "passes"
         self._lines: list[str] = []
         self._summary = ""
-        self._phases = list(self._pipeline.phases)  # those that may hold the fault
+        self._phases = list(self._pipeline.phases)  # those that may hold the fault, the likeliest first
         self._shown_phase: str | None = None
         self._likely_phases = self._phases[:1]
         self._test: Attachment | None = None
@@ -102,8 +102,8 @@ class _Report:
             self._summary = f"{self._is_right.removeprefix('is ')} on {name}"
             self._likely_phases = list(backend_phases)
         elif search.is_wrong(trial):
-            self._lines.append(f"It fails alike on `{name}`, so code generation was not searched.")
-            self._phases = [phase for phase in self._phases if phase not in backend_phases]
+            self._lines.append(f"It fails alike on `{name}`, so the fault is in what both backends share.")
+            self._phases.sort(key=lambda phase: phase in backend_phases)
         else:
             self._lines.append(f"On `{name}` it fails too, but not alike.")
 
@@ -178,34 +178,38 @@ class _Report:
                 self._lines.append(
                     f"Not searched, since {reason}: {', '.join(f'`{one}`' for one in phases)}."
                 )
-        if len(self.suspects) != 1 and not has_good:
+        if not has_good:
             self._lines.append("To go further takes a release on which it passes, and none was given.")
 
     def _with_cures(self, found: Omissions) -> None:
-        search, curing = self._search, found.curing
+        """The suspects are the last of the passes that cure and of those that lower what they bring in."""
+        search, curing = self._search, sorted(found.curing, key=self._search.order)
         each = "" if len(curing) == 1 else "any one of "
         self._lines.append(f"It {self._is_right} without {each}{_named(curing, 'or')}.")
-        if len(curing) > MOST_NAMED:
+        leads = curing if len(curing) <= MOST_NAMED else curing[-1:]
+        heirs = {heir.name: (heir, run, kind) for run in leads for heir, kind in search.heirs(run, found)}
+        if len(heirs) >= MOST_NAMED:
+            heirs = {}
+        if len(curing) > MOST_NAMED and not heirs:
             self._lines[-1] += " Those are too many to point at one."
             return
         self._lines[-1] += " Such a pass may be at fault, or may only prepare what a later one gets wrong."
+        self._lines += (
+            f"`{run.name}` brings in `{kind}`, which {_named([heir])} lowers. No run has cleared that pass."
+            for heir, run, kind in heirs.values()
+        )
         self._summary = f"{self._is_right.removeprefix('is ')} without {curing[-1].name}"
-        heirs: dict[PassRun, str] = {}
-        for run in curing:
-            for heir, kind in search.heirs(run, found).items():
-                heirs.setdefault(heir, f"`{run.name}` brings in `{kind}`, which {_named([heir])} lowers")
-        if len(heirs) < MOST_NAMED:
-            self._lines += (f"{words}. No run has cleared that pass." for words in heirs.values())
-            curing = [*curing, *heirs]
-        self.suspects = sorted(curing, key=search.order)[-MOST_NAMED:]
+        suspects = [*leads, *(heir for heir, _, _ in heirs.values())]
+        self.suspects = sorted(suspects, key=search.order)[-MOST_NAMED:]
         last = self.suspects[-1]
-        self._test = self._pipeline.test_of(last if last in heirs else search.telling_run(last))
+        if test := self._pipeline.test_of(search.telling_run(last) if last in curing else last):
+            lead = (
+                "The runs do not show which pass is at fault. This is the last of those that they point at."
+            )
+            self._test = replace(test, description=f"{lead} {test.description}")
 
     def finished(self) -> Whereabouts:
         place, test = replace(self._place, summary=self._summary, evidence=tuple(self._lines)), self._test
-        if test and len(self.suspects) > 1:
-            lead = "The runs do not show which pass is at fault, and this is the last of those in doubt."
-            test = replace(test, description=f"{lead} {test.description}")
         if test and not _is_clean(self._job, test):  # a pass may write a path of this machine
             test = None
         if self._search.bench.oracle.failure.stage not in RUN_STAGES:  # the place stays that of the check

@@ -39,6 +39,7 @@ class SearchState:
     numbers: NumberWatch = field(default_factory=NumberWatch)
     other_backends: Callable[[], Iterable[Change]] = tuple  # one on which the original passes is a cure
     known: curing.KnownCures | None = None  # None until they have been looked for
+    unoptimised: Case | None = None  # the last case with the user's own ops, if later ones have the tool's
 
     @property
     def best(self) -> Case:
@@ -86,6 +87,15 @@ class _Search:
         self.lookahead = Lookahead(jobs, cancel)
 
     def through(self, schedule: Schedule) -> Iterator[SearchState]:
+        """Go through the schedule, and once more if the tool's earlier optimisations leave a smaller case."""
+        yield from self._through(schedule)
+        state = self.state
+        known = state.known if any(phase.holds_cause for phase in schedule) else None
+        if known and (verdict := curing.before_the_last(state.oracle, known, state.best, self._cancel)):
+            self.state = replace(state, history=(*state.history, verdict), unoptimised=state.best)
+            yield from self._through(schedule)
+
+    def _through(self, schedule: Schedule) -> Iterator[SearchState]:
         last = max((at + 1 for at, phase in enumerate(schedule) if phase.passes), default=0)
         route, halt = Route(schedule[:last], self._needs_runs), Halt(0, Lessons())
         while halt.phase < last:
@@ -99,8 +109,7 @@ class _Search:
 
     def _needs_runs(self, phase: Phase, case: Case) -> bool:
         is_to_anchor = phase.holds_cause and may_anchor(self.state.oracle, case)
-        has_cures = phase.holds_cause and self.state.known is not None and len(self.state.known.cures) > 1
-        is_to_cure = has_cures or self._is_to_cure(phase, case)
+        is_to_cure = self._is_to_cure(phase, case)
         return phase.takes_hint or is_to_anchor or is_to_cure or (phase.at_once and may_leap(case))
 
     def _is_to_cure(self, phase: Phase, case: Case) -> bool:
@@ -108,18 +117,14 @@ class _Search:
         is_due = (phase.takes_hint or phase.holds_cause) and self.state.known is None
         return is_due and oracle.has_cause is None and curing.is_affordable(oracle, case)
 
-    def _hold_to_cure(self, phase: Phase) -> None:
-        state = self.state
-        if self._is_to_cure(phase, state.best):
-            cases = [verdict.case for verdict in state.history]
-            oracle, known, at = curing.held_to_a_cure(state.oracle, cases, state.other_backends, self._cancel)
-            state = self.state = replace(state, oracle=oracle, known=known, history=state.history[: at + 1])
-        known = state.known if phase.holds_cause else None
-        if known and (verdict := curing.before_the_last(state.oracle, known, state.best, self._cancel)):
-            self.state = replace(state, history=(*state.history, verdict))
+    def _hold_to_cure(self) -> None:
+        state, cases = self.state, [verdict.case for verdict in self.state.history]
+        oracle, known, at = curing.held_to_a_cure(state.oracle, cases, state.other_backends, self._cancel)
+        self.state = replace(state, oracle=oracle, known=known, history=state.history[: at + 1])
 
     def _prepare(self, phase: Phase) -> None:
-        self._hold_to_cure(phase)
+        if self._is_to_cure(phase, self.state.best):
+            self._hold_to_cure()
         state, last = self.state, self.state.history[-1]
         if phase.takes_hint and last.failure:
             hinted = state.oracle.prober.with_hint(last.failure, last.case, self._cancel)

@@ -67,10 +67,15 @@ class Session:
         return self.state.best
 
     @property
+    def in_own_ops(self) -> Case:
+        """The smallest that is made of the original's ops, and so can be found in it."""
+        return self.state.unoptimised or self.case
+
+    @property
     def small(self) -> Case:
         """The first case that had as few ops. It still has the original's attributes, dtypes and sizes."""
         cases = (verdict.case for verdict in self.state.history)
-        return next(case for case in cases if case.program.nodes <= self.case.program.nodes)
+        return next(case for case in cases if case.program.nodes <= self.in_own_ops.program.nodes)
 
     @property
     def oracle(self) -> Oracle:

@@ -163,7 +163,7 @@ def _with_culprit(finding: Finding, cancel: Cancel) -> Finding:
     if not options.keep_going or not (options.passes or options.skip_passes) or session.state.stopped:
         return finding
     again = Session.start(session.baseline, session.oracle.prober.cache, cancel)
-    return replace(finding, culprit=again.searched(session.failure.schedule, cancel).case)
+    return replace(finding, culprit=again.searched(session.failure.schedule, cancel).in_own_ops)
 
 
 def _with_lower_forms(reduced: Reduced, finding: Finding, folder: Path) -> Reduced:

@@ -27,7 +27,7 @@ _DUMP, _DUMPS = "--dump-compilation-phases-to", "traced"
 _QUICK = Mode(fast=True, backtrace=False)
 # By a word that only such a program has. With the type given, its passes are in the printed pipeline.
 _INPUT_TYPES = {"torch.onnx_meta": "onnx", "!torch.": "torch", "stablehlo.": "stablehlo", "tosa.": "tosa"}
-_LEAST_SECONDS = 5  # a pass may loop on IR that it was not made for
+_SLOWER, _LEAST_SECONDS = 10, 5  # a pass may loop on IR that it was not made for
 
 MakeIr = Callable[[RunContext], str]
 
@@ -41,9 +41,12 @@ def traced(toolchain: Toolchain, case: Case, context: RunContext) -> IreePipelin
         return None
     if not all(toolchain.run(command, context, _QUICK).ok for command in earlier):
         return None
+    # The flags of the trace change the dumps too, so those are written again by a plain compile.
     (context.folder / _DUMPS).mkdir()
-    outcome = toolchain.run(compiling.with_flags(f"{_DUMP}={_DUMPS}", *tracing.FLAGS), context, _QUICK)
+    dumping = compiling.with_flags(f"{_DUMP}={_DUMPS}")
+    toolchain.run(dumping.with_flags(*tracing.FLAGS), context, _QUICK)
     by_phase = tracing.read_phases(text.decode(context.log.read_bytes()))
+    outcome = toolchain.run(dumping, context, replace(_QUICK, one_thread=True))
     dumps = sorted((context.folder / _DUMPS).iterdir(), key=lambda file: int(file.name.split(".")[-3]))
     names = [file.name.split(".")[-2] for file in dumps]
     if not outcome.ok:
@@ -51,7 +54,7 @@ def traced(toolchain: Toolchain, case: Case, context: RunContext) -> IreePipelin
     if len(by_phase) != len(dumps) + 1 or outcome.timed_out:
         return None
     texts = [text.decode(file.read_bytes()) for file in (context.folder / compiling.argv[1], *dumps)]
-    limits = replace(context.limits, seconds=max(2 * outcome.seconds, _LEAST_SECONDS))
+    limits = replace(context.limits, seconds=max(_SLOWER * outcome.seconds, _LEAST_SECONDS))
     return IreePipeline(
         toolchain, case, replace(context, limits=limits), dict(zip(names, by_phase, strict=False)), texts
     )

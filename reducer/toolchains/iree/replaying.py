@@ -15,8 +15,7 @@ from reducer.toolchains.iree.modules import ModuleText
 from reducer.toolchains.iree.tracing import TracedPass
 
 _DEEPEST = 3  # an executable, its variant, and the pipeline that is chosen for a function
-# Binaries hold source lines, and a function's counter of iterations may be left behind.
-_INCIDENTAL = re.compile(r'"0x[0-9A-F]*"|vector<\d+xi8>')
+_BINARY = re.compile(r"(?m)^ *hal\.executable\.binary .*")  # it holds the lines of its source
 
 
 class PassFailed(Exception):
@@ -87,25 +86,24 @@ def plan_for(
 ) -> Plan:
     """Return the finest plan that takes a phase from the IR at its start to that at its end.
 
-    Old releases do not print the options of code generation's passes, so a fine plan may give other IR. If
-    all do, the coarsest is returned. There is no IR at the end of a phase that fails.
+    A fine plan may give other IR: old releases do not print the options of code generation's passes, and
+    some passes are given callbacks. If all do, the coarsest is returned. A phase that fails has no end.
     """
     start, end = ends
     plans: list[Plan] = []
     for depth in range(_DEEPEST, -1, -1):
         if (plan := _plan(passes, options, depth, opt)) not in plans:
             plans.append(plan)
-    if end is None or len(plans) == 1:
-        return plans[0]
 
     def comparable(ir: str) -> str:
-        return _INCIDENTAL.sub("", opt.printed(ir, context, "--mlir-print-local-scope"))
+        return _BINARY.sub("", opt.printed(ir, context, "--mlir-print-local-scope"))
 
     def gives_end(plan: Plan) -> bool:
         try:
-            return comparable(opt.replay(start, plan, context)) == comparable(end)
+            ir = opt.replay(start, plan, context)
+            return end is not None and comparable(ir) == comparable(end)
         except PassFailed:
-            return False
+            return end is None
 
     return next(filter(gives_end, plans[:-1]), plans[-1])
 
