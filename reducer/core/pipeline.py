@@ -52,4 +52,7 @@ class Pipeline(ABC):
 
     @abstractmethod
     def test_of(self, run: PassRun, other: Self | None = None) -> Attachment | None:
-        """Return the input of a run as a test, with what the pass changes or what `other` does otherwise."""
+        """Return the input of a run as a test, with what the pass changes or what `other` does otherwise.
+
+        Return None if there is no such difference to show.
+        """

@@ -25,6 +25,7 @@ from reducer.search.stripping import stripped
 from reducer.stages import COMPILATION, PREPROCESSING
 from reducer.system.process import Cancel
 
+_COMPILING = (PREPROCESSING, COMPILATION)
 _LEAST_SECONDS = 5
 _SEARCH_SHARE = 0.5  # of the time that is left, for each form; the rest is for stripping and the next one
 _MOST_BYTES = 1 << 20
@@ -41,7 +42,7 @@ class LowerForms:
 
 def is_wanted(session: Session, place: Place) -> bool:
     job, failure = session.job, session.failure
-    is_an_error = failure.stage in (PREPROCESSING, COMPILATION) and not failure.meets_limit
+    is_an_error = failure.stage in _COMPILING and not failure.meets_limit
     can_do = job.toolchain.has_lower_forms and session.case.program.bytes < _MOST_BYTES
     is_skipped = job.options.no_pass_test or session.state.stopped
     return (is_an_error or whereabouts.can_be_found(session, place)) and can_do and not is_skipped
@@ -59,7 +60,6 @@ def reduce_lower_forms(session: Session, place: Place, cancel: Cancel) -> LowerF
         if is_searched:
             good = on_release(job, job.options.good_toolchain) if job.options.good_toolchain else None
             place, test = whereabouts.find(session, place, good, deadline, cancel)
-        job.reporter.show(Progress("reducing under one pass"))
         # No fix would make a test of a check pass.
         for form, attachment in _reduced_forms(session, place, not is_searched, deadline, cancel):
             if form.is_test:
@@ -82,6 +82,9 @@ def _reduced_forms(
     session: Session, place: Place, with_test: bool, deadline: float, cancel: Cancel
 ) -> Iterator[tuple[LowerForm, Attachment]]:
     job, case, done = session.job, session.case, set()
+    if session.failure.stage not in _COMPILING:
+        return
+    job.reporter.show(Progress("reducing under one pass"))
     scratch = job.toolchain.in_scratch(case, job.limits, Cancel(cancel, deadline))
     with contextlib.suppress(BadInput), scratch as context:  # the IR in between may not parse
         for form in job.toolchain.lower_forms(case, session.failure.stage, place, context):

@@ -38,10 +38,7 @@ def can_be_found(session: Session, place: Place) -> bool:
     """Return whether the failure shows in a run or in a check, and so not in the pass that is at fault."""
     failure = session.failure
     shows_later = failure.stage in RUN_STAGES or session.job.toolchain.is_a_check(place)
-    is_a_bug = not (failure.meets_limit or failure.excuse) and session.baseline.cause in (
-        "bug",
-        "unsupported",
-    )
+    is_a_bug = not (failure.meets_limit or failure.excuse or session.baseline.cause == "model")
     return shows_later and is_a_bug and session.case.program.nodes <= _MOST_NODES
 
 
@@ -103,6 +100,7 @@ class _Report:
             self._likely_phases = list(backend_phases)
         elif search.is_wrong(trial):
             self._lines.append(f"It fails alike on `{name}`, so the fault is in what both backends share.")
+            self._summary = f"also on {name}"
             self._phases.sort(key=lambda phase: phase in backend_phases)
         else:
             self._lines.append(f"On `{name}` it fails too, but not alike.")
@@ -135,9 +133,13 @@ class _Report:
             f"that release takes over {after}."
             + (" In between, that release cannot go on from this one's IR." if len(runs) > 1 else "")
         )
+        self._test = self._pipeline.test_of(last, good) if len(runs) == 1 else None
+        if len(runs) == 1 and self._test is None:
+            self._lines[-1] += " Both releases make the same of that pass's input, so they differ beside it."
+            self._phases = self._likely_phases = [last.phase]
+            return
         self.suspects = list({run.name: run for run in runs}.values())
         self._summary = f"first wrong after {listed([run.name for run in self.suspects], 'or')}"
-        self._test = self._pipeline.test_of(last, good) if len(runs) == 1 else None
 
     def _with_phases(self, found: Handover, name: str) -> None:
         first, last = found.phases[0], found.phases[-1]

@@ -2,40 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 from reducer.bundle import results, sections, stored, trust
 from reducer.bundle.details import failure_of
 from reducer.bundle.result import RELEASE_WORDS, ReleaseTable
-from reducer.core.commands import Mode, Place
+from reducer.core.commands import Mode
 from reducer.core.toolchain import Toolchain
 from reducer.diagnose.baseline import run_baseline
 from reducer.diagnose.expectations import is_reducible
-from reducer.errors import BadInput, Cancelled
-from reducer.explain import whereabouts
-from reducer.explain.whereabouts import Whereabouts
+from reducer.errors import BadInput
 from reducer.failures.failure import Failure, Observation
 from reducer.inputs.samples import Sample
-from reducer.job import Job, on_release, prepare, release_name
+from reducer.job import Job, on_release, prepare
 from reducer.options import Options
 from reducer.oracle import keys
-from reducer.oracle.cache import Cache
 from reducer.privacy import clean
 from reducer.progress import Progress, Watcher
-from reducer.search.session import Session
-from reducer.stages import RUN_STAGES
 from reducer.system import packages
 from reducer.system.environment import own_environment
-from reducer.system.process import Cancel, cancelling
+from reducer.system.process import Cancel
 from reducer.toolchains import opening, registry
-from reducer.workflows import verify
-
-_SECONDS_FOR_THE_PASS = 2 * whereabouts.LEAST_SECONDS  # it takes a trace of each release
+from reducer.workflows import between_releases, verify
 
 
 def bisect(
@@ -84,42 +74,15 @@ def _bisect_bundle(
         if path.suffix != ".zip":
             stored.add_section(folder, known, "Releases", found.table)
             found = replace(found, bundle=str(folder), remains=known.remains)
-        located = _between_releases(job, failure, known.failure_rate, found)
+        located = between_releases.locate(job, failure, known.failure_rate, found.releases)
         if located is None or (known.place.get("pass") and not located.place.compiler_pass):
             return found
+        if located.place.compiler_pass and known.repository:
+            form = job.toolchain.issue_form(failure.stage, located.place, failure.signature.parts)
+            known.repository = form.repository
         if path.suffix != ".zip":
             stored.add_whereabouts(folder, known, located)
         return replace(found, place=results.place_keys(located.place), evidence=list(located.place.evidence))
-
-
-def _between_releases(job: Job, failure: Failure, rate: float, table: ReleaseTable) -> Whereabouts | None:
-    """Look for the pass with a failing release and a good one next to it, which can mostly read its IR."""
-    if failure.stage not in RUN_STAGES or not job.toolchain.has_lower_forms:
-        return None
-    tried = [release for release, outcome in table.releases.items() if outcome in ("same", "passes")]
-    edges = [pair for pair in pairwise(tried) if table.releases[pair[0]] != table.releases[pair[1]]]
-    located = None
-    for edge in reversed(edges):
-        good, bad = sorted(edge, key=lambda release: table.releases[release] == "same")
-        located = _located(on_release(job, opening.as_release(bad)), good, failure, rate) or located
-        if located and located.place.compiler_pass:
-            break
-    return located
-
-
-def _located(job: Job, good: str, failure: Failure, rate: float) -> Whereabouts | None:
-    with contextlib.suppress(Cancelled), cancelling() as cancel:
-        outcome, baseline = verify.compare(job, failure, rate, Mode(fast=True), cancel)
-        session = Session.start(baseline, Cache(), cancel) if outcome == "same" else None
-        if session is None or not whereabouts.can_be_found(session, Place()):
-            return None
-        deadline = time.monotonic() + _SECONDS_FOR_THE_PASS
-        place, test = whereabouts.find(
-            session, Place(), on_release(job, opening.as_release(good)), deadline, cancel
-        )
-        lead = f"These runs are on {release_name(job.toolchain)}, the failing release nearest to a good one."
-        return Whereabouts(replace(place, evidence=(lead, *place.evidence)), test) if place.evidence else None
-    return None
 
 
 def _release_of(tool: type[Toolchain], versions: Mapping[str, str]) -> str:
