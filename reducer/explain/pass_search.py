@@ -52,6 +52,7 @@ class PassSearch:
     bench: Bench
     case: Case
     pipeline: Pipeline
+    shown: Failure  # as the case has shown it to the search
 
     def leave_out(self, phases: Sequence[str]) -> Omissions:
         """Try these phases without each of their passes, until the bench is cancelled."""
@@ -67,12 +68,14 @@ class PassSearch:
         pipeline = self.pipeline
         ways = [pipeline.without(phase, []), *(pipeline.without_any(phase, run.name) for run in runs)]
         with contextlib.closing(self.bench.run_all(map(_by_way_of, ways), self.case)) as trials:
-            if not self.is_wrong(next(trials)):
+            control = next(trials)
+            if not self.shown.matches(control.failure):
                 found.not_replayed.append(phase)
                 return
+            by_numbers = bool(self.is_wrong(control))
             lists = {False: found.curing, True: found.cleared, None: found.needed}
             for run, trial in zip(runs, trials, strict=True):
-                lists[self.is_wrong(trial)].append(run)
+                lists[self.is_wrong(trial, by_numbers)].append(run)
 
     def telling_run(self, last: PassRun) -> PassRun:
         """Return a run of a curing pass that cures alone, if it has several. Otherwise return its first."""
@@ -124,23 +127,22 @@ class PassSearch:
         right, wrong = bisect([None, *runs], is_wrong_after) if runs else (None, None)
         return [] if right is None or wrong is None else runs[right:wrong]
 
-    def is_wrong(self, trial: Trial) -> bool | None:
+    def is_wrong(self, trial: Trial, by_numbers: bool = True) -> bool | None:
         """Return None for another failure. Any harm to the IR gives wrong numbers, but not the same ones."""
         if trial.passes:
             return False
-        if steady := self._steady_failure:
-            return steady.gives_same_result(trial.failure) or None
-        return self.bench.oracle.failure.matches(trial.failure) or None
+        if by_numbers and self._has_steady_numbers:
+            return self.shown.gives_same_result(trial.failure) or None
+        return self.shown.matches(trial.failure) or None
 
     @cached_property
-    def _steady_failure(self) -> Failure | None:
-        """The failure with its numbers, if two compiles and runs give the same ones."""
-        pipeline = self.pipeline
-        if not self.bench.oracle.failure.depends_on_reference:
-            return None
-        ways = (pipeline.handed_to(pipeline, phase) for phase in (None, pipeline.phases[0]))
-        one, other = (trial.failure for trial in self.bench.run_all(map(_by_way_of, ways), self.case))
-        return one if one and one.gives_same_result(other) else None
+    def _has_steady_numbers(self) -> bool:
+        """Whether further compiles and runs give the same wrong numbers. Those from stray memory vary."""
+        if not self.shown.depends_on_reference:
+            return False
+        ways = (self.pipeline.handed_to(self.pipeline, phase) for phase in (None, self.pipeline.phases[0]))
+        trials = self.bench.run_all(map(_by_way_of, ways), self.case)
+        return all([self.shown.gives_same_result(trial.failure) for trial in trials])
 
     def _try(self, way: Toolchain) -> Trial:
         return self.bench.run(_by_way_of(way), self.case)

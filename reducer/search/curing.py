@@ -16,6 +16,7 @@ from reducer.experiments.bench import Bench
 from reducer.experiments.change import Change
 from reducer.experiments.switching import Cure
 from reducer.oracle.oracle import Answer, Oracle, Verdict
+from reducer.stages import RUN_STAGES
 from reducer.system.process import Cancel
 
 # A cure takes about seven probes to find. Up to this size each is a few seconds.
@@ -51,7 +52,7 @@ def held_to_a_cure(
     if known.cures:
         has_cause = partial(_is_cured_by, oracle, known.cures[0])
     elif (backend := next(iter(backends()), None)) and bench.run(backend, case).passes:
-        has_cause = partial(_does_not_fail_on, oracle, backend)
+        has_cause = partial(_runs_right_on, oracle, backend)
     else:
         return oracle, known, len(history) - 1
     last = next((at for at in range(len(history) - 1, first, -1) if has_cause(history[at], cancel)), first)
@@ -62,9 +63,10 @@ def _is_cured_by(oracle: Oracle, cure: Cure, case: Case, cancel: Cancel) -> bool
     return Bench(oracle, 1, cancel, oracle.runner).run(catalogue.with_switches(case, cure), case).passes
 
 
-def _does_not_fail_on(oracle: Oracle, backend: Change, case: Case, cancel: Cancel) -> bool:
-    """The other backend may lack an op or a dtype that an edit brings in."""
-    return Bench(oracle, 1, cancel, oracle.runner).run(backend, case).answer is not Answer.SAME
+def _runs_right_on(oracle: Oracle, backend: Change, case: Case, cancel: Cancel) -> bool:
+    """The other backend may be unable to compile an op or a dtype that an edit brings in."""
+    failure = Bench(oracle, 1, cancel, oracle.runner).run(backend, case).failure
+    return failure is None or failure.stage not in RUN_STAGES
 
 
 def before_the_last(oracle: Oracle, known: KnownCures, case: Case, cancel: Cancel) -> Verdict | None:

@@ -60,6 +60,7 @@ def form_for(stage: str, place: Place, key_lines: Sequence[str]) -> IssueForm:
         stage in (IMPORT, PREPROCESSING)
         or (place.compiler_pass or "").removesuffix("Pass") in _TORCH_MLIR_PASSES
         or all(map(_TORCH_MLIR_ARGUMENT.match, (place.compiler_pass or "").split(", ")))
+        or place.phase == IMPORT
         or _TORCH_MLIR_OP.match(place.lowering_of or "")
     )
     return TORCH_MLIR if is_theirs else IREE
