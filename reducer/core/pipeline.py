@@ -22,6 +22,7 @@ class PassRun:
     position: int  # in its phase
     brings: frozenset[str] = frozenset()  # the kinds of op and attribute that it is the first to make
     ends: frozenset[str] = frozenset()  # the kinds that it is the last to take away
+    runs_others: bool = False  # which could not be taken one by one
 
 
 class Pipeline(ABC):

@@ -140,9 +140,9 @@ class PassSearch:
         """Whether further compiles and runs give the same wrong numbers. Those from stray memory vary."""
         if not self.shown.depends_on_reference:
             return False
-        ways = (self.pipeline.handed_to(self.pipeline, phase) for phase in (None, self.pipeline.phases[0]))
-        trials = self.bench.run_all(map(_by_way_of, ways), self.case)
-        return all([self.shown.gives_same_result(trial.failure) for trial in trials])
+        ways = (self.pipeline.handed_to(self.pipeline, phase) for phase in (None, *self.pipeline.phases[-2:]))
+        trials = list(self.bench.run_all(map(_by_way_of, ways), self.case))
+        return all(self.shown.gives_same_result(trial.failure) for trial in trials)
 
     def _try(self, way: Toolchain) -> Trial:
         return self.bench.run(_by_way_of(way), self.case)

@@ -151,6 +151,8 @@ class _Report:
             self._lines[-1] += " Both releases make the same of that pass's input, so they differ beside it."
             self._possible = self._likely = [last.phase]
             return
+        if is_one and last.runs_others:
+            self._lines[-1] += " It runs further passes, which could not be taken one by one on this release."
         if not is_one:
             self._lines[-1] += " The points in between could not be told."
         self._suspects, self.is_settled = list({run.name: run for run in runs}.values()), True
@@ -231,10 +233,11 @@ class _Report:
             self._summary = f"{self._right} without {curing[-1].name}"
         suspects = sorted([*leads, *(heir for heir, _, _ in heirs.values())], key=search.order)
         self._suspects = [run for run in suspects if run.phase in self._possible][-MOST_NAMED:]
-        for last in self._suspects[-1:]:
-            if test := self._pipeline.test_of(search.telling_run(last) if last in curing else last):
-                lead = "The runs do not show which pass is at fault. This is the last that they point at."
-                self._test = replace(test, description=f"{lead} {test.description}")
+        if self._suspects:  # a pass that alone cures has better evidence than any that comes after it
+            tested = curing[0] if len(curing) == 1 and curing[0] in self._suspects else self._suspects[-1]
+            test = self._pipeline.test_of(search.telling_run(tested) if tested in curing else tested)
+            lead = "The runs point at this pass, but do not show that it is at fault."
+            self._test = test and replace(test, description=f"{lead} {test.description}")
 
     def added_to(self, place: Place, is_of_a_run: bool) -> Whereabouts:
         """The place of a check that fails stays what it is."""

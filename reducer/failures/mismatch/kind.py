@@ -147,7 +147,7 @@ class Mismatch(Failure):
 
 
 def _are_alike(one: str, other: str) -> bool:
-    """Two backends may round the same wrong float differently."""
+    """Two backends may round the same wrong float differently, and stray memory is seldom quite zero."""
     return one == other or (
-        "." in one and "." in other and math.isclose(float(one), float(other), rel_tol=0.01)
+        "." in one and "." in other and math.isclose(float(one), float(other), rel_tol=0.01, abs_tol=1e-30)
     )

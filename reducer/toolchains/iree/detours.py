@@ -92,7 +92,8 @@ class IreePipeline(Pipeline):
         for position, one in enumerate(plan):
             later = left.union(*(other.removed for other in plan[position + 1 :]))
             if one.changes:
-                runs.append(PassRun(phase, one.name, position, one.added - known, one.removed - later))
+                brings, ends = one.added - known, one.removed - later
+                runs.append(PassRun(phase, one.name, position, brings, ends, bool(one.inner)))
             known |= one.added
         return runs
 

@@ -24,7 +24,8 @@ from reducer.toolchains.iree.tracing import TracedPass
 
 TEST = "pass_test.mlir"
 _SHOWN_LINES, _SHOWN_WIDTH = 24, 300
-_NUMBERED = re.compile(r"[%^](?!c-?\d)[\w$.-]+")  # a constant is named after its value
+_CONSTANT = re.compile(r"[-+] %(c|int)-?\d\w* = \S*constant")
+_NUMBERED = re.compile(r"(%c-?\d+)\w*|[%^][\w$.-]+")  # a constant's name starts with its value
 
 
 def test_file(program: str, flags: Iterable[Flag], ir: str) -> dict[str, bytes]:
@@ -128,10 +129,11 @@ def _changed_lines(old: str, new: str) -> list[str]:
 
 
 def _comparable(lines: Iterable[str]) -> list[str]:
-    return [_NUMBERED.sub("%", line) for line in lines]
+    return [_NUMBERED.sub(lambda name: name[1] or "%", line) for line in lines]
 
 
 def _description(test: _Test, changes: list[str]) -> str:
+    changes = [line for line in changes if not _CONSTANT.match(line)] or changes  # their uses name them
     shown = [line if len(line) <= _SHOWN_WIDTH else line[:_SHOWN_WIDTH] + " ..." for line in changes]
     if len(shown) > _SHOWN_LINES:
         shown[_SHOWN_LINES:] = [f"  ... and {len(shown) - _SHOWN_LINES} more lines"]
