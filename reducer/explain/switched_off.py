@@ -50,10 +50,7 @@ def place_of(session: Session, cures: Sequence[Cure]) -> Place | None:
     lines = []
     if len(cures) > 1:
         each = listed([" with ".join(f"`{switch.avoids}`" for switch in cure) for cure in cures[::-1]], "or")
-        lines.append(
-            f"It passes without any one of {each}. They run in this order, so an earlier one may only "
-            "prepare what the last gets wrong."
-        )
+        lines.append(f"It passes without any one of {each}. One may only prepare what another gets wrong.")
     if session.state.unoptimised and session.state.known:
         earlier = listed([f"`{switch.avoids}`" for cure in session.state.known.cures[1:] for switch in cure])
         kinds = listed(list(dict.fromkeys(f"`{op.kind}`" for op in session.in_own_ops.graph.ops.values())))

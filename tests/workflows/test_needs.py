@@ -152,3 +152,28 @@ def test_a_form_that_only_turns_a_crash_into_an_error_is_named_as_that():
     result = reducer.reduce(path, oracle=str(script("crash.sh", body)))
     assert result.title.startswith("Unique with an omitted optional output")
     assert result.needs[0].startswith("gives an error in place of the crash in an equivalent form: write out")
+
+
+def test_one_of_two_like_ops_passes_alone():
+    graph = "g (float[3] x) => (float[3] a, float[3] b) { t = Neg (x)  a = Sin (t)  b = Sin (x) }"
+    result = reducer.reduce(model(graph), oracle=lambda proto: kinds(proto).count("Sin") == 2)
+    assert result.needs == ["passes with only one of the two Sin ops, fails with both"]
+    assert "with two Sin ops" in result.title
+
+
+def test_attributes_that_matter_together_share_a_line_and_sizes_come_last():
+    def oracle(proto):
+        names = {one.name for node in proto.graph.node for one in node.attribute}
+        is_wide = proto.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.DOUBLE
+        return {"alpha", "beta"} <= names and is_wide and shapes(proto.graph.input)[0][-1] > 2
+
+    graph = "g (double[5] x) => (double[5] y) { y = HardSigmoid <alpha = 0.5, beta = 0.25> (x) }"
+    first, second, last = reducer.reduce(model(graph), oracle=oracle).needs
+    assert (
+        first
+        == "fails only with alpha=0.5 and beta=0.25 together on HardSigmoid: passes without any one of them"
+    )
+    assert (second, last) == (
+        "passes in float32, fails in float64",
+        "passes with 2 along axis 0 of x0, fails with 3",
+    )
