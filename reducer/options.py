@@ -302,7 +302,7 @@ class Options:
     no_pass_test: bool = _option(
         False,
         "--no-pass-test",
-        "Stop at the bundle: do not go on to a test of the one pass that fails.",
+        "Stop at the bundle: do not look for the pass at fault, or make a test of one pass.",
         "public",
         group="blockers",
     )

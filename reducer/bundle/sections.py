@@ -45,10 +45,12 @@ def evidence(lines: Sequence[str]) -> str:
 
 def pass_test(attachment: Attachment) -> str:
     [(name, data)] = attachment.files.items()
-    content = data.decode()
-    if len(content) > _SHOWN_CHARACTERS or content.count("\n") > _SHOWN_LINES:
-        return attachment.description
-    return f"{attachment.description}\n\n{markdown.block(content, name.rpartition('.')[2])}"
+    content, parts = data.decode(), [attachment.description]
+    if attachment.changes:
+        parts.append(markdown.block(attachment.changes, "diff"))
+    if len(content) <= _SHOWN_CHARACTERS and content.count("\n") <= _SHOWN_LINES:
+        parts.append(markdown.block(content, name.rpartition(".")[2]))
+    return "\n\n".join(parts)
 
 
 def names(listed: Sequence[str]) -> str:

@@ -73,6 +73,7 @@ class Attachment:
 
     files: Mapping[str, bytes]
     description: str
+    changes: str = ""  # lines of a diff, which the description leads up to
 
 
 @dataclass(frozen=True)

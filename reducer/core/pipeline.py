@@ -28,12 +28,16 @@ class PassRun:
 class Pipeline(ABC):
     """The toolchains that it returns compile only its own program, whatever case they are given."""
 
-    phases: Sequence[str]  # in their order. The last is the one that fails, if the compile does
+    phases: Sequence[str]  # in their order, up to any that fails
     backend_phases: Collection[str] = ()  # those that generate code for one backend
 
     @abstractmethod
     def runs_in(self, phase: str) -> Sequence[PassRun]:
         """Return the runs of a phase, in their order."""
+
+    @abstractmethod
+    def coarsen(self, phase: str) -> bool:
+        """From now on, take some passes of a phase together. Return False if they are so already."""
 
     @abstractmethod
     def without(self, phase: str, runs: Collection[PassRun]) -> Toolchain:

@@ -15,7 +15,6 @@ def neighbours(case: Case, original_dims: Mapping[str, str] | None = None) -> It
     """Yield the changes, the most telling first. `original_dims` has the user's names of dynamic dims."""
     yield from _types(case)
     yield from _attributes(case)
-    yield from _like_ops(case)
     yield from catalogue.fewer_flags(case, case)
     yield from _bodies(case)
     yield from _sizes(case)
@@ -30,10 +29,6 @@ def neighbours(case: Case, original_dims: Mapping[str, str] | None = None) -> It
 
 def is_about_size(change: Change) -> bool:
     return bool(change.edits) and isinstance(change.edits[0], edits.Resize | edits.DropAxes)
-
-
-def drops_an_op(change: Change) -> bool:
-    return bool(change.edits) and isinstance(change.edits[0], edits.Delete)
 
 
 def _types(case: Case) -> Iterator[Change]:
@@ -63,19 +58,6 @@ def _attributes(case: Case) -> Iterator[Change]:
         yield Change(words, [edit], topic=words, label=label)
         for resize in shrunk[::-1][:_MOST_OF_A_KIND]:
             yield Change(words, [edit, resize], topic=words, label=label)
-
-
-def _like_ops(case: Case) -> Iterator[Change]:
-    """Yield the case with one of two like ops. A tool may take them for one, or let them share something."""
-    graph = case.graph
-    for kind in (kind for kind, count in Counter(op.kind for op in graph.top).items() if count == 2):
-        first, second = (op for op in graph.top if op.kind == kind)
-        are_side_by_side = graph.downstream(first.outputs).isdisjoint(second.inputs)
-        words, label = f"with only one of the two {kind} ops", f"two {kind} ops" if are_side_by_side else ""
-        ways: list[edits.Edit] = [edits.Delete(second.id), edits.Delete(first.id)]
-        yield from (
-            Change(words, [way], topic=words, label=label, ending=", fails with both") for way in ways
-        )
 
 
 def _bodies(case: Case) -> Iterator[Change]:
@@ -189,3 +171,16 @@ def without_last_op(case: Case) -> Iterator[Change]:
     if len(top) > 1:
         words, ending = f"without the last op, {top[-1].kind}", ", so it needs these ops together"
         yield Change(words, [edits.Delete(top[-1].id)], ending=ending)
+
+
+def like_ops_alone(case: Case) -> Iterator[Change]:
+    """Yield the case with one of two like ops. A tool may take them for one, or let them share something."""
+    graph = case.graph
+    for kind in (kind for kind, count in Counter(op.kind for op in graph.top).items() if count == 2):
+        first, second = (op for op in graph.top if op.kind == kind)
+        are_side_by_side = graph.downstream(first.outputs).isdisjoint(second.inputs)
+        words, label = f"with only one of the two {kind} ops", f"two {kind} ops" if are_side_by_side else ""
+        ways: list[edits.Edit] = [edits.Delete(second.id), edits.Delete(first.id)]
+        yield from (
+            Change(words, [way], topic=words, label=label, ending=", fails with both") for way in ways
+        )

@@ -12,7 +12,7 @@ from reducer.core import Case, Tag, edits, sizes_of
 from reducer.diagnose.causes import is_refusal, may_be_unsupported
 from reducer.experiments import catalogue
 from reducer.experiments.bench import Bench, Trial, passing
-from reducer.experiments.neighbours import is_about_size, neighbours, without_last_op
+from reducer.experiments.neighbours import is_about_size, like_ops_alone, neighbours, without_last_op
 from reducer.explain.differences import further_differences
 from reducer.search.session import Session
 from reducer.system.process import Cancel
@@ -23,6 +23,7 @@ SMALL_NODES = 200  # past this a reproducer is not explained or drawn; the searc
 # Each probe runs to the end of its stage, and the user is waiting.
 _MOST_NEIGHBOURS = 10
 _MOST_OF_A_GROUP = 8  # of forms, of switches and of definitions
+_MOST_PAIRS = 2  # of like ops
 
 
 def find_needs(session: Session, cured: Callable[[], list[Trial]], cancel: Cancel) -> list[Trial]:
@@ -52,10 +53,12 @@ def find_needs(session: Session, cured: Callable[[], list[Trial]], cancel: Cance
         ):  # its probes are quick
             switches = catalogue.switches(oracle, case, cancel)
             trials = bench.until_one_passes(switches, case, _MOST_OF_A_GROUP) + trials
-        if not passing(trials):
+        if not passing(trials) and not any(like_ops_alone(case)):
             trials += by_last_op()
     if not (is_measured or passing(trials) or seems_unsupported(session, trials)):
         trials += bench.until_one_passes(catalogue.definitions(case), case, _MOST_OF_A_GROUP)
+    if not is_measured:  # in a minimal case this always passes, so it settles none of the groups above
+        trials += bench.run_all(like_ops_alone(case), case, _MOST_PAIRS)
     return sorted(trials, key=lambda trial: is_about_size(trial.change))
 
 

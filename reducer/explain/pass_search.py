@@ -59,23 +59,29 @@ class PassSearch:
         found = Omissions(not_reached=list(phases))
         with contextlib.suppress(Cancelled):
             for phase in phases:
-                if runs := {run.name: run for run in self.pipeline.runs_in(phase)}:
-                    self._leave_out(phase, sorted(runs.values(), key=self.order), found)
+                if self.pipeline.runs_in(phase):
+                    self._leave_out(phase, found)
                 found.not_reached.remove(phase)
         return found
 
-    def _leave_out(self, phase: str, runs: Sequence[PassRun], found: Omissions) -> None:
-        pipeline = self.pipeline
-        ways = [pipeline.without(phase, []), *(pipeline.without_any(phase, run.name) for run in runs)]
+    def _leave_out(self, phase: str, found: Omissions) -> None:
+        if (control := self._replayed(phase)) is None:
+            found.not_replayed.append(phase)
+            return
+        runs = sorted({run.name: run for run in self.pipeline.runs_in(phase)}.values(), key=self.order)
+        ways = (self.pipeline.without_any(phase, run.name) for run in runs)
+        by_numbers = bool(self.is_wrong(control))
+        lists = {False: found.curing, True: found.cleared, None: found.needed}
         with contextlib.closing(self.bench.run_all(map(_by_way_of, ways), self.case)) as trials:
-            control = next(trials)
-            if not self.shown.matches(control.failure):
-                found.not_replayed.append(phase)
-                return
-            by_numbers = bool(self.is_wrong(control))
-            lists = {False: found.curing, True: found.cleared, None: found.needed}
             for run, trial in zip(runs, trials, strict=True):
                 lists[self.is_wrong(trial, by_numbers)].append(run)
+
+    def _replayed(self, phase: str) -> Trial | None:
+        """Return the trial with no pass left out, in the finest steps in which the case still fails."""
+        while not self.is_wrong(control := self._try(self.pipeline.without(phase, []))):
+            if not self.pipeline.coarsen(phase):
+                return control if self.shown.matches(control.failure) else None
+        return control
 
     def telling_run(self, last: PassRun) -> PassRun:
         """Return a run of a curing pass that cures alone, if it has several. Otherwise return its first."""
@@ -119,7 +125,10 @@ class PassSearch:
 
     def _runs_between(self, good: Pipeline, phases: Sequence[str]) -> list[PassRun]:
         """Both ends are taken pass by pass too, since that alone may change the result."""
-        runs = [run for phase in phases for run in self.pipeline.runs_in(phase)]
+        changing = [phase for phase in phases if self.pipeline.runs_in(phase)]
+        for phase in changing:
+            self._replayed(phase)
+        runs = [run for phase in changing for run in self.pipeline.runs_in(phase)]
 
         def is_wrong_after(run: PassRun | None) -> bool | None:
             return self.is_wrong(self._try(self.pipeline.handed_within(good, (run or runs[0]).phase, run)))

@@ -241,6 +241,8 @@ class _Report:
 
     def added_to(self, place: Place, is_of_a_run: bool) -> Whereabouts:
         """The place of a check that fails stays what it is."""
+        if not is_of_a_run:
+            self._lines.append(f"The passes of the check's own phase, `{place.phase}`, were not searched.")
         place = replace(place, summary=self._summary, evidence=tuple(self._lines), is_inferred=is_of_a_run)
         first = self._pipeline.phases[0]
         if is_of_a_run and self._suspects:
@@ -269,5 +271,5 @@ def _as_code(names: Sequence[str]) -> list[str]:
 
 def _is_clean(job: Job, test: Attachment) -> bool:
     """A pass may write a path of this machine."""
-    texts = [test.description, *(content.decode() for content in test.files.values())]
+    texts = [test.changes, *(content.decode() for content in test.files.values())]
     return all(privacy.clean(job, one) == one for one in texts)

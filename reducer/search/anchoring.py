@@ -14,7 +14,7 @@ from reducer.core import Case
 from reducer.experiments import catalogue
 from reducer.experiments.bench import Bench, passing
 from reducer.experiments.change import Change
-from reducer.experiments.neighbours import drops_an_op, is_about_size, neighbours
+from reducer.experiments.neighbours import is_about_size, neighbours
 from reducer.oracle.oracle import Answer, Oracle
 from reducer.system.process import Cancel
 
@@ -63,8 +63,8 @@ def anchored(oracle: Oracle, history: Sequence[Case], jobs: int, cancel: Cancel)
 
 
 def _anchors(case: Case) -> Iterator[Change]:
-    """The search goes on to find the smallest sizes and the fewest ops, so those are no anchor."""
-    return (one for one in neighbours(case) if not (is_about_size(one) or drops_an_op(one)))
+    """A smaller size or rank is what the search goes on to find out, so those are no anchor."""
+    return (one for one in neighbours(case) if not is_about_size(one))
 
 
 def _is_cured_by(oracle: Oracle, topic: str, case: Case, cancel: Cancel) -> bool:

@@ -5,6 +5,7 @@ All wrong numbers look alike, so a smaller case that is wrong may be wrong for a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,14 +20,15 @@ from reducer.oracle.oracle import Answer, Oracle, Verdict
 from reducer.stages import RUN_STAGES
 from reducer.system.process import Cancel
 
-# A cure takes about seven probes to find. Up to this size each is a few seconds.
+# A cure takes about seven probes to find. Up to this size each is a few seconds, and a larger original is
+# mostly asked only once.
 _MOST_NODES, _MOST_BYTES = 200, 32 << 20
 MOST_CURES = 3
 
 
 @dataclass(frozen=True)
 class KnownCures:
-    """What cures the first case that was small enough to be asked. Candidates are held to the first."""
+    """What cures the original, or else the first small case. Candidates are held to the first."""
 
     cures: Sequence[Cure]
     is_of_original: bool
@@ -35,7 +37,7 @@ class KnownCures:
 
 def is_affordable(oracle: Oracle, case: Case) -> bool:
     is_small = case.program.nodes <= _MOST_NODES and case.program.bytes <= _MOST_BYTES
-    return (is_small or oracle.runner.toolchain.is_native) and switching.is_told_by_its_cure(oracle)
+    return is_small and switching.is_told_by_its_cure(oracle)
 
 
 def held_to_a_cure(
@@ -45,27 +47,37 @@ def held_to_a_cure(
 
     Also return the position of the last case that it cures. Any after that have drifted.
     """
-    first, case = next((at, one) for at, one in enumerate(history) if is_affordable(oracle, one))
-    bench, switches = Bench(oracle, 1, cancel, oracle.runner), switching.optimisations(oracle, case, cancel)
-    most = MOST_CURES if oracle.runner.toolchain.is_native else 1
-    known = KnownCures(list(islice(switching.cures(bench, switches, case), most)), first == 0, bool(switches))
+    first = next(at for at, one in enumerate(history) if is_affordable(oracle, one))
+    bench = Bench(oracle, 1, cancel, oracle.runner, math.inf if first else 0)
+    known = _cures_of(bench, history[first], first == 0)
+    if first and known.has_switches:  # the case may have drifted on its way here
+        if shared := [cure for cure in known.cures if _is_cured_by(bench, cure, history[0], cancel)]:
+            known = replace(known, cures=shared, is_of_original=True)
+        elif (original := _cures_of(bench, history[0], True)).cures:
+            known, first = original, 0
     if known.cures:
-        has_cause = partial(_is_cured_by, oracle, known.cures[0])
-    elif (backend := next(iter(backends()), None)) and bench.run(backend, case).passes:
-        has_cause = partial(_runs_right_on, oracle, backend)
+        has_cause = partial(_is_cured_by, bench, known.cures[0])
+    elif (backend := next(iter(backends()), None)) and bench.run(backend, history[first]).passes:
+        has_cause = partial(_runs_right_on, bench, backend)
     else:
         return oracle, known, len(history) - 1
     last = next((at for at in range(len(history) - 1, first, -1) if has_cause(history[at], cancel)), first)
     return replace(oracle, has_cause=has_cause), known, last
 
 
-def _is_cured_by(oracle: Oracle, cure: Cure, case: Case, cancel: Cancel) -> bool:
-    return Bench(oracle, 1, cancel, oracle.runner).run(catalogue.with_switches(case, cure), case).passes
+def _cures_of(bench: Bench, case: Case, is_original: bool) -> KnownCures:
+    switches = switching.optimisations(bench.oracle, case, bench.cancel)
+    most = MOST_CURES if bench.oracle.runner.toolchain.is_native else 1
+    return KnownCures(list(islice(switching.cures(bench, switches, case), most)), is_original, bool(switches))
 
 
-def _runs_right_on(oracle: Oracle, backend: Change, case: Case, cancel: Cancel) -> bool:
+def _is_cured_by(bench: Bench, cure: Cure, case: Case, cancel: Cancel) -> bool:
+    return replace(bench, cancel=cancel).run(catalogue.with_switches(case, cure), case).passes
+
+
+def _runs_right_on(bench: Bench, backend: Change, case: Case, cancel: Cancel) -> bool:
     """The other backend may be unable to compile an op or a dtype that an edit brings in."""
-    failure = Bench(oracle, 1, cancel, oracle.runner).run(backend, case).failure
+    failure = replace(bench, cancel=cancel).run(backend, case).failure
     return failure is None or failure.stage not in RUN_STAGES
 
 

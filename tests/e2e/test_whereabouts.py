@@ -47,7 +47,7 @@ def test_a_check_that_only_reports_the_damage_is_not_the_test():
     assert "form-dispatch-regions" in words and status == 0
 
 
-def test_every_phase_of_the_installed_release_gives_its_own_ir_again_pass_by_pass():
+def test_each_phase_of_the_installed_release_gives_its_own_ir_again_pass_by_pass():
     """A constant that the trace leaves out, and two executables with different pipelines."""
     weight = ", ".join(str(n / 7) for n in range(80))
     graph = f"""g (float[3,8] x) => (float[3,10] y, float[3,8] z) <float[8,10] w = {{{weight}}}> {{
@@ -56,11 +56,18 @@ def test_every_phase_of_the_installed_release_gives_its_own_ir_again_pass_by_pas
     with job.toolchain.in_scratch(job.case, job.limits, Cancel()) as context:
         pipeline = job.toolchain.pipeline(job.case, context)
         names = {run.name for phase in pipeline.phases for run in pipeline.runs_in(phase)}
-        for phase in pipeline.phases:
-            ir = pipeline._opt.replay(pipeline._starts[phase], pipeline._plan(phase), context)
-            assert "__elided__" not in ir, phase
-    wanted = {"convert-torch-onnx-to-torch", "iree-stream-schedule-allocation", "iree-convert-to-llvm"}
-    assert wanted | {"iree-codegen-generic-vectorization"} <= names
+        for phase in pipeline.phases[: pipeline.phases.index("hal")]:  # binaries hold lines of their source
+            ends = (
+                pipeline._opt.replay(pipeline._starts[phase], pipeline._plan(phase), context),
+                pipeline._ends[phase],
+            )
+            replayed, stock = (pipeline._opt.printed(ir, context, "--mlir-print-local-scope") for ir in ends)
+            assert replayed == stock and "__elided__" not in stock, phase
+    assert {
+        "convert-torch-onnx-to-torch",
+        "iree-codegen-generic-vectorization",
+        "iree-convert-to-llvm",
+    } <= names
 
 
 def test_the_optimisers_that_the_original_takes_together_are_both_named():

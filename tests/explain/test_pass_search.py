@@ -42,6 +42,7 @@ class Fake(Pipeline):
     unreadable: tuple = ()  # the good release cannot go on after these passes
     misread: tuple = ()  # and after these it gives other wrong numbers
     unreplayed: tuple = ()
+    too_fine: tuple = ()
     has_test: bool = True
     phases = tuple(PHASES)
     backend_phases = ("codegen",)
@@ -50,8 +51,12 @@ class Fake(Pipeline):
         kinds = {"group": {"brings": frozenset({"a.group"})}, "allocate": {"ends": frozenset({"a.group"})}}
         return [PassRun(phase, name, at, **kinds.get(name, {})) for at, name in enumerate(PHASES[phase])]
 
+    def coarsen(self, phase):
+        was_too_fine, self.too_fine = phase in self.too_fine, ()
+        return was_too_fine
+
     def without(self, phase, runs):
-        return BROKEN if phase in self.unreplayed else "5.0"
+        return BROKEN if phase in (*self.unreplayed, *self.too_fine) else "5.0"
 
     def without_any(self, phase, name):
         return self.omitted.get(name, "5.0")
@@ -134,6 +139,10 @@ def test_a_phase_that_does_not_fail_when_it_is_replayed_accuses_none_of_its_pass
     assert place.compiler_pass is None and any("one by one: `middle`" in line for line in place.evidence)
 
 
+def test_a_phase_is_searched_in_coarser_steps_if_the_finest_do_not_fail():
+    assert located(Fake({"tile": RIGHT}, too_fine=("codegen",))).place.compiler_pass == "tile"
+
+
 def test_what_the_time_did_not_allow_is_said():
     place, _ = located(Fake(), bench=FakeBench(most=7))
     assert any("the time ended: `middle` and `codegen`" in line for line in place.evidence)
@@ -148,7 +157,7 @@ def test_a_good_release_finds_any_pass_in_a_few_probes(fault):
         f"first wrong after {fault}",
         fault,
     )
-    assert bench.probes <= 10
+    assert bench.probes <= 11
 
 
 @pytest.mark.parametrize("obstacle", ["unreadable", "misread"])

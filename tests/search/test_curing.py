@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from helpers import kinds, model, reproducer, shapes
+from helpers import kinds, model, reproducer
 from hypothesis import given
 from hypothesis import strategies as st
 from toy import Toy, plant_fixture, swapping  # noqa: F401
@@ -81,10 +81,10 @@ def test_sizes_shrink_beside_a_weight_that_has_to_stay_a_constant(plant):
     is_constant = "len(session.get_inputs()) == 1"
     plant(on_run=f'if b"MatMul" in content and {is_constant}: outputs = [one + 1 for one in outputs]')
     weight = ", ".join(str(n / 7) for n in range(72))
-    graph = f"g (float[3,8] x) => (float[3,9] y) <float[8,9] w = {{{weight}}}> {{ t = Neg (x)  y = MatMul (t, w) }}"
+    graph = f"g (float[3,8] x) => (float[3,9] y) <float[8,9] w = {{{weight}}}> {{ y = MatMul (x, w) }}"
     path = model(graph)
     result = reducer.reduce(path, tool="toy", skip_passes="weights-to-splats,simplify-values")
-    assert max(shapes(reproducer(result).graph.output)[0]) == 1
+    assert set(reproducer(result).graph.initializer[0].dims) == {1}
 
 
 class Switched:

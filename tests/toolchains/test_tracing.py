@@ -4,7 +4,7 @@ from reducer.toolchains.iree import tracing
 from reducer.toolchains.iree.modules import ModuleText
 
 MODULE, FIRST, SECOND = "module {\n}", "util.func public @a() {\n}", "util.func private @b() {\n}"
-REGISTERED = {"cse", "fold", "tile", "translate", "inline", "check"}
+REGISTERED = {"cse", "fold", "tile", "hal-translate-all", "inline", "check"}
 
 
 def dumped(title, before, after=None, inner="", failed=""):
@@ -29,31 +29,28 @@ def test_an_adaptor_gives_way_to_its_passes_once_with_what_any_function_changed(
     inner = dumped("CSE: cse", FIRST) + dumped("Fold: fold{a=1 b= target-registry=unknown c=opaque}", FIRST)
     inner += dumped("CSE: cse", SECOND) + dumped("Fold: fold{a=1}", SECOND, changed)
     log = dumped("mlir::detail::Adaptor: iree-op-pipeline-adaptor", MODULE, inner=inner) + END
-    assert pipeline(log, depth=0) == [
-        "builtin.module(util.func(cse),util.func(fold{a=1}))",
-        "builtin.module()",
-    ]
+    assert pipeline(log, depth=0) == ["builtin.module(util.func(cse),util.func(fold{a=1}))"]
     cse, fold = tracing.flattened(tracing.read_phases(log)[0], 0, REGISTERED)
     assert (cse.changes, fold.changes, fold.added) == (False, True, {"flow.tensor.splat"})
 
 
 def test_a_pass_that_runs_others_is_opened_down_to_a_depth_but_never_the_inliner():
     tile = dumped("Tile (tile)", "func.func @f() {\n}")
-    log = dumped("Translate (translate)", "hal.executable private @e {\n}", inner=tile)
-    log += dumped("Inliner (inline)", MODULE, inner=dumped("CSE (cse)", FIRST))
+    log = dumped("Translate (hal-translate-all)", "hal.executable private @e {\n}", inner=tile)
+    log += dumped("Inliner (inline)", MODULE, inner=dumped("CSE (cse)", FIRST)) + END
     nested = "hal.executable(hal.executable.variant(builtin.module(func.func(tile))))"
     assert pipeline(log) == [f"builtin.module({nested},inline)"]
-    assert pipeline(log, depth=0) == ["builtin.module(hal.executable(translate),inline)"]
+    assert pipeline(log, depth=0) == ["builtin.module(hal.executable(hal-translate-all),inline)"]
 
 
-def test_a_pass_that_fails_has_changed_nothing_and_so_is_never_left_out():
-    [[check]] = tracing.read_phases(dumped("Check: check", FIRST, '"util.func"() ({\n})', failed=" Failed"))
-    assert (check.name, check.changes) == ("check", False)
+def test_a_phase_that_fails_is_left_out():
+    failing = dumped("Check: check", FIRST, '"util.func"() ({\n})', failed=" Failed")
+    assert pipeline(dumped("CSE: cse", MODULE) + END + failing) == ["builtin.module(cse)"]
 
 
 def test_an_old_release_gets_its_options_from_the_printed_pipeline():
     printed = "builtin.module(fold{a=0},iree-util-dump-module{path=x},util.func(fold{a=1},cse,fold{a={2,3}}))"
-    [traced] = tracing.read_phases(dumped("Fold (fold)", FIRST) * 2 + dumped("Tile (tile)", FIRST))
+    [traced] = tracing.read_phases(dumped("Fold (fold)", FIRST) * 2 + dumped("Tile (tile)", FIRST) + END)
     passes = tracing.with_options(traced, tracing.printed_options(printed)[1])
     assert [one.text for one in passes] == [
         "util.func(fold{a=1})",

@@ -157,7 +157,7 @@ def test_a_form_that_only_turns_a_crash_into_an_error_is_named_as_that():
 def test_one_of_two_like_ops_passes_alone():
     graph = "g (float[3] x) => (float[3] a, float[3] b) { t = Neg (x)  a = Sin (t)  b = Sin (x) }"
     result = reducer.reduce(model(graph), oracle=lambda proto: kinds(proto).count("Sin") == 2)
-    assert result.needs == ["passes with only one of the two Sin ops, fails with both"]
+    assert result.needs[-1] == "passes with only one of the two Sin ops, fails with both"
     assert "with two Sin ops" in result.title
 
 

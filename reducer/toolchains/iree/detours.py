@@ -49,14 +49,12 @@ def traced(toolchain: Toolchain, case: Case, context: RunContext) -> IreePipelin
     outcome = toolchain.run(dumping, context, replace(_QUICK, one_thread=True))
     dumps = sorted((context.folder / _DUMPS).iterdir(), key=lambda file: int(file.name.split(".")[-3]))
     names = [file.name.split(".")[-2] for file in dumps]
-    if not outcome.ok:
-        names += help_.phases[help_.phases.index(names[-1] if names else "start") + 1 :][:1]
-    if len(by_phase) != len(dumps) + 1 or outcome.timed_out:
+    if not dumps or len(by_phase) != len(dumps) or outcome.timed_out:
         return None
     texts = [text.decode(file.read_bytes()) for file in (context.folder / compiling.argv[1], *dumps)]
     limits = replace(context.limits, seconds=max(_SLOWER * outcome.seconds, _LEAST_SECONDS))
     return IreePipeline(
-        toolchain, case, replace(context, limits=limits), dict(zip(names, by_phase, strict=False)), texts
+        toolchain, case, replace(context, limits=limits), dict(zip(names, by_phase, strict=True)), texts
     )
 
 
@@ -71,13 +69,14 @@ class IreePipeline(Pipeline):
         passes_by_phase: Mapping[str, Sequence[tracing.TracedPass]],
         texts: Sequence[str],
     ) -> None:
-        """`texts` has the IR at the start, and then at the end of each phase that has not failed."""
+        """`texts` has the IR at the start, and then at the end of each phase."""
         self.phases = list(passes_by_phase)
         self.toolchain, self.case, self.context = toolchain, case, context
         self._passes = passes_by_phase
         self._starts = dict(zip(self.phases, texts, strict=False))
-        self._ends = dict(zip(self.phases, texts[1:], strict=False))
-        self._plans: dict[str, Plan] = {}
+        self._ends = dict(zip(self.phases, texts[1:], strict=True))
+        self._plans: dict[str, list[Plan]] = {}
+        self._coarseness = dict.fromkeys(self.phases, 0)  # the position of the plan that is in use
         self._modules: dict[tuple[str | None, str], bytes] = {}  # by the phase and the IR that they are from
         flags = passes.flags_for(passes.runner_beside(toolchain, "iree-opt"), toolchain, case)
         self._opt = Opt(
@@ -87,7 +86,7 @@ class IreePipeline(Pipeline):
     def runs_in(self, phase: str) -> list[PassRun]:
         at, plan = self.phases.index(phase), [one.traced for one in self._plan(phase)]
         known = tracing.kinds_in("".join(self._starts[one] for one in self.phases[: at + 1]))
-        left = tracing.kinds_in(self._ends.get(phase, ""))
+        left = tracing.kinds_in(self._ends[phase])
         runs = []
         for position, one in enumerate(plan):
             later = left.union(*(other.removed for other in plan[position + 1 :]))
@@ -111,27 +110,32 @@ class IreePipeline(Pipeline):
         def make(context: RunContext) -> str:
             return self._opt.replay(self._starts[phase], plan, context)
 
-        return Detour(self, phase, make, f"{phase} without {positions}")
+        return Detour(self, phase, make, f"{phase} {self._coarseness[phase]} without {positions}")
 
     def handed_to(self, other: Self, after: str | None) -> Toolchain:
         ir = self._ends[after] if after else self._starts[self.phases[0]]
         return Detour(other, after, lambda context: ir, f"after {after} of {self.toolchain.key}")
 
     def handed_within(self, other: Self, phase: str, after: PassRun | None) -> Toolchain:
-        done = after.position + 1 if after else 0
+        done, ours, theirs = (
+            after.position + 1 if after else 0,
+            self._plan(phase),
+            self._plan_of(other, phase),
+        )
 
         def make(context: RunContext) -> str:
-            ours, theirs = self._plan(phase), other._plan(phase)
             ir = self._opt.replay(self._starts[phase], ours[:done], context)
             return other._opt.replay(ir, theirs[_same_place(ours, theirs, done) :], context)
 
-        return Detour(other, phase, make, f"after {done} of {phase} of {self.toolchain.key}")
+        route = f"after {done} of {phase} {self._coarseness[phase]} of {self.toolchain.key}"
+        return Detour(other, phase, make, route)
 
     def test_of(self, run: PassRun, other: Self | None = None) -> Attachment | None:
         plan, theirs = self._plan(run.phase), None
         if other:
-            place = _same_place(plan, other._plan(run.phase), run.position)
-            alike = (one.traced for one in other._plan(run.phase)[place:] if one.traced.name == run.name)
+            later = self._plan_of(other, run.phase)
+            later = later[_same_place(plan, later, run.position) :]
+            alike = (one.traced for one in later if one.traced.name == run.name)
             theirs = next((pass_tests.Runnable(other._opt, one) for one in alike), None)
         try:
             ir = self._opt.replay(self._starts[run.phase], plan[: run.position], self.context)
@@ -151,8 +155,6 @@ class IreePipeline(Pipeline):
             ir = make(context)
         except PassFailed as failed:
             return failed.outcome
-        if phase in self.phases and phase not in self._ends:  # it has got past the pass that failed
-            return Outcome(0)
         module = context.folder / command.argv[-1]
         if (phase, ir) in self._modules:
             module.write_bytes(self._modules[phase, ir])
@@ -164,15 +166,23 @@ class IreePipeline(Pipeline):
             self._modules[phase, ir] = module.read_bytes()
         return outcome
 
+    def coarsen(self, phase: str) -> bool:
+        plans, now = self._plans_of(phase), self._coarseness[phase]
+        self._coarseness[phase] = next((at for at in range(now, len(plans)) if plans[at] != plans[now]), now)
+        return self._coarseness[phase] != now
+
     def _plan(self, phase: str) -> Plan:
-        if phase not in self._passes:  # it is a phase of another release
-            return []
+        return self._plans_of(phase)[self._coarseness[phase]]
+
+    def _plan_of(self, other: Self, phase: str) -> Plan:
+        """Return another release's plan for a phase, as fine as ours."""
+        return other._plans_of(phase)[self._coarseness[phase]] if phase in other.phases else []
+
+    def _plans_of(self, phase: str) -> list[Plan]:
         if phase not in self._plans:
-            at, ends = self.phases.index(phase), (self._starts[phase], self._ends.get(phase))
+            at = self.phases.index(phase)
             options = self._printed_options[at] if at < len(self._printed_options) else {}
-            self._plans[phase] = replaying.plan_for(
-                self._passes[phase], options, self._opt, ends, self.context
-            )
+            self._plans[phase] = replaying.plans_for(self._passes[phase], options, self._opt)
         return self._plans[phase]
 
     @cached_property

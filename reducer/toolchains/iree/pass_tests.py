@@ -88,7 +88,7 @@ def of_changes(
     flags += [Flag("compile", (word,)) for word in test.ours.opt.flags]
     flags += [flag for flag in case.flags if flag.kind == "env"]
     files = test_file("iree-opt", flags, test.ours.opt.printed(test.ir, context).strip() + "\n")
-    return Attachment(files, _description(test, test.changes(context)))
+    return Attachment(files, _description(test), _shown(test.changes(context)))
 
 
 def _unnested(test: _Test, toolchain: Toolchain, context: RunContext) -> Iterator[_Test]:
@@ -132,11 +132,15 @@ def _comparable(lines: Iterable[str]) -> list[str]:
     return [_NUMBERED.sub(lambda name: name[1] or "%", line) for line in lines]
 
 
-def _description(test: _Test, changes: list[str]) -> str:
+def _shown(changes: list[str]) -> str:
     changes = [line for line in changes if not _CONSTANT.match(line)] or changes  # their uses name them
     shown = [line if len(line) <= _SHOWN_WIDTH else line[:_SHOWN_WIDTH] + " ..." for line in changes]
     if len(shown) > _SHOWN_LINES:
         shown[_SHOWN_LINES:] = [f"  ... and {len(shown) - _SHOWN_LINES} more lines"]
+    return "\n".join(shown)
+
+
+def _description(test: _Test) -> str:
     what = (
         "These lines of its output (+) differ from those of the same pass in the release that is right (-)"
         if test.theirs
@@ -144,6 +148,5 @@ def _description(test: _Test, changes: list[str]) -> str:
     )
     return (
         f"`{TEST}` is the input of `{test.ours.traced.name}` for this reproducer, without the functions and "
-        f"executables that make no difference to it. It has no CHECK lines yet. {what}:\n\n"
-        "```diff\n" + "\n".join(shown) + "\n```"
+        f"executables that make no difference to it. It has no CHECK lines yet. {what}:"
     )

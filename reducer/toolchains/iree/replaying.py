@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -14,8 +13,7 @@ from reducer.toolchains.iree import help_types, tracing
 from reducer.toolchains.iree.modules import ModuleText
 from reducer.toolchains.iree.tracing import TracedPass
 
-_DEEPEST = 3  # an executable, its variant, and the pipeline that is chosen for a function
-_BINARY = re.compile(r"(?m)^ *hal\.executable\.binary .*")  # it holds the lines of its source
+_DEPTHS = (3, 2, 0)  # an executable's passes run those of its variant, which run those chosen for a function
 
 
 class PassFailed(Exception):
@@ -77,35 +75,15 @@ def executable_in(ir: str, number: int) -> tuple[ModuleText, int]:
     return module, module.executables[number]
 
 
-def plan_for(
-    passes: Sequence[TracedPass],
-    options: Mapping[tuple[str, str], list[str]],
-    opt: Opt,
-    ends: tuple[str, str | None],
-    context: RunContext,
-) -> Plan:
-    """Return the finest plan that takes a phase from the IR at its start to that at its end.
+def plans_for(
+    passes: Sequence[TracedPass], options: Mapping[tuple[str, str], list[str]], opt: Opt
+) -> list[Plan]:
+    """Return the ways to run a phase, the finest first.
 
-    A fine plan may give other IR: old releases do not print the options of code generation's passes, and
-    some passes are given callbacks. If all do, the coarsest is returned. A phase that fails has no end.
+    A fine one may give another result: old releases do not print the options of code generation's passes,
+    and some passes are given callbacks.
     """
-    start, end = ends
-    plans: list[Plan] = []
-    for depth in range(_DEEPEST, -1, -1):
-        if (plan := _plan(passes, options, depth, opt)) not in plans:
-            plans.append(plan)
-
-    def comparable(ir: str) -> str:
-        return _BINARY.sub("", opt.printed(ir, context, "--mlir-print-local-scope"))
-
-    def gives_end(plan: Plan) -> bool:
-        try:
-            ir = opt.replay(start, plan, context)
-            return end is not None and comparable(ir) == comparable(end)
-        except PassFailed:
-            return end is None
-
-    return next(filter(gives_end, plans[:-1]), plans[-1])
+    return [_plan(passes, options, depth, opt) for depth in _DEPTHS]
 
 
 def _plan(

@@ -29,8 +29,10 @@ _PASS = re.compile(r"(?:: | \()([\w.-]+)(?:\{(.*)\})?\)?$")
 _FIRST_OP = re.compile(r'"?([\w.]+)"?(?: (?:\w+ )?@("[^"]*"|[\w$.-]+))?')
 _KIND = re.compile(r"(?<![\w%@$.\"])[#!]?[a-z_]+(?:\.[A-Za-z_]\w*)+")
 _NOT_AN_OPTION = re.compile(r"target-registry=.*|[\w-]+=(\{\}|opaque|unknown)?")  # printed, and not parsed
-# These do work of their own beside the passes that they run.
-_INDIVISIBLE = re.compile(r"^inline$|jit-globals|-link-|-serialize-")
+# Passes that do nothing but run others. Some more run others beside work of their own, as the inliner does.
+_ONLY_RUNS_OTHERS = re.compile(
+    r"hal-(configure|translate)-|lower-executable-target|auto-input|homogeneous|pipeline"
+)
 _BRACKETS = "({", ")}"
 
 
@@ -63,7 +65,7 @@ def kinds_in(ir: str) -> set[str]:
 
 
 def read_phases(log: str) -> list[list[TracedPass]]:
-    """Return the outermost passes of each phase. Those after the last end of a phase are the last list."""
+    """Return the outermost passes of each phase that has come to its end."""
     phases: list[list[TracedPass]] = [[]]
     under_way: list[tuple[TracedPass, str]] = []
     _, *parts = _HEADER.split(log)
@@ -72,15 +74,14 @@ def read_phases(log: str) -> list[list[TracedPass]]:
         if when == "Before":
             under_way.append((_begun(title, ir, under_way[-1][0].scopes if under_way else (MODULE,)), ir))
         elif under_way:
-            begun, before = under_way.pop()
-            done = begun if " Failed" in title and not begun.inner else _ended(begun, before, ir)
+            done = _ended(*under_way.pop(), ir)
             if under_way:
                 under_way[-1][0].inner.append(done)
             elif done.name == END_OF_PHASE:
                 phases.append([])
             else:
                 phases[-1].append(done)
-    return phases
+    return phases[:-1]
 
 
 def _begun(title: str, ir: str, outer: tuple[str, ...]) -> TracedPass:
@@ -118,7 +119,7 @@ def _leaves(passes: Sequence[TracedPass], depth: int, registered: Container[str]
     for one in passes:
         if one.name not in registered or "fixed-point" in one.name:  # it cannot be written in a pipeline
             yield from _leaves(one.inner, depth, registered)
-        elif one.inner and depth and not _INDIVISIBLE.search(one.name):
+        elif one.inner and depth and _ONLY_RUNS_OTHERS.search(one.name):
             yield from _leaves(one.inner, depth - 1, registered)
         else:
             yield one
