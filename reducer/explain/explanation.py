@@ -58,7 +58,7 @@ def explain(session: Session, cancel: Cancel) -> Explanation:
     if session.state.stopped or case.program.nodes > SMALL_NODES:
         return _checked_by_references(session, cancel)
     with ThreadPoolExecutor(1 if jobs == 1 else 6) as pool:
-        cures = pool.submit(switched_off.cures_of, session, Bench(oracle, 1, cancel, oracle.runner))
+        cures = pool.submit(switched_off.cures_of, session, Bench(oracle, 1, cancel, oracle.strict_runner))
         needs = pool.submit(
             find_needs, session, lambda: switched_off.as_trials(session, cures.result()), cancel
         )

@@ -45,10 +45,8 @@ def can_be_found(session: Session, place: Place) -> bool:
 
 def find(session: Session, place: Place, good: Job | None, deadline: float, cancel: Cancel) -> Whereabouts:
     """Add to what is known of the place. No further probe starts after `deadline`."""
-    job, case, runner = session.job, session.case, session.oracle.runner
+    job, case, runner = session.job, session.case, session.oracle.strict_runner
     is_of_a_run = runner.stage in RUN_STAGES
-    if is_of_a_run and runner.reference:  # without a pass, it may run only to give nonsense
-        runner = replace(runner, stage=NUMERICS)
     bench = Bench(session.oracle, job.jobs, Cancel(cancel, deadline), runner)
     cancel = Cancel(cancel, deadline + _GRACE_SECONDS)
     job.reporter.show(Progress("looking for the pass"))

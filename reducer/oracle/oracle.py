@@ -25,6 +25,7 @@ from reducer.inputs.provider import InputProvider
 from reducer.numerics.opinions import seconders
 from reducer.oracle import flakiness
 from reducer.oracle.prober import Prober
+from reducer.stages import INFERENCE, NUMERICS
 from reducer.system.process import Cancel, within
 from reducer.system.threads import Once
 
@@ -65,6 +66,12 @@ class Oracle:
     @property
     def runner(self) -> Runner:
         return self.prober.runner
+
+    @property
+    def strict_runner(self) -> Runner:
+        """The runner for a cure. A run that no longer fails may still give nonsense, so it is compared."""
+        can_compare = self.runner.stage == INFERENCE and self.runner.reference is not None
+        return replace(self.runner, stage=NUMERICS) if can_compare else self.runner
 
     @property
     def rules(self) -> tuple[object, ...]:

@@ -5,6 +5,7 @@ All wrong numbers look alike, so a smaller case that is wrong may be wrong for a
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from functools import partial
 from itertools import islice
 
 from reducer.core import Case
+from reducer.errors import BadInput
 from reducer.experiments import catalogue, switching
 from reducer.experiments.bench import Bench
 from reducer.experiments.change import Change
@@ -48,7 +50,7 @@ def held_to_a_cure(
     Also return the position of the last case that it cures. Any after that have drifted.
     """
     first = next(at for at, one in enumerate(history) if is_affordable(oracle, one))
-    bench = Bench(oracle, 1, cancel, oracle.runner, math.inf if first else 0)
+    bench = Bench(oracle, 1, cancel, oracle.strict_runner, math.inf if first else 0)
     known = _cures_of(bench, history[first], first == 0)
     if first and known.has_switches:  # the case may have drifted on its way here
         if shared := [cure for cure in known.cures if _is_cured_by(bench, cure, history[0], cancel)]:
@@ -86,15 +88,15 @@ def before_the_last(oracle: Oracle, known: KnownCures, case: Case, cancel: Cance
     preparing, tool = [switch for cure in known.cures[1:] for switch in cure], oracle.runner.toolchain
     if not preparing:
         return None
-    with tool.in_scratch(case, oracle.runner.limits, cancel) as context:
+    program = None
+    with contextlib.suppress(BadInput), tool.in_scratch(case, oracle.runner.limits, cancel) as context:
         program = tool.optimised(case, preparing, context)
     if program is None:
         return None
     # Its new constants may be made of the user's weights or data.
-    new = frozenset(value.name for value in program.graph.constants if value.name not in case.graph.values)
-    weights, data = (
-        known_values and known_values | new for known_values in (case.from_weights, case.from_data)
-    )
+    new = {value.name for value in program.graph.constants} - case.graph.values.keys()
+    weights = case.from_weights.union(new if case.from_weights else ())
+    data = case.from_data.union(new if case.from_data else ())
     changed = replace(case, program=program, ran="", expected={}, weights=weights, data=data)
     if (changed.missing_inputs and changed.needs_execution) or changed.size >= case.size:
         return None

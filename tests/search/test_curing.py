@@ -52,6 +52,16 @@ def test_a_case_that_drifted_while_it_was_too_large_to_ask_is_stepped_back_from(
     assert (kinds(reproducer(result)), result.cure) == (["Atan", "Cosh"], [SERIAL])
 
 
+@pytest.mark.parametrize(
+    ("without_crash", "cure"), [("outputs", [SERIAL]), ("[one + 1 for one in outputs]", [])]
+)
+def test_a_crash_is_cured_only_by_a_switch_that_gives_the_right_numbers(two_bugs, plant, without_crash, cure):
+    end = f'{without_crash} if os.getenv("TOY_SERIAL") else os.abort()'
+    plant(on_run=f'import os; outputs = ({end}) if b"Cosh" in content else outputs')
+    result = reducer.reduce(model("g (float[1] x) => (float[1] y) { y = Cosh (x) }"), tool="toy")
+    assert (result.stage, result.cure) == ("compiled_inference", cure)
+
+
 def test_a_backend_on_which_the_original_is_right_is_a_cure_too(plant, monkeypatch):
     monkeypatch.setattr(Toy.backends, "on_the_cpu", ("cpu", "other"))
     plant(on_load=swapping("Cosh", "Sinh"))

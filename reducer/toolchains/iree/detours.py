@@ -53,9 +53,8 @@ def traced(toolchain: Toolchain, case: Case, context: RunContext) -> IreePipelin
         return None
     texts = [text.decode(file.read_bytes()) for file in (context.folder / compiling.argv[1], *dumps)]
     limits = replace(context.limits, seconds=max(_SLOWER * outcome.seconds, _LEAST_SECONDS))
-    return IreePipeline(
-        toolchain, case, replace(context, limits=limits), dict(zip(names, by_phase, strict=True)), texts
-    )
+    passes_by_phase = dict(zip(names, by_phase, strict=True))
+    return IreePipeline(toolchain, case, replace(context, limits=limits), passes_by_phase, texts)
 
 
 class IreePipeline(Pipeline):
@@ -100,9 +99,8 @@ class IreePipeline(Pipeline):
         return self._without(phase, sorted(run.position for run in runs))
 
     def without_any(self, phase: str, name: str) -> Toolchain:
-        return self._without(
-            phase, [at for at, one in enumerate(self._plan(phase)) if one.traced.name == name]
-        )
+        positions = [at for at, one in enumerate(self._plan(phase)) if one.traced.name == name]
+        return self._without(phase, positions)
 
     def _without(self, phase: str, positions: list[int]) -> Toolchain:
         plan = [one for at, one in enumerate(self._plan(phase)) if at not in positions]
@@ -117,11 +115,8 @@ class IreePipeline(Pipeline):
         return Detour(other, after, lambda context: ir, f"after {after} of {self.toolchain.key}")
 
     def handed_within(self, other: Self, phase: str, after: PassRun | None) -> Toolchain:
-        done, ours, theirs = (
-            after.position + 1 if after else 0,
-            self._plan(phase),
-            self._plan_of(other, phase),
-        )
+        done = after.position + 1 if after else 0
+        ours, theirs = self._plan(phase), self._plan_of(other, phase)
 
         def make(context: RunContext) -> str:
             ir = self._opt.replay(self._starts[phase], ours[:done], context)
@@ -190,16 +185,12 @@ class IreePipeline(Pipeline):
         """The compiler prints its pipeline only for a crash reproducer, so a dump is made to fail."""
         if any(one.options is not None for phase in self._passes.values() for one in phase):
             return []
-        command, saved = (
-            self.toolchain.commands(self.case, COMPILATION)[-1],
-            self.context.folder / "printed.mlir",
-        )
+        command = self.toolchain.commands(self.case, COMPILATION)[-1]
+        saved, source = self.context.folder / "printed.mlir", self._starts[self.phases[0]]
         flags = [f"{_DUMP}={command.argv[1]}", f"--mlir-pass-pipeline-crash-reproducer={saved.name}"]
-        if not any(re.match("--iree-input-type=(?!auto)", word) for word in command.argv):
-            source = self._starts[self.phases[0]]
-            flags += [f"--iree-input-type={name}" for word, name in _INPUT_TYPES.items() if word in source][
-                :1
-            ]
+        input_type = next((name for word, name in _INPUT_TYPES.items() if word in source), None)
+        if input_type and not any(re.match("--iree-input-type=(?!auto)", word) for word in command.argv):
+            flags.append(f"--iree-input-type={input_type}")
         self.toolchain.run(command.with_flags(*flags), self.context, _QUICK)
         return tracing.printed_options(passes.pipeline_in(saved) or "") if saved.is_file() else []
 

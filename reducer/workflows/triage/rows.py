@@ -136,7 +136,8 @@ class DistinctBug:
 
     def shares_cure(self, switched: Survey) -> bool:
         """Return whether a row, in its survey with this bug's cure, behaves as this bug does."""
-        return (self.result.stage in switched.passed) == bool(self.cure)
+        is_cured = switched.failed is None and self.result.stage in switched.passed
+        return is_cured == bool(self.cure)
 
     def may_explain(self, row: Row) -> bool:
         """A message may cover several bugs, so the reproducer's pattern and flags have to be there too."""
