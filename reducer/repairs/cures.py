@@ -72,7 +72,7 @@ class Cures:
 
     def untried_switches(self, whole: Case) -> Iterator[Change]:
         """All wrong numbers look alike, so the small case may have lost what a switch acts on."""
-        oracle, tried = self._session.oracle, {trial.change.steps for trial in self.trials}
+        oracle, tried = self._session.oracle, [trial.change.steps for trial in self.trials]
         found = catalogue.switches(oracle, whole, self._cancel) if oracle.failure.stage == NUMERICS else ()
         return (change for change in found if change.steps not in tried)
 

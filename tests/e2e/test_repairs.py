@@ -72,3 +72,9 @@ def test_two_non_zero_ops_of_one_dynamic_size_are_repaired():
     inputs = {"x": np.float32([[1, 0, 3, 4], [0, 1, 2, 3]])}
     result = reducer.fix(model(graph), target="x86-64-v3", inputs=inputs, no_bundles=True)
     assert (result.status, [step["rule"] for step in result.steps]) == ("fixed", ["non-zero-by-counting"])
+
+
+@pytest.mark.long
+def test_fixed_sizes_are_tried_after_every_rewrite_has_failed():
+    result = reducer.fix(CASES / "if_squeeze.onnx", dims={"T": 1}, target="x86-64-v3", no_bundles=True)
+    assert (result.status, result.pinned) == ("fixed", {"T": 1})
