@@ -25,7 +25,7 @@ from reducer.system.process import Cancel
 from reducer.system.text import listed
 
 MOST_NAMED = 3
-LEAST_SECONDS = 40  # that the search is given. For the shared cases it takes 8 to 25 on two cores
+LEAST_SECONDS = 40  # that the search is given. For the shared cases it takes 8 to 42 on two cores
 _GRACE_SECONDS = 5  # for the test, once the probes have had their time
 _MOST_NODES = 50  # the trace of a compile takes about 3 MB for each
 
