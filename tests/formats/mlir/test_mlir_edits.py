@@ -143,9 +143,9 @@ def test_needs_names_the_size_the_dynamic_dim_and_the_dtype():
     result = reducer.reduce("m.mlir", oracle=fails)
     assert "tensor<?x9x1xf16>" in Path(result.bundle, "repro.mlir").read_text()
     assert result.needs == [
-        "passes with 8 along axis 1 of arg0, fails with 9",
         "passes when arg0:0 is static (1)",
         "passes in float32, fails in float16",
+        "passes with 8 along axis 1 of arg0, fails with 9",
     ]
     assert result.probes <= 24
 
