@@ -120,9 +120,7 @@ def of_finding(finding: Finding) -> Result:
         remains=remains_of(finding, details.options),
         needs=[fact.sentence for fact in finding.facts],
         origin=finding.origin,
-        cure=[switch.word for cure in known.cures[:1] for switch in cure]
-        if known and known.has_switches
-        else None,
+        cure=known.words if known else None,
         place=place_keys(place),
         evidence=list(place.evidence),
         failure_rate=round(finding.replay.rate, 2),

@@ -17,7 +17,7 @@ from reducer.experiments.change import Change
 from reducer.experiments.steps import ChangeFlag, Rewrite
 from reducer.job import Job, on_backend
 from reducer.oracle.oracle import Oracle
-from reducer.system.process import Cancel
+from reducer.system.process import Cancel, RunContext
 from reducer.system.text import listed
 
 _EQUIVALENT = "in an equivalent form: "
@@ -99,11 +99,20 @@ def declared_types(case: Case, needed: Case) -> Iterator[Change]:
 
 def switches(oracle: Oracle, case: Case, cancel: Cancel) -> Iterator[Change]:
     """Yield the flags that the tool offers against the oracle's failure."""
-    tool = oracle.runner.toolchain
-    limits = replace(oracle.runner.limits, seconds=oracle.prober.seconds_for(case))
-    with tool.in_scratch(case, limits, cancel) as context:
-        for switch in tool.switches(case, oracle.failure.stage, context):
+    with _in_scratch(oracle, case, cancel) as context:
+        for switch in oracle.runner.toolchain.switches(case, oracle.failure.stage, context):
             yield _with_switch(case, switch)
+
+
+def optimisations(oracle: Oracle, case: Case, cancel: Cancel) -> Sequence[Switch]:
+    """Return the flags that each switch off one thing, and may be given together."""
+    with _in_scratch(oracle, case, cancel) as context:
+        return oracle.runner.toolchain.optimisations(case, oracle.failure.stage, context)
+
+
+def _in_scratch(oracle: Oracle, case: Case, cancel: Cancel) -> contextlib.AbstractContextManager[RunContext]:
+    limits = replace(oracle.runner.limits, seconds=oracle.prober.seconds_for(case))
+    return oracle.runner.toolchain.in_scratch(case, limits, cancel)
 
 
 def with_switches(case: Case, switches: Sequence[Switch]) -> Change:

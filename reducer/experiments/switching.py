@@ -7,7 +7,6 @@ where two have to be off together.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from reducer.core import Case
 from reducer.core.repairs import Switch
@@ -15,7 +14,6 @@ from reducer.experiments import catalogue
 from reducer.experiments.bench import Bench
 from reducer.oracle.oracle import Oracle
 from reducer.stages import NATIVE, RUN_STAGES
-from reducer.system.process import Cancel
 
 Cure = tuple[Switch, ...]  # the case passes with all of these, and not without any one
 
@@ -26,13 +24,6 @@ def is_told_by_its_cure(oracle: Oracle) -> bool:
     if failure.meets_limit or failure.is_measured or failure.excuse or failure.stage == NATIVE:
         return False
     return tool.is_native or (failure.stage in RUN_STAGES and not failure.is_diagnostic)
-
-
-def optimisations(oracle: Oracle, case: Case, cancel: Cancel) -> Sequence[Switch]:
-    tool = oracle.runner.toolchain
-    limits = replace(oracle.runner.limits, seconds=oracle.prober.seconds_for(case))
-    with tool.in_scratch(case, limits, cancel) as context:
-        return tool.optimisations(case, oracle.failure.stage, context)
 
 
 def cures(bench: Bench, switches: Sequence[Switch], case: Case) -> Iterator[Cure]:

@@ -46,11 +46,10 @@ def find_needs(session: Session, cured: Callable[[], list[Trial]], cancel: Cance
         trials = _by_neighbours(session, bench)
         if not is_measured and _may_be_its_form(session, trials):
             trials = by_other_forms() + trials
+        has_quick_probes = session.job.is_on_native_tool
         if switched := cured():
             trials = switched + trials
-        elif not is_measured and (
-            not passing(trials) or session.job.is_on_native_tool
-        ):  # its probes are quick
+        elif not is_measured and (not passing(trials) or has_quick_probes):
             switches = catalogue.switches(oracle, case, cancel)
             trials = bench.until_one_passes(switches, case, _MOST_OF_A_GROUP) + trials
         if not passing(trials) and not any(like_ops_alone(case)):

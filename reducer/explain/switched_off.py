@@ -22,7 +22,7 @@ def cures_of(session: Session, bench: Bench) -> list[Cure]:
     if not switching.is_told_by_its_cure(oracle):
         return []
     held = known.cures[0] if known and known.cures else ()
-    switches = dict.fromkeys([*held, *switching.optimisations(oracle, case, bench.cancel)])
+    switches = dict.fromkeys([*held, *catalogue.optimisations(oracle, case, bench.cancel)])
     return list(islice(switching.cures(bench, list(switches), case), MOST_CURES))
 
 

@@ -36,6 +36,11 @@ class KnownCures:
     is_of_original: bool
     has_switches: bool  # the tool offers some, whether or not they cure
 
+    @property
+    def words(self) -> list[str] | None:
+        """The flags of the first cure, or None if there were none to try."""
+        return [switch.word for cure in self.cures[:1] for switch in cure] if self.has_switches else None
+
 
 def is_affordable(oracle: Oracle, case: Case) -> bool:
     is_small = case.program.nodes <= _MOST_NODES and case.program.bytes <= _MOST_BYTES
@@ -68,7 +73,7 @@ def held_to_a_cure(
 
 
 def _cures_of(bench: Bench, case: Case, is_original: bool) -> KnownCures:
-    switches = switching.optimisations(bench.oracle, case, bench.cancel)
+    switches = catalogue.optimisations(bench.oracle, case, bench.cancel)
     most = MOST_CURES if bench.oracle.runner.toolchain.is_native else 1
     return KnownCures(list(islice(switching.cures(bench, switches, case), most)), is_original, bool(switches))
 

@@ -18,6 +18,7 @@ from reducer.diagnose.expectations import is_reducible
 from reducer.diagnose.observing import Baseline
 from reducer.errors import BadInput, first_line, own_fault
 from reducer.experiments.catalogue import with_switches
+from reducer.experiments.steps import apply_all
 from reducer.failures.signature import Signature
 from reducer.failures.slowdown.once import milliseconds
 from reducer.formats.registry import default_format
@@ -104,11 +105,11 @@ def _open(task: Task) -> Job | None:
 def _switched_off(job: Job, cure: Sequence[str]) -> Job:
     with job.toolchain.in_scratch(job.case, job.limits, Cancel()) as context:
         offered = job.toolchain.optimisations(job.case, NUMERICS, context)
-    case = job.case
-    for step in with_switches(case, [one for one in offered if one.word in cure or not cure]).steps:
-        with contextlib.suppress(NotApplicable):
-            case = step.apply(case).case
-    return replace(job, case=case)
+    change = with_switches(job.case, [one for one in offered if one.word in cure or not cure])
+    with contextlib.suppress(NotApplicable):
+        if applied := apply_all(change.steps, job.case):
+            return replace(job, case=applied[-1][1].case)
+    return job
 
 
 def _is_all_cut(task: Task) -> bool:
