@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
+from reducer.core.case import Case
 from reducer.core.program import Program
 from reducer.core.reference import Interpreter
 from reducer.system.environment import Environment
@@ -43,6 +44,13 @@ class Format(ABC):
 
         It is written in the same version of the format as `like`, or else in one that every compiler takes.
         """
+
+    def doublings(self, environment: Environment) -> Sequence[Case]:
+        """Return cases that each double four numbers with another op, with their inputs and outputs.
+
+        A trivial program may compile to no kernel at all, where each of these has to launch one.
+        """
+        return ()
 
     def run_script(self, name: str, context: RunContext) -> Outcome | None:
         """Run a program's `import_script` without Python's start-up, if the format can."""

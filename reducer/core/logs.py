@@ -17,6 +17,7 @@ class LogReader:
 
     programs: Mapping[str, Kind]  # each one's name, and the kind of flag that it takes
     artefacts: tuple[str, ...] = ()  # suffixes of the files that its commands write and read
+    adding_up: tuple[str, ...] = ()  # flags of which each repeat counts, and not only the last
 
     def is_ours(self, flag: Flag) -> bool:
         """Return whether we give this flag ourselves: what to run, on which values, and how often."""

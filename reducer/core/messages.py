@@ -5,9 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+# A kernel has gone wrong on the device, as ROCm, HIP, CUDA and Vulkan say it.
 GPU_FAULT = re.compile(
-    r"Memory access fault by GPU|illegal memory access|ILLEGAL_ADDRESS|hipErrorIllegalAddress"
-    r"|HSA_STATUS_ERROR_MEMORY_\w+|VK_ERROR_DEVICE_LOST"
+    r"Memory access fault by GPU|HW Exception by GPU|illegal memory access|ILLEGAL_ADDRESS"
+    r"|unspecified launch failure|an illegal instruction was encountered|(?<=: )misaligned address"
+    r"|HSA_STATUS_ERROR_(?:MEMORY_\w+|EXCEPTION|ILLEGAL_INSTRUCTION)"
+    r"|hipError(?:IllegalAddress|LaunchFailure|LaunchTimeOut|Assert|ECCNotCorrectable)"
+    r"|CUDA_ERROR_(?:MISALIGNED_ADDRESS|ILLEGAL_INSTRUCTION|LAUNCH_FAILED|LAUNCH_TIMEOUT|ASSERT"
+    r"|HARDWARE_STACK_ERROR|INVALID_ADDRESS_SPACE|INVALID_PC|ECC_UNCORRECTABLE)|VK_ERROR_DEVICE_LOST"
 )
 # A place in a tool's own source. Its folders depend on who built it.
 _SOURCE_FILE = r"[\w+-]+\.(?:c|cc|cpp|cxx|cu|h|hpp|inc|py|rs|go|java)"

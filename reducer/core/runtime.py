@@ -40,10 +40,6 @@ class Runtime(ABC):
         """Return the dtype that the flags put in place of float32, and the RMS error that then passes."""
         return None
 
-    def reported_error(self, output: str) -> float | None:
-        """Return the RMS error that the tool has printed, as a share of the largest value."""
-        return None
-
     def overflow(self, case: Case, expected: Sequence[Array]) -> str | None:
         """Return why outputs that differ show no bug, if the flags ask for dtypes that are too narrow."""
         return None

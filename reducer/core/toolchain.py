@@ -193,6 +193,10 @@ class Toolchain(ABC):
         """Return the program after only the optimisations that these would switch off, if it can be saved."""
         return None
 
+    def blind_spot(self, case: Case) -> str | None:
+        """Return why right numbers from this tool say nothing about the case, with the remedy."""
+        return None
+
     def for_failure(self, message: str) -> Toolchain:
         """Return the toolchain to reduce this failure with. It may have to be made to print more."""
         return self

@@ -71,6 +71,9 @@ def run_baseline(
         baseline = _own_stage(job, owner, look) if owner else _all_stages(job, look, past_stage, samples)
         if is_early and baseline.failure and not baseline.case.needs_execution:
             wait_for_control()
+    if baseline.runner.stage == NUMERICS and not (baseline.failure or baseline.not_run):
+        reason = job.toolchain.blind_spot(baseline.case)
+        baseline = sampling.unchecked(baseline, reason, None) if reason else baseline
     baseline = causes.attribute(baseline, cancel) if controls else baseline
     timings = {"loading": started - job.started, "original": time.monotonic() - started}
     return replace(baseline, timings=timings)

@@ -50,6 +50,12 @@ def attribute(baseline: Baseline, cancel: Cancel) -> Baseline:
         return baseline
     if blamed := _by_trivial_programs(baseline, failure, cancel):
         return blamed
+    if _fails_on_any_kernel(baseline, failure, cancel):
+        reason = (
+            f"the device fails in the same way on a trivial program ({shortened(failure.headline)}); "
+            "check that the tool and the target suit this GPU"
+        )
+        return replace(_not_run(baseline, reason), has_no_target=True)
     problem = baseline.case.program.problem
     if baseline.objection or not problem:
         return replace(baseline, cause="model" if baseline.objection else "bug")
@@ -91,6 +97,18 @@ def _by_trivial_programs(baseline: Baseline, failure: Failure, cancel: Cancel) -
             )
         return replace(baseline, cause="unsupported")
     return None
+
+
+def _fails_on_any_kernel(baseline: Baseline, failure: Failure, cancel: Cancel) -> bool:
+    """Return whether a GPU fails alike on programs of different ops, with none of the optional flags."""
+    job, case = baseline.job, baseline.case
+    if not (
+        case.needs_execution and failure.stage != NATIVE and job.toolchain.backends.needs_gpu(job.options)
+    ):
+        return False
+    variables = tuple(flag for flag in case.flags if flag.kind == "env")
+    controls = [replace(one, flags=variables) for one in job.format.doublings(job.toolchain.environment)]
+    return bool(controls) and all(failure.matches(_failure_of(one, baseline, cancel)) for one in controls)
 
 
 def _despite_checker(baseline: Baseline, failure: Failure, complaint: str, cancel: Cancel) -> Baseline:
@@ -146,15 +164,21 @@ def _trivial_failure(
     baseline: Baseline, dtypes: Sequence[str], like: Program | None, cancel: Cancel
 ) -> Failure | None:
     """Return how a program that only returns its inputs fails under the baseline's commands, if it does."""
-    job, runner, runs = baseline.job, baseline.runner, baseline.case.needs_execution
+    job = baseline.job
     program = job.format.trivial(job.toolchain.environment, dtypes, like)
     case = Case(program, baseline.case.flags)
-    if runs:
+    if baseline.case.needs_execution:
         arrays = [np.array([1, 2, 4, 0 if dtype == "bool" else 8]).astype(dtype) for dtype in dtypes]
         inputs = {value.name: array for value, array in zip(program.graph.inputs, arrays, strict=True)}
         expected = dict(zip(program.graph.outputs, arrays, strict=True))
         case = replace(case, inputs=inputs, expected=expected, needs_execution=True)
-    runner = replace(runner, reference=ExpectedOutputs() if runs else None)
+    return _failure_of(case, baseline, cancel)
+
+
+def _failure_of(case: Case, baseline: Baseline, cancel: Cancel) -> Failure | None:
+    """Return how a control fails under the baseline's commands, if it does."""
+    job = baseline.job
+    runner = replace(baseline.runner, reference=ExpectedOutputs() if case.needs_execution else None)
     # A runtime may deadlock now and then after an error, which should not cost a whole time-out.
     seconds = (
         None if job.toolchain.prefix or job.toolchain.opaque else min(runner.limits.seconds, _CONTROL_SECONDS)

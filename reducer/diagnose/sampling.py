@@ -139,13 +139,14 @@ class _Runs:
         disagreements = list(dict.fromkeys(words for one in baselines for words in one.disagreements))
         baseline = replace(baseline, compared=self._records(), disagreements=disagreements)
         if blind:
-            return _unchecked(baseline, blind_spot(blind, len(self.seen)), "inputs")
+            return unchecked(baseline, blind_spot(blind, len(self.seen)), "inputs")
         if not baseline.failure and (change := _change_by_opset(baseline, self._look.cancel)):
-            return _unchecked(baseline, change, None)
+            return unchecked(baseline, change, None)
         return baseline
 
 
-def _unchecked(baseline: Baseline, reason: str, cause: Cause | None) -> Baseline:
+def unchecked(baseline: Baseline, reason: str, cause: Cause | None) -> Baseline:
+    """Return the baseline of a model that runs, and whose numbers are not known to be right."""
     return replace(baseline, runner=replace(baseline.runner, stage=INFERENCE), not_run=reason, cause=cause)
 
 

@@ -144,25 +144,18 @@ class Runner:
         failure = self.failure(case, command, outcome)
         if failure is None:
             return None
-        if (
-            outcome.ok
-            and command.stage == NUMERICS
-            and (note := self._excuse(case, outcome, expected, context))
-        ):
+        if outcome.ok and command.stage == NUMERICS and (note := self._excuse(case, expected, context)):
             return Observation(note=note)
         hint = diagnostics.hint(case, outcome, context.folder)
         return Observation(replace(failure, hint=hint, phase=diagnostics.phase(context.folder)))
 
-    def _excuse(
-        self, case: Case, outcome: Outcome, expected: Sequence[Array], context: RunContext
-    ) -> str | None:
+    def _excuse(self, case: Case, expected: Sequence[Array], context: RunContext) -> str | None:
         """Return why a mismatch that the tool itself reports is no bug, if the flags narrow its floats."""
         runtime = self.toolchain.runtime
         narrowing = runtime.narrowing(case) if runtime and expected else None
-        if runtime is None or narrowing is None:
+        if narrowing is None:
             return None
-        narrowed = Narrowed(*narrowing, runtime.reported_error(outcome.output))
-        return narrowed.evidence(self.judge.interpreters, case, expected, context.cancel)
+        return Narrowed(*narrowing).evidence(self.judge.interpreters, case, expected, context.cancel)
 
     def failure(self, case: Case, command: Command, outcome: Outcome) -> Failure | None:
         """Return the failure that one command's outcome shows, if any."""

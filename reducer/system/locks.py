@@ -22,7 +22,7 @@ def exclusive(path: Path) -> AbstractContextManager[object]:
 
 def gpu_turn(device: str) -> AbstractContextManager[object]:
     """Wait for a GPU. Runs on it go one at a time, because a fault in one would spoil the other."""
-    name = re.sub(r"\W+", "-", device.removesuffix("://0"))
+    name = re.sub(r"\W+", "-", device)
     return FileLock(_machine_folder() / f"{name}.lock", mode=0o666)
 
 

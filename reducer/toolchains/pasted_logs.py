@@ -48,8 +48,11 @@ class Log:
         implied: dict[str, object] = {}
         for flag in self.flags:
             option = reader.as_option(flag) if reader else {}
-            implied |= option
-            if not option:
+            is_further = reader and flag.name in reader.adding_up and option.keys() & implied.keys()
+            if not is_further:
+                implied |= option
+            # The user's own option takes the place of all of them.
+            if not option or (is_further and all(map(options.is_default, option))):
                 flags.append(flag)
         return options.but(
             tool=options.tool or (self.tool.name if self.tool else None),

@@ -10,7 +10,6 @@ from reducer.core import Case, edits
 from reducer.formats.onnx.reference import PlainRuntime
 from reducer.inputs.provider import InputProvider
 from reducer.numerics.judge import Judge
-from reducer.numerics.narrowing import Narrowed
 from reducer.oracle.oracle import Oracle
 from reducer.system.process import Cancel, Limits
 
@@ -21,14 +20,6 @@ PRODUCT = f"g (float[4,8] x) => (float[4,8] y) <float[8,8] w = {{{WEIGHTS}}}> {{
 def product():
     data = np.random.default_rng(1).standard_normal((4, 8), np.float32)
     return Case(program(PRODUCT), inputs={"x": data}, needs_execution=True)
-
-
-@pytest.mark.parametrize(("dtype", "usual"), [("int8", 0.003), ("float8_e4m3fn", 0.015), ("int4", 0.05)])
-def test_the_error_of_quantising_is_excused_and_a_far_larger_one_is_not(dtype, usual):
-    case, reference = product(), PlainRuntime(Limits())
-    expected = reference.outputs(case, Cancel())
-    assert dtype in Narrowed(dtype, 1e-3, usual).evidence([reference], case, expected, Cancel())
-    assert Narrowed(dtype, 1e-3, 50 * usual).evidence([reference], case, expected, Cancel()) is None
 
 
 @pytest.mark.parametrize("moves", [False, True])

@@ -64,6 +64,14 @@ def test_nan_on_both_sides_and_float16_overflow_are_no_bugs(graph, flags, note):
     )
 
 
+@pytest.mark.parametrize("flag", ["--int8", "--fp8", "--int4-weights"])
+def test_a_flag_that_verify_ignores_leaves_the_numbers_unchecked(flag):
+    result = reducer.check(
+        model("g (float[2] x) => (float[2] y) { y = Neg (x) }"), flags=["--ref", flag], **REAL
+    )
+    assert (result.status, f"ignores {flag}" in result.message) == ("inconclusive", True)
+
+
 def test_a_real_mismatch_has_its_figures_and_its_log_is_taken():
     path = model("g (float[2] x) => (bool[2] y) { t = Neg (x) y = IsInf (t) }")
     options = ["--toolchain", FOLDER, "--input", "x=[Infinity, 1]", "--json"]

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
+from reducer.core.case import Case
 from reducer.core.format import Format
 from reducer.core.program import Program
 from reducer.core.reference import Interpreter
@@ -51,6 +54,21 @@ class Onnx(Format):
         path = folders.new_scratch() / self.filename
         save(model, path)
         return self.load(path, environment)
+
+    def doublings(self, environment: Environment) -> Sequence[Case]:
+        from onnx import parser, save
+
+        numbers, cases = np.array([1, 2, 4, 8], np.float32), []
+        for node in ("Add (x, x)", "Mul (x, two)"):
+            header = f'<ir_version: {_USUAL_IR}, opset_import: ["" : {_USUAL_OPSET}]>'
+            graph = (
+                f"main (float[4] x) => (float[4] y) {{ two = Constant <value = float {{2}}> () y = {node} }}"
+            )
+            path = folders.new_scratch() / self.filename
+            save(parser.parse_model(header + graph), path)
+            program = self.load(path, environment)
+            cases.append(Case(program, (), {"x": numbers}, needs_execution=True, expected={"y": 2 * numbers}))
+        return cases
 
     def as_object(self, path: Path) -> object:
         import onnx

@@ -24,6 +24,7 @@ class IreeLogs(LogReader):
         "iree-benchmark-module": "run",
     }
     artefacts = (".vmfb",)
+    adding_up = ("--device",)
 
     def is_ours(self, flag: Flag) -> bool:
         return bool(_OURS.fullmatch(flag.name))

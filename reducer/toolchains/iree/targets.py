@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -140,11 +140,23 @@ class Target:
     flags: list[str]
     notes: list[str]
 
+    @property
+    def device(self) -> str:
+        """The usual one for these flags. A module for AMD runs only on the driver that it names."""
+        is_for_amdgpu = any(re.match(r"--?iree-hal-target-device=(\w+=)?amdgpu", word) for word in self.flags)
+        return "amdgpu" if is_for_amdgpu else DEVICES.get(self.backend, "local-task")
 
-def choose_target(compiler: Path, chosen: Sequence[Flag], backend: str | None, chip: str | None) -> Target:
-    """The user's own target flags win over the options; only what they leave open is added."""
+
+def choose_target(
+    compiler: Path, chosen: Sequence[Flag], options: Options, amd_chip: Callable[[], str | None]
+) -> Target:
+    """The user's own target flags win over the options; only what they leave open is added.
+
+    `amd_chip` asks the device for its chip.
+    """
+    backend, chip = options.backend and IreeBackends().named(options.backend), options.target
     named, notes = backend_of(chosen), []
-    if named and backend not in (None, named):
+    if named and backend not in (None, "", named):
         notes.append(f"the flags choose {named}, so --backend {backend} is not used")
     given = {flag.name for flag in chosen}
     implied = (name for name, flags in CHIP_FLAGS.items() if given.intersection(flags))
@@ -152,11 +164,18 @@ def choose_target(compiler: Path, chosen: Sequence[Flag], backend: str | None, c
     spellings = CHIP_FLAGS.get(backend, ())
     if chip and not spellings:
         raise BadInput(f"{backend} has no chips to choose from; leave out --target")
-    words = [] if named else [f"--iree-hal-target-backends={backend}"]
+    wants_amdgpu = backend == "rocm" and (options.device or options.backend or "").lower().startswith(
+        "amdgpu"
+    )
+    choice = "--iree-hal-target-device=amdgpu" if wants_amdgpu else f"--iree-hal-target-backends={backend}"
+    words = [] if named else [choice]
     words += (f"{flag.name}={flag.value}" for flag in chosen)
     # Flags that choose the CPU backend and no CPU mean a generic one; rocm has no such default.
     is_open = not given.intersection(spellings)
     assumed = _USUAL_CHIPS.get(backend) if is_open and not chip and named in (None, "rocm") else None
+    if assumed and backend == "rocm" and (own := amd_chip()):
+        chip, assumed = own, None
+        notes.append(f"the target is the device's own chip, {own}; choose another with --target")
     if is_open and (chip or assumed):
         words.append(f"{read_help(compiler, '--help-hidden').spelling(spellings)}={chip or assumed}")
     if _HOST in words:  # it would mean another CPU on the maintainer's machine

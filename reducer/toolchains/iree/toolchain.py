@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -20,8 +21,17 @@ from reducer.formats.mlir.format import MLIR
 from reducer.formats.mlir.printing import with_inline_numbers
 from reducer.formats.mlir.program import MlirProgram
 from reducer.options import Options
-from reducer.stages import COMPILATION, IMPORT, INFERENCE, NATIVE, NUMERICS, PREPROCESSING, STAGES
-from reducer.system import process, stamps
+from reducer.stages import (
+    COMPILATION,
+    IMPORT,
+    INFERENCE,
+    NATIVE,
+    NEED_INPUTS,
+    NUMERICS,
+    PREPROCESSING,
+    STAGES,
+)
+from reducer.system import folders, process, stamps
 from reducer.system.environment import Environment
 from reducer.system.process import Outcome, RunContext
 from reducer.toolchains.iree import (
@@ -37,7 +47,7 @@ from reducer.toolchains.iree import (
     targets,
     tensors,
 )
-from reducer.toolchains.iree.device import Device
+from reducer.toolchains.iree.device import Device, amd_chip
 from reducer.toolchains.iree.diagnostics import DUMP_SOURCES, PHASES_FOLDER, IreeDiagnostics
 from reducer.toolchains.iree.harmless import IreeHarmless
 from reducer.toolchains.iree.help import Help, read_help
@@ -75,7 +85,6 @@ class Iree(Toolchain):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         options, given = setup.options, setup.environment
-        backend = self.backends.named(options.backend) if options.backend else None
         given.require("iree-compile")
         # A format with packages of its own brings its importer, and writes the MLIR itself.
         imports = self._imports = setup.format is not MLIR and not setup.format.packages
@@ -104,14 +113,15 @@ class Iree(Toolchain):
             raise BadInput("-o among the tool's flags would move its output; leave it out")
         chosen = list({flag.words: flag for flag in flags if targets.is_target(flag)}.values())
         compiler = self._binary("iree-compile")
-        target = targets.choose_target(compiler, chosen, backend, options.target)
+        target = targets.choose_target(compiler, chosen, options, self._amd_chip)
         targets.check_flags(compiler, target.flags, words_of(self.flags, "compile"))
         self.backend, self.target_flags = target.backend, tuple(target.flags)
         self.notes += tuple(target.notes)
 
         self._device = Device(
-            options.device or targets.DEVICES.get(self.backend, "local-task"),
+            options.device or target.device,
             self.prefix,
+            os.environ | dict(options.env),
             self._launch,
             partial(installation.compile_trivial, compiler, (*self.target_flags, "-o", "repro.vmfb")),
         )
@@ -132,6 +142,17 @@ class Iree(Toolchain):
         """In a build folder, a rebuild changes the compiler's library and not its executables."""
         libraries = environment.folders[0].parent.glob("lib/*IREECompiler*")
         return [*super().stamp(environment), *stamps.of_files(sorted(libraries))]
+
+    def _amd_chip(self) -> str | None:
+        """A job that only compiles does not wait for a --run-prefix, which may be a queue."""
+        options = self.setup.options
+        prefix = self.prefix if options.stage in (None, *NEED_INPUTS) else ()
+        if not prefix and self.environment.find("iree-run-module") is None:
+            return None
+        command = Command(INFERENCE, ("iree-run-module", "--dump_devices=hip"), prefix)
+        with folders.scratch() as folder:
+            context = RunContext(folder, env=os.environ | dict(options.env))
+            return amd_chip(options.device or "", self._launch(command, context, Mode(fast=True)).output)
 
     def _binary(self, tool: str) -> Path:
         return installation.binary(self.environment, tool)

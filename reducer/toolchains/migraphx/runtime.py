@@ -23,14 +23,8 @@ _TYPES = {
     "bfloat16": "bf16",
     **{f"float8_{kind}": f"fp8{kind}" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")},
 }
-# The coarsest first, each with its dtype and the driver's tolerance under it.
-_NARROWED = {
-    "--int4-weights": ("int4", 1e-3),
-    "--fp8": ("float8_e4m3fn", 1e-3),
-    "--int8": ("int8", 1e-3),
-    "--bf16": ("bfloat16", 8e-2),
-    "--fp16": ("float16", 8e-2),
-}
+_NARROWED = {"--bf16": "bfloat16", "--fp16": "float16"}  # given both, the driver takes the first
+_NARROW_TOLERANCE = 8e-2
 
 
 def argument_files(case: Case) -> dict[str, tuple[str, Array]]:
@@ -73,12 +67,9 @@ class DriverRuntime(Runtime):
 
     def narrowing(self, case: Case) -> tuple[str, float] | None:
         names = {flag.name for flag in case.flags}
-        found = [narrowing for name, narrowing in _NARROWED.items() if name in names]
+        found = [dtype for name, dtype in _NARROWED.items() if name in names]
         if not found:
             return None
         words = " ".join(self._command(case, NUMERICS).argv)
         given = re.findall(r" --(?:rms-tol|atol|rtol)[ =](\d*\.?\d+(?:e[-+]?\d+)?)", words)
-        return found[0][0], min(map(float, given), default=max(tolerance for _, tolerance in found))
-
-    def reported_error(self, output: str) -> float | None:
-        return max(map(float, re.findall(r"RMS Error: (\d[\d.]*(?:e[-+]?\d+)?)", output)), default=None)
+        return found[0], min(map(float, given), default=_NARROW_TOLERANCE)

@@ -6,6 +6,7 @@ import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -17,8 +18,9 @@ from reducer.core.toolchain import FOR_OTHER_COMPILERS, Setup, Toolchain
 from reducer.errors import BadInput
 from reducer.options import Options
 from reducer.stages import COMPILATION, IMPORT, INFERENCE, NUMERICS
-from reducer.system import locks, process
+from reducer.system import process
 from reducer.system.process import Outcome, RunContext
+from reducer.toolchains import gpus
 from reducer.toolchains.migraphx import flags
 from reducer.toolchains.migraphx.diagnostics import VAGUE, DriverDiagnostics
 from reducer.toolchains.migraphx.flags import DRIVER, TARGETS, DriverLogs
@@ -32,6 +34,7 @@ _PARSER_TRACE = {"MIGRAPHX_TRACE_ONNX_PARSER": "1"}  # names each node before it
 _INSTRUCTION = re.compile(rb"(?:\S+:)?@\d+ = |\S+ = @param")  # the trace ends with thousands of these
 _BY_ELEMENT = {"MIGRAPHX_VERIFY_ENABLE_ALLCLOSE": "1"}  # without it, --atol and --rtol do not count
 _SWITCHES = ("DISABLE_REDUCE_FUSION", "DISABLE_POINTWISE_FUSION", "DISABLE_MLIR")  # narrowest first
+_NOT_VERIFIED = ("--int8", "--fp8", "--int4-weights")  # `verify` takes these, and quantises nothing
 _DUMPS = "mlir_dump"
 
 
@@ -84,6 +87,13 @@ class MIGraphX(Toolchain):
             return []
         return [Switch("env", f"MIGRAPHX_{name}=1") for name in _SWITCHES]
 
+    def blind_spot(self, case: Case) -> str | None:
+        ignored = next((flag.name for flag in case.flags if flag.name in _NOT_VERIFIED), None)
+        return ignored and (
+            f"`{DRIVER} verify` ignores {ignored}, and has compared the model without it; "
+            f"quantise the model beforehand, or use --stage {INFERENCE}"
+        )
+
     def versions(self) -> dict[str, str]:
         found = re.search(r"Version:? *(\S+)", process.ask([self._driver, "--version"]).output, re.I)
         versions = {"migraphx": found[1].rstrip(".") if found else "unknown"}
@@ -135,10 +145,10 @@ class MIGraphX(Toolchain):
         if mode.fast and command.stage == IMPORT:
             command = replace(command, env={**command.env, **_PARSER_TRACE})
             context = replace(context, noise=_INSTRUCTION)
-        with locks.gpu_turn("hip") if on_gpu else contextlib.nullcontext():
-            outcome = super().run(command, context, mode)
-            if VAGUE in outcome.output and not self._traces:
-                outcome = super().run(replace(command, env={**command.env, **_TRACE}), context, mode)
+        launch = partial(gpus.run_on, "hip", self, super().run) if on_gpu else super().run
+        outcome = launch(command, context, mode)
+        if VAGUE in outcome.output and not self._traces:
+            outcome = launch(replace(command, env={**command.env, **_TRACE}), context, mode)
         if re.search(r"no ROCm-capable device|hipErrorNoDevice|No device\b", outcome.output):
             raise BadInput("migraphx-driver finds no GPU; check the ROCm driver, or pass `-- --ref`")
         return outcome

@@ -25,10 +25,10 @@ def columns(base: Options, backends: Sequence[str], watcher: Watcher, is_local: 
     base = base.with_paths(lambda path: os.path.abspath(path) if os.path.exists(path) else path)
     base = base.but(jobs=1, output=None)
     known, tool = registry.named(base.tool).backends, tool_for(base)
-    names = list(dict.fromkeys(map(known.named, backends or filter(None, [base.backend]))))
+    names = {known.named(name): name for name in backends or filter(None, [base.backend])}
     found = {}
     for backend in names or [""]:
-        options = base.but(backend=backend or None)
+        options = base.but(backend=names.get(backend))  # as it was given, since that may choose a driver
         if len(names) > 1:  # --target and --device can suit only some of them
             options = options.but(
                 target=base.target if known.suits_target(backend, base.target or "") else None,
