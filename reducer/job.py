@@ -119,10 +119,10 @@ def prepare(path: Path, options: Options, watcher: Watcher = ignore, bundle: Pat
     can_be_timed = options.stage in TIMED_STAGES and COMPILATION in toolchain.stages
     if options.stage in TIMED_STAGES and options.oracle is not None:
         raise BadInput("--oracle is not timed; leave out --stage, and let the command fail when it is slow")
-    if options.stage is not None and options.stage not in toolchain.stages and not can_be_timed:
+    stages = (*toolchain.stages, *toolchain.further_stages)
+    if options.stage is not None and options.stage not in stages and not can_be_timed:
         raise BadInput(
-            f"{toolchain.name} has no stage {options.stage} for {format.name}; use one of "
-            f"{', '.join(toolchain.stages)}"
+            f"{toolchain.name} has no stage {options.stage} for {format.name}; use one of {', '.join(stages)}"
         )
     reporter.show(Progress("loading"))
     case = Case(format.load(model, toolchain.environment), toolchain.flags)

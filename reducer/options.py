@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_type_hints
 
 from reducer.errors import BadInput
-from reducer.stages import STAGES, TIMED_STAGES, stage_named
+from reducer.stages import FALLBACK, STAGES, TIMED_STAGES, stage_named
 
 # Each command takes some of these groups. "api" options have no spelling of their own on the command line.
 Group = Literal["run", "toolchain", "search", "blockers", "bundle", "fix", "api"]
@@ -63,7 +63,8 @@ class Options:
     stage: str | None = _option(
         None,
         "--stage NAME",
-        f"{', '.join(STAGES)}. Default: the first that fails. For a slowdown: {' or '.join(TIMED_STAGES)}.",
+        f"{', '.join(STAGES)}. Default: the first that fails. For a slowdown: {' or '.join(TIMED_STAGES)}. "
+        f"For nodes that a --provider leaves to the CPU: {FALLBACK}.",
         "public",
     )
     tool: str | None = _option(
@@ -88,16 +89,17 @@ class Options:
     device: str | None = _option(
         None,
         "--device URI",
-        "Such as local-sync or hip://1. Default: the backend's usual one.",
+        "Such as local-sync or hip://1; for a plugin provider gpu, npu or a number. Default: the usual one.",
         "listed",
         stored=True,
     )
     provider: str | None = _option(
         None,
         "--provider NAME",
-        "ONNX Runtime's execution provider. Default: CPU.",
+        "ONNX Runtime's execution provider, or a plugin's package or library. Default: CPU.",
         "listed",
         stored=True,
+        path=True,
         per_tool=True,
     )
     toolchain: str | None = _option(

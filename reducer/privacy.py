@@ -54,7 +54,7 @@ def clean(job: Job, content: str) -> str:
     """Return text without the paths of this machine that the job knows of, and its user's name."""
     toolchain = job.toolchain
     places = [job.path.absolute().parent, *(folder.parent for folder in toolchain.environment.folders[:1])]
-    for command in (job.options.oracle, job.options.run_prefix):
+    for command in (job.options.oracle, job.options.run_prefix, *toolchain.own_files):
         if isinstance(command, str):
             places += (Path(word).parent for word in command.split() if Path(word).is_absolute())
     public = [toolchain.name, toolchain.backend, *toolchain.target_flags, *map(str, job.case.flags)]

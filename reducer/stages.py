@@ -14,6 +14,9 @@ RUN_STAGES = (NATIVE, INFERENCE, NUMERICS)
 BENCHMARK = "benchmark"
 COMPILE_TIME = "compile_time"
 TIMED_STAGES = (BENCHMARK, COMPILE_TIME)
+FALLBACK = "fallback"
+FURTHER_STAGES = (*TIMED_STAGES, FALLBACK)
+ALL_STAGES = (*STAGES, *FURTHER_STAGES)
 NEED_INPUTS = (*RUN_STAGES, BENCHMARK)
 _ALIASES = {"construct_inputs": NATIVE}
 
@@ -21,6 +24,6 @@ _ALIASES = {"construct_inputs": NATIVE}
 def stage_named(name: str) -> str:
     """Return the stage that a user means, in any letter case."""
     stage = _ALIASES.get(name.lower(), name.lower())
-    if stage not in STAGES + TIMED_STAGES:
-        raise BadInput(f"unknown stage {name!r}; use one of {', '.join(STAGES + TIMED_STAGES)}")
+    if stage not in ALL_STAGES:
+        raise BadInput(f"unknown stage {name!r}; use one of {', '.join(ALL_STAGES)}")
     return stage

@@ -10,14 +10,13 @@ from reducer.bundle.replay import Replay
 from reducer.core import Case, files, patterns
 from reducer.core.commands import Attachment, Place
 from reducer.core.issue_form import GENERAL_FORM, IssueForm
-from reducer.diagnose.observing import Cause
 from reducer.experiments.bench import passing
 from reducer.experiments.change import Change
 from reducer.explain.explanation import Explanation
 from reducer.explain.lower_forms import LowerForms
 from reducer.explain.needs import SMALL_NODES
 from reducer.explain.workarounds import Workarounds
-from reducer.failures.failure import Failure
+from reducer.failures.failure import Cause, Failure
 from reducer.job import Job
 from reducer.oracle.oracle import Answer
 from reducer.search.session import Session
@@ -106,7 +105,8 @@ class Finding:
     def form(self) -> IssueForm:
         """An invalid model is nobody's bug, unless the user asked about the runtime that refuses it."""
         job, failure = self.job, self.failure
-        if self.cause == "model" and not (job.is_on_native_tool and job.names_tool):
+        is_asked_about = job.is_on_native_tool and job.names_tool and not failure.excuse
+        if self.cause == "model" and not is_asked_about:
             return GENERAL_FORM
         return job.toolchain.issue_form(failure.stage, self.place, failure.signature.parts)
 

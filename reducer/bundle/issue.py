@@ -19,6 +19,7 @@ from reducer.stages import (
     BENCHMARK,
     COMPILATION,
     COMPILE_TIME,
+    FALLBACK,
     IMPORT,
     INFERENCE,
     NATIVE,
@@ -40,6 +41,7 @@ _FAILS = {
     NATIVE: "fails without any optimisation",
     INFERENCE: "fails when it is run",
     NUMERICS: "gives wrong results",
+    FALLBACK: "falls back to the CPU",
     BENCHMARK: "runs slowly",
     COMPILE_TIME: "compiles slowly",
 }
@@ -70,9 +72,8 @@ def title(finding: Finding) -> str:
     causes = " and ".join([label for label in labels if label not in (subject or "")][:2])
     causes = f" with {causes}" if causes else ""
     subject = subject + causes if subject else _ops(case) + causes + failure.symptom
-    subject = {"unsupported": "Support request: ", "model": "Invalid model: "}.get(
-        finding.cause, ""
-    ) + subject
+    of_model = "The model's fault: " if failure.excuse else "Invalid model: "
+    subject = {"unsupported": "Support request: ", "model": of_model}.get(finding.cause, "") + subject
     if finding.backend and form.names_backend:
         subject = f"[{finding.backend}] {subject}"
     return with_summary(

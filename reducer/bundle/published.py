@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from dataclasses import replace
 from typing import Any
@@ -42,6 +43,8 @@ def replay_options(job: Job, case: Case, stage: str) -> dict[str, Any]:
     stored = options.selected(lambda option: option.stored) | as_options(case.flags)
     stored["flags"] = [*toolchain.target_flags, *stored["flags"], *toolchain.implied_flags(case)]
     stored["run_prefix"] = shlex.join(toolchain.prefix)
+    if options.provider and os.path.exists(options.provider) and toolchain.own_files:
+        stored["provider"] = os.path.abspath(options.provider)
     if isinstance(options.oracle, str):
         stored["oracle"] = shlex.join(text.split_command(options.oracle, "--oracle"))
     empty: tuple[object, ...] = (None, "", (), [], {})
@@ -61,4 +64,5 @@ def _counts(name: str, job: Job, stage: str) -> bool:
 
 def portable_options(options: dict[str, Any]) -> dict[str, Any]:
     commands = {name: options[name] for name in ("oracle", "run_prefix") if name in options}
-    return options | {name: portable_command(str(command)) for name, command in commands.items()}
+    provider = {"provider": os.path.basename(options["provider"])} if "provider" in options else {}
+    return options | provider | {name: portable_command(str(command)) for name, command in commands.items()}

@@ -91,7 +91,8 @@ def replay(session: Session, rate: float, cancel: Cancel) -> Replay:
             made = work / written.recipe.check.work_folder / name
             if made.is_file() and made.stat().st_size:
                 shutil.copyfile(made, folder / name)
-        test = toolchain.runtime.regression_test(case, expected, work) if toolchain.runtime else None
+        runtime = None if session.failure.cause == "model" else toolchain.runtime
+        test = runtime.regression_test(case, expected, work) if runtime else None
     return replace(written, log=log, was_run=True, verified=verified, regression_test=test)
 
 

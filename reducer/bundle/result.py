@@ -58,6 +58,7 @@ class Result:
     reference: str | None = None
     same_compiler: bool = False
     compared: list[dict[str, Any]] = field(default_factory=list)
+    placement: dict[str, dict[str, int]] = field(default_factory=dict)
     dims: dict[str, int] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
 

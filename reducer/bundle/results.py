@@ -40,13 +40,15 @@ def of_baseline(baseline: Baseline) -> Result:
         message = (
             f"the model passes {baseline.runner.stage}, but its numbers are not checked: {baseline.not_run}"
         )
+        if baseline.observation.unresolved:
+            message = f"the run shows nothing: {baseline.not_run}"
         return replace(result, status="inconclusive", stage=baseline.runner.stage, message=message)
     if failure is None:
         keys = near_miss.result_keys() if near_miss else {}
         return replace(
             result, status="passes", stage=baseline.runner.stage, message=_passing(baseline), **keys
         )
-    if failure.excuse:
+    if failure.is_rounding:
         return replace(
             result, status="rounding", message=f"{result.error}, but only by rounding: {failure.excuse}"
         )
@@ -60,8 +62,11 @@ def of_baseline(baseline: Baseline) -> Result:
 
 def _passing(baseline: Baseline) -> str:
     message = f"the model passes {baseline.runner.stage}"
-    if near_miss := baseline.observation.near_miss:
+    near_miss = baseline.observation.near_miss
+    if near_miss and near_miss.is_measured:
         return f"{message}, with no clear slowdown: it {near_miss.headline}"
+    if near_miss:
+        message += f", but {near_miss.headline} (--stage {near_miss.stage} reduces that)"
     if later := [stage for stage, state in baseline.stages.items() if state == "not run"]:
         message += f"; not run: {', '.join(later)} ({baseline.not_run or 'leave out --stage to run them'})"
     for sentence in baseline.disagreements:
@@ -200,6 +205,7 @@ def _described(baseline: Baseline, failure: Failure | None, kept: Case) -> Resul
         reference=reference.name if reference else None,
         same_compiler=baseline.reference_is_same_compiler,
         compared=msgspec.to_builtins(list(baseline.compared)),
+        placement=placement.counts if (placement := baseline.observation.placement) else {},
         notes=list(job.reporter.notes),
         seconds=round(time.monotonic() - job.started, 2),
     )

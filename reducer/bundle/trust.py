@@ -24,7 +24,7 @@ _FLAG_LISTS: Mapping[str, Kind] = {**FLAG_OPTIONS, "reference_flags": "compile"}
 # The other options that a stranger may set. Those with None have no effect outside `reduce` itself.
 _ACCEPTED: Mapping[str, Takes | None] = {
     "tool": WORDS,
-    "provider": WORDS,
+    "provider": Takes("a name; a library would be loaded", r"\w[\w-]*"),
     "backend": WORDS,
     "target": WORDS,
     "reference_backend": WORDS,

@@ -13,6 +13,7 @@ from reducer.bundle import markdown
 from reducer.bundle.manifest import UNFINISHED
 from reducer.bundle.remains import warning
 from reducer.bundle.result import ReleaseTable, Result, Size
+from reducer.errors import shortened
 from reducer.numerics.figures import SAME_COMPILER, Compared
 from reducer.system.text import counted, human_bytes, pasteable
 
@@ -56,6 +57,14 @@ def _mismatch(result: Result) -> list[str]:
 def _compared(result: Result, heading: str = "Compared") -> list[str]:
     lines = list(map(str, msgspec.convert(result.compared, list[Compared])))
     return _section(heading, [*lines, *[SAME_COMPILER] * result.same_compiler])
+
+
+def _placement(counts: Mapping[str, Mapping[str, int]], heading: str = "Nodes") -> list[str]:
+    def line(side: str, kinds: Mapping[str, int]) -> str:
+        listed = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
+        return shortened(f"{sum(kinds.values())} on {side}" + (f": {listed}" if kinds else ""), 110)
+
+    return _section(heading, (line(side, kinds) for side, kinds in counts.items()))
 
 
 def _needed(result: Result) -> list[str]:
@@ -122,13 +131,15 @@ def _next_steps(result: Result, folder: Path) -> str:
         lines[0] += f", for {result.repository}"
         lines.append(f"File:   {pasteable(['reduce', 'issue', str(folder)])}")
     elif result.cause == "model":
-        lines[0] += ". The model or its inputs are invalid, so it is for whoever made them"
+        lines[0] += ". The model or its inputs are at fault, so it is for whoever made them"
     return "\n".join([*lines, *_kept_instead(folder)])
 
 
 def reduction(result: Result) -> str:
     if result.bundle is None or result.before is None or result.after is None:
-        return "\n".join([f"Nothing to reduce: {result.message}", *_compared(result)])
+        return "\n".join(
+            [f"Nothing to reduce: {result.message}", *_placement(result.placement), *_compared(result)]
+        )
     folder = Path(result.bundle)
     with (folder / result.replay["listing"]).open(errors="replace", encoding="utf-8") as file:
         listing = markdown.clipped(file.read(1 << 20), _SHOWN_LINES, 200)
@@ -141,6 +152,7 @@ def reduction(result: Result) -> str:
                 "Fails" if result.replay.get("opaque") else f"Fails at {result.stage}",
                 [error, *_mismatch(result)],
             ),
+            *_placement(result.placement, "Nodes of the original"),
             *_compared(result, "Compared, for the original"),
             *_section("In the original", result.origin[:_SHOWN_PLACES]),
             *_section("The same pattern occurs at", result.places),
@@ -165,6 +177,8 @@ def reduction(result: Result) -> str:
 
 
 def fix(found: Fix) -> str:
+    from reducer.workflows.fix import placing
+
     folder = Path(found.folder or "")
     steps = []
     for number, step in enumerate(found.steps, 1):
@@ -188,6 +202,7 @@ def fix(found: Fix) -> str:
             *_section("Steps", steps),
             *_section("Blocked by", blockers),
             *_section("No longer needed", found.unneeded),
+            *_section("Where it runs", placing.sentences(found.placement)),
             *_section("Checked", found.checks),
             *_section(f"Commands, in {folder}", found.commands),
             *(
@@ -206,7 +221,7 @@ def check(result: Result) -> str:
     if result.signature:
         lines.append(f"signature: {result.signature}")
     lines += (f"{key}: {value}" for key in ("cause", "reference") if (value := getattr(result, key)))
-    return "\n".join([*lines, *_compared(result)])
+    return "\n".join([*lines, *_placement(result.placement), *_compared(result)])
 
 
 def flags(result: Result) -> str:

@@ -63,6 +63,10 @@ class Diagnostics:
         names = tuple(name for name in dict.fromkeys(quoted) if name in case.program.names)
         return Hint(names=names) if names else None
 
+    def left_to_cpu(self, kind: str) -> str:
+        """Return an extended regex for what is printed where an accelerator has declined such an op."""
+        raise NotImplementedError
+
     def phase(self, folder: Path) -> str | None:
         """Return the phase that failed, after a run with `Mode.find_phase`."""
         return None

@@ -213,6 +213,22 @@ class Seed(Edit):
 
 
 @dataclass(frozen=True)
+class CountBeyond(Edit):
+    """Add an output with the number of a float32 value's elements that are finite, and beyond a limit."""
+
+    value: str
+    limit: float
+
+
+@dataclass(frozen=True)
+class LimitRange(Edit):
+    """Make the elements of a float32 value infinite from a limit on, as a narrower dtype would."""
+
+    value: str
+    limit: float
+
+
+@dataclass(frozen=True)
 class Tidy(Edit):
     """Drop one kind of clutter; a program lists the kinds that it has."""
 

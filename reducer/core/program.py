@@ -56,6 +56,7 @@ class Program(ABC):
     filename: str
     listing_name: str  # of the file that holds `text()` in a bundle
     noun: str  # what the format calls an op
+    overflow_remedy: str | None = None  # the rule that keeps the values between some ops in float32
 
     @property
     @abstractmethod

@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -26,6 +26,7 @@ from reducer.core.harmless import Harmless
 from reducer.core.issue_form import GENERAL_FORM, IssueForm
 from reducer.core.logs import LogReader, Suite
 from reducer.core.pipeline import Pipeline
+from reducer.core.placement import Placement
 from reducer.core.plans import Hint
 from reducer.core.program import Array, Program
 from reducer.core.releases import Releases
@@ -33,7 +34,7 @@ from reducer.core.repairs import Switch
 from reducer.core.runtime import Runtime
 from reducer.errors import BadInput
 from reducer.options import Options
-from reducer.stages import COMPILATION, IMPORT, NATIVE, PREPROCESSING
+from reducer.stages import COMPILATION, FALLBACK, IMPORT, NATIVE, PREPROCESSING
 from reducer.system import folders, process, text
 from reducer.system.environment import Environment
 from reducer.system.process import Cancel, Limits, Outcome, RunContext
@@ -90,8 +91,11 @@ class Toolchain(ABC):
 
     # What follows from the setup.
     stages: tuple[str, ...]  # in the order in which they run
+    further_stages: tuple[str, ...] = ()  # those that it has beside these and the timed ones
+    cpu_options: Mapping[str, None] | None = None  # for it alone, if the CPU works beside an accelerator
     backend = ""  # what it compiles for, in a word
     target_flags: tuple[str, ...] = ()  # these choose the backend and chip, and are never dropped
+    own_files: tuple[str, ...] = ()  # of this machine, which its commands name by their full paths
     notes: tuple[str, ...] = ()  # what it assumed
     diagnostics: Diagnostics = Diagnostics()
     runtime: Runtime | None = None  # None where the tool makes its own inputs and judges its own results
@@ -193,6 +197,14 @@ class Toolchain(ABC):
         """Return the program after only the optimisations that these would switch off, if it can be saved."""
         return None
 
+    def placement(self, folder: Path) -> Placement | None:
+        """Return where the ops are, if the commands that have run in a folder tell that."""
+        return None
+
+    def split(self, case: Case, limits: Limits, cancel: Cancel) -> tuple[Placement, int] | None:
+        """Compile a case, and return where its ops are and the number of parts that this makes."""
+        return None
+
     def blind_spot(self, case: Case) -> str | None:
         """Return why right numbers from this tool say nothing about the case, with the remedy."""
         return None
@@ -254,7 +266,8 @@ class Toolchain(ABC):
         return self.name, self.environment.label, self.backend, self.target_flags, self.setup.options.device
 
     def upto(self, stage: str) -> tuple[str, ...]:
-        return self.stages[: self.stages.index(stage) + 1]
+        """Where an op runs is settled by compilation."""
+        return self.stages[: self.stages.index(COMPILATION if stage == FALLBACK else stage) + 1]
 
     @property
     def last_static_stage(self) -> str:

@@ -13,6 +13,7 @@ from reducer.core.commands import Mode
 from reducer.core.sizes import unfeedable
 from reducer.diagnose import causes, execution, large_models, sampling
 from reducer.diagnose.observing import FIRST_LOOK, Baseline, Look
+from reducer.diagnose.steadier import on_cpu_alone
 from reducer.errors import BadInput
 from reducer.failures import kinds
 from reducer.failures.failure import Failure
@@ -69,6 +70,7 @@ def run_baseline(
         )
         owner = kinds.owner_of(job.options.stage)
         baseline = _own_stage(job, owner, look) if owner else _all_stages(job, look, past_stage, samples)
+        baseline = on_cpu_alone(baseline, look)
         if is_early and baseline.failure and not baseline.case.needs_execution:
             wait_for_control()
     if baseline.runner.stage == NUMERICS and not (baseline.failure or baseline.not_run):
@@ -122,7 +124,7 @@ def _all_stages(job: Job, look: Look, past_stage: bool, samples: Sequence[Sample
         with folders.scratch() as folder:  # a later stage was asked for, and flags get the model there
             importable, afresh = replace(job, case=size.importable), replace(look, folder=folder)
             return replace(_all_stages(importable, afresh, past_stage, samples), job=job)
-    if compiled.failure or not is_to_run:
+    if compiled.failure or compiled.not_run or not is_to_run:
         return compiled
     return _not_runnable(compiled, obstacle) or sampling.run_samples(compiled, samples, look)
 
@@ -176,6 +178,14 @@ def _own_stage(job: Job, kind: type[Failure], look: Look) -> Baseline:
         return replace(ran, job=job)
     seen = afresh.at(job, ran.case, kind.runner_for(job, ran.case, ran.runner))
     return replace(seen, dims=ran.dims)
+
+
+def failing_with(baseline: Baseline, near_miss: Failure) -> Baseline:
+    """Return the baseline that the stage of a near miss would have had, where that is the failure."""
+    job, kind = baseline.job, type(near_miss)
+    runner = kind.runner_for(job, job.case, runner_for(job, COMPILATION))
+    seen = replace(baseline.observation, failure=near_miss, near_miss=None, unresolved=None)
+    return replace(Baseline.of(job, job.case, runner, seen), cause=near_miss.cause)
 
 
 def _obstacle(job: Job) -> str | None:

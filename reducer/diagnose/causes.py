@@ -39,6 +39,8 @@ class VersionTooNew(BadInput):
 def attribute(baseline: Baseline, cancel: Cancel) -> Baseline:
     """Return the baseline with its cause. Raise BadInput if that is the environment, and nothing has run."""
     job, failure = baseline.job, baseline.failure
+    if failure and failure.cause:
+        return replace(baseline, cause=failure.cause, objection=failure.excuse)
     if failure is None or baseline.cause or job.toolchain.runs_in_process or failure.is_measured:
         return replace(baseline, cause=baseline.cause or ("bug" if failure else None))
     runtime = job.toolchain.runtime

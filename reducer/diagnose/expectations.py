@@ -11,7 +11,7 @@ def is_reducible(baseline: Baseline) -> bool:
     failure, options = baseline.failure, baseline.job.options
     if failure is None or baseline.too_large or options.stage not in (None, failure.stage):
         return False
-    if failure.excuse and not options.reduce_rounding:
+    if failure.is_rounding and not options.reduce_rounding:
         return False
     return not lacks_match(baseline) and not logged_otherwise(baseline)
 

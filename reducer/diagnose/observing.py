@@ -7,12 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Literal
 
 from reducer.core import Case, Program
 from reducer.core.commands import Mode
 from reducer.errors import BadInput
-from reducer.failures.failure import Failure, Observation
+from reducer.failures.failure import Cause, Failure, Observation
 from reducer.failures.runner import Runner
 from reducer.failures.timeouts import second_chance
 from reducer.inputs.compiled_reference import CompiledReference
@@ -20,11 +19,19 @@ from reducer.job import Job
 from reducer.numerics.figures import Compared
 from reducer.oracle import flakiness
 from reducer.oracle.cache import Cache
-from reducer.stages import COMPILATION, INFERENCE, NATIVE, NUMERICS, RUN_STAGES, TIMED_STAGES
+from reducer.stages import (
+    COMPILATION,
+    FALLBACK,
+    FURTHER_STAGES,
+    INFERENCE,
+    NATIVE,
+    NUMERICS,
+    RUN_STAGES,
+    TIMED_STAGES,
+)
 from reducer.system import folders
 from reducer.system.process import Cancel
 
-Cause = Literal["environment", "inputs", "model", "unsupported", "bug"]
 FIRST_LOOK = Mode(fast=True, find_phase=True, find_kernel=True)
 
 
@@ -78,7 +85,7 @@ class Baseline:
     def stages(self) -> dict[str, str]:
         """Each stage as passes, fails or not run."""
         order = self.job.toolchain.stages
-        if self.runner.stage in TIMED_STAGES:
+        if self.runner.stage in FURTHER_STAGES:
             reached = INFERENCE if self.case.needs_execution else COMPILATION
             order = (*self.job.toolchain.upto(reached), self.runner.stage)
         last = order.index(self.failure.stage if self.failure else self.runner.stage)
@@ -86,6 +93,8 @@ class Baseline:
         lacks_reference = self.case.needs_execution and self.runner.reference is None
         if NATIVE in states and self.runner.stage != NATIVE and lacks_reference:
             states[NATIVE] = "not run"
+        if self.observation.unresolved:
+            states[self.runner.stage] = "not run"
         if self.failure:
             states[self.failure.stage] = "fails"
         return states
@@ -120,6 +129,9 @@ class Look:
     def at(self, job: Job, case: Case, runner: Runner) -> Baseline:
         runner = replace(runner, record=self.cache.recorded if self.cache else None)
         observation, rate = self._observe(job, case, runner)
+        if observation.unresolved and observation.placement:
+            reason = f"{observation.unresolved}; `--stage {FALLBACK}` finds out why"
+            return Baseline(job, case, runner, observation, not_run=reason)
         if observation.unresolved:
             raise BadInput(f"{observation.unresolved.rstrip('.')}; check the flags and the toolchain")
         if observation.note:

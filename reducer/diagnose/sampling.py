@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from reducer.core.reference import Interpreter, Unrunnable
 from reducer.diagnose.execution import run_sample
-from reducer.diagnose.observing import Baseline, Cause, Look
+from reducer.diagnose.observing import Baseline, Look
 from reducer.errors import first_line
+from reducer.failures.failure import Cause
 from reducer.inputs.guessing import with_generated
 from reducer.inputs.samples import Sample
 from reducer.inputs.varying import Varier

@@ -50,7 +50,7 @@ class Bench:
     least_seconds: float = 0.0  # for a run that may take far longer than the failure did
 
     def run(self, change: Change, case: Case) -> Trial:
-        return self._judged(self._made(change, case), self.cancel)
+        return self._judged(self._made(change, case), case, self.cancel)
 
     def run_all(
         self, changes: Iterable[Change], case: Case, most: float = math.inf, seen: set[str] | None = None
@@ -62,7 +62,7 @@ class Bench:
         settled: set[str] = set()
 
         def judged(trial: Trial, cancel: Cancel) -> Trial:
-            return trial if trial.change.topic in settled else self._judged(trial, cancel)
+            return trial if trial.change.topic in settled else self._judged(trial, case, cancel)
 
         made = self._distinct(changes, case, most, set() if seen is None else seen)
         results = in_order(judged, made, self.jobs, self.cancel, lambda trial: trial.passes)
@@ -116,16 +116,25 @@ class Bench:
             raise NotApplicable("it leaves no legal program")
         return legal
 
-    def _judged(self, trial: Trial, cancel: Cancel) -> Trial:
+    def _judged(self, trial: Trial, before: Case, cancel: Cancel) -> Trial:
         if trial.case is None:
             return trial
         seen, failure = self._observe(trial.change, trial.case, cancel), self.oracle.failure
+        shown = seen.failure or seen.near_miss
+        if shown and failure.is_met_again(shown) and not failure.is_cured(seen):
+            return replace(trial, answer=Answer.SAME, failure=shown)
         if seen.unresolved:
-            return replace(trial, reason=seen.unresolved)
+            return replace(trial, failure=shown, reason=seen.unresolved)
+        if shown and seen.extent and not (failure.is_cured(seen) and self._is_no_more(seen, before, cancel)):
+            return replace(trial, failure=shown, reason=shown.headline)
         if failure.is_cured(seen):
             return replace(trial, answer=Answer.PASSES)
-        is_same = seen.failure is None or failure.is_met_again(seen.failure)
-        return replace(trial, answer=Answer.SAME if is_same else Answer.DIFFERENT, failure=seen.failure)
+        return replace(trial, answer=Answer.DIFFERENT if seen.failure else Answer.SAME, failure=seen.failure)
+
+    def _is_no_more(self, seen: Observation, before: Case, cancel: Cancel) -> bool:
+        """Return whether no more ops are on the CPU than before. Else a bug may only have been left aside."""
+        earlier = self.oracle.prober.observe(before, cancel)
+        return earlier.placement is None or seen.extent <= earlier.extent
 
     def _observe(self, change: Change, case: Case, cancel: Cancel) -> Observation:
         prober, stage = self.oracle.prober, self.oracle.failure.stage

@@ -29,7 +29,7 @@ def rewrites(case: Case, at: patterns.Pattern, is_wanted: Callable[[RuleInfo], b
         suited = tuple(
             tuple(traits) for traits in at if not rule.kinds or patterns.kind_of(traits) in rule.kinds
         )
-        if rule.kinds and not suited:
+        if (rule.kinds and not suited) or rule.name == case.program.overflow_remedy:
             continue
         if not rule.is_local:
             yield Change.of(Rewrite(rule.name, rule.description))
@@ -89,6 +89,16 @@ def newer_opsets(case: Case) -> Iterator[Change]:
         step = Rewrite(f"opset-{opset}", f"Convert the model to opset {opset}.")
         ending = f", fails at {case.program.opset}"
         yield Change(f"at opset {opset}", steps=(step,), topic="opset", ending=ending, is_about_support=True)
+
+
+def other_opsets(case: Case) -> Iterator[Change]:
+    """Yield the case at each older or newer opset that a rule can give it."""
+    for rule in (rule for rule in case.program.rules if rule.is_plain and not rule.is_local):
+        with contextlib.suppress(NotApplicable):
+            step, old = Rewrite(rule.name, rule.description), case.program.opset
+            if (new := step.apply(case).case.program.opset) != old:
+                ending, label = f", fails at {old}", f"opset {old}"
+                yield Change(f"at opset {new}", steps=(step,), topic="opset", label=label, ending=ending)
 
 
 def declared_types(case: Case, needed: Case) -> Iterator[Change]:

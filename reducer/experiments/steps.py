@@ -17,6 +17,7 @@ from reducer.core.flags import Kind, group_words
 from reducer.core.repairs import NotApplicable
 
 _FIRST_ADDED_ID = 1000  # above those of the user's own flags
+_MOST_SINGLE_REGIONS = 8  # to see whether a step is needed costs a run of the whole model
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,16 @@ class Applied:
 
 
 class Rewrite(msgspec.Struct, frozen=True, tag="rewrite", tag_field="kind"):
-    """One of the format's rules, at every op that has all the traits in one entry of `at`."""
+    """One of the format's rules, at every op that has all the traits in one entry of `at`, or at `ops`."""
 
     rule: str
     description: str = ""
-    at: tuple[tuple[str, ...], ...] = ()  # none means the whole program
+    at: tuple[tuple[str, ...], ...] = ()
+    ops: tuple[str, ...] = ()  # by their ids. With neither, it is for the whole program
 
     def apply(self, case: Case) -> Applied:
         ops = patterns.ops_with(case.program, self.at) if self.at else None
+        ops = [op for op in self.ops if op in case.graph.ops] if self.ops else ops
         if ops == [] or all(rule.name != self.rule for rule in case.program.rules):
             raise NotApplicable("the program has no such op")
         try:
@@ -94,6 +97,14 @@ class FixSizes(msgspec.Struct, frozen=True, tag="sizes", tag_field="kind"):
 
 Step = Rewrite | ChangeFlag | FixSizes
 Chain = tuple[Step, ...]
+
+
+def in_float32(program: Program, groups: Sequence[tuple[str, ...]]) -> Chain:
+    """Return the steps that end the overflows of some groups of ops. A few get a step each."""
+    if len(groups) > _MOST_SINGLE_REGIONS:
+        groups = [tuple(op for group in groups for op in group)]
+    rules = (rule for rule in program.rules if rule.name == program.overflow_remedy)
+    return tuple(Rewrite(rule.name, rule.description, ops=group) for rule in rules for group in groups)
 
 
 def widened(step: Step) -> Step:

@@ -21,7 +21,13 @@ Cure = tuple[Switch, ...]  # the case passes with all of these, and not without 
 def is_told_by_its_cure(oracle: Oracle) -> bool:
     """Return whether the signature says little of the bug, or else the tool's probes are quick."""
     failure, tool = oracle.failure, oracle.runner.toolchain
-    if failure.meets_limit or failure.is_measured or failure.excuse or failure.stage == NATIVE:
+    if (
+        failure.meets_limit
+        or failure.is_measured
+        or failure.excuse
+        or failure.cause
+        or failure.stage == NATIVE
+    ):
         return False
     return tool.is_native or (failure.stage in RUN_STAGES and not failure.is_diagnostic)
 

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 
 from reducer.core.commands import Place
 from reducer.diagnose.causes import may_be_unsupported
-from reducer.diagnose.observing import Cause
 from reducer.experiments import catalogue
 from reducer.experiments.bench import Bench, Trial
 from reducer.explain import switched_off
 from reducer.explain.needs import SMALL_NODES, find_needs, seems_unsupported
-from reducer.failures.failure import Failure
+from reducer.failures.failure import Cause, Failure
 from reducer.inputs.references import input_provider
 from reducer.oracle.oracle import Verdict
 from reducer.search.session import Session
@@ -32,8 +31,8 @@ class Explanation:
 
     def cause(self, session: Session) -> Cause:
         """Return the cause as the reproducer shows it."""
-        if self.objection:
-            return "model"
+        if self.failure.cause or self.objection:
+            return self.failure.cause or "model"
         if self.trials is None or not may_be_unsupported(session.baseline):
             return "unsupported" if session.baseline.cause == "unsupported" else "bug"
         return "unsupported" if seems_unsupported(session, self.trials) else "bug"

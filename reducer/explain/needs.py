@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from reducer.core import Case, Tag, edits, sizes_of
 from reducer.diagnose.causes import is_refusal, may_be_unsupported
@@ -79,6 +79,8 @@ def seems_unsupported(session: Session, trials: Sequence[Trial]) -> bool:
 def _by_neighbours(session: Session, bench: Bench) -> list[Trial]:
     case = session.case
     changes = neighbours(case, {} if session.job.options.anonymous else original_dims(session))
+    if session.failure.gives_no_reason:  # a kernel is for some versions of its op
+        changes = chain(catalogue.other_opsets(case), (one for one in changes if one.topic != "opset"))
     if session.failure.is_measured:  # any program is quick once it is small enough
         changes = (one for one in changes if not any(isinstance(edit, edits.Resize) for edit in one.edits))
     trials = [_with_all_differences(trial, case) for trial in bench.run_all(changes, case, _MOST_NEIGHBOURS)]

@@ -6,16 +6,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from reducer.core import Array, Case, Hint, Program, messages
 from reducer.core.commands import Command, Place
 from reducer.core.diagnostics import Diagnostics
+from reducer.core.placement import Placement
 from reducer.failures.signature import Cleaner, Signature
 from reducer.failures.timeouts import AdaptiveTimeout
 from reducer.numerics.figures import Figures
 from reducer.passes import Schedule, strategies
-from reducer.stages import RUN_STAGES, STAGES
+from reducer.stages import ALL_STAGES, RUN_STAGES
 from reducer.system import posix, text
 from reducer.system.process import Cancel, Outcome, RunContext
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from reducer.job import Job
 
 _LOG_CHARACTERS = 20_000
+
+Cause = Literal["environment", "inputs", "model", "unsupported", "bug"]
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,8 @@ class Failure:
     shows_on_one_thread: ClassVar[bool] = False
     depends_on_reference: ClassVar[bool] = False  # with another reference it may be gone
     is_measured: ClassVar[bool] = False  # each probe takes seconds, and no control applies to it
+    gives_no_reason: ClassVar[bool] = False  # so it looks alike whatever the tool has against an op
+    cause: ClassVar[Cause | None] = None  # where that needs no control, as it follows from the kind
     schedule: ClassVar[Schedule] = strategies.EVERYTHING
 
     @classmethod
@@ -111,6 +116,11 @@ class Failure:
     ) -> Observation | None:
         """Look at what the commands have left in `context.folder`, once they have all passed."""
         return None
+
+    @classmethod
+    def review(cls, runner: Runner, case: Case, seen: Observation, context: RunContext) -> Observation:
+        """Return what a run has shown, in the light of what only this kind reads in `context.folder`."""
+        return seen
 
     @classmethod
     def runner_for(cls, job: Job, case: Case, plain: Runner) -> Runner:
@@ -144,6 +154,11 @@ class Failure:
         """Why this is no bug, although it is a failure by the user's own limits."""
         return None
 
+    @property
+    def is_rounding(self) -> bool:
+        """Whether it is nobody's fault, not even the model's."""
+        return bool(self.excuse) and self.cause is None
+
     def is_like(self, other: Failure) -> bool:
         """Return whether the other has this signature."""
         return type(other) is type(self) and self.signature.parts == other.signature.parts
@@ -153,7 +168,7 @@ class Failure:
         return self.stage == other.stage and self.is_like(other)
 
     def comes_after(self, other: Failure | None) -> bool:
-        return other is not None and STAGES.index(self.stage) > STAGES.index(other.stage)
+        return other is not None and ALL_STAGES.index(self.stage) > ALL_STAGES.index(other.stage)
 
     def matches(self, other: Failure | None) -> bool:
         """Return whether the other is this same bug."""
@@ -177,6 +192,19 @@ class Failure:
 
     def is_cured(self, observation: Observation) -> bool:
         return observation.passed
+
+    def too_narrow(self, runner: Runner, case: Case, cancel: Cancel) -> list[tuple[str, ...]]:
+        """Return each group of ops that needs a wider dtype, by their ids, if the failure tells them."""
+        return []
+
+    def separately(self) -> list[Failure]:
+        """Return the failures that a near miss is made of, if `fix` is to get rid of each that it can."""
+        return []
+
+    @property
+    def extent(self) -> int:
+        """How much of the program such a near miss covers. A repair has to make that less."""
+        return 0
 
     def disagreement_with_log(self, logged: Failure, job: Job) -> str | None:
         """Return a pasted log's failure in words, unless it may be this one. A log may be cut short."""
@@ -255,7 +283,12 @@ class Observation:
     note: str | None = None
     near_miss: Failure | None = None  # what was measured, where that is too little to be a failure
     figures: tuple[Figures, ...] = ()  # of each output, where they were compared
+    placement: Placement | None = None  # where a tool shares the ops between an accelerator and the CPU
 
     @property
     def passed(self) -> bool:
         return self.failure is None and self.unresolved is None
+
+    @property
+    def extent(self) -> int:
+        return self.near_miss.extent if self.near_miss else 0

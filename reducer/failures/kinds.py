@@ -11,9 +11,11 @@ from reducer.core.reference import Interpreter, Reference
 from reducer.failures.crash import Corruption, Crash
 from reducer.failures.error import Error, SilentExit
 from reducer.failures.failure import Failure
+from reducer.failures.fallback import Fallback
 from reducer.failures.limits import Hang, OutOfMemory
 from reducer.failures.matched import Matched
 from reducer.failures.mismatch.kind import Mismatch
+from reducer.failures.mismatch.overflow import Overflow
 from reducer.failures.runner import Runner
 from reducer.failures.signature import Signature
 from reducer.failures.slowdown.kind import Slowdown
@@ -31,8 +33,10 @@ KINDS: tuple[type[Failure], ...] = (
     Crash,
     Error,
     SilentExit,
+    Overflow,
     Mismatch,
     Slowdown,
+    Fallback,
 )
 
 

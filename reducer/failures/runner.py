@@ -106,6 +106,8 @@ class Runner:
             while True:
                 start = time.monotonic()
                 observation, last = self._run(case, commands, expected, context, mode)
+                for kind in self.kinds:
+                    observation = kind.review(self, case, observation, context)
                 seconds = time.monotonic() - start
                 yield replace(observation, seconds=seconds)
                 commands = commands[last:]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from reducer.core import Array, Case, edits
 from reducer.core.reference import Interpreter, Unrunnable, Values
 from reducer.numerics.nudges import nudges_for
+from reducer.numerics.overflows import Overflows, may_overflow
 from reducer.numerics.undefined import undefined_elements
 from reducer.system.process import Cancel
 
@@ -45,6 +46,7 @@ class HonestRuns:
         self._case = case
         self._seed = seed
         self._rounds: dict[int, Evidence] = {}
+        self._overflows: Overflows | None = None
 
     @property
     def so_far(self) -> Evidence:
@@ -63,6 +65,18 @@ class HonestRuns:
             if number not in self._rounds:
                 self._rounds[number] = step(self._rounds.get(number - 1, Evidence()))
             yield self._rounds[number]
+
+    def overflows(self, cancel: Cancel) -> Overflows | None:
+        """Return the case's overflows of float16, if it may have any and an interpreter can tell."""
+        for interpreter in self._interpreters if self._overflows is None and may_overflow(self._case) else ():
+            if interpreter.rounds_each_op and self._case.program.bytes > EVALUATOR_BYTES:
+                break
+            with contextlib.suppress(Unrunnable):
+                self._overflows = Overflows(
+                    interpreter, self._case, self._dtypes(interpreter, cancel), cancel
+                )
+                break
+        return self._overflows if self._overflows and self._overflows.regions else None
 
     def _undefined(self, cancel: Cancel) -> Values:
         for interpreter in self._interpreters:

@@ -14,6 +14,7 @@ from reducer.core.arrays import is_nan
 from reducer.core.reference import Interpreter, Values
 from reducer.numerics.figures import Difference, Figures
 from reducer.numerics.honest_runs import Evidence, HonestRuns
+from reducer.numerics.overflows import Overflows
 from reducer.numerics.tolerance import Tolerance, finite
 from reducer.numerics.weighing import Weighing
 from reducer.system.process import Cancel
@@ -86,6 +87,9 @@ class Judge:
         return {
             name for name, want in expected.items() if name in spoilt and is_wrong(name, want, spoilt[name])
         }
+
+    def overflows(self, case: Case, cancel: Cancel) -> Overflows | None:
+        return self._honest_runs(case).overflows(cancel)
 
     def _weighed(self, case: Case, sides: Sides, cancel: Cancel) -> dict[str, Weighing]:
         weighed = self._in_the_light_of(Evidence(), sides)

@@ -59,6 +59,10 @@ def finite(array: Array) -> Array:
     return np.asarray(np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0))
 
 
+def is_finite(array: Array) -> Array:
+    return np.asarray(np.isfinite(array.astype(np.float64)))
+
+
 def distances(one: Array, other: Array) -> Array:
     """Equal infinities and two NaNs are at no distance. Any other pair with one is infinitely apart."""
     if not arrays.is_float(one):  # float64 cannot tell large integers apart

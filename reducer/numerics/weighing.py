@@ -12,7 +12,7 @@ from reducer.core.arrays import is_nan
 from reducer.numerics.figures import Difference, Figures
 from reducer.numerics.honest_runs import Evidence
 from reducer.numerics.noise import Noise
-from reducer.numerics.tolerance import Tolerance, distances, finite, largest
+from reducer.numerics.tolerance import Tolerance, distances, finite, is_finite, largest
 
 _SHOWN = 5  # elements
 _NEAR = 0.1  # of a wider run's number, where the reference has overflowed
@@ -63,8 +63,8 @@ class Weighing:
         if np.isinf(self._errors).any():
             for usual, other, is_doubtful in self._pairs:
                 if not is_doubtful:
-                    found |= _is_finite(usual) & ~_is_finite(other)
-        return np.asarray(found & self.beyond & _is_finite(self._want) & ~_is_finite(self._got))
+                    found |= is_finite(usual) & ~is_finite(other)
+        return np.asarray(found & self.beyond & is_finite(self._want) & ~is_finite(self._got))
 
     @cached_property
     def _noise(self) -> Noise:
@@ -127,7 +127,7 @@ class Weighing:
             )
             for at in sorted(worst)
         )
-        has_nan = not _is_finite(self._got)[blamed].all()
+        has_nan = not is_finite(self._got)[blamed].all()
         count = f"differs in {int(blamed.sum()):,} of {self._want.size:,} elements"
         # A limit should let every right result pass, but the worst error must still be twice as large.
         half = largest(self._errors[blamed]) / 2 if self.has_floats else np.inf
@@ -145,7 +145,3 @@ class Weighing:
             atol=max(self._tolerance.absolute(self._want), min(max(atols), half / 2)),
             threshold=max(least, min(max(thresholds), half)),
         )
-
-
-def _is_finite(array: Array) -> Array:
-    return np.asarray(np.isfinite(array.astype(np.float64)))

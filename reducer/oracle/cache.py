@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from reducer.core.placement import Placement
 from reducer.failures import kinds
 from reducer.failures.failure import Observation
 from reducer.numerics.figures import Figures
@@ -32,6 +33,7 @@ class Store:
                 for name in ("failure", "near_miss"):
                     fields[name] = kinds.decoded(fields[name])
                 fields["figures"] = msgspec.convert(fields["figures"], tuple[Figures, ...])
+                fields["placement"] = msgspec.convert(fields["placement"], Placement | None)
                 self.known[key] = Observation(**fields)
         self.resumed = len(self.known)
         self.earlier_seconds = sum(observation.seconds for observation in self.known.values())

@@ -119,7 +119,7 @@ class Cures:
                 is_stuck = start.failure and trial.failure and start.failure.is_met_again(trial.failure)
                 if trial.passes:
                     yield trial
-                elif trial.answer is Answer.DIFFERENT and not is_stuck:
+                elif trial.failure and trial.answer is not Answer.SAME and not is_stuck:
                     self.halfway.append(trial)
 
     def _next(self, trial: Trial) -> Iterator[Change]:

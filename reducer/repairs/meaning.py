@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 from reducer.core import Array, Case, Program, edits
 from reducer.core.reference import Interpreter, Unrunnable
+from reducer.core.repairs import NotApplicable
 from reducer.core.sizes import unfeedable
 from reducer.errors import first_line
-from reducer.experiments.steps import Applied, Rewrite, Step
+from reducer.experiments.steps import Applied, Rewrite, Step, apply_all, in_float32
 from reducer.failures.kinds import judge_for
 from reducer.inputs.decoders import samples_to_run
 from reducer.inputs.guessing import guess_inputs
@@ -20,6 +21,7 @@ from reducer.inputs.varying import Varier
 from reducer.job import Job
 from reducer.numerics.figures import Compared, Figures
 from reducer.numerics.judge import Judge
+from reducer.numerics.overflows import Region, joined, spoil
 from reducer.numerics.spoiling import Agreement, blind_outputs, untested
 from reducer.progress import Progress
 from reducer.repairs.op_checks import OpChecker, OpRecord, Rewriter
@@ -48,6 +50,7 @@ class Meaning:
     judge: Judge
     op_checker: OpChecker
     obstacle: str | None = None  # why no reference runs the original, with the remedy
+    is_widened: bool = False  # the model overflows on the reference too, so `original` is partly in float32
 
     @classmethod
     def of(cls, job: Job, cancel: Cancel) -> Meaning:
@@ -71,13 +74,29 @@ class Meaning:
                 job.reporter.show(Progress(note=reason))
                 obstacle = obstacle or reason
             else:
-                return replace(unknown, samples=samples, reference=interpreter.name, judge=own)
+                known = replace(unknown, samples=samples, reference=interpreter.name, judge=own)
+                return known._without_overflows(job, given, cancel)
         if all(sample.expected for sample in given):
             samples = [replace(sample, source=case.program) for sample in given]
             return replace(
                 unknown, samples=samples, reference="the expected outputs that were given", obstacle=obstacle
             )
         return replace(unknown, obstacle=f"{obstacle}; {_REMEDY}")
+
+    def _without_overflows(self, job: Job, given: Sequence[Sample], cancel: Cancel) -> Meaning:
+        """Return what the model computes where nothing overflows, if the reference overflows too."""
+        case, regions = self.original, list[Region]()
+        for sample in self.samples[: len(given)]:
+            fed = replace(case, inputs=sample.inputs, needs_execution=True)
+            found = self.judge.overflows(fed, cancel)
+            if found and spoil(found, [sample.expected[name] for name in case.graph.outputs], cancel):
+                regions += found.harmful(cancel)
+        with contextlib.suppress(NotApplicable, Unrunnable):
+            steps = in_float32(case.program, [region.ops for region in joined(case.graph, regions)])
+            for _, applied in apply_all(steps, case)[-1:]:
+                samples = _samples(replace(job, case=applied.case), given, self.judge, cancel)
+                return replace(self, original=applied.case, samples=samples, is_widened=True)
+        return self
 
     def of_part(self, part: Part, cancel: Cancel) -> Meaning:
         """Return what a part computes from its recorded inputs, or raise Unrunnable."""
@@ -117,11 +136,16 @@ class Meaning:
             with contextlib.suppress(Unrunnable):
                 feeds = [sample.inputs for sample in samples]
                 runs = interpreter.outputs_of_each(case.seeded().program, feeds, cancel, tolerant=False)
-                return self._judged(interpreter, samples, [run or [] for run in runs], cancel)
+                return self._judged(interpreter, case, samples, [run or [] for run in runs], cancel)
         return Kept(objection=None if self.obstacle else "no reference runs the changed model")
 
     def _judged(
-        self, interpreter: Interpreter, samples: Sequence[Sample], runs: Sequence[list[Array]], cancel: Cancel
+        self,
+        interpreter: Interpreter,
+        case: Case,
+        samples: Sequence[Sample],
+        runs: Sequence[list[Array]],
+        cancel: Cancel,
     ) -> Kept:
         names, agreements = self.original.graph.outputs, []
         for sample, run in zip(samples, runs, strict=True):
@@ -130,7 +154,9 @@ class Meaning:
             expected = [sample.expected.get(name, array) for name, array in zip(names, run, strict=True)]
             fed = replace(self.original, inputs=sample.inputs, needs_execution=True)
             judgement = self.judge.compare(fed, expected, run, cancel)
-            if judgement.is_wrong and (found := judgement.difference):
+            changed = replace(fed, program=case.program)
+            still_overflows = self.is_widened and spoil(self.judge.overflows(changed, cancel), run, cancel)
+            if judgement.is_wrong and not still_overflows and (found := judgement.difference):
                 return Kept(objection=f"on {sample.label}, output {found.output!r} {found.summary}")
             agreements.append(Agreement(self.judge, fed, expected, judgement.figures))
         blind = blind_outputs(agreements, cancel)

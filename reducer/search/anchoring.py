@@ -23,7 +23,10 @@ _MOST_PROBES = 8
 
 
 def may_anchor(oracle: Oracle, case: Case) -> bool:
-    is_vague = oracle.runner.toolchain.diagnostics.is_vague(oracle.failure.signature.parts)
+    failure = oracle.failure
+    is_vague = failure.gives_no_reason or oracle.runner.toolchain.diagnostics.is_vague(
+        failure.signature.parts
+    )
     return is_vague and oracle.has_cause is None and case.program.nodes <= _MOST_NODES
 
 

@@ -112,13 +112,16 @@ class ScriptToolchain(Toolchain):
 
     def command(self, stage: str) -> Command:
         runs = stage in (INFERENCE, NUMERICS)
-        return Command(stage, ("python", SCRIPT, self.steps[stage]), self.prefix if runs else ())
+        return Command(stage, self.argv(self.steps[stage]), self.prefix if runs else ())
+
+    def argv(self, step: str) -> tuple[str, ...]:
+        return ("python", SCRIPT, *self.own_files, step)
 
     def commands(self, case: Case, stage: str) -> list[Command]:
         return [self.command(step) for step in self.upto(stage) if step != NUMERICS]
 
     def replay_commands(self, case: Case, stage: str) -> list[Command]:
-        return [self.command(stage)]
+        return [self.command(self.upto(stage)[-1])]
 
     def run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
         # A library reads some of its variables once, when it is loaded.
@@ -141,7 +144,7 @@ class _ScriptRuntime(Runtime):
         ]
 
     def timer(self, case: Case) -> Timer:
-        command = Command(INFERENCE, ("python", SCRIPT, "time"), self._toolchain.prefix)
+        command = Command(INFERENCE, self._toolchain.argv("time"), self._toolchain.prefix)
         return Timer(command, "milliseconds:", self._toolchain.times_one_thread)
 
     def comparison(self, case: Case, expected: Sequence[Array], margins: Margins) -> Comparison:

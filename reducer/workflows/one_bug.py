@@ -64,6 +64,8 @@ def reduce_bug(
             if not is_reducible(baseline):
                 saver.discard()
                 return Reduced(results.nothing_to_reduce(baseline))
+            if baseline.failure and baseline.failure.excuse and baseline.failure.cause:
+                job.reporter.note(f"in the original, {baseline.failure.headline}")
             finding = finding or find(baseline, lambda: baseline, cancel)
             finding = saver.timed(_with_culprit(finding, cancel))
             reduced = Reduced(write_bundle(finding, folder), finding)

@@ -85,7 +85,7 @@ def compare(
             baseline, failure, max(flakiness.tries(rate), flakiness.SECOND_LOOKS - 1), mode, cancel
         )
         seen = baseline.failure
-    if seen is None and baseline.stages.get(failure.stage) == "not run":
+    if seen is None and (baseline.stages.get(failure.stage) == "not run" or baseline.observation.unresolved):
         raise BadInput(f"{failure.stage} could not be run: {baseline.not_run or 'check the toolchain'}")
     if seen is None or (seen.excuse and not failure.excuse):
         return "passes", baseline

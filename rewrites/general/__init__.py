@@ -32,6 +32,7 @@ RULES: tuple[Rule, ...] = (
     reshaping.work_out_reshape,
     folding.fold_constants,
     widening.wider_floats,
+    widening.float32_region,
     widening.wider_integers,
     broadcasting.broadcast_by_tile,
     broadcasting.expand_as_tile,

@@ -8,10 +8,11 @@ from onnx_ir import DataType
 from ..builder import Builder, attribute, dtype_of, is_used, known, require, required
 from ..graphs import bodies_of, schema_of
 from ..kinds import FLOAT8
-from ..rule import node_rule
+from ..rule import Selection, model_rule, node_rule, replace_each, selected
 
 _WIDE = "wide"  # in the `meta` of a value that has been cast back
 _HALVES = dict.fromkeys([DataType.FLOAT16, DataType.BFLOAT16], DataType.FLOAT)
+_FLOAT16 = {DataType.FLOAT16: DataType.FLOAT}
 _SHORT = [DataType.BOOL, DataType.INT8, DataType.UINT8, DataType.INT16, DataType.UINT16]
 
 # What these compute depends on the dtype of their operands, or they compute nothing.
@@ -42,6 +43,42 @@ def wider_floats(op: Builder, node: ir.Node) -> list[ir.Value | None]:
     if node.op_type in _QUANTISED:
         return _computed_in(op, node, _HALVES)
     return _computed_in(op, node, _HALVES | dict.fromkeys(FLOAT8, DataType.FLOAT))
+
+
+@model_rule("no node there computes in float16", is_local=True)
+def float32_region(model: ir.Model, selection: Selection) -> list[str]:
+    """Keep the numbers that overflow float16 in float32."""
+    return replace_each(model, selected(model, selection), _in_region)
+
+
+def _in_region(op: Builder, node: ir.Node) -> list[ir.Value | None]:
+    """Unlike `wider_floats`, this takes casts along too, since a large number must not pass through one."""
+    require(not bodies_of(node), "it has a body")
+    if node.op_type not in ("Cast", "CastLike"):
+        is_standard = schema_of(node, op.opset) is not None
+        return _computed_in(op, node, _FLOAT16) if is_standard else _without_schema(op, node)
+    data, target = required(node, 0), dtype_of(node.outputs[0])
+    require(DataType.FLOAT16 in (dtype_of(data), target), "it casts neither from float16 nor to it")
+    data, wide = _before_cast_back(data, DataType.FLOAT) or data, _FLOAT16.get(target, target)
+    others = {name: given for name, given in node.attributes.items() if name != "to"}
+    return [_cast_back(op, data if dtype_of(data) == wide else op.Cast(data, to=wide, **others), target)]
+
+
+def _without_schema(op: Builder, node: ir.Node) -> list[ir.Value | None]:
+    """ONNX Runtime's own ops take float32 where they take float16, and then give it too."""
+    narrow = {value for value in node.inputs if value and dtype_of(value) == DataType.FLOAT16}
+    require(narrow, "it has no operand in float16")
+    wide = {
+        one: _before_cast_back(one, DataType.FLOAT) or op.Cast(one, to=DataType.FLOAT)
+        for one in node.inputs
+        if one in narrow
+    }
+    results = op.again(node, [wide.get(value, value) if value else None for value in node.inputs])
+    for old, new in zip(node.outputs, results, strict=True):
+        if is_used(old):
+            new.dtype, new.shape = _FLOAT16.get(dtype_of(old), dtype_of(old)), old.shape
+    pairs = zip(node.outputs, results, strict=True)
+    return [_cast_back(op, new, dtype_of(old)) if is_used(old) else None for old, new in pairs]
 
 
 @node_rule(*_ON_BITS, *_ON_VALUES, "MaxPool", domain="")

@@ -78,6 +78,14 @@ class Mismatch(Failure):
     def excuse(self) -> str | None:
         return self.difference.rounding
 
+    def is_like(self, other: Failure) -> bool:
+        """An infinity that is no bug is an overflow, whether or not the op that makes it is known."""
+        pair = [one for one in (self, other) if isinstance(one, Mismatch)]
+        return (
+            super().is_like(other)
+            or sum(bool(one.excuse) and one.difference.kind == "nan" for one in pair) == 2
+        )
+
     def matches(self, other: Failure | None) -> bool:
         if not isinstance(other, Mismatch) or not super().matches(other):
             return False

@@ -18,7 +18,6 @@ _PHASE = "nudge/phase"
 _ANY_OPSET = 17
 _LAST_RANDOM_OPSET = 21  # ONNX Runtime has no kernel for the random ops of later ones
 _PRIME = 16_777_213
-_FLOAT16_OVERFLOW = 65520
 
 
 def feeds_of(nudges: Nudges, inputs: Mapping[str, Array]) -> list[dict[str, Array]]:
@@ -89,9 +88,6 @@ class _Writer:
         moved = add("Mul", value if dtype == wide else single, factor)
         if is_approximated:
             moved = add("Add", moved, self._cast(add("Mul", change, number(APPROXIMATION)), "float32", wide))
-        if dtype == "float16":  # ONNX Runtime drops the last cast, and with it any overflow
-            fits = add("Less", size, number(_FLOAT16_OVERFLOW))
-            moved = add("Div", moved, self._cast(fits, "bool", wide))
         return self._cast(moved, wide, dtype)
 
     def _drawn(self, like: str) -> str:

@@ -28,6 +28,7 @@ from reducer.formats.onnx import (
     inputs,
     names,
     ops,
+    overflowing,
     printing,
     protos,
     remains,
@@ -61,6 +62,8 @@ _REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
     e.MakeStatic: retyping.make_static,
     e.Resize: retyping.resize,
     e.Retype: retyping.retype,
+    e.CountBeyond: overflowing.count_beyond,
+    e.LimitRange: overflowing.limit_range,
     e.Splat: simplifying.splat,
     e.Fill: simplifying.fill,
     e.DropAttribute: simplifying.drop_attributes,
@@ -88,6 +91,7 @@ class OnnxProgram(Program):
     filename = "repro.onnx"
     listing_name = "repro.onnxtxt"
     noun = "node"
+    overflow_remedy = "float32-region"
 
     def __init__(
         self,
@@ -377,6 +381,13 @@ class OnnxProgram(Program):
         if stored.has_raw_bytes:
             storage.restore_raw_bytes(model)
         self.origin.weights.write(model, path, stored.external)
+
+    def with_ids_as_names(self) -> OnnxProgram:
+        """Return the program with each node named by its id, for a tool that tells nodes apart by name."""
+        model = deepcopy(self.model)
+        for node in protos.nodes(model):
+            node.name = protos.node_id(node)
+        return OnnxProgram(model, self.origin, self._labels)
 
     def readable(self) -> OnnxProgram:
         """Return the program as a reference can load and be fed it. It means the same."""

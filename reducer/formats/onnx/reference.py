@@ -21,6 +21,7 @@ from reducer.system.warm import WarmPython, warm
 _WORKER = Path(__file__).with_name("worker.py")
 RUNTIME_MODULE = "onnxruntime"
 RUNTIME_VARIABLES = {"ORT_DISABLE_TELEMETRY": "1"}  # or it starts a thread that no fork would keep
+_BESIDE_IT = re.compile(r"-(ep-|genai|extensions|tools)")  # packages that only add to a build
 # The last line of a failed run, where it says more than that the run failed.
 _BEYOND_IT = re.compile(r"NotImplemented|NOT_IMPLEMENTED")
 _INVALID = re.compile(r"InvalidArgument|(Shape|Type)InferenceError")
@@ -30,6 +31,12 @@ _PLUMBING = re.compile(
 )
 _NOT_NUMPYS = re.compile(r"bfloat|float\d_|u?int[24]$")
 _EVALUATOR_SECONDS = 60  # it is plain numpy, and would take hours on a full-size model
+
+
+def runtime_versions(environment: Environment) -> dict[str, str]:
+    """Return the installed build of ONNX Runtime. Most providers have one under a name of their own."""
+    found = environment.package_versions(RUNTIME_MODULE, f"{RUNTIME_MODULE}-*")
+    return {name: version for name, version in found.items() if not _BESIDE_IT.search(name)}
 
 
 class _InWorker(Interpreter):
@@ -106,7 +113,7 @@ class PlainRuntime(_InWorker):
     def __init__(self, limits: Limits, environment: Environment | None = None) -> None:
         environment = environment or own_environment()
         super().__init__(limits, environment.python)
-        versions = environment.package_versions(RUNTIME_MODULE, f"{RUNTIME_MODULE}-*").values()
+        versions = runtime_versions(environment).values()
         self.name = " ".join(["ONNX Runtime", *list(versions)[:1], "with optimisations off"])
 
     def optimised(self) -> Interpreter:

@@ -7,15 +7,21 @@ from collections.abc import Sequence
 
 from reducer.core.diagnostics import Diagnostics
 from reducer.system.process import Outcome
+from reducer.toolchains.onnxruntime.sessions import LEFT
 
 
 class OnnxRuntimeDiagnostics(Diagnostics):
     def usage_error(self, outcome: Outcome) -> str | None:
         """A provider that cannot start falls back to the CPU, and the bug would seem to be gone."""
         found = re.search(
-            r"Failed to create \w+ExecutionProvider|Unsupported model IR version: [^\n]*", outcome.output
+            r"Failed to create \w+ExecutionProvider(?:: .*)?|Failed to create [\w.-]+: it finds no device.*|"
+            r"Unsupported model IR version: [^\n]*",
+            outcome.output,
         )
         return found[0] if found else None
+
+    def left_to_cpu(self, kind: str) -> str:
+        return f"^{LEFT}( .*)? {re.escape(kind)}( |$)"
 
     def key_lines(self, output: str) -> list[str]:
         """The Python function that raised one of its errors is always the same, so that is left out."""

@@ -41,20 +41,6 @@ _RULES = {
     "ReluQuantRewrite": "Relu",
 }
 OPTIMISED = "optimised.onnx"
-_SCRIPT = """
-import onnxruntime as ort
-
-options = ort.SessionOptions()
-{level}options.{setting}
-ort.InferenceSession("repro.onnx", options, ["{provider}ExecutionProvider"]{disabled})
-"""
-
-
-def script(provider: str, flags: Sequence[Flag], saves: bool = False) -> str:
-    """Return Python that loads the model, and logs what the optimisers do or else saves their result."""
-    level, disabled = settings(flags)
-    setting = f"optimized_model_filepath = {OPTIMISED!r}" if saves else "log_severity_level = 0"
-    return _SCRIPT.format(provider=provider, level=level.lstrip(), disabled=disabled, setting=setting)
 
 
 def is_known(flag: Flag) -> bool:
@@ -85,11 +71,11 @@ def as_flags(switches: Iterable[Switch]) -> list[Flag]:
     return [Flag(switch.kind, (switch.word,)) for switch in switches]
 
 
-def settings(flags: Sequence[Flag]) -> tuple[str, str]:
-    """Return the Python for these flags: lines that set `options`, and a further argument of the session."""
+def settings(flags: Sequence[Flag]) -> list[str]:
+    """Return the lines of Python that set the level of these flags in `options`."""
     levels = [LEVELS[flag.value] for flag in flags if flag.name == LEVEL]
-    disabled = [flag.value for flag in flags if flag.name == DISABLE]
-    lines = (
-        f"    options.graph_optimization_level = ort.GraphOptimizationLevel.{levels[-1]}\n" if levels else ""
-    )
-    return lines, f", disabled_optimizers={disabled}" if disabled else ""
+    return [f"options.graph_optimization_level = ort.GraphOptimizationLevel.{one}" for one in levels[-1:]]
+
+
+def disabled(flags: Sequence[Flag]) -> list[str]:
+    return [flag.value for flag in flags if flag.name == DISABLE]

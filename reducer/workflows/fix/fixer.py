@@ -9,8 +9,10 @@ from dataclasses import replace
 from reducer.bundle import results
 from reducer.core import Case
 from reducer.core.repairs import NotApplicable
+from reducer.diagnose.baseline import failing_with
 from reducer.diagnose.expectations import is_reducible
 from reducer.experiments.steps import Rewrite
+from reducer.failures.failure import Failure
 from reducer.progress import Progress
 from reducer.repairs.cures import Cures
 from reducer.search.session import Session
@@ -54,6 +56,8 @@ class Fixer:
             return self.go_on(remedied, avoided)
         if failure is None:
             return state
+        if failure.excuse and (wider := moves.by_wider_regions(failure)):
+            return self.go_on(self._keep(wider), avoided)
         if failure.excuse:
             return moves.by_more_precision() or replace(state, tried=moves.outcomes())
         self._job.reporter.show(Progress(note=f"{failure.stage} fails: {failure.headline[:160]}"))
@@ -126,6 +130,29 @@ class Fixer:
             self._retreats += 1
         return replace(best, tried=moves.outcomes(cures.trials)) if best is blocked else best
 
+    def lessen_near_miss(self) -> None:
+        """Take one piece after another out of the near miss of a model that passes, as far as that goes."""
+        given_up: list[Failure] = []
+        while (near_miss := self.best.near_miss) and len(self._reproducers.met) < _MOST_BUGS:
+            waiting = [one for one in near_miss.separately() if not any(map(one.is_met_again, given_up))]
+            if not waiting:
+                return
+            before = self.best
+            if self._keep(self._without(before, waiting[0])).taken == before.taken:
+                given_up.append(waiting[0])
+
+    def _without(self, state: State, piece: Failure) -> State:
+        """An op that now runs elsewhere may meet a bug there, which has to be repaired too."""
+        self._job.reporter.show(Progress(note=piece.headline))
+        bug, reproducer = self._reproducers.with_culprit(failing_with(state.checked.baseline, piece), False)
+        moves = Moves(self._stepper, state)
+        cures = Cures(reproducer.culprit(), self._stepper.budget, not self._stepper.meaning.samples)
+        for moved in moves.by_cures(bug, cures):
+            reached = self._repair_part(self._stepper, moved)
+            if reached.checked.passes and reached.shortfall < state.shortfall:
+                return reached
+        return state if state.blocker else replace(state, blocker=bug, tried=moves.outcomes(cures.trials))
+
     def drop_needless_steps(self) -> None:
         """Take each step that the best state can do without out of it. A later one may cover an earlier."""
         for one in self.best.taken:
@@ -138,8 +165,12 @@ class Fixer:
                 shorter = self._stepper.from_start(rest)
                 if shorter.checked.stage_of(one.bug) == "not run":
                     continue  # only a run of the stage that a step is for can show that it is not needed
-                if shorter.checked.passes:
-                    self._keep(shorter)
+                if shorter.checked.passes and state.near_miss and shorter.shortfall == state.shortfall:
+                    self._keep(replace(shorter, blocker=state.blocker, tried=state.tried))
+                elif shorter.checked.passes:
+                    self._keep(
+                        state if state.checked.passes and shorter.shortfall > state.shortfall else shorter
+                    )
                 elif shorter.fails_at_the_place_of(state):
                     self._keep(replace(shorter, blocker=state.blocker, tried=state.tried))
 
@@ -164,4 +195,4 @@ def _has_traded_bugs(before: State, moved: State, reached: State) -> bool:
 def _is_sweeping(before: State, moved: State) -> bool:
     """Return whether a step has changed the whole model, so that any later bug may be its doing."""
     steps = [one.step for one in moved.taken[len(before.taken) :]]
-    return any(not isinstance(step, Rewrite) or not step.at for step in steps)
+    return any(not isinstance(step, Rewrite) or not (step.at or step.ops) for step in steps)

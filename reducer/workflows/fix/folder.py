@@ -17,8 +17,9 @@ from reducer.bundle.remains import warning
 from reducer.bundle.result import Result, to_json
 from reducer.errors import BadInput, first_line
 from reducer.job import Job
-from reducer.stages import STAGES
+from reducer.stages import ALL_STAGES
 from reducer.system import folders, text
+from reducer.workflows.fix import placing
 from reducer.workflows.fix.record import RECORD, Fix, Taken
 
 REPORT = "fix.md"
@@ -39,7 +40,7 @@ def read_fix(folder: Path) -> Fix:
 
 def _standing(fix: Fix) -> Standing:
     """One that passes is the best. Then a finished one is better, and then one that gets further."""
-    reached = min((STAGES.index(str(bug["stage"])) for bug in fix.blockers), default=len(STAGES))
+    reached = min((ALL_STAGES.index(str(bug["stage"])) for bug in fix.blockers), default=len(ALL_STAGES))
     so_far = (len(fix.steps), len(fix.bundles)) if fix.stopped else (bool(fix.model), 0)
     rank = (fix.status in ("fixed", "passes"), not fix.stopped, reached, *so_far)
     return Standing(fix.original, rank, is_draft=fix.stopped and not (fix.model or fix.bundles))
@@ -100,7 +101,8 @@ def publish(fix: Fix, files: Path, base: Path, folder: Path) -> Fix:
             if entry.name not in (manifest.MANIFEST, *manifest.LEFTOVERS):
                 shutil.move(entry, staged)
         folders.write_whole(staged / RECORD, to_json(fix))
-        report = markdown.render("workflows/fix/fix.md.j2", fix=fix, warning=warning)
+        places = placing.sentences(fix.placement)
+        report = markdown.render("workflows/fix/fix.md.j2", fix=fix, warning=warning, places=places)
         folders.write_whole(staged / REPORT, report + "\n")
     for name in set(earlier) - set(names.values()):
         manifest.discard(home / name)

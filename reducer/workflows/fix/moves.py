@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 
+from reducer.core.reference import Unrunnable
 from reducer.core.repairs import NotApplicable
 from reducer.errors import shortened
 from reducer.experiments.bench import Trial
 from reducer.experiments.change import Change
-from reducer.experiments.steps import Chain, ChangeFlag, FixSizes, Rewrite, widened
+from reducer.experiments.steps import Chain, ChangeFlag, FixSizes, Rewrite, in_float32, widened
+from reducer.failures.failure import Failure
 from reducer.oracle.oracle import Answer
+from reducer.privacy import clean
 from reducer.repairs.cures import Cures
 from reducer.stages import STAGES
 from reducer.workflows.fix.record import Bug, Taken
@@ -27,6 +31,8 @@ class Moves:
     def __init__(self, stepper: Stepper, state: State) -> None:
         self._stepper, self._state = stepper, state
         self._outcomes: dict[str, str] = {}  # on the whole model
+        options = stepper.job.options
+        self._dims = {} if options.static else dict(options.dims)  # that may be fixed
 
     def by_known_remedy(self) -> State | None:
         """Return the state with the flags that the toolchain itself says that the model needs."""
@@ -59,18 +65,30 @@ class Moves:
         tried = itertools.islice(filter(None, moved), _MOST_FRUITLESS)
         return (state for state in tried if not state.fails_like(self._state))
 
+    def by_wider_regions(self, failure: Failure) -> State | None:
+        """Return the state with just the ops that overflow in float32, unless that changes nothing."""
+        baseline, stepper = self._state.checked.baseline, self._stepper
+        with contextlib.suppress(Unrunnable):
+            groups = failure.too_narrow(baseline.runner, baseline.case, stepper.budget)
+            bug = Bug(
+                clean(stepper.job, failure.headline), failure.stage, None, self._state.checked.is_on_stand_in
+            )
+            moved = self._after(in_float32(self._state.case.program, groups), bug) if groups else None
+            after = moved and moved.checked.failure
+            return None if after and after.headline == failure.headline else moved
+        return None
+
     def by_more_precision(self) -> State | None:
-        """An overflow, or noise beyond the user's tolerance, has no culprit. All gets more precision."""
+        """Noise beyond the user's tolerance has no culprit. All gets more precision."""
         bug = Bug("rounding beyond the tolerance", STAGES[-1], on_stand_in=self._state.checked.is_on_stand_in)
         rules = (rule for rule in self._state.case.program.rules if rule.widens)
         widened = (self._after((Rewrite(rule.name, rule.description),), bug) for rule in rules)
         return next((state for state in widened if state and state.checked.passes), None)
 
-    def past(self, bug: Bug, cures: Cures) -> Iterator[State]:
-        """Yield the states in which the whole model may have got past the bug, the most likely first."""
-        options, fruitless = self._stepper.job.options, list[State]()
-        dims = {} if options.static else options.dims
-        for moved in filter(None, (self._after(cure.change.steps, bug) for cure in cures.all(dims))):
+    def by_cures(self, bug: Bug, cures: Cures) -> Iterator[State]:
+        """Yield the states after the cures of the small case, the most likely first."""
+        fruitless = list[State]()
+        for moved in filter(None, (self._after(cure.change.steps, bug) for cure in cures.all(self._dims))):
             if not moved.fails_like(self._state):
                 yield moved
             else:
@@ -79,7 +97,11 @@ class Moves:
                 break
         # The same words may come from a second bug, which only another reduction can show.
         yield from fruitless[:1]
-        rewrites = self._for_the_whole_only(cures, FixSizes.of(dict(dims)) if dims else None)
+
+    def past(self, bug: Bug, cures: Cures) -> Iterator[State]:
+        """Yield the states in which the whole model may have got past the bug, the most likely first."""
+        yield from self.by_cures(bug, cures)
+        rewrites = self._for_the_whole_only(cures, FixSizes.of(self._dims) if self._dims else None)
         for chains in rewrites, (change.steps for change in cures.untried_switches(self._state.case)):
             blind = itertools.islice(filter(None, (self._after(chain, bug) for chain in chains)), _MOST_BLIND)
             yield from (moved for moved in blind if not moved.fails_like(self._state))
@@ -123,6 +145,8 @@ class Moves:
         failure = moved.checked.failure
         if moved.fails_like(self._state):
             return "the model fails as before"
+        if moved.checked.passes:
+            return "the model then passes"
         if failure is None:
             return f"the model then cannot be run: {moved.checked.obstacle}"
         return f"the model then fails at {failure.stage}: {shortened(failure.headline)}"

@@ -25,7 +25,7 @@ from reducer.stages import INFERENCE, NUMERICS
 from reducer.system import folders, text
 from reducer.system.process import cancelling
 from reducer.toolchains.flag_sources import as_flag_file
-from reducer.workflows.fix import costs, evidence
+from reducer.workflows.fix import costs, evidence, placing
 from reducer.workflows.fix.bugs import Reproducers
 from reducer.workflows.fix.checking import Checker
 from reducer.workflows.fix.folder import publish
@@ -56,6 +56,15 @@ class FixWriter:
     reproducers: Reproducers
     recipe: Recipe
     folder: Path
+    asked: str | None = None  # the user's --stage
+
+    def is_blocked(self, state: State) -> bool:
+        """A near miss blocks a fix if its stage was asked for, or if it leaves nothing to check."""
+        if state.near_miss is None:
+            return not state.checked.passes
+        return (
+            state.near_miss.stage == self.asked or state.checked.baseline.observation.unresolved is not None
+        )
 
     def hand_over(self, state: State) -> None:
         """Write a model that passes as an unfinished fix, which is also what a job that is killed leaves."""
@@ -78,12 +87,15 @@ class FixWriter:
             with folders.writing_to(folder), cancelling() as cancel:
                 files.mkdir(parents=True)
                 model = None
-                if ending.state.taken or ending.state.checked.passes:
+                if ending.state.taken or not self.is_blocked(ending.state):
                     model = files / _renamed(case.program.filename)
                     commands = _write_model(job, meaning, case, model)
                 if model and ending.state.checked.passes:
                     ending = self._as_written(ending, model)
-                result = _described(job, meaning, ending, self.recipe)
+                blocker = _blocker(job, ending.state) if self.is_blocked(ending.state) else None
+                result = _described(job, meaning, ending, self.recipe, blocker)
+                if not ending.interrupted:
+                    result.placement = placing.measured(job, case, cancel)
                 if model:
                     result.model, result.commands = model.name, commands
                     result.checks = evidence.checks(job, meaning, ending.state, ending.by_stock_tools)
@@ -143,9 +155,8 @@ def _renamed(words: str) -> str:
     return re.sub(r"\brepro(?=\.|_params\.)", "model", words)
 
 
-def _described(job: Job, meaning: Meaning, ending: Ending, recipe: Recipe) -> Fix:
+def _described(job: Job, meaning: Meaning, ending: Ending, recipe: Recipe, blocker: Bug | None) -> Fix:
     state, case = ending.state, ending.state.case
-    blocker = _blocker(job, state)
     gap = evidence.gap(job, meaning, state, recipe.steps) if blocker is None else None
     if gap or (blocker is None and not ending.by_stock_tools):
         status = "inconclusive"
@@ -189,10 +200,10 @@ def _tried(job: Job, meaning: Meaning, state: State) -> dict[str, str]:
 
 
 def _blocker(job: Job, state: State) -> Bug | None:
-    failure = state.checked.failure
+    failure = state.checked.failure or state.near_miss
     if failure is None:
         return Bug(state.checked.obstacle, INFERENCE) if state.checked.obstacle else None
-    if failure.excuse:
+    if failure.is_rounding:
         return Bug(f"{failure.headline}, but only by rounding: {failure.excuse}", NUMERICS)
     return state.blocker or Bug(clean(job, shortened(failure.headline, 300)), failure.stage)
 
@@ -206,6 +217,7 @@ def _message(state: State, blocker: Bug | None, gap: str | None, ending: Ending)
         return f"{lead}, but stock tools have not yet checked the written files; {_GOES_ON}"
     if blocker is None:
         passes = f"the model passes after {steps}" if state.taken else "the model passes as it is"
+        passes += f", but {state.near_miss.headline}" if state.near_miss else ""
         return f"{passes}, and its report is unfinished; {_GOES_ON}" if ending.stopped else passes
     lead = f"after {steps}, the model still" if state.taken else "the model"
     reason = _GOES_ON if ending.stopped else "no repair that was tried helps"

@@ -76,6 +76,7 @@ class Fix:
     model: str | None = None
     before: Size | None = None
     after: Size | None = None
+    placement: dict[str, dict[str, Any]] = field(default_factory=dict)
     milliseconds: dict[str, float] = field(default_factory=dict)
     memory: dict[str, int] = field(default_factory=dict)
     measured_at: dict[str, int] = field(default_factory=dict)

@@ -17,7 +17,7 @@ from reducer.oracle.budget import Budget
 from reducer.progress import Progress, Watcher
 from reducer.repairs.meaning import Kept, Meaning
 from reducer.repairs.op_checks import OpRecord
-from reducer.stages import PREPROCESSING, TIMED_STAGES
+from reducer.stages import FALLBACK, PREPROCESSING, TIMED_STAGES
 from reducer.system.process import Cancel, cancelling
 from reducer.workflows.fix import output
 from reducer.workflows.fix.bugs import Reproducers
@@ -51,7 +51,7 @@ def fix(
         fixer = Fixer(Stepper(job, meaning, kept, checker, Budget(job, cache, cancel)), reproducers)
         with as_first_look(cache):
             fixer.start(with_own_bundles(recipe.steps, folder))
-        writer = output.FixWriter(job, meaning, checker, reproducers, recipe, folder)
+        writer = output.FixWriter(job, meaning, checker, reproducers, recipe, folder, options.stage)
         result = writer.write(_worked_through(job, fixer, reproducers, writer, recipe))
         if not result.stopped:
             cache.store.discard()
@@ -67,8 +67,11 @@ def _worked_through(
         fixer.best = fixer.go_on(fixer.best)
         if fixer.best.checked.passes and fixer.best.taken:
             writer.hand_over(fixer.best)
+        fixer.lessen_near_miss()
         if len(fixer.best.taken) > 1 or recipe.steps:
             fixer.drop_needless_steps()
+        if fixer.best.near_miss and not writer.is_blocked(fixer.best):
+            fixer.best = replace(fixer.best, blocker=None)
         for bug in () if job.options.no_bundles else fixer.best.bugs:
             reproducers.write(bug, [one for one in fixer.best.taken if one.avoids == bug])
     except (Cancelled, KeyboardInterrupt) as stop:
@@ -85,7 +88,11 @@ def _prepare(path: Path, options: Options, watcher: Watcher) -> Job:
     if stage and options.oracle is None:
         options = options.but(stage=None, torchtolinalg=options.torchtolinalg or stage == PREPROCESSING)
     job = prepare(path, options.but(reduce_rounding=False), watcher)
-    if stage and options.stage is None:
+    if stage == FALLBACK and stage not in job.toolchain.further_stages:
+        raise BadInput(
+            f"{job.toolchain.name} has no stage {stage} as it is set up; name a --provider that has"
+        )
+    if stage not in (None, FALLBACK) and options.stage is None:
         job.reporter.note("--stage has no effect: a fix has to pass every stage that can run here")
     if not job.case.program.rules:
         job.reporter.note(f"for {job.format.name} input, flags are the only repairs")

@@ -10,6 +10,7 @@ from reducer.core import Case
 from reducer.core.repairs import NotApplicable
 from reducer.errors import BadInput
 from reducer.experiments.steps import Applied, Rewrite, Step, apply_all
+from reducer.failures.failure import Failure
 from reducer.job import Job
 from reducer.progress import Progress, Reporter
 from reducer.repairs.meaning import Kept, Meaning
@@ -40,6 +41,18 @@ class State:
         return STAGES.index(failure.stage) if failure else len(STAGES), len(self.taken)
 
     @property
+    def near_miss(self) -> Failure | None:
+        """What is left to repair in a model that passes, such as ops that run on the CPU."""
+        seen = self.checked.baseline.observation
+        return seen.near_miss if self.checked.passes and seen.extent else None
+
+    @property
+    def shortfall(self) -> tuple[bool, int]:
+        """How far a model that passes is from having no near miss. The worst is one that shows nothing."""
+        seen = self.checked.baseline.observation
+        return seen.unresolved is not None, seen.extent
+
+    @property
     def bugs(self) -> list[Bug]:
         return list(dict.fromkeys(filter(None, (*(one.avoids for one in self.taken), self.blocker))))
 
@@ -50,7 +63,8 @@ class State:
     def fails_like(self, other: State) -> bool:
         ours, theirs = self.checked.failure, other.checked.failure
         if ours is None or theirs is None:
-            return ours is theirs and self.checked.obstacle == other.checked.obstacle
+            is_no_better = self.shortfall >= other.shortfall
+            return ours is theirs and self.checked.obstacle == other.checked.obstacle and is_no_better
         return theirs.is_met_again(ours) and bool(ours.excuse) == bool(theirs.excuse)
 
     def fails_at_the_place_of(self, other: State) -> bool:

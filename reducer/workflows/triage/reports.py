@@ -15,7 +15,7 @@ from reducer.bundle import markdown as md
 from reducer.bundle import page, stored
 from reducer.bundle.remains import warning
 from reducer.bundle.result import Result, to_json
-from reducer.stages import TIMED_STAGES
+from reducer.stages import FURTHER_STAGES
 from reducer.system import folders, text
 from reducer.toolchains import registry
 from reducer.workflows.triage.changes import Changes
@@ -27,7 +27,7 @@ from reducer.workflows.triage.tasks import SETUP
 
 _SUMMARY, _CHANGES = "summary.md", "changes.json"
 _TEMPLATES = "workflows/triage/templates"
-_SORTED = (*STATUSES[:-1], *TIMED_STAGES, NOT_RUN, PASS)
+_SORTED = (*STATUSES[:-1], *FURTHER_STAGES, NOT_RUN, PASS)
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,13 @@ from reducer.core.patterns import kinds_only, occurs
 from reducer.failures.kinds import is_like
 from reducer.stages import (
     COMPILATION,
+    FURTHER_STAGES,
     IMPORT,
     INFERENCE,
     NATIVE,
     NUMERICS,
     PREPROCESSING,
     RUN_STAGES,
-    TIMED_STAGES,
 )
 from reducer.workflows.triage.tasks import SETUP, Cut, Survey, Task
 
@@ -43,7 +43,9 @@ STATUSES = (
 
 def rank(status: str) -> int:
     word = status.strip().lower()
-    word = {"results-summary": "postprocessing", **dict.fromkeys(TIMED_STAGES, PASS.lower())}.get(word, word)
+    word = {"results-summary": "postprocessing", **dict.fromkeys(FURTHER_STAGES, PASS.lower())}.get(
+        word, word
+    )
     known = [one.lower() for one in STATUSES]
     if word not in known:
         raise ValueError(f"there is no status {status!r}")

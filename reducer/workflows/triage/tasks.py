@@ -164,7 +164,7 @@ def _surveyed(baseline: Baseline) -> Survey:
         failed=failure.stage,
         signature=failure.signature,
         before_backend=job.toolchain.is_before_backend(failure.stage, failure.phase),
-        rounding=bool(failure.excuse),
+        rounding=failure.is_rounding,
         reducible=is_reducible(baseline),
         note=clean(job, message)[:400],
         digest=baseline.case.digest,

@@ -1,0 +1,61 @@
+"""Which ops an accelerator takes, in a tool that leaves the rest to the CPU."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from reducer.core.graph import Graph, Op, Tag
+
+CPU = "CPU"
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The ops are those that the tool has made of the program. Some may not be in the program itself."""
+
+    accelerator: str
+    taken: Mapping[str, int]  # how many of each kind
+    left: tuple[tuple[str, str], ...]  # the kind and the name of each op on the CPU
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether there are ops to run, and the accelerator has none of them."""
+        return bool(self.left) and not self.taken
+
+    @property
+    def counts(self) -> dict[str, dict[str, int]]:
+        """The ops of each kind, on each side."""
+        sides = {self.accelerator: Counter(self.taken), CPU: Counter(kind for kind, _ in self.left)}
+        return {side: dict(kinds.most_common()) for side, kinds in sides.items()}
+
+
+def size_arithmetic(graph: Graph) -> list[Op]:
+    """Return the ops that compute from sizes alone. A tool keeps those on the CPU by choice."""
+    data = graph.from_numbers(one.name for one in graph.values.values() if one.role in ("input", "parameter"))
+    queries = (op for op in graph.ops.values() if Tag.SHAPE_QUERY in op.tags)
+    sizes = graph.from_numbers(name for op in queries for name in op.outputs)
+    reads = ((op, graph.reads(op)) for op in graph.ops.values())
+    return [op for op, names in reads if data.isdisjoint(names) and not sizes.isdisjoint(names)]
+
+
+def parts(graph: Graph, on_cpu: Collection[str]) -> int:
+    """Return the fewest stretches in which the ops can run, when each is on the other side than the last.
+
+    `on_cpu` has the ids of ops. Only those count that work on the numbers of the inputs.
+    """
+    data = graph.from_numbers(value.name for value in graph.inputs)
+    ops = [op for op in graph.main if not data.isdisjoint(graph.reads(op))]
+
+    def stretches(cpu_is_first: bool) -> int:
+        turns: dict[str, int] = {}
+        for op in ops:
+            makers = [maker for maker in graph.producers(op) if not data.isdisjoint(maker.outputs)]
+            earliest = max((turns.get(maker.id, 0) for maker in makers), default=0)
+            is_on_cpu = any(one.id in on_cpu for one in (op, *graph.inside(op)))
+            is_cpus_turn = (earliest % 2 == 0) == cpu_is_first
+            turns[op.id] = earliest + (is_on_cpu != is_cpus_turn)
+        return len(set(turns.values()))
+
+    return max(min(stretches(True), stretches(False)), 1)
