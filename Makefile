@@ -7,6 +7,7 @@ QUICK := tests/core tests/failures tests/numerics tests/search/test_search.py te
 	tests/test_layout.py
 # The versions that tests/tools and docs/pytorch.md were run with.
 TORCH := torch==2.13.0 iree-turbine==3.9.0
+WEBGPU := onnxruntime-ep-webgpu==0.4.0
 
 # Tests start hundreds of Python processes, which are slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
@@ -37,6 +38,7 @@ test-tools: .venv/installed
 	@tests/tools/get-migraphx.sh .tools/migraphx || echo "*** MIGRAPHX COULD NOT BE FETCHED: ITS TESTS ARE SKIPPED ***" >&2
 	@tests/tools/get-mesa.sh || echo "*** MESA COULD NOT BE INSTALLED: THE VULKAN TESTS ARE SKIPPED ***" >&2
 	@$(BIN)/python -m pip install --quiet $(TORCH) || echo "*** TORCH COULD NOT BE INSTALLED: THE PYTORCH TESTS ARE SKIPPED ***" >&2
+	@tests/tools/get-lavapipe.sh .tools/lavapipe && $(BIN)/python -m pip install --quiet $(WEBGPU) || echo "*** WEBGPU COULD NOT BE INSTALLED: ITS TESTS ARE SKIPPED ***" >&2
 	$(PYTEST) --dist loadgroup -rs tests/tools
 
 # The 20 least covered files, and the total.

@@ -125,7 +125,7 @@ class Judge:
             return max(found, key=lambda one: (one.kind == "nan", one.severity))
         for one in (one for one in weighed if one.overflows.any()):
             evidence = (
-                "the numbers overflow the model's own dtype, as they do in honest runs of the reference"
+                "the numbers leave the range of the model's own dtype, as in honest runs of the reference"
             )
             return replace(one.difference(one.overflows, False, weighed), rounding=evidence)
         noisy = [one for one in weighed if one.beyond.any()]

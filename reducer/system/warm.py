@@ -100,12 +100,12 @@ class WarmPython:
 
 
 _lock = threading.Lock()
-_running: dict[tuple[int, Path, tuple[str, ...]], WarmPython] = {}
+_running: dict[object, WarmPython] = {}
 
 
 def warm(python: Path, *preload: str, env: Mapping[str, str] | None = None) -> WarmPython:
-    """Return the shared server for these imports. The first call starts it, so call early."""
-    key = os.getpid(), python, preload
+    """Return the shared server for these imports and variables. The first call starts it, so call early."""
+    key = os.getpid(), python, preload, tuple(sorted((env or {}).items()))
     with _lock:
         if key not in _running:
             _running[key] = WarmPython(python, preload, env=env)

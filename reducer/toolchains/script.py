@@ -11,6 +11,7 @@ import numpy as np
 
 from reducer.core import Array, Case, Flag, files
 from reducer.core.commands import Command, Comparison, Margins, Mode, Timer
+from reducer.core.flags import variables_of
 from reducer.core.releases import Releases
 from reducer.core.runtime import Runtime
 from reducer.core.toolchain import Setup, Toolchain
@@ -81,13 +82,15 @@ class ScriptToolchain(Toolchain):
         """Run code in the tool's Python, after importing `module`, and return what it prints."""
         with folders.scratch() as folder:
             (folder / "ask.py").write_text(f"import {self.module}\n{code}\n", encoding="utf-8")
-            outcome = self._server().run(["ask.py"], RunContext(folder))
+            outcome = self._server({}).run(["ask.py"], RunContext(folder))
         if not outcome.ok:
             raise BadInput(f"{self.module} cannot be used in {self.environment.label}; install it there")
         return outcome.output
 
-    def _server(self) -> WarmPython:
-        return warm(self.environment.require("python"), self.module, env=self.import_variables)
+    def _server(self, variables: Mapping[str, str]) -> WarmPython:
+        return warm(
+            self.environment.require("python"), self.module, env={**self.import_variables, **variables}
+        )
 
     def versions(self) -> dict[str, str]:
         return self.environment.package_versions(*self.packages, "numpy")
@@ -124,10 +127,12 @@ class ScriptToolchain(Toolchain):
         return [self.command(self.upto(stage)[-1])]
 
     def run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
-        # A library reads some of its variables once, when it is loaded.
-        has_variables = any(name.startswith(self.variable_prefixes) for name in context.env)
-        if mode.fast and not (command.prefix or has_variables):
-            return self._server().run(command.argv[1:], context)
+        # A library reads some of its variables once, when it is loaded. Only the job's own get a server.
+        variables = {
+            name: one for name, one in context.env.items() if name.startswith(self.variable_prefixes)
+        }
+        if mode.fast and not command.prefix and variables in ({}, variables_of(self.flags)):
+            return self._server(variables).run(command.argv[1:], context)
         return super().run(command, context, mode)
 
 

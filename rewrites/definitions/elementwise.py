@@ -28,6 +28,30 @@ def where_as_logic(op: Ops, node: Node) -> Tensor:
     return condition.cast(chosen.dtype) * chosen + (~condition).cast(chosen.dtype) * otherwise
 
 
+@definition("And", "Or", "Xor", "Not")
+def logic_as_counting(op: Ops, node: Node) -> Tensor:
+    """Write And, Or, Xor or Not as a comparison of how many operands are true."""
+    first, *others = (operand.cast(INT32) for operand in node.inputs(len(node.operands)))
+    count = sum(others, first)
+    return count > 0 if node.kind == "Or" else count.equals({"And": 2, "Xor": 1, "Not": 0}[node.kind])
+
+
+@definition("Sum", "Mean")
+def sum_as_additions(op: Ops, node: Node) -> Tensor:
+    """Write Sum or Mean of several tensors with Add."""
+    first, *others = (operand.widened() for operand in node.inputs(len(node.operands)))
+    total = sum(others, first)
+    return (total / len(node.operands) if node.kind == "Mean" else total).cast(node.input(0).dtype)
+
+
+@definition("Sign")
+def sign_as_comparisons(op: Ops, node: Node) -> Tensor:
+    """Write Sign as comparisons with zero."""
+    data = node.input(0)
+    require(data.dtype.is_signed(), "its operand has no sign")
+    return op.where(data > 0, data.like(1), op.where(data < 0, data.like(-1), data))
+
+
 def _signed(number: Tensor) -> Tensor:
     """Return integers in a signed type of 32 or 64 bits that holds them."""
     require(number.dtype.is_integer() and number.dtype != ir.DataType.UINT64, "it is on floats or uint64")

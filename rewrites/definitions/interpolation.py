@@ -5,6 +5,8 @@ import itertools
 import operator
 from collections.abc import Sequence
 
+import onnx_ir as ir
+
 from .indices import is_inside, ravel
 from .ops import INT64, Ops
 from .tensor import Size, Tensor, product
@@ -24,10 +26,10 @@ def cubic_weight(op: Ops, distance: Tensor, a: float = -0.75) -> Tensor:
     return op.where(d < 1, near, far)
 
 
-def taps_around(op: Ops, position: Tensor, is_cubic: bool = False) -> list[Tap]:
+def taps_around(op: Ops, position: Tensor, is_cubic: bool = False, dtype: ir.DataType = INT64) -> list[Tap]:
     """Return the two pixels on either side of each position, or the four of a cubic."""
     below = op.Floor(position)
-    index, fraction = below.cast(INT64), position - below
+    index, fraction = below.cast(dtype), position - below
     if is_cubic:
         return [(index + offset, cubic_weight(op, fraction - offset)) for offset in range(-1, 3)]
     return [(index, 1 - fraction), (index + 1, fraction)]

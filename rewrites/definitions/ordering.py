@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from ..builder import require
 from .indices import unravel
 from .ops import BOOL, INT64, Node, Ops, Results, definition, larger
@@ -35,6 +37,15 @@ def hardmax_as_reductions(op: Ops, node: Node) -> Tensor:
     data, axis = node.input(0), node.get("axis", -1)
     position = op.arange(data.size(axis)).along(axis, data.rank)
     return position.equals(place_of_extreme(op, "ReduceMax", data, axis)).cast(data.dtype)
+
+
+@definition("Hardmax")
+def hardmax_by_counting(op: Ops, node: Node) -> Tensor:
+    """Write Hardmax as a running count of the largest elements."""
+    data, axis = node.input(0).widened(), node.get("axis", -1)
+    is_largest = 1 - (data < data.reduce("ReduceMax", axis, keepdims=1)).cast(data.dtype)
+    is_first = op.CumSum(is_largest, np.array(axis, np.int32)) < 2
+    return (is_largest * is_first.cast(data.dtype)).cast(node.input(0).dtype)
 
 
 @definition("TopK")

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass
+
+import onnx_ir as ir
 
 from ..builder import require
 from .convolution import apply_filters, kernel_of, with_bias
 from .indices import grid, mirror, reflect
 from .interpolation import Tap, sample, taps_around, zero_outside
 from .loops import repeat
-from .ops import INT64, Node, Ops, definition
+from .ops import INT32, INT64, Node, Ops, definition
 from .tensor import Size, Tensor
 from .windows import windows_of
 
@@ -20,23 +23,38 @@ _MOST_WRITTEN_OUT = 4  # samples in a bin of RoiAlign, which is what detectors t
 @definition("GridSample")
 def grid_sample_as_gather(op: Ops, node: Node) -> Tensor:
     """Write GridSample as a weighted sum of gathered pixels."""
+    return _grid_sample(op, node, INT64)
+
+
+@definition("GridSample")
+def grid_sample_in_int32(op: Ops, node: Node) -> Tensor:
+    """Write GridSample as a weighted sum of gathered pixels, with their positions in int32."""
+    images = node.input(0)
+    require(math.prod(map(images.static_size, range(images.rank))) < INT32.max // 2, "it has too many pixels")
+    require(node.get("padding_mode") != "reflection", "a reflected position may lie beyond int32")
+    return _grid_sample(op, node, INT32)
+
+
+def _grid_sample(op: Ops, node: Node, dtype: ir.DataType) -> Tensor:
     images, points = node.input(0).widened(), node.input(1).widened()
     taps = []
     for axis, size in enumerate(images.shape[2:]):
         coordinate = points.take(images.rank - 3 - axis, -1).cast(images.dtype)  # x comes first
-        taps.append(_grid_taps(op, node, coordinate, size))
-    which = op.arange(images.size(0)).along(0, points.rank - 1)
+        taps.append(_grid_taps(op, node, coordinate, size, dtype))
+    which = op.arange(images.size(0)).cast(dtype).along(0, points.rank - 1)
     return sample(images, which, taps).move(-1, 1).cast(node.input(0).dtype)
 
 
-def _grid_taps(op: Ops, node: Node, coordinate: Tensor, size: Size) -> list[Tap]:
+def _grid_taps(op: Ops, node: Node, coordinate: Tensor, size: Size, dtype: ir.DataType) -> list[Tap]:
     mode, padding = node.get("mode", "linear"), node.get("padding_mode", "zeros")
     is_aligned, extent = node.get("align_corners"), op.tensor(size, coordinate.dtype)
     position = (coordinate + 1) / 2 * (extent - 1) if is_aligned else ((coordinate + 1) * extent - 1) / 2
+    if dtype != INT64:  # from here on, every tap is outside the image
+        position = position.clip(-3, extent + 2)
     if mode == "nearest":
-        taps = [(op.Round(position).cast(INT64), position.like(1))]
+        taps = [(op.Round(position).cast(dtype), position.like(1))]
     else:
-        taps = taps_around(op, position, is_cubic=mode.endswith("cubic"))
+        taps = taps_around(op, position, mode.endswith("cubic"), dtype)
     if padding == "zeros":
         return zero_outside(op, taps, size)
     if padding == "border":

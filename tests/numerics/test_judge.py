@@ -161,9 +161,9 @@ def test_ties_everywhere_do_not_excuse_everything():
     assert judged(case, lambda want: want + np.float32(0.5)).is_wrong
 
 
-def test_an_overflow_of_the_models_own_dtype_is_no_bug_and_no_pass():
-    found = judged(fed(HALF, [300, 3]), np.float16([np.inf, 3]))
-    assert not found.is_wrong and "overflow" in found.difference.rounding
+def test_an_overflow_of_the_models_own_dtype_reaches_only_its_own_elements():
+    found = Judge(interpreters=[PlainRuntime(Limits())]).overflows(fed(HALF, [300, 3]), Cancel())
+    assert found.reached(found.regions, Cancel())[0].tolist() == [True, False]
     assert judged(fed(HALF, [300, 3]), np.float16([300, np.inf])).is_wrong
 
 

@@ -21,6 +21,23 @@ def test_where(t):
     t.check("Where", *operands, reference=evaluate)
 
 
+@property_of("logic_as_counting")
+def test_logic(t):
+    t.check(t.choose("And", "Or", "Xor"), np.array([[True], [False]]), t.sized(t.numbers([5], bool)))
+    t.check("Not", t.numbers([5], bool))
+
+
+@property_of("sum_as_additions")
+def test_sum_of_several(t):
+    operands = [t.numbers(t.choose([3], [2, 1], [])) for _ in range(t.integer(1, 4))]
+    t.check(t.choose("Sum", "Mean"), *operands)
+
+
+@property_of("sign_as_comparisons")
+def test_sign(t):
+    t.check("Sign", t.choose(SPECIAL[1:], t.between(-2, 2, [9], np.int32)))
+
+
 @property_of("mod_as_division")
 def test_mod(t):
     dtype = t.choose(*INTEGERS)
@@ -248,6 +265,18 @@ def test_loss(t):
     operands = t.sized(t.numbers([3, 4, *image])), t.sized(targets), t.maybe(np.abs(t.numbers([4])))
     options = {"reduction": t.choose("none", "sum", "mean"), "ignore_index": ignored}
     t.check(kind, *operands, outputs=outputs, reference=evaluate, **options)
+
+
+@property_of("loss_by_lookup")
+def test_loss_with_a_table(t):
+    kind, ignored = (
+        t.choose("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
+        t.choose(None, -100, -1, 2, 9),
+    )
+    targets = t.between(0, 3, [6])
+    targets[0], targets[1] = 3, ignored or 1
+    options = {"reduction": t.choose("none", "sum", "mean"), "ignore_index": ignored}
+    t.check(kind, t.numbers([6, 4]), targets, t.maybe(np.abs(t.numbers([4]))), reference=evaluate, **options)
 
 
 @property_of("dropout_as_identity")

@@ -116,7 +116,7 @@ def test_arg_extreme_with_ties(t):
     t.check(kind, t.sized(t.between(0, 2, shape, np.float32)), opset=t.choose(13, 21), **attributes)
 
 
-@property_of("hardmax_as_reductions")
+@property_of("hardmax_as_reductions", "hardmax_by_counting")
 def test_hardmax_with_ties(t):
     shape = t.shape()
     t.check("Hardmax", t.sized(t.between(0, 2, shape, np.float32)), axis=t.axis(shape))

@@ -121,6 +121,13 @@ def test_grid_sample(t):
     t.check("GridSample", t.sized(images), t.sized(points, 0, 1), align_corners=t.flag(), **attributes)
 
 
+@property_of("grid_sample_in_int32")
+def test_grid_sample_with_short_positions(t):
+    images, points = t.numbers([2, 2, *t.integers(2, 2, 4)]), t.numbers([2, 3, 3, 2]) * t.choose(1, 9)
+    attributes = {"mode": t.choose("linear", "nearest", "cubic"), "padding_mode": t.choose("zeros", "border")}
+    t.check("GridSample", images, t.sized(points, 1), align_corners=t.flag(), **attributes)
+
+
 @property_of("roi_align_as_gather")
 def test_roi_align(t):
     corners = t.random.uniform(-2, 6, [3, 2])

@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from onnx import helper
@@ -126,6 +127,14 @@ def test_wider_floats(shape, kind, dtype):
     feeds = {name: numbers(shape, dtype, ord(name)) for name in ("ab" if kind in ("Mul", "Less") else "a")}
     model = one_node(kind, feeds, dynamic={"a": [0]})
     check_declines(widening.wider_floats, check(widening.wider_floats, model, feeds))
+
+
+@pytest.mark.parametrize("reader", ["Sqrt (h)", "com.microsoft.FastGelu (h)"])
+def test_a_region_in_float32_has_no_cast_to_float16_inside(reader):
+    model = parsed(f"g (float[2] x) => (float16[2] y) {{ h = Cast <to = 10> (x) y = {reader} }}")
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    result = check(widening.float32_region, model, {"x": np.float32([4, 9])})
+    assert [node.op_type for node in result.graph.node][1:] == ["Cast"]
 
 
 def test_a_sequence_is_not_widened():

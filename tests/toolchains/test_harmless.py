@@ -132,6 +132,26 @@ def test_migraphx_by_name():
     assert list(map(bool, objections)) == [False] * len(taken) + [True] * len(refused)
 
 
+@pytest.mark.parametrize(
+    ("word", "is_harmless"),
+    [
+        ("--provider-option=enableGraphCapture=1", True),
+        ("--provider-option=preferredLayout=NCHW", True),
+        ("--session-option=session.disable_prepacking=1", True),
+        ("--session-option=enable_mem_pattern=false", True),
+        ("--provider-option=backend_path=libevil.so", False),
+        ("--provider-option=trt_extra_plugin_lib_paths=1", False),
+        ("--provider-option=dawnProcTable=140737488355328", False),
+        ("--provider-option=anything=evil", False),
+        ("--session-option=ep.context_file_path=0", False),
+        ("--session-option=x=1;import os", False),
+    ],
+)
+def test_an_option_of_a_session_may_be_a_switch_or_a_small_number(word, is_harmless):
+    objection = Guard(registry.named("onnxruntime")).objection(Flag("compile", (word,)))
+    assert (objection is None) == is_harmless
+
+
 def test_a_provider_names_no_package():
     def package(provider):
         return opening.releases_of(Options(tool="onnxruntime", provider=provider)).packages[0]

@@ -42,6 +42,7 @@ def edited(change):
         {"flags": ["--iree-opt-data-tiling", "@files/more", "x"]},
         {"lowering": ["transform-interpreter"]},
         {"provider": "a b"},
+        {"provider": "libevil.so"},
         {"good_toolchain": "."},
         {"flagfile": "files/more"},
     ],

@@ -18,6 +18,7 @@ _PHASE = "nudge/phase"
 _ANY_OPSET = 17
 _LAST_RANDOM_OPSET = 21  # ONNX Runtime has no kernel for the random ops of later ones
 _PRIME = 16_777_213
+_LEAST_FLOAT16 = 2.0**-24
 
 
 def feeds_of(nudges: Nudges, inputs: Mapping[str, Array]) -> list[dict[str, Array]]:
@@ -88,6 +89,9 @@ class _Writer:
         moved = add("Mul", value if dtype == wide else single, factor)
         if is_approximated:
             moved = add("Add", moved, self._cast(add("Mul", change, number(APPROXIMATION)), "float32", wide))
+        if dtype == "float16":  # ONNX Runtime drops the last cast, and would so keep the smallest numbers
+            steps = add("Floor", add("Add", add("Div", moved, number(_LEAST_FLOAT16)), number(0.5)))
+            moved = add("Mul", steps, number(_LEAST_FLOAT16))
         return self._cast(moved, wide, dtype)
 
     def _drawn(self, like: str) -> str:

@@ -91,6 +91,7 @@ class OnnxProgram(Program):
     filename = "repro.onnx"
     listing_name = "repro.onnxtxt"
     noun = "node"
+    folding_rule = "fold-constants"
     overflow_remedy = "float32-region"
 
     def __init__(

@@ -11,7 +11,7 @@ from reducer.core.repairs import NotApplicable
 from reducer.errors import shortened
 from reducer.experiments.bench import Trial
 from reducer.experiments.change import Change
-from reducer.experiments.steps import Chain, ChangeFlag, FixSizes, Rewrite, in_float32, widened
+from reducer.experiments.steps import Chain, ChangeFlag, FixSizes, Rewrite, apply_all, in_float32, widened
 from reducer.failures.failure import Failure
 from reducer.oracle.oracle import Answer
 from reducer.privacy import clean
@@ -88,7 +88,7 @@ class Moves:
     def by_cures(self, bug: Bug, cures: Cures) -> Iterator[State]:
         """Yield the states after the cures of the small case, the most likely first."""
         fruitless = list[State]()
-        for moved in filter(None, (self._after(cure.change.steps, bug) for cure in cures.all(self._dims))):
+        for moved in filter(None, (self._cured(cure.change.steps, bug) for cure in cures.all(self._dims))):
             if not moved.fails_like(self._state):
                 yield moved
             else:
@@ -125,6 +125,19 @@ class Moves:
         yield from (
             one.change.steps for one in cures.halfway if failure and not failure.comes_after(one.failure)
         )
+
+    def _cured(self, chain: Chain, bug: Bug) -> State | None:
+        """A cure of the whole program may be kept from applying by ops that only compute a constant."""
+        case, last = self._state.case, chain[-1]
+        moved = self._after(chain, bug)
+        if moved or not isinstance(last, Rewrite) or last.at:
+            return moved
+        folding = (rule for rule in case.program.rules if rule.name == case.program.folding_rule)
+        longer = (*(Rewrite(rule.name, rule.description) for rule in folding), *chain)
+        with contextlib.suppress(NotApplicable):
+            if len(longer) > len(chain) and len(apply_all(longer, case)) == len(longer):
+                return self._after(longer, bug)
+        return None
 
     def _after(self, chain: Chain, bug: Bug) -> State | None:
         """Apply a chain where the pattern occurs, and if that is not enough, to all ops of its kinds."""

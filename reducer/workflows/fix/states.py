@@ -47,10 +47,10 @@ class State:
         return seen.near_miss if self.checked.passes and seen.extent else None
 
     @property
-    def shortfall(self) -> tuple[bool, int]:
-        """How far a model that passes is from having no near miss. The worst is one that shows nothing."""
+    def shortfall(self) -> tuple[int, bool]:
+        """How much of a model that passes is a near miss, and whether that leaves nothing to check."""
         seen = self.checked.baseline.observation
-        return seen.unresolved is not None, seen.extent
+        return seen.extent, seen.unresolved is not None
 
     @property
     def bugs(self) -> list[Bug]:

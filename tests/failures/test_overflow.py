@@ -1,0 +1,92 @@
+"""Numbers that are too large for float16, on onnx's evaluator, which keeps to that dtype as a GPU does."""
+
+import pytest
+from helpers import kinds, model, replay, reproducer
+from toy import plant_fixture  # noqa: F401
+
+import reducer
+
+STRICT = """from onnx.reference import ReferenceEvaluator
+    outputs = ReferenceEvaluator(content).run(None, inputs)"""
+LARGE = {"tool": "toy", "inputs": {"x": [300, 1, 2, 3]}}
+GRAPHS = {
+    "an infinity": ("a = Mul (n, n) b = Sqrt (a) y = Abs (b)", [["a", "b"]]),
+    "a finite number": ("a = Mul (n, n) b = Div (n, a) y = Abs (b)", [["a", "b"]]),
+    "two places": (
+        "a = Mul (n, n) b = Sqrt (a) c = Neg (b) d = Mul (c, c) e = Div (d, c) y = Abs (e)",
+        [["a", "b"], ["d", "e"]],
+    ),
+    "the reference too": (
+        "a = Mul (n, n) t = Transpose (a) u = Tile (t, once) b = Sqrt (u) y = Abs (b)",
+        [["a", "t", "u", "b"]],
+    ),
+    "a cast": (
+        "w = Cast <to = 1> (n) s = Mul (w, w) a = Cast <to = 10> (s) b = Sqrt (a) y = Abs (b)",
+        [["a", "b"]],
+    ),
+    "a harmless mask": (
+        """low = Cast <to = 10> (m) masked = Add (n, low) p = Exp (masked) q = Add (p, n)
+        a = Mul (q, q) y = Sqrt (a)""",
+        [["a", "y"]],
+    ),
+    "a branch": (
+        """y = If (yes) <then_branch = t () => (float16[4] b) { a = Mul (n, n) b = Sqrt (a) },
+            else_branch = e () => (float16[4] c) { c = Abs (n) }>""",
+        [["a", "b"]],
+    ),
+}
+
+
+def half(nodes, opset=19):
+    constants = "<float m = {-65504}, bool yes = {1}, int64[1] once = {1}>"
+    return model(f"g (float16[4] x) => (float16[4] y) {constants} {{ n = Neg (x) {nodes} }}", opset=opset)
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_the_first_node_is_named_and_just_the_regions_are_widened(plant, name):
+    plant(on_run=STRICT)
+    nodes, regions = GRAPHS[name]
+    result = reducer.check(half(nodes), **LARGE)
+    assert (result.status, result.cause, "'a' overflows float16" in result.error) == ("fails", "model", True)
+    fix = reducer.fix("model.onnx", **LARGE)
+    assert (fix.status, [step["places"] for step in fix.steps]) == ("fixed", regions)
+
+
+def test_a_region_that_the_tool_computes_in_float32_is_not_named(plant):
+    """The tool takes the square root of a square for the number itself, which is positive."""
+    plant(on_load='content = content.replace(b"Mul", b"Max").replace(b"Sqrt", b"Relu")', on_run=STRICT)
+    path = half("""s = Abs (n) f = Mul (s, s) g = Sqrt (f) one = Div (s, s) two = Add (one, one)
+        a = Pow (s, two) r = Div (s, a) p = Div (two, g) y = Add (p, r)""")
+    assert "'a' overflows" in reducer.check(path, **LARGE).error
+
+
+def test_a_miscompile_beside_an_overflow_is_still_a_bug(plant):
+    plant(on_run=f'{STRICT}; outputs[0][2] += b"Mul" in content')
+    result = reducer.check(half(GRAPHS["an infinity"][0]), **LARGE)
+    assert (result.status, result.cause) == ("fails", "bug")
+
+
+def test_an_overflow_that_the_tool_does_not_have_hides_no_miscompile(plant):
+    plant(on_run='outputs[0][0] += 0.003 * (b"Mul" in content)')
+    assert reducer.check(half(GRAPHS["a finite number"][0]), **LARGE).cause == "bug"
+
+
+def test_an_underflow_is_no_bug_either(plant):
+    plant(on_run=STRICT)
+    result = reducer.check(half(GRAPHS["a finite number"][0]), tool="toy", inputs={"x": [1e-4, 1, 2, 3]})
+    assert result.status == "rounding"
+
+
+def test_an_infinity_that_the_user_expects_is_right(plant):
+    plant(on_run=STRICT)
+    expected = {"y": [float("inf"), 1, 2, 3]}
+    assert reducer.check(half(GRAPHS["an infinity"][0]), expected=expected, **LARGE).status == "passes"
+
+
+def test_on_iree_an_overflow_is_reduced_and_fixed_at_an_old_opset():
+    options = {"inputs": LARGE["inputs"]}
+    path = half(GRAPHS["an infinity"][0], opset=11)
+    result = reducer.reduce(path, passes=["keep-suspects"], **options)
+    assert (result.verified, result.repository, kinds(reproducer(result))) == (True, None, ["Mul", "Sqrt"])
+    assert replay(result.bundle).returncode == 1
+    assert [step["places"] for step in reducer.fix(path, **options).steps] == [["a", "b"]]
