@@ -225,6 +225,10 @@ class Program(ABC):
         """Return a text that is equal for two ops which do the same with their operands."""
         return repr((self.graph.ops[op].kind, self.attributes(op)))
 
+    def terms(self, op: str) -> int:
+        """Return about how many numbers an op adds up for each element of its result, if it is a product."""
+        return 1
+
     def inexact_attributes(self) -> list[Edit]:
         """Return the edits that take away each op's leave to compute in fewer bits."""
         return []

@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from reducer.core.case import Case
 from reducer.core.program import Array, Program
@@ -41,6 +41,7 @@ class Nudges:
     operands: Mapping[str, Sequence[str]]  # by op: values that are moved for it alone
     sizes: Sequence[Mapping[str, float]]  # for each run, the largest share in each dtype
     seed: int
+    sums: Mapping[str, float] = field(default_factory=dict)  # results that move this many times as far
 
 
 class Reference(ABC):

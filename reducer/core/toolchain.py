@@ -95,6 +95,7 @@ class Toolchain(ABC):
     cpu_options: Mapping[str, None] | None = None  # for it alone, if the CPU works beside an accelerator
     backend = ""  # what it compiles for, in a word
     target_flags: tuple[str, ...] = ()  # these choose the backend and chip, and are never dropped
+    sums_in_float16 = False  # by design, in products of that dtype. Most tools sum those in float32
     own_files: tuple[str, ...] = ()  # of this machine, which its commands name by their full paths
     notes: tuple[str, ...] = ()  # what it assumed
     diagnostics: Diagnostics = Diagnostics()

@@ -43,7 +43,9 @@ def on_cpu_alone(failed: Baseline, look: Look) -> Baseline:
         return failed
     alone = replace(on_release(job, job.options.toolchain, **changes), reporter=job.reporter)
     case = replace(failed.case, flags=alone.toolchain.translate(failed.case.flags))
-    seen = replace(look, folder=None).at(alone, case, replace(failed.runner, toolchain=alone.toolchain))
+    seen = replace(look, folder=None, repeats_a_pass=False).at(
+        alone, case, replace(failed.runner, toolchain=alone.toolchain)
+    )
     if not failure.matches(seen.failure):
         return failed
     job.reporter.note(f"the model fails alike without {job.toolchain.backend}, so the CPU's failure is taken")

@@ -51,7 +51,14 @@ def judge_for(job: Job, interpreters: Sequence[Interpreter]) -> Judge:
     options = job.options
     optimised = interpreters[0].optimised() if interpreters and not job.is_on_native_tool else None
     tolerance = Tolerance(options.rtol, options.atol)
-    return Judge(tolerance, interpreters, optimised, options.seed, options.reduce_rounding)
+    return Judge(
+        tolerance,
+        interpreters,
+        optimised,
+        options.seed,
+        options.reduce_rounding,
+        job.toolchain.sums_in_float16,
+    )
 
 
 def owner_of(stage: str | None) -> type[Failure] | None:

@@ -39,12 +39,18 @@ class HonestRuns:
     """For one case. Most results that are not close need only the first few runs."""
 
     def __init__(
-        self, interpreters: Sequence[Interpreter], optimised: Interpreter | None, case: Case, seed: int
+        self,
+        interpreters: Sequence[Interpreter],
+        optimised: Interpreter | None,
+        case: Case,
+        seed: int,
+        sums_in_float16: bool,
     ) -> None:
         self._interpreters = interpreters
         self._optimised = optimised
         self._case = case
         self._seed = seed
+        self._sums_in_float16 = sums_in_float16
         self._rounds: dict[int, Evidence] = {}
         self._overflows: Overflows | None = None
 
@@ -94,7 +100,9 @@ class HonestRuns:
                 usual = interpreter.named_outputs(case, cancel)
                 affordable = _MOST_ELEMENTS // (sum(array.size for array in usual.values()) or 1)
                 count = min(runs, max(affordable, _FEWEST_RUNS))
-                nudges = nudges_for(case, self._dtypes(interpreter, cancel), count, seed)
+                nudges = nudges_for(
+                    case, self._dtypes(interpreter, cancel), count, seed, self._sums_in_float16
+                )
                 if not nudges.results and not any(nudges.operands.values()):
                     return []
                 return [Pair(usual, other) for other in interpreter.nudged(case, nudges, cancel)]

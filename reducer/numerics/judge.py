@@ -41,6 +41,7 @@ class Judge:
     optimised: Interpreter | None = None  # the first of them with optimisations, unless it is the accused
     seed: int = 0
     reports_noise: bool = False  # what lies beyond the tolerance is a difference, even if it is only noise
+    sums_in_float16: bool = False  # the tool may, so that is noise too
     _recent: deque[tuple[str, HonestRuns]] = field(
         default_factory=lambda: deque(maxlen=_REMEMBERED), init=False, compare=False, repr=False
     )
@@ -109,7 +110,7 @@ class Judge:
     def _honest_runs(self, case: Case) -> HonestRuns:
         case = Case(case.program, (), case.inputs, needs_execution=True, weights=case.weights)
         if (runs := dict(self._recent.copy()).get(case.digest)) is None:
-            runs = HonestRuns(self.interpreters, self.optimised, case, self.seed)
+            runs = HonestRuns(self.interpreters, self.optimised, case, self.seed, self.sums_in_float16)
             self._recent.append((case.digest, runs))
         return runs
 

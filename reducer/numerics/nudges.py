@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from reducer.core import Case, Graph, Op, Tag
@@ -16,10 +17,11 @@ _SIZES: Mapping[str, tuple[float, Sequence[float]]] = {
     "float32": (2.0**-23, _SUMMED),
     "float64": (2.0**-52, _SUMMED),
 }
+_PER_TERM = 1 / 3  # gives the RMS error of adding up random terms one after another
 _MOST_WEIGHTS = 500_000  # elements; moving the activations that meet a larger weight is enough
 
 
-def nudges_for(case: Case, dtypes: Mapping[str, str], runs: int, seed: int) -> Nudges:
+def nudges_for(case: Case, dtypes: Mapping[str, str], runs: int, seed: int, sums_in_float16: bool) -> Nudges:
     """Plan to move each result of an op that rounds, and its operands where nothing before has moved them.
 
     Ops that only move, pick or compare numbers have one right answer, also at a tie.
@@ -42,7 +44,16 @@ def nudges_for(case: Case, dtypes: Mapping[str, str], runs: int, seed: int) -> N
         {dtype: unit * ladder[run % len(ladder)] for dtype, (unit, ladder) in _SIZES.items()}
         for run in range(runs)
     ]
-    return Nudges(movable, results, operands, sizes, seed)
+    return Nudges(
+        movable, results, operands, sizes, seed, _long_sums(case, movable) if sums_in_float16 else {}
+    )
+
+
+def _long_sums(case: Case, dtypes: Mapping[str, str]) -> dict[str, float]:
+    """Each addition in float16 rounds, and the errors grow with the square root of their number."""
+    halves = (op for op in case.graph.ops.values() if op.outputs and dtypes.get(op.outputs[0]) == "float16")
+    lengths = {op.outputs[0]: case.program.terms(op.id) for op in halves}
+    return {name: _PER_TERM * math.sqrt(terms) for name, terms in lengths.items() if terms > 1}
 
 
 def _rounds(op: Op, dtypes: Mapping[str, str]) -> bool:

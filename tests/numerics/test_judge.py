@@ -167,6 +167,25 @@ def test_an_overflow_of_the_models_own_dtype_reaches_only_its_own_elements():
     assert judged(fed(HALF, [300, 3]), np.float16([300, np.inf])).is_wrong
 
 
+def test_sums_in_float16_are_noise_only_for_a_tool_that_makes_them():
+    a, b = (np.random.default_rng(seed).standard_normal((16, 2048)).astype(np.float16) for seed in (1, 2))
+    product = program(
+        "g (float16[16,2048] a, float16[2048,16] b) => (float16[16,16] y) { y = MatMul (a, b) }"
+    )
+    case, reference = Case(product, (), {"a": a, "b": b.T.copy()}, True), PlainRuntime(Limits())
+    summed = np.cumsum(a[:, None] * b, axis=-1, dtype=np.float16)[..., -1]
+
+    def is_wrong(actual, sums_in_float16):
+        judge = Judge(interpreters=[reference], sums_in_float16=sums_in_float16)
+        return judge.compare(case, reference.outputs(case, Cancel()), [actual], Cancel()).is_wrong
+
+    assert (is_wrong(summed, False), is_wrong(summed, True), is_wrong(summed + 5, True)) == (
+        True,
+        False,
+        True,
+    )
+
+
 def test_a_bug_of_the_optimised_reference_is_not_noise():
     class Wrong(PlainRuntime):
         def outputs(self, case, cancel):

@@ -68,11 +68,16 @@ class _Writer:
         for position, name in enumerate(node.output):
             if name in self._nudges.results:
                 node.output[position] = unmoved = f"nudge/{next(self._numbers)}"
-                self._moved(unmoved, self._nudges.dtypes[name], self._nudges.results[name])
+                self._moved(
+                    unmoved,
+                    self._nudges.dtypes[name],
+                    self._nudges.results[name],
+                    self._nudges.sums.get(name, 0),
+                )
                 self._nodes[-1].output[0] = name
         return self._nodes
 
-    def _moved(self, value: str, dtype: str, is_approximated: bool) -> str:
+    def _moved(self, value: str, dtype: str, is_approximated: bool, as_sum: float = 0) -> str:
         add, number = self._add, self._constant
         single = self._cast(value, dtype, "float32")
         draw = add("Mul", self._drawn(single), _PHASE)
@@ -89,6 +94,9 @@ class _Writer:
         moved = add("Mul", value if dtype == wide else single, factor)
         if is_approximated:
             moved = add("Add", moved, self._cast(add("Mul", change, number(APPROXIMATION)), "float32", wide))
+        if as_sum:  # a small sum has had large parts, so the usual size of the others counts too
+            parts = add("Add", size, add("ReduceMean", size, keepdims=0))
+            moved = add("Add", moved, add("Mul", add("Mul", change, number(as_sum)), parts))
         if dtype == "float16":  # ONNX Runtime drops the last cast, and would so keep the smallest numbers
             steps = add("Floor", add("Add", add("Div", moved, number(_LEAST_FLOAT16)), number(0.5)))
             moved = add("Mul", steps, number(_LEAST_FLOAT16))

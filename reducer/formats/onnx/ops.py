@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 from reducer.core.graph import Tag
@@ -32,6 +34,7 @@ RANDOM_OPS = frozenset(
 )
 # With one of these an op may compute in fewer bits than its operands have.
 PRECISION_ATTRIBUTES = frozenset({"accuracy_level", "softmax_precision"})
+_USUAL_TERMS = 64  # of a sum whose length is dynamic
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 # Operands that say how long something is, by position.
 SIZE_OPERANDS: Mapping[str, tuple[int, ...]] = {
@@ -55,6 +58,18 @@ PLACE_OPERANDS: Mapping[str, tuple[int, ...]] = {
     "Range": (2,),
     "DFT": (2,),
 }
+
+
+def terms(kind: str, shapes: Sequence[Sequence[int | str]]) -> int:
+    """Return the length of the sums in a product, given the dims of its first two operands."""
+    if kind in ("Conv", "FusedConv", "ConvTranspose"):
+        filters = shapes[1][:1] if kind == "ConvTranspose" else shapes[1][1:2]
+        sizes = [size for size in (*filters, *shapes[1][2:]) if isinstance(size, int)]
+        return math.prod(sizes) if sizes else _USUAL_TERMS
+    if not re.search("MatMul|Gemm|Einsum|Attention", kind):
+        return 1
+    inner = [*shapes[0][-1:], *(shapes[1][-2:-1] if kind == "MatMul" else ())]
+    return next((size for size in inner if isinstance(size, int)), _USUAL_TERMS)
 
 
 def is_shape_position(kind: str, position: int) -> bool:

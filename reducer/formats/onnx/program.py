@@ -267,6 +267,10 @@ class OnnxProgram(Program):
         attributes = sorted(one.SerializeToString(deterministic=True) for one in node.attribute)
         return repr((node.domain, node.op_type, schema and schema.since_version, attributes))
 
+    def terms(self, op: str) -> int:
+        node = self.graph.ops[op]
+        return ops.terms(node.kind, [self.graph.dims_of(name) for name in node.inputs[:2]])
+
     def inexact_attributes(self) -> list[e.Edit]:
         return [
             e.DropAttribute(op, one.name)

@@ -124,6 +124,7 @@ class OnnxRuntime(ScriptToolchain):
         if self._has_accelerator:
             self.cpu_options = {"provider": None, "device": None}
             self.further_stages = (FALLBACK,)
+            self.sums_in_float16 = True  # WebGPU does, and a provider that compiles may choose to
         elif options.stage == FALLBACK or sessions.options_in(setup.flags, sessions.PROVIDER_OPTION):
             asked = f"--stage {FALLBACK}" if options.stage == FALLBACK else sessions.PROVIDER_OPTION
             raise BadInput(f"{asked} is for another provider than the CPU's; name one with --provider")
