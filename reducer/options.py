@@ -96,7 +96,8 @@ class Options:
     provider: str | None = _option(
         None,
         "--provider NAME",
-        "ONNX Runtime's execution provider, or a plugin's package or library. Default: CPU.",
+        "ONNX Runtime's execution provider, or a plugin's package or library. Default: CPU. After --, give "
+        "--provider-option=KEY=VALUE and --session-option=KEY=VALUE.",
         "listed",
         stored=True,
         path=True,

@@ -73,7 +73,7 @@ def run_baseline(
         baseline = on_cpu_alone(baseline, look)
         if is_early and baseline.failure and not baseline.case.needs_execution:
             wait_for_control()
-    if baseline.runner.stage == NUMERICS and not (baseline.failure or baseline.not_run):
+    if controls and baseline.runner.stage == NUMERICS and not (baseline.failure or baseline.not_run):
         reason = job.toolchain.blind_spot(baseline.case)
         baseline = sampling.unchecked(baseline, reason, None) if reason else baseline
     baseline = causes.attribute(baseline, cancel) if controls else baseline

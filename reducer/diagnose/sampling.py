@@ -104,7 +104,7 @@ class _Runs:
             if self.seen and sample.is_added and is_excused:
                 continue
             self.seen.append((sample, baseline))
-            if baseline.failure and not baseline.failure.excuse:
+            if baseline.failure and not baseline.failure.is_rounding:
                 if len(samples) > 1 or len(self.seen) > 1:
                     which = f"the sample of {sample.name}" if sample.is_added else f"sample {sample.name}"
                     baseline.job.reporter.note(f"{which} fails at {baseline.failure.stage}")

@@ -158,9 +158,7 @@ def test_an_overflow_on_a_sample_that_we_added_is_not_held_against_the_model(pla
         gain = Cast <to = 10> (wide) t = Mul (x, gain) square = Mul (t, t) y = Sqrt (square) }"""
     plant(on_run="outputs[0][outputs[0] > 257] = np.inf")
     assert reducer.check(model(graph), tool="toy", seed=3).status == "passes"
-    assert (
-        reducer.check("model.onnx", tool="toy", inputs={"x": [1, 2, 3, 4, 5, 6, 7, 8]}).status == "rounding"
-    )
+    assert reducer.check("model.onnx", tool="toy", inputs={"x": [1, 2, 3, 4, 5, 6, 7, 8]}).cause == "model"
 
 
 def test_one_exact_tie_of_a_real_optimiser_is_not_filed():

@@ -79,7 +79,7 @@ class Overflow(Mismatch):
         return self
 
     def accepts(self, found: Failure, candidate: Case, parent: Case) -> bool:
-        return self.matches(found)
+        return isinstance(found, Overflow) and self.matches(found)
 
     def too_narrow(self, runner: Runner, case: Case, cancel: Cancel) -> list[tuple[str, ...]]:
         found = runner.judge.overflows(case, cancel)

@@ -18,7 +18,7 @@ from reducer.system.process import Limits, RunContext
 
 _SUFFIX = "ExecutionProvider"
 _LIBRARY = re.compile(r"(?i).*\.(so(\.\d+)*|dll|dylib)")
-# Each name is as `plain_name` gives it. A plugin's package may say itself where its issues go.
+# By a part of the provider's plain name. Where a plugin's package names its project, that comes first.
 _PROJECTS = {
     "webgpu": "microsoft/onnxruntime",
     "openvino": "onnxruntime/onnxruntime-ep-openvino",
@@ -116,11 +116,12 @@ def find(options: Options, environment: Environment, own: Sequence[str], env: Ma
     )
 
 
+@cache
 def _modules(environment: Environment) -> dict[str, str]:
     """Return the installed plugins' modules. Nothing else is ever imported, whatever name a bundle has."""
-    patterns = ("onnxruntime_ep_*/__init__.py", "onnxruntime_qnn/__init__.py")
-    found = (file for site in environment.site_packages() for one in patterns for file in site.glob(one))
-    return {plain_name(file.parent.name): file.parent.name for file in found}
+    listing = "import pkgutil; print(*(module.name for module in pkgutil.iter_modules()))"
+    names = process.ask([environment.require("python"), "-c", listing]).output.split()
+    return {plain_name(name): name for name in names if re.fullmatch(r"onnxruntime_(ep_\w+|qnn)", name)}
 
 
 def _registered(environment: Environment, module: str, library: str, env: Mapping[str, str]) -> _Registered:
@@ -151,7 +152,8 @@ def _plugin(options: Options, module: str, found: _Registered) -> Provider:
     device = _device(options.device, name, kinds) if kinds else 0
     links = sorted(found.links, key=lambda link: "/issues" not in link)
     projects = re.findall(r"github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?(?:/|\s|$)", " ".join(links))
-    project = next(iter(projects), _PROJECTS.get(plain_name(name)))
+    projects += (project for word, project in _PROJECTS.items() if word in plain_name(name))
+    project = next(iter(projects), None)
     provider = Provider(name, Plugin(found.registration, found.library, module, device, project))
     return replace(provider, is_on_cpu=kinds[device : device + 1] == ["CPU"])
 
