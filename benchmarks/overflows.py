@@ -24,7 +24,7 @@ TARGETS = {"webgpu": webgpu.OPTIONS, "iree": ["--tool=iree"]}
 # chain overflow, so the whole chain has to be in float32.
 PLANTS = {
     "infinite": [("Mul", 400), ("Div", 400)],
-    "finite": [("Mul", None), ("Add", 1e6 / 64), ("Reciprocal",)],  # 1/inf is 0, so no NaN comes out
+    "finite": [("Mul", None), ("Add", 1e4), ("Sqrt",)],  # its reciprocal follows, and 1/inf is 0
     "moved": [("Mul", 400), ("Transpose",), ("Neg",), ("Transpose",), ("Div", -400)],  # the CPU overflows too
 }
 _LARGEST = 2000
@@ -40,9 +40,9 @@ def largest(model: onnx.ModelProto, name: str, inputs: dict) -> float:
 def plant(model: onnx.ModelProto, name: str, kind: str, prefix: str, inputs: dict) -> set[str]:
     """Put a chain behind a value, and return the names of the nodes that have to be in float32."""
     gain, graph = _LARGEST / largest(model, name, inputs), model.graph
-    last = ("Mul", 1e6 / 64) if kind == "finite" else ("Div", gain)
+    last = [("Reciprocal",), ("Mul", 400)] if kind == "finite" else [("Div", gain)]
     nodes, value = [], f"{prefix}/in"
-    for number, (op, *constant) in enumerate([("Mul", gain), *PLANTS[kind], last]):
+    for number, (op, *constant) in enumerate([("Mul", gain), *PLANTS[kind], *last]):
         operands, result = [value], f"{prefix}/{number}"
         if constant == [None]:
             operands.append(value)
@@ -56,7 +56,7 @@ def plant(model: onnx.ModelProto, name: str, kind: str, prefix: str, inputs: dic
     producer.output[0] = f"{prefix}/in"
     for node in reversed(nodes):
         graph.node.insert(position + 1, node)
-    return {node.name for node in nodes[1:-1]}
+    return {node.name for node in nodes[1 : -len(last)]}
 
 
 def planted(source: Path, kinds: list[str], inputs: dict, seed: int) -> tuple[onnx.ModelProto, list[set]]:
@@ -101,9 +101,10 @@ def row(zoo: Path, name: str, kinds: list[str], target: str, seed: int, folder: 
         command = [sys.executable, "-m", "reducer", *words, *TARGETS[target], "--input", given, "--json"]
         return json.loads(subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout)
 
-    checked, fixed = reduce("check", half), reduce("fix", half, "--no-bundles", "-o", folder / "fixed")
+    fixed = reduce("fix", half, "--no-bundles", "-o", folder / "fixed")
     found = {"model": name, "plants": kinds, "target": target, "status": fixed["status"]}
-    found["names_first"] = checked["cause"] == "model" and min(regions[0]) in checked["message"]
+    overflows = (step["avoids"]["title"] for step in fixed["steps"] if step.get("ops"))
+    found["names_first"] = min(regions[0]) in next(overflows, "")
     if fixed["status"] != "fixed":
         return found
     widened = {place for step in fixed["steps"] if "float32" in step["rule"] for place in step["places"]}

@@ -229,6 +229,14 @@ class LimitRange(Edit):
 
 
 @dataclass(frozen=True)
+class Saturate(Edit):
+    """Keep the elements of a float32 value within a limit, as some devices do in place of an overflow."""
+
+    value: str
+    limit: float
+
+
+@dataclass(frozen=True)
 class Tidy(Edit):
     """Drop one kind of clutter; a program lists the kinds that it has."""
 

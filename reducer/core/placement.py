@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from reducer.core.graph import Graph, Op, Tag
@@ -45,17 +45,26 @@ def parts(graph: Graph, on_cpu: Collection[str]) -> int:
 
     `on_cpu` has the ids of ops. Only those count that work on the numbers of the inputs.
     """
-    data = graph.from_numbers(value.name for value in graph.inputs)
-    ops = [op for op in graph.main if not data.isdisjoint(graph.reads(op))]
+    data = graph.from_numbers(one.name for one in graph.values.values() if one.role in ("input", "parameter"))
 
     def stretches(cpu_is_first: bool) -> int:
-        turns: dict[str, int] = {}
-        for op in ops:
-            makers = [maker for maker in graph.producers(op) if not data.isdisjoint(maker.outputs)]
-            earliest = max((turns.get(maker.id, 0) for maker in makers), default=0)
-            is_on_cpu = any(one.id in on_cpu for one in (op, *graph.inside(op)))
+        turns: dict[str, int] = {}  # in which each value is made
+
+        def turn_of(op: Op, earliest: int) -> int:
             is_cpus_turn = (earliest % 2 == 0) == cpu_is_first
-            turns[op.id] = earliest + (is_on_cpu != is_cpus_turn)
-        return len(set(turns.values()))
+            return earliest + ((op.id in on_cpu) != is_cpus_turn)
+
+        def run(ops: Sequence[Op], start: int) -> set[int]:
+            """An op with bodies has a turn before those, and one after them."""
+            used = set()
+            for op in (op for op in ops if not data.isdisjoint(graph.reads(op))):
+                first = turn_of(op, max([start, *(turns.get(name, 0) for name in op.inputs)]))
+                inside = {turn for body in op.bodies for turn in run(graph.bodies[body].ops, first)}
+                last = turn_of(op, max([first, *inside]))
+                turns.update(dict.fromkeys(op.outputs, last) if Tag.SHAPE_QUERY not in op.tags else {})
+                used |= {first, *inside, last}
+            return used
+
+        return len(run(graph.main, 0))
 
     return max(min(stretches(True), stretches(False)), 1)

@@ -56,7 +56,7 @@ class Program(ABC):
     filename: str
     listing_name: str  # of the file that holds `text()` in a bundle
     noun: str  # what the format calls an op
-    folding_rule: str | None = None  # the one that computes constants ahead of time
+    preparing_rules: tuple[str, ...] = ()  # each may let another rule apply, by taking ops out of its way
     overflow_remedy: str | None = None  # the rule that keeps the values between some ops in float32
 
     @property

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from reducer.core import Array, Case, edits
 from reducer.core.reference import Interpreter, Unrunnable, Values
-from reducer.numerics.nudges import nudges_for
+from reducer.numerics.nudges import dtypes_in, nudges_for
 from reducer.numerics.overflows import Overflows, may_overflow
 from reducer.numerics.undefined import undefined_elements
 from reducer.system.process import Cancel
@@ -78,9 +78,7 @@ class HonestRuns:
             if interpreter.rounds_each_op and self._case.program.bytes > EVALUATOR_BYTES:
                 break
             with contextlib.suppress(Unrunnable):
-                self._overflows = Overflows(
-                    interpreter, self._case, self._dtypes(interpreter, cancel), cancel
-                )
+                self._overflows = Overflows(interpreter, self._case, cancel)
                 break
         return self._overflows if self._overflows and self._overflows.regions else None
 
@@ -101,21 +99,18 @@ class HonestRuns:
                 affordable = _MOST_ELEMENTS // (sum(array.size for array in usual.values()) or 1)
                 count = min(runs, max(affordable, _FEWEST_RUNS))
                 nudges = nudges_for(
-                    case, self._dtypes(interpreter, cancel), count, seed, self._sums_in_float16
+                    case, self._movable(interpreter, cancel), count, seed, self._sums_in_float16
                 )
                 if not nudges.results and not any(nudges.operands.values()):
                     return []
                 return [Pair(usual, other) for other in interpreter.nudged(case, nudges, cancel)]
         return []
 
-    def _dtypes(self, interpreter: Interpreter, cancel: Cancel) -> dict[str, str]:
-        """A run shows the dtypes that inference cannot find, as behind an op from outside the standard."""
-        case, graph = self._case, self._case.graph
-        dtypes = {value.name: value.type.dtype for value in graph.values.values() if value.type}
-        if unknown := [name for op in graph.main for name in op.outputs if name and name not in dtypes]:
-            with contextlib.suppress(Unrunnable):
-                seen = interpreter.values(case.program, unknown, [case.inputs], cancel, brief=True)[0]
-                dtypes |= {name: array.dtype.name for name, array in seen.items()}
+    def _movable(self, interpreter: Interpreter, cancel: Cancel) -> dict[str, str]:
+        """A value that is too large for its dtype would overflow when it is moved, and that is no noise."""
+        dtypes, found = dtypes_in(self._case, interpreter, cancel), self.overflows(cancel)
+        for name in found.too_large if found else ():
+            dtypes.pop(name, None)
         return dtypes
 
     def _other_ways(self, cancel: Cancel) -> Iterator[Pair]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 
 from reducer.core import Case, Graph, Op, Tag
-from reducer.core.reference import Nudges
+from reducer.core.reference import Interpreter, Nudges, Unrunnable
+from reducer.system.process import Cancel
 
 # The precision of each dtype, and the sizes of successive runs' nudges in that unit. A float32 sum is off by
 # many units. Narrow floats are summed in float32, and then rounded once.
@@ -19,6 +21,17 @@ _SIZES: Mapping[str, tuple[float, Sequence[float]]] = {
 }
 _PER_TERM = 1 / 3  # gives the RMS error of adding up random terms one after another
 _MOST_WEIGHTS = 500_000  # elements; moving the activations that meet a larger weight is enough
+
+
+def dtypes_in(case: Case, interpreter: Interpreter, cancel: Cancel) -> dict[str, str]:
+    """A run shows the dtypes that inference cannot find, as behind an op from outside the standard."""
+    graph = case.graph
+    dtypes = {value.name: value.type.dtype for value in graph.values.values() if value.type}
+    if unknown := [name for op in graph.main for name in op.outputs if name and name not in dtypes]:
+        with contextlib.suppress(Unrunnable):
+            seen = interpreter.values(case.program, unknown, [case.inputs], cancel, brief=True)[0]
+            dtypes |= {name: array.dtype.name for name, array in seen.items()}
+    return dtypes
 
 
 def nudges_for(case: Case, dtypes: Mapping[str, str], runs: int, seed: int, sums_in_float16: bool) -> Nudges:

@@ -7,13 +7,14 @@ that do not fit, and then with infinities in their place.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from reducer.core import Array, Case, Graph, edits
 from reducer.core.reference import Interpreter, Unrunnable
+from reducer.numerics.nudges import dtypes_in
 from reducer.numerics.tolerance import Tolerance, distances, finite, is_finite, largest, rms
 from reducer.system.process import Cancel
 
@@ -32,22 +33,24 @@ class Region:
 
 
 def may_overflow(case: Case) -> bool:
+    """The dtypes inside a function are not known until it is inlined."""
+    program = case.program
+    if not program.supports(edits.LimitRange):
+        return False
     has_narrow = any(value.type and value.type.dtype == NARROW for value in case.graph.values.values())
-    return has_narrow and case.program.supports(edits.LimitRange)
+    return has_narrow or bool(program.simplifications(edits.Inline))
 
 
 class Overflows:
-    """For one case. Each method may raise Unrunnable."""
+    """For one case, with its functions inlined. Each method may raise Unrunnable."""
 
-    def __init__(
-        self, interpreter: Interpreter, case: Case, dtypes: Mapping[str, str], cancel: Cancel
-    ) -> None:
-        """`dtypes` has that of each value."""
-        graph = case.graph
+    def __init__(self, interpreter: Interpreter, case: Case, cancel: Cancel) -> None:
+        case = case.apply(case.program.simplifications(edits.Inline)) or case
+        graph, dtypes = case.graph, dtypes_in(case, interpreter, cancel)
         wide = replace(case, expected={}).seeded().apply([edits.Retype(NARROW, "float32")])
         if wide is None:
             raise Unrunnable("it cannot be written in float32")
-        self._interpreter, self._wide, self._graph = interpreter, wide, graph
+        self._interpreter, self._wide, self.graph = interpreter, wide, graph
         self._output_dtypes = [dtypes.get(name) for name in graph.outputs]
         ops = [op for top in graph.main for op in (top, *graph.inside(top))]
         narrow = [name for op in ops for name in op.outputs if dtypes.get(name) == NARROW]
@@ -55,17 +58,21 @@ class Overflows:
         run = self._run([edits.CountBeyond(name, _LIMIT) for name in outer], cancel)
         counts = dict(zip(outer, run[len(graph.outputs) :], strict=True))
         self.right = self._as_outputs(run)  # with no overflow
-        self._runs: dict[tuple[Region, ...], list[Array]] = {}
+        self.too_large = [name for name, count in counts.items() if count]
+        self._runs: dict[object, list[Array]] = {}
         # A value inside a branch or a loop cannot be watched, so each of those is a suspect.
-        regions = joined(graph, [_around(graph, name) for name, count in counts.items() if count])
+        regions = joined(graph, [_around(graph, name) for name in self.too_large])
         regions += (_around(graph, name) for name in narrow if name not in counts)
         order = {name: position for position, name in enumerate(narrow)}
         self.regions = sorted(regions, key=lambda region: order[region.values[0]])
 
-    def outputs_with(self, regions: Sequence[Region], cancel: Cancel) -> list[Array]:
-        """Return the outputs when only these regions overflow."""
-        if (key := tuple(regions)) not in self._runs:
-            limits = [edits.LimitRange(name, _LIMIT) for region in regions for name in region.values]
+    def outputs_with(self, regions: Sequence[Region], cancel: Cancel, saturates: bool = False) -> list[Array]:
+        """Return the outputs when only these regions overflow: to infinity, or else to the largest number."""
+        if (key := (saturates, *regions)) not in self._runs:
+            names = [name for region in regions for name in region.values]
+            limits = [
+                edits.Saturate(one, LARGEST) if saturates else edits.LimitRange(one, _LIMIT) for one in names
+            ]
             self._runs[key] = self._as_outputs(self._run(limits, cancel)) if limits else self.right
         return self._runs[key]
 
@@ -94,21 +101,21 @@ class Overflows:
         self, regions: Sequence[Region], right: Sequence[Array], actual: Sequence[Array], cancel: Cancel
     ) -> bool:
         """Return whether outputs have NaN or Inf where the regions reach, or the numbers that those give."""
-        masks, outputs = self.reached(regions, cancel), self.outputs_with(regions, cancel)
-        for mask, want, got, spoilt in zip(masks, right, actual, outputs, strict=True):
-            if (mask & is_finite(want) & ~is_finite(got)).any():
-                return True
-            if spoilt.shape != want.shape:
-                continue
-            telling = mask & is_finite(spoilt) & is_finite(want)
-            if rms(distances(got, spoilt)[telling]) < rms(distances(got, want)[telling]) / 2:
-                return True
+        masks = self.reached(regions, cancel)
+        sides = list(zip(masks, right, actual, strict=True))
+        if any((mask & is_finite(want) & ~is_finite(got)).any() for mask, want, got in sides):
+            return True
+        for saturates in (False, True):
+            outputs = self.outputs_with(regions, cancel, saturates)
+            for (mask, want, got), spoilt in zip(sides, outputs, strict=True):
+                if spoilt.shape == want.shape and _is_nearer(got, spoilt, want, mask):
+                    return True
         return False
 
     def peak(self, region: Region, cancel: Cancel) -> float | None:
         """Return the largest number in a region's first value, unless that is inside a branch or a loop."""
         name, wide = region.values[0], self._wide
-        if not self._graph.bodies[self._graph.values[name].body].open:
+        if not self.graph.bodies[self.graph.values[name].body].open:
             return None
         return largest(finite(self._interpreter.values(wide.program, [name], [wide.inputs], cancel)[0][name]))
 
@@ -119,6 +126,11 @@ class Overflows:
         with np.errstate(over="ignore"):
             pairs = zip(run, self._output_dtypes, strict=False)
             return [array.astype(NARROW) if dtype == NARROW else array for array, dtype in pairs]
+
+
+def _is_nearer(got: Array, spoilt: Array, want: Array, mask: Array) -> bool:
+    telling = mask & is_finite(spoilt) & is_finite(want)
+    return rms(distances(got, spoilt)[telling]) < rms(distances(got, want)[telling]) / 2
 
 
 def spoil(found: Overflows | None, outputs: Sequence[Array], cancel: Cancel) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 from reducer.core import Array, Case, Program, edits
 from reducer.core.reference import Interpreter, Unrunnable
@@ -50,7 +51,7 @@ class Meaning:
     judge: Judge
     op_checker: OpChecker
     obstacle: str | None = None  # why no reference runs the original, with the remedy
-    is_widened: bool = False  # the model overflows on the reference too, so `original` is partly in float32
+    is_widened: bool = False  # the model overflows on the reference too, so the outputs are those in float32
 
     @classmethod
     def of(cls, job: Job, cancel: Cancel) -> Meaning:
@@ -75,7 +76,7 @@ class Meaning:
                 obstacle = obstacle or reason
             else:
                 known = replace(unknown, samples=samples, reference=interpreter.name, judge=own)
-                return known._without_overflows(job, given, cancel)
+                return known._without_overflows(given, cancel)
         if all(sample.expected for sample in given):
             samples = [replace(sample, source=case.program) for sample in given]
             return replace(
@@ -83,20 +84,23 @@ class Meaning:
             )
         return replace(unknown, obstacle=f"{obstacle}; {_REMEDY}")
 
-    def _without_overflows(self, job: Job, given: Sequence[Sample], cancel: Cancel) -> Meaning:
-        """Return what the model computes where nothing overflows, if the reference overflows too."""
-        case, regions = self.original, list[Region]()
-        for sample in self.samples[: len(given)]:
-            fed = replace(case, inputs=sample.inputs, needs_execution=True)
-            found = self.judge.overflows(fed, cancel)
-            if found and spoil(found, [sample.expected[name] for name in case.graph.outputs], cancel):
-                regions += found.harmful(cancel)
-        with contextlib.suppress(NotApplicable, Unrunnable):
-            steps = in_float32(case.program, [region.ops for region in joined(case.graph, regions)])
-            for _, applied in apply_all(steps, case)[-1:]:
-                samples = _samples(replace(job, case=applied.case), given, self.judge, cancel)
-                return replace(self, original=applied.case, samples=samples, is_widened=True)
-        return self
+    def _without_overflows(self, given: Sequence[Sample], cancel: Cancel) -> Meaning:
+        """Return what the model computes in float32, on the samples for which the reference overflows too."""
+        case, names, samples, groups = self.original, self.original.graph.outputs, [], list[Region]()
+        for sample, own in zip_longest(self.samples, given):
+            found = self.judge.overflows(replace(case, inputs=sample.inputs, needs_execution=True), cancel)
+            outputs = [sample.expected[name] for name in names]
+            if found and not (own and own.expected) and spoil(found, outputs, cancel):
+                sample = replace(sample, expected=dict(zip(names, found.right, strict=True)))
+                groups += found.harmful(cancel)
+            samples.append(sample)
+        if not groups:
+            return self
+        with contextlib.suppress(NotApplicable):  # its noise is measured where nothing overflows
+            steps = in_float32(case.program, [region.ops for region in joined(case.graph, groups)])
+            case = apply_all(steps, case)[-1][1].case
+        samples = [replace(sample, source=case.program) for sample in samples]
+        return replace(self, original=case, samples=samples, is_widened=True)
 
     def of_part(self, part: Part, cancel: Cancel) -> Meaning:
         """Return what a part computes from its recorded inputs, or raise Unrunnable."""

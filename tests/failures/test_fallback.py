@@ -127,3 +127,18 @@ def test_branches_side_by_side_share_their_parts():
         "g (float[2] x) => (float[2] y) { n = Neg (x) a = Sin (n) b = Cos (n) y = Add (a, b) }"
     ).graph
     assert parts(graph, ["a", "b"]) == 3
+
+
+def test_the_ops_of_a_branch_have_parts_of_their_own():
+    graph = program("""g (float[2] x, bool k) => (float[2] y) { y = If (k) <
+        then_branch = t () => (float[2] c) { a = Sin (x) b = Cos (a) c = Sin (b) },
+        else_branch = e () => (float[2] d) { d = Neg (x) }> }""").graph
+    assert parts(graph, ["b"]) == 3
+
+
+def test_an_op_in_a_function_is_moved_too(decline):
+    decline("Sign", "F")  # the tool does not look inside functions
+    graph = """g (float[4] x) => (float[4] y) { t = Sin (x) u = my.F (t) y = Mul (u, x) }
+        <domain: "my", opset_import: ["" : 19]> F (v) => (b) { b = Sign (v) }"""
+    fix = reducer.fix(model(graph, domains=', "my" : 1'), stage="fallback", no_bundles=True, **NPU)
+    assert (fix.status, fix.steps[-1]["rule"]) == ("fixed", "sign-as-comparisons")

@@ -71,6 +71,31 @@ def test_an_overflow_that_the_tool_does_not_have_hides_no_miscompile(plant):
     assert reducer.check(half(GRAPHS["a finite number"][0]), **LARGE).cause == "bug"
 
 
+def test_a_device_may_saturate_in_the_place_of_an_infinity(plant):
+    plant(on_run='outputs[0] = outputs[0].clip(0, 65504 if b"Mul" in content else None)')
+    path = model("g (float16[4] x) => (int32[4] y) { a = Mul (x, x) y = Cast <to = 6> (a) }")
+    assert reducer.check(path, **LARGE).cause == "model"
+
+
+def test_an_overflow_in_a_function_is_the_models_and_its_repair_stays_in_a_recipe(plant):
+    plant(on_run=STRICT)
+    graph = """g (float16[4] x) => (float16[4] y) { y = my.F (x) }
+        <domain: "my", opset_import: ["" : 19]> F (v) => (b) { a = Mul (v, v) b = Sqrt (a) }"""
+    assert reducer.check(model(graph, domains=', "my" : 1'), **LARGE).cause == "model"
+    fix = reducer.fix("model.onnx", **LARGE)
+    again = reducer.fix("model.onnx", recipe=fix.folder, output="again")
+    assert [step["rule"] for step in again.steps] == ["inline-functions", "float32-region"]
+
+
+def test_an_overflow_that_the_reference_shares_and_no_rule_ends_is_not_fixed(plant):
+    plant(on_run=STRICT)
+    graph = """g (float16[4] x, bool k) => (float16[4] y) {
+        z = If (k) <then_branch = t () => (float16[4] p) { p = Mul (x, x) },
+            else_branch = e () => (float16[4] q) { q = Abs (x) }> y = Sqrt (z) }"""
+    fix = reducer.fix(model(graph), tool="toy", inputs=LARGE["inputs"] | {"k": True})
+    assert (fix.status in ("unfixed", "partial"), "overflows" in fix.blockers[0]["title"]) == (True, True)
+
+
 def test_an_underflow_is_no_bug_either(plant):
     plant(on_run=STRICT)
     result = reducer.check(half(GRAPHS["a finite number"][0]), tool="toy", inputs={"x": [1e-4, 1, 2, 3]})

@@ -167,6 +167,12 @@ def test_an_overflow_of_the_models_own_dtype_reaches_only_its_own_elements():
     assert judged(fed(HALF, [300, 3]), np.float16([300, np.inf])).is_wrong
 
 
+def test_a_hidden_overflow_does_not_spoil_the_honest_runs():
+    graph = """g (float16[2] x) => (float16[2] y) {
+        a = Mul (x, x) t = Transpose (a) u = Neg (t) v = Transpose (u) w = Div (v, x) y = Sin (w) }"""
+    assert not judged(fed(graph, [300.25, 3]), lambda want: want + np.float16([0.05, 0])).is_wrong
+
+
 def test_sums_in_float16_are_noise_only_for_a_tool_that_makes_them():
     a, b = (np.random.default_rng(seed).standard_normal((16, 2048)).astype(np.float16) for seed in (1, 2))
     product = program(

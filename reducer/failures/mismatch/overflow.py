@@ -62,7 +62,7 @@ class Overflow(Mismatch):
         judgement = Judge(judge.tolerance).compare(case, right, actual, cancel)
         if region is None or judgement.difference is None:
             return None
-        op, peak = case.graph.ops[region.ops[0]], found.peak(region, cancel)
+        op, peak = found.graph.ops[region.ops[0]], found.peak(region, cancel)
         size = f"reaches {peak:,.0f}, and {NARROW} ends at {LARGEST:,}" if peak else f"exceeds {LARGEST:,}"
         headline = f"{op.kind} {op.location or op.id!r} overflows {NARROW}: its result {size}"
         excuse = f"its numbers are too large for {NARROW}; `reduce fix` computes just those in float32"
@@ -70,7 +70,7 @@ class Overflow(Mismatch):
             NUMERICS,
             Signature(cls.name, (f"overflows {NARROW}",)),
             headline,
-            hint=Hint(fused=tuple(Hint(names=case.graph.ops[one].outputs[:1]) for one in region.ops)),
+            hint=Hint(fused=tuple(Hint(names=found.graph.ops[one].outputs[:1]) for one in region.ops)),
             difference=replace(judgement.difference, rounding=excuse),
         )
         return Observation(failure, figures=judgement.figures)
@@ -83,7 +83,7 @@ class Overflow(Mismatch):
 
     def too_narrow(self, runner: Runner, case: Case, cancel: Cancel) -> list[tuple[str, ...]]:
         found = runner.judge.overflows(case, cancel)
-        return [region.ops for region in joined(case.graph, list(found.harmful(cancel)))] if found else []
+        return [region.ops for region in joined(found.graph, list(found.harmful(cancel)))] if found else []
 
     def check(self, runner: Runner, case: Case, expected: Sequence[Array], folder: Path) -> Check:
         if expected and (found := runner.judge.overflows(case, Cancel())):

@@ -1,4 +1,4 @@
-"""Edits of a model in float32 that show what a narrower range would do to it. The ops are all in opset 7."""
+"""Edits of a model in float32 that show what a narrower range would do to it. They need opset 8 at most."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from reducer.core.edits import CountBeyond, LimitRange
+from reducer.core.edits import CountBeyond, LimitRange, Saturate
 from reducer.formats.onnx import protos
 from reducer.formats.onnx.draft import Draft
 
@@ -43,6 +43,18 @@ def limit_range(draft: Draft, edits: Sequence[LimitRange]) -> None:
         ]
 
     _put_behind(draft, {edit.value: edit.limit for edit in edits}, limiting, "/unlimited")
+
+
+def saturate(draft: Draft, edits: Sequence[Saturate]) -> None:
+    def clipping(name: str, limit: float) -> list[NodeProto]:
+        return [
+            _constant(f"{name}/highest", limit),
+            _constant(f"{name}/lowest", -limit),
+            helper.make_node("Min", [f"{name}/unlimited", f"{name}/highest"], [f"{name}/below"]),
+            helper.make_node("Max", [f"{name}/below", f"{name}/lowest"], [name]),
+        ]
+
+    _put_behind(draft, {edit.value: edit.limit for edit in edits}, clipping, "/unlimited")
 
 
 def _put_behind(

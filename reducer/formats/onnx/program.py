@@ -64,6 +64,7 @@ _REWRITES: Mapping[type[e.Edit], Callable[[Draft, Any], None]] = {
     e.Retype: retyping.retype,
     e.CountBeyond: overflowing.count_beyond,
     e.LimitRange: overflowing.limit_range,
+    e.Saturate: overflowing.saturate,
     e.Splat: simplifying.splat,
     e.Fill: simplifying.fill,
     e.DropAttribute: simplifying.drop_attributes,
@@ -91,7 +92,7 @@ class OnnxProgram(Program):
     filename = "repro.onnx"
     listing_name = "repro.onnxtxt"
     noun = "node"
-    folding_rule = "fold-constants"
+    preparing_rules = ("inline-functions", "fold-constants")
     overflow_remedy = "float32-region"
 
     def __init__(

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from reducer.core import Flag
 from reducer.core.harmless import NOT_LISTED, WORDS, Harmless, Installations, is_about_files
+from reducer.errors import BadInput
+from reducer.stages import FALLBACK
 from reducer.system import templates
 from reducer.toolchains.onnxruntime import optimisers
 from reducer.toolchains.onnxruntime.providers import Provider
@@ -30,6 +32,15 @@ def is_option(flag: Flag) -> bool:
         return False
     is_attribute = re.fullmatch(r"[a-z][a-z_]*", key) and _SWITCH_OR_NUMBER.fullmatch(value)
     return flag.name == PROVIDER_OPTION or (flag.name == SESSION_OPTION and bool("." in key or is_attribute))
+
+
+def check(flag: Flag) -> None:
+    """Raise BadInput for an option that cannot be used."""
+    if flag.name in (PROVIDER_OPTION, SESSION_OPTION) and not is_option(flag):
+        more = ", with a dot in the key or else true, false or a number" * (flag.name == SESSION_OPTION)
+        raise BadInput(f"{flag} is not an option; write {flag.name}=KEY=VALUE{more}")
+    if flag.value == "session.disable_cpu_ep_fallback=1":
+        raise BadInput(f"{flag} would make an error of each fallback; use --stage {FALLBACK} in its place")
 
 
 def options_in(flags: Sequence[Flag], name: str) -> dict[str, str]:

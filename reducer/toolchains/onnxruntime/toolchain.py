@@ -168,11 +168,7 @@ class OnnxRuntime(ScriptToolchain):
         return sessions.source(self._provider, flags, self._tells_placement, [*threads, *settings])
 
     def takes(self, flag: Flag) -> bool:
-        if flag.name in (sessions.PROVIDER_OPTION, sessions.SESSION_OPTION) and not sessions.is_option(flag):
-            raise BadInput(
-                f"{flag} is not an option; write {flag.name}=KEY=VALUE, where a session option's key has a "
-                "dot, or else its value is true, false or a number"
-            )
+        sessions.check(flag)
         return optimisers.is_known(flag) or sessions.is_option(flag)
 
     def translate(self, flags: Sequence[Flag]) -> tuple[Flag, ...]:

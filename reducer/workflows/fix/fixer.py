@@ -153,9 +153,10 @@ class Fixer:
                 return reached
         return state if state.blocker else replace(state, blocker=bug, tried=moves.outcomes(cures.trials))
 
-    def drop_needless_steps(self) -> None:
+    def drop_needless_steps(self, known: Sequence[Taken]) -> None:
         """Take each step that the best state can do without out of it. A later one may cover an earlier."""
-        for one in self.best.taken:
+        lasting = [one.step for one in known if one.is_for_numbers]
+        for one in (one for one in self.best.taken if one.step not in lasting):
             state = self.best
             rest = [other for other in state.taken if other.step != one.step]
             if len(rest) == len(state.taken):
@@ -163,6 +164,8 @@ class Fixer:
             self._job.reporter.show(Progress(f"trying without {one.step.rule}"))
             with contextlib.suppress(NotApplicable):
                 shorter = self._stepper.from_start(rest)
+                if _widened(shorter.taken) != _widened(rest):
+                    continue  # the step makes the nodes that a later one keeps from overflowing
                 if shorter.checked.stage_of(one.bug) == "not run":
                     continue  # only a run of the stage that a step is for can show that it is not needed
                 if shorter.checked.passes and state.near_miss and shorter.shortfall == state.shortfall:
@@ -184,6 +187,10 @@ class Fixer:
 
 def _ops(case: Case) -> frozenset[tuple[str, str]]:
     return frozenset((op.id, op.kind) for op in case.graph.ops.values())
+
+
+def _widened(taken: Sequence[Taken]) -> set[str]:
+    return {place for one in taken if one.is_for_numbers for place in one.places}
 
 
 def _has_traded_bugs(before: State, moved: State, reached: State) -> bool:

@@ -73,6 +73,8 @@ class Moves:
             bug = Bug(
                 clean(stepper.job, failure.headline), failure.stage, None, self._state.checked.is_on_stand_in
             )
+            if any(op not in baseline.case.graph.ops for group in groups for op in group):  # in a function
+                return self._after(tuple(self._preparations()[:1]), bug)
             moved = self._after(in_float32(self._state.case.program, groups), bug) if groups else None
             after = moved and moved.checked.failure
             return None if after and after.headline == failure.headline else moved
@@ -127,17 +129,20 @@ class Moves:
         )
 
     def _cured(self, chain: Chain, bug: Bug) -> State | None:
-        """A cure of the whole program may be kept from applying by ops that only compute a constant."""
-        case, last = self._state.case, chain[-1]
-        moved = self._after(chain, bug)
-        if moved or not isinstance(last, Rewrite) or last.at:
+        """Other ops may keep a cure from applying to the whole, as a function does that holds the culprit."""
+        if (moved := self._after(chain, bug)) or not isinstance(chain[-1], Rewrite):
             return moved
-        folding = (rule for rule in case.program.rules if rule.name == case.program.folding_rule)
-        longer = (*(Rewrite(rule.name, rule.description) for rule in folding), *chain)
-        with contextlib.suppress(NotApplicable):
-            if len(longer) > len(chain) and len(apply_all(longer, case)) == len(longer):
-                return self._after(longer, bug)
+        for longer in ((first, *chain) for first in self._preparations()):
+            with contextlib.suppress(NotApplicable):
+                if len(apply_all(longer, self._state.case)) == len(longer):
+                    return self._after(longer, bug)
         return None
+
+    def _preparations(self) -> list[Rewrite]:
+        program = self._state.case.program
+        return [
+            Rewrite(one.name, one.description) for one in program.rules if one.name in program.preparing_rules
+        ]
 
     def _after(self, chain: Chain, bug: Bug) -> State | None:
         """Apply a chain where the pattern occurs, and if that is not enough, to all ops of its kinds."""

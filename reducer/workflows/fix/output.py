@@ -169,6 +169,11 @@ def _described(job: Job, meaning: Meaning, ending: Ending, recipe: Recipe, block
         if isinstance(one.step, FixSizes):
             pinned |= {dim: one.step.sizes[dim] for dim in one.places}
     dropped = [one for one in recipe.steps if all(one.step != other.step for other in state.taken)]
+    if any(one.is_for_numbers for one in dropped):
+        job.reporter.note(
+            "the model lacks nodes that the recipe keeps from overflowing; give large --input values"
+        )
+    dropped = [one for one in dropped if not one.is_for_numbers]
     return Fix(
         status=status,
         message=_message(state, blocker, gap, ending),

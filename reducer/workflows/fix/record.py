@@ -12,7 +12,7 @@ import msgspec
 
 from reducer.bundle.manifest import BUGS, WORK
 from reducer.bundle.result import Size
-from reducer.experiments.steps import Step
+from reducer.experiments.steps import Rewrite, Step
 from reducer.stages import NUMERICS
 
 FORMAT = 1
@@ -40,6 +40,11 @@ class Taken:
     def bug(self) -> Bug:
         """A step that names no bug may be for any stage."""
         return self.avoids or Bug("", NUMERICS)
+
+    @property
+    def is_for_numbers(self) -> bool:
+        """Whether it is for an overflow, which other samples than its own cannot show to be gone."""
+        return isinstance(self.step, Rewrite) and bool(self.step.ops)
 
     def with_bundle(self, bundle: str | None) -> Taken:
         return replace(self, avoids=self.avoids and replace(self.avoids, bundle=bundle))

@@ -69,7 +69,7 @@ def _worked_through(
             writer.hand_over(fixer.best)
         fixer.lessen_near_miss()
         if len(fixer.best.taken) > 1 or recipe.steps:
-            fixer.drop_needless_steps()
+            fixer.drop_needless_steps(recipe.steps)
         if fixer.best.near_miss and not writer.is_blocked(fixer.best):
             fixer.best = replace(fixer.best, blocker=None)
         for bug in () if job.options.no_bundles else fixer.best.bugs:
