@@ -1,8 +1,10 @@
 """Numbers that are too large for float16, on onnx's evaluator, which keeps to that dtype as a GPU does."""
 
+from pathlib import Path
+
 import pytest
 from helpers import kinds, model, replay, reproducer
-from toy import plant_fixture  # noqa: F401
+from toy import plant_fixture, refusing  # noqa: F401
 
 import reducer
 
@@ -38,7 +40,7 @@ GRAPHS = {
 
 
 def half(nodes, opset=19):
-    constants = "<float m = {-65504}, bool yes = {1}, int64[1] once = {1}>"
+    constants = "<float m = {-65504}, float power = {2}, bool yes = {1}, int64[1] once = {1}>"
     return model(f"g (float16[4] x) => (float16[4] y) {constants} {{ n = Neg (x) {nodes} }}", opset=opset)
 
 
@@ -50,6 +52,17 @@ def test_the_first_node_is_named_and_just_the_regions_are_widened(plant, name):
     assert (result.status, result.cause, "'a' overflows float16" in result.error) == ("fails", "model", True)
     fix = reducer.fix("model.onnx", **LARGE)
     assert (fix.status, [step["places"] for step in fix.steps]) == ("fixed", regions)
+
+
+@pytest.mark.parametrize("anonymous", [False, True])
+def test_the_issue_names_the_first_node_when_the_reproducer_shows_another(plant, anonymous):
+    is_whole = 'all(kind in content for kind in (b"Neg", b"Cast", b"Pow", b"Log", b"Max"))'
+    plant(on_load=refusing("Mul", unless=is_whole), on_run=STRICT)
+    path = half("""first = Mul (n, n) b = Sqrt (first) two = Cast <to = 10> (power)
+        c = Pow (n, two) d = Log (c) y = Max (b, d)""")
+    result = reducer.reduce(path, anonymous=anonymous, **LARGE)
+    assert "Mul" not in kinds(reproducer(result))
+    assert ("overflows is `first`" in Path(result.bundle, "issue.md").read_text()) != anonymous
 
 
 def test_a_region_that_the_tool_computes_in_float32_is_not_named(plant):

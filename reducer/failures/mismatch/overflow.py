@@ -31,6 +31,8 @@ class Overflow(Mismatch):
     cause = "model"
     evidence_template = "failures/mismatch/overflow.md.j2"
 
+    node: str = ""  # the first that overflows
+
     @classmethod
     def inspect(
         cls, runner: Runner, case: Case, expected: Sequence[Array], context: RunContext
@@ -64,7 +66,8 @@ class Overflow(Mismatch):
             return None
         op, peak = found.graph.ops[region.ops[0]], found.peak(region, cancel)
         size = f"reaches {peak:,.0f}, and {NARROW} ends at {LARGEST:,}" if peak else f"exceeds {LARGEST:,}"
-        headline = f"{op.kind} {op.location or op.id!r} overflows {NARROW}: its result {size}"
+        node = op.location or op.id
+        headline = f"{op.kind} {node!r} overflows {NARROW}: its result {size}"
         excuse = f"its numbers are too large for {NARROW}; `reduce fix` computes just those in float32"
         failure = cls(
             NUMERICS,
@@ -72,6 +75,7 @@ class Overflow(Mismatch):
             headline,
             hint=Hint(fused=tuple(Hint(names=found.graph.ops[one].outputs[:1]) for one in region.ops)),
             difference=replace(judgement.difference, rounding=excuse),
+            node=node,
         )
         return Observation(failure, figures=judgement.figures)
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 from copy import deepcopy
 
 import onnx
-from onnx import AttributeProto, ModelProto, helper
+from onnx import AttributeProto, ModelProto, TensorProto, helper
 
 from reducer.formats.onnx import protos
-from reducer.formats.onnx.weights import Weights
+from reducer.formats.onnx.weights import Weights, is_stub
 
 _LONG_LINE = 110
 _LONG_VALUE = 30
+_HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+_KEYS = 4
 
 
 def as_text(skeleton: ModelProto, weights: Weights) -> str:
@@ -24,7 +26,17 @@ def as_text(skeleton: ModelProto, weights: Weights) -> str:
         text = onnx.printer.to_text(model)
     except UnicodeDecodeError as error:  # a string constant may hold any bytes
         text = error.object.decode(errors="backslashreplace")
-    return "".join(_one_constant_per_line(line.rstrip()) + "\n" for line in text.splitlines())
+    lines = [_one_constant_per_line(line.rstrip()) for line in text.splitlines()]
+    return "".join(line + "\n" for line in [*lines, *_key_to_bits(model, weights)])
+
+
+def _key_to_bits(model: ModelProto, weights: Weights) -> list[str]:
+    """The printer writes a 16-bit float as its bits, so that 2 reads as 16384. A comment says so."""
+    halves = (one for _, one in protos.tensors(model) if one.data_type in _HALVES and not is_stub(one))
+    arrays = (array.ravel()[:_KEYS] for array in map(weights.array, halves) if array is not None)
+    pairs = [f"{one.view('uint16')} is {float(one):.5g}" for array in arrays for one in array if one]
+    key = ", ".join(list(dict.fromkeys(pairs))[:_KEYS])
+    return [f"# 16-bit floats are written as their bits: {key}"] if key else []
 
 
 def attribute_text(attribute: AttributeProto) -> str | None:

@@ -128,3 +128,10 @@ def test_a_size_that_is_worked_out_the_long_way_is_read_where_it_first_appears()
       swapped = Concat <axis = 0> (columns, rows)  again = Gather (swapped, one)
       y = Mul (again, columns) }"""
     assert program(graph).simplifications(edits.Rewire) == [edits.Rewire("again", "rows")]
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [("float16", 49408), ("bfloat16", 49184)])
+def test_the_text_explains_the_bits_of_a_16_bit_float_and_still_parses(dtype, bits):
+    text = program(f"g ({dtype}[2] x) => ({dtype}[2] y) <{dtype} c = {{{bits}}}> {{ y = Mul (x, c) }}").text()
+    assert text.endswith(f"as their bits: {bits} is -2.5\n")
+    assert len(onnx.parser.parse_model(text).graph.node) == 1
