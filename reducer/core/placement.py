@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from reducer.core.graph import Graph, Op, Tag
@@ -31,9 +31,14 @@ class Placement:
         return {side: dict(kinds.most_common()) for side, kinds in sides.items()}
 
 
+def _from_inputs(graph: Graph) -> Set[str]:
+    """Return the values that depend on the numbers of the inputs."""
+    return graph.from_numbers(one.name for one in graph.values.values() if one.role in ("input", "parameter"))
+
+
 def size_arithmetic(graph: Graph) -> list[Op]:
     """Return the ops that compute from sizes alone. A tool keeps those on the CPU by choice."""
-    data = graph.from_numbers(one.name for one in graph.values.values() if one.role in ("input", "parameter"))
+    data = _from_inputs(graph)
     queries = (op for op in graph.ops.values() if Tag.SHAPE_QUERY in op.tags)
     sizes = graph.from_numbers(name for op in queries for name in op.outputs)
     reads = ((op, graph.reads(op)) for op in graph.ops.values())
@@ -45,7 +50,7 @@ def parts(graph: Graph, on_cpu: Collection[str]) -> int:
 
     `on_cpu` has the ids of ops. Only those count that work on the numbers of the inputs.
     """
-    data = graph.from_numbers(one.name for one in graph.values.values() if one.role in ("input", "parameter"))
+    data = _from_inputs(graph)
 
     def stretches(cpu_is_first: bool) -> int:
         turns: dict[str, int] = {}  # in which each value is made

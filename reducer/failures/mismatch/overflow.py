@@ -61,8 +61,10 @@ class Overflow(Mismatch):
 
         right = _right(runner, found, expected)
         region = _first_region(found, right, actual, is_wrong_outside, cancel)
+        if region is None:
+            return None
         judgement = Judge(judge.tolerance).compare(case, right, actual, cancel)
-        if region is None or judgement.difference is None:
+        if judgement.difference is None:
             return None
         op, peak = found.graph.ops[region.ops[0]], found.peak(region, cancel)
         size = f"reaches {peak:,.0f}, and {NARROW} ends at {LARGEST:,}" if peak else f"exceeds {LARGEST:,}"
