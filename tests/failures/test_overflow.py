@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import onnx
 import pytest
 from helpers import kinds, model, replay, reproducer
 from toy import plant_fixture, refusing  # noqa: F401
@@ -63,6 +64,19 @@ def test_the_issue_names_the_first_node_when_the_reproducer_shows_another(plant,
     result = reducer.reduce(path, anonymous=anonymous, **LARGE)
     assert "Mul" not in kinds(reproducer(result))
     assert ("overflows is `first`" in Path(result.bundle, "issue.md").read_text()) != anonymous
+
+
+def test_the_issue_knows_the_first_node_by_the_users_line_too(plant):
+    plant(on_run=STRICT)
+    path = half(GRAPHS["an infinity"][0])
+    exported = onnx.load(path)
+    notes = {"pkg.torch.onnx.stack_trace": 'File "/src/net.py", line 7'}
+    onnx.helper.set_metadata_props(exported.graph.node[1], notes)
+    onnx.save(exported, path)
+    result = reducer.reduce(path, passes=["keep-suspects"], **LARGE)
+    issue = Path(result.bundle, "issue.md").read_text()
+    assert ("`net.py:7`" in issue, "This program shows another" in issue) == (True, False)
+    assert "| Index | In float32 | Actual |\n| --- | --- | --- |\n| [0] | 300.0 | inf |\n\nA runtime" in issue
 
 
 def test_a_region_that_the_tool_computes_in_float32_is_not_named(plant):

@@ -31,7 +31,7 @@ class Overflow(Mismatch):
     cause = "model"
     evidence_template = "failures/mismatch/overflow.md.j2"
 
-    node: str = ""  # the first that overflows
+    label: str = ""  # what the original calls the first op that overflows
 
     @classmethod
     def inspect(
@@ -68,8 +68,8 @@ class Overflow(Mismatch):
             return None
         op, peak = found.graph.ops[region.ops[0]], found.peak(region, cancel)
         size = f"reaches {peak:,.0f}, and {NARROW} ends at {LARGEST:,}" if peak else f"exceeds {LARGEST:,}"
-        node = op.location or op.id
-        headline = f"{op.kind} {node!r} overflows {NARROW}: its result {size}"
+        name = op.location or op.id
+        headline = f"{op.kind} {name!r} overflows {NARROW}: its result {size}"
         excuse = f"its numbers are too large for {NARROW}; `reduce fix` computes just those in float32"
         failure = cls(
             NUMERICS,
@@ -77,7 +77,7 @@ class Overflow(Mismatch):
             headline,
             hint=Hint(fused=tuple(Hint(names=found.graph.ops[one].outputs[:1]) for one in region.ops)),
             difference=replace(judgement.difference, rounding=excuse),
-            node=node,
+            label=op.label or name,
         )
         return Observation(failure, figures=judgement.figures)
 
