@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -62,7 +63,7 @@ class Reference(ABC):
 class Interpreter(Reference):
     """A reference that needs no compilation, and can show any value inside a program."""
 
-    rounds_each_op = False  # it keeps no more precision from op to op than the dtypes say
+    most_bytes = math.inf  # on a larger program it is too slow for runs that only add evidence
 
     def __init__(self) -> None:
         self._recent: deque[tuple[str, list[Array]]] = deque(maxlen=_REMEMBERED)

@@ -13,7 +13,6 @@ from reducer.numerics.overflows import Overflows, may_overflow
 from reducer.numerics.undefined import undefined_elements
 from reducer.system.process import Cancel
 
-EVALUATOR_BYTES = 10 << 20  # only the first interpreter is fast enough for a larger program
 _FIRST_RUNS, _USUAL_RUNS, _FURTHER_RUNS = 3, 13, 48
 _MOST_ELEMENTS = 2**24  # in the outputs of one batch of runs
 _FEWEST_RUNS = 4
@@ -75,7 +74,7 @@ class HonestRuns:
     def overflows(self, cancel: Cancel) -> Overflows | None:
         """Return the case's overflows of float16, if it may have any and an interpreter can tell."""
         for interpreter in self._interpreters if self._overflows is None and may_overflow(self._case) else ():
-            if interpreter.rounds_each_op and self._case.program.bytes > EVALUATOR_BYTES:
+            if self._case.program.bytes > interpreter.most_bytes:
                 break
             with contextlib.suppress(Unrunnable):
                 self._overflows = Overflows(interpreter, self._case, cancel)
@@ -130,7 +129,7 @@ class HonestRuns:
     def _against(self, changed: Case, cancel: Cancel) -> Pair | None:
         """Both runs are on one interpreter, since two may disagree on what an op means."""
         for position, interpreter in enumerate(self._interpreters):
-            if position == 0 or self._case.program.bytes < EVALUATOR_BYTES:
+            if position == 0 or self._case.program.bytes <= interpreter.most_bytes:
                 with contextlib.suppress(Unrunnable):
                     other = interpreter.named_outputs(changed, cancel)
                     return Pair(interpreter.named_outputs(self._case, cancel), other)

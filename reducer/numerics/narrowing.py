@@ -10,7 +10,6 @@ import numpy as np
 
 from reducer.core import Array, Case, edits
 from reducer.core.reference import Interpreter, Unrunnable
-from reducer.numerics.honest_runs import EVALUATOR_BYTES
 from reducer.numerics.tolerance import largest, rms
 from reducer.system.process import Cancel
 
@@ -31,7 +30,7 @@ class Narrowed:
         if narrow is None:
             return None
         for interpreter in interpreters:
-            if interpreter.rounds_each_op and case.program.bytes > EVALUATOR_BYTES:
+            if case.program.bytes > interpreter.most_bytes:
                 continue
             with contextlib.suppress(Unrunnable):
                 for want, got in zip(expected, interpreter.outputs(narrow, cancel), strict=True):

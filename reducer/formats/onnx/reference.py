@@ -144,7 +144,7 @@ def _require_numpys(program: Program, part: Program, names: Sequence[str]) -> No
 
 class Evaluator(_InWorker):
     name = "onnx's reference evaluator"
-    rounds_each_op = True
+    most_bytes = 10 << 20
     _module = "onnx.reference.ops"  # or each run would import the ops anew, which is most of a small one
 
     def __init__(self, limits: Limits) -> None:

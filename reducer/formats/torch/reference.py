@@ -17,8 +17,6 @@ from reducer.system.process import Cancel, Limits, RunContext
 
 
 class Eager(Interpreter):
-    rounds_each_op = True
-
     def __init__(self, limits: Limits) -> None:
         super().__init__()
         self._limits = limits
