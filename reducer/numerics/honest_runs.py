@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from reducer.core import Array, Case, edits
 from reducer.core.reference import Interpreter, Unrunnable, Values
 from reducer.numerics.nudges import dtypes_in, nudges_for
-from reducer.numerics.overflows import Overflows, may_overflow
+from reducer.numerics.overflows import Overflows, find_overflows
 from reducer.numerics.undefined import undefined_elements
 from reducer.system.process import Cancel
 
@@ -52,6 +52,7 @@ class HonestRuns:
         self._sums_in_float16 = sums_in_float16
         self._rounds: dict[int, Evidence] = {}
         self._overflows: Overflows | None = None
+        self._has_looked_for_overflows = False
 
     @property
     def so_far(self) -> Evidence:
@@ -72,14 +73,10 @@ class HonestRuns:
             yield self._rounds[number]
 
     def overflows(self, cancel: Cancel) -> Overflows | None:
-        """Return the case's overflows of float16, if it may have any and an interpreter can tell."""
-        for interpreter in self._interpreters if self._overflows is None and may_overflow(self._case) else ():
-            if self._case.program.bytes > interpreter.most_bytes:
-                break
-            with contextlib.suppress(Unrunnable):
-                self._overflows = Overflows(interpreter, self._case, cancel)
-                break
-        return self._overflows if self._overflows and self._overflows.regions else None
+        if not self._has_looked_for_overflows:
+            self._overflows = find_overflows(self._interpreters, self._case, cancel)
+            self._has_looked_for_overflows = True
+        return self._overflows
 
     def _undefined(self, cancel: Cancel) -> Values:
         for interpreter in self._interpreters:

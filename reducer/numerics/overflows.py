@@ -33,19 +33,35 @@ class Region:
 
 
 def may_overflow(case: Case) -> bool:
-    """The dtypes inside a function are not known until it is inlined."""
+    """This is a quick look. The dtypes inside a function are not known until it is inlined."""
     program = case.program
     if not program.supports(edits.LimitRange):
         return False
-    has_narrow = any(value.type and value.type.dtype == NARROW for value in case.graph.values.values())
-    return has_narrow or bool(program.simplifications(edits.Inline))
+    return _has_narrow_values(case) or bool(program.simplifications(edits.Inline))
+
+
+def _has_narrow_values(case: Case) -> bool:
+    return any(value.type and value.type.dtype == NARROW for value in case.graph.values.values())
+
+
+def find_overflows(interpreters: Sequence[Interpreter], case: Case, cancel: Cancel) -> Overflows | None:
+    """Return the case's overflows, if it has any and an interpreter can tell. Without float16, none is run."""
+    if not may_overflow(case):
+        return None
+    inlined = case.apply(case.program.simplifications(edits.Inline)) or case
+    if not _has_narrow_values(inlined):
+        return None
+    for interpreter in (one for one in interpreters if case.program.bytes <= one.most_bytes):
+        with contextlib.suppress(Unrunnable):
+            found = Overflows(interpreter, inlined, cancel)
+            return found if found.regions else None
+    return None
 
 
 class Overflows:
-    """For one case, with its functions inlined. Each method may raise Unrunnable."""
+    """For one case, whose functions are inlined. Each method may raise Unrunnable."""
 
     def __init__(self, interpreter: Interpreter, case: Case, cancel: Cancel) -> None:
-        case = case.apply(case.program.simplifications(edits.Inline)) or case
         graph, dtypes = case.graph, dtypes_in(case, interpreter, cancel)
         wide = replace(case, expected={}).seeded().apply([edits.Retype(NARROW, "float32")])
         if wide is None:

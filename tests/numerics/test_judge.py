@@ -167,6 +167,16 @@ def test_an_overflow_of_the_models_own_dtype_reaches_only_its_own_elements():
     assert judged(fed(HALF, [300, 3]), np.float16([300, np.inf])).is_wrong
 
 
+@pytest.mark.parametrize(("code", "overflows"), [(1, False), (10, True)])
+def test_only_a_function_with_float16_is_run_to_look_for_overflows(code, overflows):
+    graph = f"""g (float[2] x) => (float[2] y) {{ y = my.F (x) }}
+        <domain: "my", opset_import: ["" : 19]>
+        F (v) => (b) {{ h = Cast <to = {code}> (v) a = Mul (h, h) b = Cast <to = 1> (a) }}"""
+    interpreter = PlainRuntime(Limits())
+    found = Judge(interpreters=[interpreter]).overflows(fed(graph, [300, 3], domains=', "my" : 1'), Cancel())
+    assert (found is not None, bool(interpreter.first_seconds)) == (overflows, overflows)
+
+
 def test_a_hidden_overflow_does_not_spoil_the_honest_runs():
     graph = """g (float16[2] x) => (float16[2] y) {
         a = Mul (x, x) t = Transpose (a) u = Neg (t) v = Transpose (u) w = Div (v, x) y = Sin (w) }"""
