@@ -113,8 +113,9 @@ class HonestRuns:
         """Yield a run in wider floats, one with no op's leave to use fewer bits, and an optimised one."""
         case = self._case
         dtypes = {value.type.dtype for value in case.graph.values.values() if value.type}
-        narrow = [edits.Retype(dtype, "float32") for dtype in ("float16", "bfloat16") if dtype in dtypes]
-        wider = narrow or [edits.Retype("float32", "float64")] * ("float32" in dtypes)
+        wider = [edits.Retype(dtype, "float32") for dtype in ("float16", "bfloat16") if dtype in dtypes]
+        if not wider and "float32" in dtypes:
+            wider = [edits.Retype("float32", "float64")]
         for changes in (wider, case.program.inexact_attributes()):
             if changes and (changed := case.apply(changes)) and (pair := self._against(changed, cancel)):
                 yield pair

@@ -78,10 +78,9 @@ class Judge:
         evidence = replace(evidence, undefined=undefined)
 
         def is_wrong(name: str, want: Array, got: Array) -> bool:
+            # Another length says nothing of whether the numbers are lost in noise.
             if want.shape != got.shape and arrays.is_float(want) and finite(want).any():
-                got = np.zeros_like(
-                    want
-                )  # another length says nothing of whether the numbers are lost in noise
+                got = np.zeros_like(want)
             tolerance = self.tolerance.with_margin(want)
             return want.shape != got.shape or bool(Weighing(name, want, got, tolerance, evidence).wrong.any())
 
@@ -124,11 +123,11 @@ class Judge:
         found = [one.difference(one.wrong, with_noise, weighed) for one in weighed if one.wrong.any()]
         if found:
             return max(found, key=lambda one: (one.kind == "nan", one.severity))
-        for one in (one for one in weighed if one.overflows.any()):
+        if overflowing := next((one for one in weighed if one.overflows.any()), None):
             evidence = (
                 "the numbers leave the range of the model's own dtype, as in honest runs of the reference"
             )
-            return replace(one.difference(one.overflows, False, weighed), rounding=evidence)
+            return replace(overflowing.difference(overflowing.overflows, False, weighed), rounding=evidence)
         noisy = [one for one in weighed if one.beyond.any()]
         if not noisy or not self.is_strict:
             return None

@@ -109,9 +109,11 @@ class Overflows:
             if runs > _MOST_RUNS:
                 yield from group
             elif any(mask.any() for mask in self.reached(group, cancel)):
-                middle = len(group) // 2
-                waiting += [group[middle:], group[:middle]] if middle else []
-                yield from () if middle else group
+                if len(group) > 1:
+                    middle = len(group) // 2
+                    waiting += [group[middle:], group[:middle]]
+                else:
+                    yield from group
 
     def show_in(
         self, regions: Sequence[Region], right: Sequence[Array], actual: Sequence[Array], cancel: Cancel

@@ -80,11 +80,7 @@ class Mismatch(Failure):
 
     def is_like(self, other: Failure) -> bool:
         """An infinity that is no bug is an overflow, whether or not the op that makes it is known."""
-        pair = [one for one in (self, other) if isinstance(one, Mismatch)]
-        return (
-            super().is_like(other)
-            or sum(bool(one.excuse) and one.difference.kind == "nan" for one in pair) == 2
-        )
+        return super().is_like(other) or (_is_excused_infinity(self) and _is_excused_infinity(other))
 
     def matches(self, other: Failure | None) -> bool:
         if not isinstance(other, Mismatch) or not super().matches(other):
@@ -152,6 +148,10 @@ class Mismatch(Failure):
 
     def result_keys(self) -> dict[str, Any]:
         return {"mismatch": msgspec.to_builtins(self.difference)}
+
+
+def _is_excused_infinity(failure: Failure) -> bool:
+    return isinstance(failure, Mismatch) and bool(failure.excuse) and failure.difference.kind == "nan"
 
 
 def _are_alike(one: str, other: str) -> bool:
