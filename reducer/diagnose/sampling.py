@@ -122,9 +122,8 @@ class _Runs:
 
     def _agreement(self, baseline: Baseline) -> Agreement:
         runner, case = baseline.runner, baseline.case
-        source = runner.reference.source_of(case) if runner.reference else case
         expected = runner.expected(case, self._look.cancel)
-        return Agreement(runner.judge, source, expected, baseline.observation.figures)
+        return Agreement(runner.judge, runner.source_of(case), expected, baseline.observation.figures)
 
     def _records(self) -> list[Compared]:
         blind = self._blind + [[]] * len(self.seen)

@@ -13,6 +13,7 @@ from pathlib import Path
 from reducer.core import Array, Case
 from reducer.core.commands import Command, Mode
 from reducer.core.reference import Interpreter, Reference, Unrunnable
+from reducer.core.runtime import Runtime
 from reducer.core.toolchain import Toolchain
 from reducer.errors import first_line
 from reducer.failures.failure import Ended, Failure, Observation
@@ -85,6 +86,16 @@ class Runner:
 
     def expected(self, case: Case, cancel: Cancel) -> list[Array]:
         return self.reference.outputs(case, cancel) if self.reference and self.stage in RUN_STAGES else []
+
+    def source_of(self, case: Case) -> Case:
+        """Return the case that the expected outputs come from. Its noise is the noise that counts."""
+        return self.reference.source_of(case) if self.reference else case
+
+    @property
+    def comparing_runtime(self) -> Runtime | None:
+        """The tool's runtime, if we are to read its outputs and compare them."""
+        runtime = self.toolchain.runtime
+        return runtime if self.stage == NUMERICS and runtime and not runtime.judges_itself else None
 
     def _trials(self, case: Case, mode: Mode, cancel: Cancel, limits: Limits, used: Path | None) -> Trials:
         compiled = used is not None and any(used.iterdir())

@@ -44,15 +44,14 @@ class Mismatch(Failure):
     def inspect(
         cls, runner: Runner, case: Case, expected: Sequence[Array], context: RunContext
     ) -> Observation | None:
-        runtime = runner.toolchain.runtime
-        if runner.stage != NUMERICS or runtime is None or runtime.judges_itself:
+        runtime = runner.comparing_runtime
+        if runtime is None:
             return None
         try:
             actual = runtime.outputs(case, context.folder, expected)
         except (OSError, ValueError, EOFError) as error:
             return Observation(unresolved=f"the run left no readable outputs ({first_line(error)})")
-        source = runner.reference.source_of(case) if runner.reference else case
-        judgement = runner.judge.compare(source, expected, actual, context.cancel)
+        judgement = runner.judge.compare(runner.source_of(case), expected, actual, context.cancel)
         difference, figures = judgement.difference, judgement.figures
         if difference and judgement.is_wrong and difference.kind in ("values", "nan"):
             noise = runtime.narrowing_noise(case, expected, actual)

@@ -37,8 +37,8 @@ class Overflow(Mismatch):
     def inspect(
         cls, runner: Runner, case: Case, expected: Sequence[Array], context: RunContext
     ) -> Observation | None:
-        runtime = runner.toolchain.runtime
-        if runner.stage != NUMERICS or runtime is None or runtime.judges_itself or not may_overflow(case):
+        runtime = runner.comparing_runtime
+        if runtime is None or not may_overflow(case):
             return None
         with contextlib.suppress(OSError, ValueError, EOFError, Unrunnable):  # a mismatch will tell of those
             actual = runtime.outputs(case, context.folder, expected)
@@ -53,11 +53,10 @@ class Overflow(Mismatch):
         judge, found = runner.judge, runner.judge.overflows(case, cancel)
         if found is None:
             return None
-        source = runner.reference.source_of(case) if runner.reference else case
 
         def is_wrong_outside(masks: Sequence[Array]) -> bool:
             rest = [np.where(*three) for three in zip(masks, expected, actual, strict=True)]
-            return judge.compare(source, expected, rest, cancel).is_wrong
+            return judge.compare(runner.source_of(case), expected, rest, cancel).is_wrong
 
         right = _right(runner, found, expected)
         region = _first_region(found, right, actual, is_wrong_outside, cancel)
