@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from reducer.core.case import Case
 from reducer.core.program import Array, Program
 from reducer.system.process import Cancel
+from reducer.system.threads import Recent
 
 Values = dict[str, Array]
 Feeds = Sequence[Mapping[str, Array]]
@@ -66,7 +66,7 @@ class Interpreter(Reference):
     most_bytes = math.inf  # on a larger program it is too slow for runs that only add evidence
 
     def __init__(self) -> None:
-        self._recent: deque[tuple[str, list[Array]]] = deque(maxlen=_REMEMBERED)
+        self._recent: Recent[list[Array]] = Recent(_REMEMBERED)
         self.first_seconds: dict[str, float] = {}  # that each program's first run for its outputs took
 
     @abstractmethod
@@ -94,9 +94,10 @@ class Interpreter(Reference):
         self, program: Program, feeds: Feeds, cancel: Cancel, tolerant: bool = True
     ) -> list[list[Array] | None]:
         """Return the outputs for each feed, or None where its run fails."""
-        names, known = program.graph.outputs, dict(self._recent.copy())
+        names = program.graph.outputs
         keys = [Case(program, (), feed, needs_execution=True).digest for feed in feeds]
-        new = {key: feed for key, feed in zip(keys, feeds, strict=True) if key not in known}
+        known = {key: self._recent.get(key) for key in keys}
+        new = {key: feed for key, feed in zip(keys, feeds, strict=True) if known[key] is None}
         started = time.monotonic()
         runs = self._run(program, names, list(new.values()), cancel, False, tolerant) if new else []
         self.first_seconds.setdefault(program.digest, time.monotonic() - started)
@@ -105,9 +106,9 @@ class Interpreter(Reference):
                 continue
             if missing := [name for name in names if name not in values]:
                 raise Unrunnable(f"output {missing[0]!r} is not a tensor of numbers", at_load=True)
-            known[key] = [values[name] for name in names]
-            self._recent.append((key, known[key]))
-        return [known.get(key) for key in keys]
+            known[key] = outputs = [values[name] for name in names]
+            self._recent.put(key, outputs)
+        return [known[key] for key in keys]
 
     def values(
         self, program: Program, names: Sequence[str], feeds: Feeds, cancel: Cancel, brief: bool = False

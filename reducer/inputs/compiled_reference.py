@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from dataclasses import dataclass, field, replace
 
 from reducer.core import Array, Case
@@ -11,6 +10,7 @@ from reducer.core.reference import Reference, Unrunnable
 from reducer.core.toolchain import Toolchain
 from reducer.stages import INFERENCE
 from reducer.system.process import Cancel, Limits
+from reducer.system.threads import Recent
 
 _REMEMBERED = 4
 
@@ -22,15 +22,15 @@ class CompiledReference(Reference):
     limits: Limits
     keeps_flags: bool = False  # the case's own, in place of the toolchain's
     # Each experiment on a case asks for its outputs again.
-    _recent: deque[tuple[str, list[Array]]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
+    _recent: Recent[list[Array]] = field(default_factory=lambda: Recent(_REMEMBERED))
 
     def outputs(self, case: Case, cancel: Cancel) -> list[Array]:
         toolchain = self.toolchain
         case = replace(case, flags=toolchain.translate(case.flags) if self.keeps_flags else toolchain.flags)
-        outputs = dict(self._recent.copy()).get(case.digest)
+        outputs = self._recent.get(case.digest)
         if outputs is None:
             outputs = self._run(case, cancel)
-            self._recent.append((case.digest, outputs))
+            self._recent.put(case.digest, outputs)
         return outputs
 
     def _run(self, case: Case, cancel: Cancel) -> list[Array]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -18,6 +17,7 @@ from reducer.numerics.overflows import Overflows
 from reducer.numerics.tolerance import Tolerance, finite
 from reducer.numerics.weighing import Weighing
 from reducer.system.process import Cancel
+from reducer.system.threads import Recent
 
 _REMEMBERED = 12  # the samples of one model are judged several times
 
@@ -42,8 +42,8 @@ class Judge:
     seed: int = 0
     reports_noise: bool = False  # what lies beyond the tolerance is a difference, even if it is only noise
     sums_in_float16: bool = False  # the tool may, so that is noise too
-    _recent: deque[tuple[str, HonestRuns]] = field(
-        default_factory=lambda: deque(maxlen=_REMEMBERED), init=False, compare=False, repr=False
+    _recent: Recent[HonestRuns] = field(
+        default_factory=lambda: Recent(_REMEMBERED), init=False, compare=False, repr=False
     )
 
     @property
@@ -108,9 +108,9 @@ class Judge:
 
     def _honest_runs(self, case: Case) -> HonestRuns:
         case = Case(case.program, (), case.inputs, needs_execution=True, weights=case.weights)
-        if (runs := dict(self._recent.copy()).get(case.digest)) is None:
+        if (runs := self._recent.get(case.digest)) is None:
             runs = HonestRuns(self.interpreters, self.optimised, case, self.seed, self.sums_in_float16)
-            self._recent.append((case.digest, runs))
+            self._recent.put(case.digest, runs)
         return runs
 
     def _has_shape_at_a_tie(self, case: Case, name: str, cancel: Cancel) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -26,6 +27,19 @@ class Once(Generic[Result]):
             if not self._results:
                 self._results.append(work())
             return self._results[0]
+
+
+class Recent(Generic[Result]):
+    """The last few results, by key. Threads may share it; two of them may then both work out one result."""
+
+    def __init__(self, most: int) -> None:
+        self._entries: deque[tuple[str, Result]] = deque(maxlen=most)
+
+    def get(self, key: str) -> Result | None:
+        return dict(self._entries.copy()).get(key)  # a copy, since another thread may add to it
+
+    def put(self, key: str, result: Result) -> None:
+        self._entries.append((key, result))
 
 
 @contextlib.contextmanager
