@@ -62,6 +62,11 @@ def clean(job: Job, content: str) -> str:
     return scrub(content, places, " ".join(public))
 
 
+def is_clean(job: Job, content: str) -> bool:
+    """Return whether a text that may not be changed, such as IR, can be published as it is."""
+    return clean(job, content) == content
+
+
 def scrub(content: str, places: Iterable[Path] = (), public: str = "") -> str:
     """A user's name that is also a word of `public`, such as a backend, gives nobody away and stays."""
     content = re.sub(

@@ -122,5 +122,5 @@ def _reduce(of: Session, form: LowerForm, deadline: float, cancel: Cancel) -> At
         best = replace(best, flags=form.case.flags)
     attachment = form.finish(best)
     content = attachment.files[form.name].decode()
-    is_clean = privacy.clean(parent, content) == content  # a pass may write a path of this machine
+    is_clean = privacy.is_clean(parent, content)  # a pass may write a path of this machine
     return attachment if is_clean and is_alike(session.oracle.with_stock_tools(best, cancel)) else None

@@ -270,4 +270,4 @@ def _as_code(names: Sequence[str]) -> list[str]:
 def _is_clean(job: Job, test: Attachment) -> bool:
     """A pass may write a path of this machine."""
     texts = [test.changes, *(content.decode() for content in test.files.values())]
-    return all(privacy.clean(job, one) == one for one in texts)
+    return all(privacy.is_clean(job, one) for one in texts)

@@ -22,6 +22,7 @@ import platformdirs
 from reducer.system import posix
 
 PACKAGE = Path(__file__).parent.parent
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # on the disk, in a quota, or under a limit for one file
 
 
 def import_beside(name: str) -> ModuleType:
@@ -47,7 +48,7 @@ def writing_to(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if isinstance(error, DiskFull) or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if isinstance(error, DiskFull) or error.errno not in NO_ROOM:
             raise
         raise DiskFull(error.errno, error.strerror, str(folder)) from None
 

@@ -225,7 +225,7 @@ def supervise(child: Child, context: RunContext, earlier: Collection[int]) -> Ou
 
 def _refuse_full_disk(output: str, folder: Path) -> None:
     """A tool that cannot write its files has no bug."""
-    reported = [code for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) if os.strerror(code) in output]
+    reported = [code for code in folders.NO_ROOM if os.strerror(code) in output]
     if reported or shutil.disk_usage(folder).free < _RESERVED:
         code = reported[0] if reported else errno.ENOSPC
         raise folders.DiskFull(code, os.strerror(code), tempfile.gettempdir())

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from reducer.bundle import results
 from reducer.bundle.result import Result
-from reducer.core.patterns import cut_out, traits
+from reducer.core.patterns import cut_out, pattern_of
 from reducer.core.repairs import NotApplicable
 from reducer.diagnose.baseline import run_baseline
 from reducer.diagnose.expectations import is_reducible
@@ -170,7 +170,7 @@ def _surveyed(baseline: Baseline) -> Survey:
         digest=baseline.case.digest,
         content=job.original.digest,
         flags=list(map(str, baseline.case.flags)),
-        traits=sorted(map(sorted, set(traits(program).values()))),
+        traits=pattern_of(program),
         cost=program.nodes + program.bytes / _BYTES_PER_NODE,
     )
 
