@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from reducer.bundle import archive, stored
+from reducer.bundle import archive, manifest, stored
 from reducer.bundle.details import details_of, failure_of
 from reducer.errors import BadInput
 from reducer.system import text
@@ -20,6 +20,7 @@ from reducer.toolchains import registry
 LINKS = "issues.toml"
 _SITE = "https://github.com"
 _LONGEST_URL = 7500  # GitHub answers 414 from about 8,000 characters
+_TOO_LONG = f"Paste this from {stored.ISSUE}."  # in the place of a field that does not fit in the link
 _SEARCHED_OPS = 2
 
 
@@ -59,7 +60,7 @@ def filing(path: Path) -> Filing:
             "new": _form_link(repository, title, body),
             "duplicates": f"{_SITE}/{repository}/issues?{urlencode({'q': ' '.join(['is:issue', *terms])})}",
         }
-        source = "issue.md" if is_zip else str(home / "issue.md")
+        source = stored.ISSUE if is_zip else str(home / stored.ISSUE)
         found.command = text.pasteable(
             ["gh", "issue", "create", "--repo", repository, "--title", title, "--body-file", source]
         )
@@ -68,7 +69,7 @@ def filing(path: Path) -> Filing:
 
 def _issues_of(bundle: Path) -> list[str]:
     """A triage's bundle is in bugs/ of its folder. The reports there also have the known file's links."""
-    if bundle.parent.name != "bugs":
+    if bundle.parent.name != manifest.BUGS:
         return []
     triage = bundle.parent.parent
     found: list[object] = []
@@ -92,6 +93,6 @@ def _form_link(repository: str, title: str, body: str) -> str:
         encoded = urlencode({**query, "title": title, **fields}, quote_via=quote)
         link = f"{_SITE}/{repository}/issues/new?{encoded}"
         longest = max(fields, key=lambda name: len(fields[name]), default=None)
-        if len(link) <= _LONGEST_URL or longest is None or fields[longest] == "Paste this from issue.md.":
+        if len(link) <= _LONGEST_URL or longest is None or fields[longest] == _TOO_LONG:
             return link
-        fields[longest] = "Paste this from issue.md."
+        fields[longest] = _TOO_LONG

@@ -21,6 +21,7 @@ from reducer.system import folders
 
 MANIFEST = ".written.json"
 BLOCKERS, BUGS = "blockers", "bugs"  # the folders of further bundles, in a bundle and in a fix
+OTHERS = "others"  # the folder of the other failures that a search has met
 STAGING = ".reduce-staging"
 READY = ".reduce-ready"  # the new files once they are whole, until the last is in its place
 WORK = ".reduce-work"  # what an unfinished job has made so far

@@ -12,6 +12,7 @@ import msgspec
 from reducer.bundle import drawing, issue
 from reducer.bundle.details import Details
 from reducer.bundle.finding import Blocker, Finding
+from reducer.bundle.manifest import OTHERS
 from reducer.bundle.published import replay_options
 from reducer.bundle.remains import remains_of
 from reducer.bundle.result import Flags, Result, Size, Variables
@@ -150,7 +151,7 @@ def place_keys(place: Place) -> dict[str, str]:
 def other_failures(finding: Finding) -> dict[str, Verdict]:
     """Return the other failures that the search met, by their folders in the bundle."""
     others = sorted(finding.explanation.others, key=lambda other: other.case.size)
-    return {f"others/{number}": other for number, other in enumerate(others, 1)}
+    return {f"{OTHERS}/{number}": other for number, other in enumerate(others, 1)}
 
 
 def _blocker(finding: Finding, blocker: Blocker) -> dict[str, str]:

@@ -183,6 +183,5 @@ def _stored(result: Result) -> bytes:
 
 
 def _zipped(names: Iterable[str]) -> list[str]:
-    return [
-        name for name in names if name not in (PAGE, script.LOCAL_PATHS) and not name.startswith("others/")
-    ]
+    zipped = (name for name in names if name not in (PAGE, script.LOCAL_PATHS))
+    return [name for name in zipped if not name.startswith(f"{manifest.OTHERS}/")]

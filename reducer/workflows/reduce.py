@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from reducer.bundle import manifest, stored
+from reducer.bundle import manifest, script, stored
 from reducer.bundle.finding import Finding
-from reducer.bundle.result import Result
+from reducer.bundle.result import RESULT, Result
 from reducer.bundle.writer import write_bundle
 from reducer.errors import BadInput, Cancelled
 from reducer.explain import workarounds
@@ -78,7 +78,7 @@ def prepare_search(path: Path, options: Options, watcher: Watcher) -> Job:
     """For a suite's folder, the stage to reduce is the one that failed there."""
     selected((), options)  # a wrong name should not wait for the model
     if path.is_dir() and options.stage is None:
-        if (path / "result.json").is_file() and (path / "repro.sh").is_file():
+        if (path / RESULT).is_file() and (path / script.NAME).is_file():
             raise BadInput(f"{path} is a bundle; give its --stage and other options, or use `reduce verify`")
         options = options.but(stage=registry.suite().failed_stage(path))
     return prepare(path, options, watcher)

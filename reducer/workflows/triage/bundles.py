@@ -14,7 +14,8 @@ from reducer.options import Options
 from reducer.system import folders
 from reducer.workflows.triage.state import Journal
 
-_DISPENSABLE = (archive.ZIP, manifest.PAGE, script.LOCAL_PATHS, "others/")  # no reproducer needs these
+# No reproducer needs these.
+_DISPENSABLE = (archive.ZIP, manifest.PAGE, script.LOCAL_PATHS, f"{manifest.OTHERS}/")
 
 
 class Bundles:

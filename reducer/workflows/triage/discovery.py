@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from reducer.bundle.archive import ZIP
 from reducer.bundle.homes import short_name
 from reducer.errors import BadInput, first_line
 from reducer.formats.registry import suffixes
@@ -112,7 +113,7 @@ def _in_folder(root: Path, output: Path, note: Note) -> Iterator[tuple[str, Path
 
 
 def _may_hold_models(folder: Path, closed: Collection[Path]) -> bool:
-    is_ours = any(os.path.exists(folder / name) for name in ("repro.zip", JOURNAL))
+    is_ours = any(os.path.exists(folder / name) for name in (ZIP, JOURNAL))
     return not (folder.name.startswith(".") or is_ours or folder.resolve() in closed)
 
 
