@@ -72,11 +72,9 @@ def _counterparts(
     if node.op_type == "If":
         return {}, {name: position for position, name in enumerate(node.output[: len(results)])}
     if node.op_type == "Loop":  # (trips, condition, carried...) -> (condition, carried..., scanned...)
-        given = dict(zip(parameters, node.input, strict=False))
+        given = {inner: outer for inner, outer in zip(parameters, node.input, strict=False) if outer}
         carried = node.output[: max(len(node.input) - 2, 0)]
-        return {inner: outer for inner, outer in given.items() if outer}, {
-            n: i + 1 for i, n in enumerate(carried)
-        }
+        return given, {name: position for position, name in enumerate(carried, 1)}
     if node.op_type == "Scan":
         states = len(node.input) - next((a.i for a in node.attribute if a.name == "num_scan_inputs"), 0)
         given = dict(zip(parameters[:states], node.input, strict=False))

@@ -14,6 +14,7 @@ from reducer.core.program import Array
 from reducer.formats.onnx.ops import RANDOM_OPS
 
 Scope = GraphProto | FunctionProto
+PLAIN_INITIALIZERS = 4  # the first IR version in which an initializer need not be an input too
 
 
 def is_standard(node: NodeProto) -> bool:
@@ -136,6 +137,11 @@ def remove(names: Container[str], *fields: Any) -> None:
     """Take the entries with these names out of some repeated fields."""
     for field in fields:
         refill(field, (entry for entry in field if entry.name not in names))
+
+
+def allow_plain_initializers(model: ModelProto) -> None:
+    """Raise the IR version, so that an initializer need not be an input."""
+    model.ir_version = max(model.ir_version, PLAIN_INITIALIZERS)
 
 
 def opsets(model: ModelProto) -> dict[str, int]:

@@ -86,7 +86,7 @@ class Rebuild:
         for name in self.plan.supplied:
             if name in self.constants:
                 model.graph.initializer.append(numpy_helper.from_array(self.constants[name], name))
-            if name not in self.constants or model.ir_version < 4:  # until then, initializers were inputs
+            if name not in self.constants or model.ir_version < protos.PLAIN_INITIALIZERS:
                 self.declare(model.graph.input, name)
         functions = {(function.domain, function.name): function for function in old.functions}
         pending: list[protos.Scope] = [model.graph]

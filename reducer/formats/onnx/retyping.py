@@ -203,4 +203,4 @@ def _cast_when_run(draft: Draft, codes: Mapping[str, int]) -> None:
                 nodes.append(cast(node.output[0]))
                 node.output[0] += "/stored"
         protos.refill(graph.node, nodes)
-        draft.model.ir_version = max(draft.model.ir_version, 4)
+        protos.allow_plain_initializers(draft.model)

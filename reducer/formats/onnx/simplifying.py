@@ -200,7 +200,7 @@ def _use_initializers(model: ModelProto) -> None:
             graph.initializer[-1].name = node.output[0]
             del graph.node[index]
     protos.remove({tensor.name for tensor in graph.initializer}, graph.input)
-    model.ir_version = max(model.ir_version, 4)
+    protos.allow_plain_initializers(model)
 
 
 CLUTTER: dict[str, Callable[[ModelProto], None]] = {

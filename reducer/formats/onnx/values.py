@@ -81,7 +81,7 @@ def to_constants(draft: Draft, edits: Sequence[ToConstant]) -> None:
             numpy_helper.from_array(np.frombuffer(edit.data, dtype).reshape(edit.shape), entry.name)
         )
     protos.remove(by_name, graph.input)
-    draft.model.ir_version = max(draft.model.ir_version, 4)
+    protos.allow_plain_initializers(draft.model)
 
 
 def long_lists(model: ModelProto) -> Iterator[tuple[str, AttributeProto]]:
