@@ -14,6 +14,7 @@ from reducer.failures.kinds import KINDS, is_like
 from reducer.failures.signature import Signature
 from reducer.privacy import scrub
 from reducer.workflows.triage.rows import Row, id_of
+from reducer.workflows.triage.tasks import backend_of
 
 
 class Entry(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -67,7 +68,7 @@ class Seen:
 
 
 def _backends(entry: Entry) -> set[str]:
-    return {column.partition("+")[0] for column in entry.columns}
+    return {backend_of(column) for column in entry.columns}
 
 
 def entries_of(row: Row) -> dict[str, Entry]:

@@ -44,7 +44,7 @@ class Zoo:
 
     def rows_of(self, entry: Entry, models: Sequence[str]) -> list[Row]:
         rows = (row for model in models for row in self._by_model[model])
-        return [row for row in rows if row.task.backend in entry.columns or not entry.columns]
+        return [row for row in rows if row.task.column in entry.columns or not entry.columns]
 
     def has(self, entry: Entry, row: Row) -> bool:
         """Return whether an entry lists a row's model and its column."""
@@ -69,7 +69,7 @@ class Fates:
         for name, entry in entries.items():
             rows = self._zoo.rows_of(entry, entry.models)
             if not rows and not self._zoo.left_out(entry):  # its models are no longer in the zoo
-                rows = [row for row in self._zoo.rows if row.task.backend in entry.columns]
+                rows = [row for row in self._zoo.rows if row.task.column in entry.columns]
             if rows:
                 wanted[name] = rows[0].task
         self._rechecks.run(wanted)

@@ -54,7 +54,7 @@ def _known(jobs: Jobs, row: Row, folder: Path) -> Repair | None:
 
 def _home(row: Row) -> str:
     """A model that has changed gets another folder, as a fix never replaces that of another."""
-    return "fixes/" + id_of(row.task.name, (row.task.name, row.task.backend, row.survey.content))
+    return "fixes/" + id_of(row.task.name, (row.task.name, row.task.column, row.survey.content))
 
 
 def _key(row: Row) -> str:

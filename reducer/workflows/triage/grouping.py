@@ -59,7 +59,7 @@ class Grouping:
 
     def _earlier_bugs(self, row: Row) -> dict[str, DistinctBug]:
         """Return the bugs that have a bundle and are for this row's backend, which is part of their ids."""
-        where = row.task.target, row.survey.before_backend
+        where = row.task.backend, row.survey.before_backend
         if where not in self._earlier:
             bugs = {name: DistinctBug(result, *where) for name, result in self._bundles.results.items()}
             self._earlier[where] = {name: bug for name, bug in bugs.items() if bug.id == name}
@@ -129,7 +129,7 @@ class Grouping:
                 self._store(row, reduced)
 
     def _store(self, row: Row, reduced: TaskResult) -> None:
-        bug = DistinctBug(reduced.result, row.task.target, row.survey.before_backend)
+        bug = DistinctBug(reduced.result, row.task.backend, row.survey.before_backend)
         twin = self.bugs.get(bug.id)
         if twin is None or (bug.is_anonymous and not twin.is_anonymous):
             bug.result = self._bundles.store(bug.id, bug.result, reduced.files, row.task.options)

@@ -58,7 +58,7 @@ class Jobs:
         if known.not_run is None or known.inconclusive:
             return known.not_run is None
         options = task.options
-        which = repr((task.backend, options.toolchain, options.target, options.device, options.run_prefix))
+        which = repr((task.column, options.toolchain, options.target, options.device, options.run_prefix))
         if which not in self._absences:
             [(_, self._absences[which])] = self.pool.run(tasks.absence, [task])
         return self._absences[which] == known.not_run

@@ -60,13 +60,13 @@ class Past:
         return record
 
     def outcome_of(self, row: Row) -> RowRecord | None:
-        return self.record.rows.get(row.task.backend, {}).get(row.task.name)
+        return self.record.rows.get(row.task.column, {}).get(row.task.name)
 
     def accepted_of(self, row: Row) -> Accepted | None:
-        return self.record.accepted.get(row.task.backend, {}).get(row.task.name)
+        return self.record.accepted.get(row.task.column, {}).get(row.task.name)
 
     def outcomes_of(self, row: Row) -> list[RowRecord]:
-        own = self._own.rows.get(row.task.backend, {}).get(row.task.name)
+        own = self._own.rows.get(row.task.column, {}).get(row.task.name)
         return list(filter(None, [own, self.outcome_of(row)]))
 
     def speaks_against(self, bug: str, row: Row) -> bool:

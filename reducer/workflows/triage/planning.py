@@ -16,7 +16,7 @@ from reducer.system import text
 from reducer.toolchains import registry
 from reducer.toolchains.opening import notes_of, open_toolchain, tool_for
 from reducer.workflows.triage.discovery import Config
-from reducer.workflows.triage.tasks import Task
+from reducer.workflows.triage.tasks import Task, backend_of
 
 
 def columns(base: Options, backends: Sequence[str], watcher: Watcher, is_local: bool) -> dict[str, Options]:
@@ -70,14 +70,14 @@ def with_flag_sets(by_backend: dict[str, Options], sets: Sequence[str], is_local
 
 def tasks_for(models: Mapping[str, Path], by_backend: Mapping[str, Options], config: Config) -> list[Task]:
     """In a matrix, a model that is given a backend of its own is run on that one only."""
-    found, backends = [], {label.partition("+")[0] for label in by_backend}
+    found, backends = [], {backend_of(label) for label in by_backend}
     for name, path in models.items():
         for label, column in by_backend.items():
             changes = config.changes(name)
             if "flags" in changes and "+" in label:  # or they would take the place of the column's
                 changes["flags"] = [*changes["flags"], *column.flags]
             options = column.but(**changes)
-            backend, known = label.partition("+")[0], registry.named(column.tool).backends
+            backend, known = backend_of(label), registry.named(column.tool).backends
             if len(backends) == 1 or known.named(options.backend or backend) == backend:
                 found.append(Task(name, label, path, options))
     if not found:

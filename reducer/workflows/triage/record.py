@@ -92,7 +92,7 @@ class RowRecord(Reach):
             row.note,
             any(bug.result.status == "stopped" for bug in row.bugs),
             (row.bug and row.bug.result.cause) or survey.cause,
-            row.task.backend,
+            row.task.column,
             failures,
             row.bugs_not_alone,
             row.fix,
@@ -140,7 +140,7 @@ class Record(msgspec.Struct):
     def of(cls, rows: Sequence[Row], labels: Collection[str], links: Links) -> Record:
         columns: dict[str, dict[str, RowRecord]] = {label: {} for label in labels}
         for row in sorted(rows, key=lambda row: row.task.name):
-            columns[row.task.backend][row.task.name] = RowRecord.of(row, links)
+            columns[row.task.column][row.task.name] = RowRecord.of(row, links)
         return cls.of_outcomes({label: column for label, column in columns.items() if column})
 
     @classmethod

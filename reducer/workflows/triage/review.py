@@ -126,7 +126,7 @@ class Review:
         if old is None and not had:
             return {}
         old = old or Reach(min((entry.stage for entry in had.values()), key=rank))
-        who = f"{task.name} ({task.backend})"
+        who = f"{task.name} ({task.column})"
         line = f"{who}: {old.exit_status} -> {row.status}"
         direction = old.direction_to(row)
         if direction == "unchecked":

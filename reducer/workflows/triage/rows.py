@@ -150,7 +150,7 @@ class DistinctBug:
             and survey.failed == result.stage
             and survey.signature is not None
             and is_like(self.details.signature, survey.signature)
-            and (self.is_portable or row.task.target == self.backend)
+            and (self.is_portable or row.task.backend == self.backend)
             and (self.is_anonymous or not row.task.options.anonymous)
             and (
                 (needed.issubset(survey.flags) and occurs(self.details.pattern, survey.traits))

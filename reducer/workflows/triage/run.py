@@ -125,7 +125,7 @@ class _Triage:
         self.reports.write(record, changes)
         if request.junit:
             junit.write(
-                request.junit, record, {(row.task.backend, row.task.name): verdict.mark(row) for row in rows}
+                request.junit, record, {(row.task.column, row.task.name): verdict.mark(row) for row in rows}
             )
         past.journal.finish(Record(record.rows, verdict.accepted(rows), record.had).after(past.record))
         return replace(
@@ -220,7 +220,7 @@ class _Triage:
             self.grouping.searches,
             changes,
             [
-                {"model": row.task.name, "column": row.task.backend, **asdict(row.fix)}
+                {"model": row.task.name, "column": row.task.column, **asdict(row.fix)}
                 for row in self.rows
                 if row.fix
             ],

@@ -48,7 +48,7 @@ class Cut:
 @dataclass(frozen=True)
 class Task:
     name: str
-    backend: str  # the label of its column
+    column: str  # its label: BACKEND, or BACKEND+NAME for a set of flags
     path: Path
     options: Options
     cuts: Sequence[Cut] = ()  # bugs that were found in this model already
@@ -56,9 +56,14 @@ class Task:
     cure: Sequence[str] | None = None  # the optimisations to switch off; an empty list is all of them
 
     @property
-    def target(self) -> str:
-        """The backend without the name of a set of flags. A bug that needs none of those is one bug."""
-        return self.backend.partition("+")[0]
+    def backend(self) -> str:
+        """A bug that needs none of a column's flags is one bug in all the columns of this backend."""
+        return backend_of(self.column)
+
+
+def backend_of(column: str) -> str:
+    """Return a column's label without the name of its set of flags."""
+    return column.partition("+")[0]
 
 
 @dataclass(frozen=True)

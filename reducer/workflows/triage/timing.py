@@ -38,7 +38,7 @@ def _slowdown(row: Row, before: float, threshold: Threshold) -> str | None:
     limit = 1000 * threshold.seconds if threshold.seconds else before * (threshold.factor or 1)
     if now is None or now - before < 1000 * SCALES[BENCHMARK].noise or not 0 < before <= limit < now:
         return None
-    return f"{row.task.name} ({row.task.backend}): {before:.3g} ms -> {now:.3g} ms, {now / before:.1f} times"
+    return f"{row.task.name} ({row.task.column}): {before:.3g} ms -> {now:.3g} ms, {now / before:.1f} times"
 
 
 def _time(jobs: Jobs, row: Row) -> None:

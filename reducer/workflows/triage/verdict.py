@@ -77,7 +77,7 @@ class JobVerdict:
         outlived = self.review.outlived()
         for row in rows:
             now = Accepted(row.status, row.survey.passed, outlived=outlived.get(row, []))
-            found[row.task.backend][row.task.name] = self._accepted(row, now)
+            found[row.task.column][row.task.name] = self._accepted(row, now)
         return found
 
     def _accepted(self, row: Row, now: Accepted) -> Accepted:
@@ -90,7 +90,7 @@ class JobVerdict:
     def changes(self, rows: Sequence[Row]) -> Changes:
         changes = self.review.changes(self.links)
         for row in rows:
-            line = f"{row.task.name} ({row.task.backend}): {row.status}"
+            line = f"{row.task.name} ({row.task.column}): {row.status}"
             if self._is_unknown(row):
                 is_known = self.review.is_known(row)
                 changes.unknown.append(line + ", with a bug that is known only in other models" * is_known)
