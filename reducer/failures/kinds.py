@@ -25,7 +25,7 @@ from reducer.numerics.judge import Judge
 from reducer.numerics.tolerance import Tolerance
 
 # A command's failure is of the first kind that reads one in it. SilentExit reads one in any.
-# Where all commands pass, the first kind whose `inspect` answers decides, and Mismatch answers on any outputs.
+# Where all commands pass, the first whose `inspect` answers decides. Mismatch answers on any outputs.
 KINDS: tuple[type[Failure], ...] = (
     Matched,
     Hang,

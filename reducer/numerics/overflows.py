@@ -45,7 +45,7 @@ def _has_narrow_values(case: Case) -> bool:
 
 
 def find_overflows(interpreters: Sequence[Interpreter], case: Case, cancel: Cancel) -> Overflows | None:
-    """Return the case's overflows, if it has any and an interpreter can tell. Without float16, none is run."""
+    """Return the case's overflows, if an interpreter finds any. Without float16, nothing is run."""
     if not may_overflow(case):
         return None
     inlined = case.apply(case.program.simplifications(edits.Inline)) or case
