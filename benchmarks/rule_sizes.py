@@ -13,9 +13,9 @@ import onnx
 
 from reducer.diagnose.baseline import run_baseline
 from reducer.experiments.steps import Rewrite
-from reducer.failures.slowdown.once import time_and_memory
+from reducer.failures.slowdown.builds import Build
 from reducer.inputs.samples import Sample
-from reducer.job import on_native_tool, prepare
+from reducer.job import for_timing, on_native_tool, prepare
 from reducer.options import Options
 from reducer.system.process import Cancel
 
@@ -83,6 +83,11 @@ def row(rule, path):
     shapes = ", ".join("x".join(map(str, array.shape)) for array in inputs.values())
     result = failure.headline[:200] if failure else "right"
     return f"| `{rule}` | {shapes} | {result} | {in_words(*ours)} | {in_words(*theirs)} |"
+
+
+def time_and_memory(job, case, cancel):
+    seconds, peak = Build(for_timing(job).toolchain, case, job.limits, cancel).seconds_and_memory(case.inputs)
+    return 1000 * seconds, peak
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from reducer.errors import BadInput
 from reducer.formats.registry import format_of
 from reducer.options import DEFAULTS, Options
 from reducer.progress import Progress, Reporter, Watcher, ignore
-from reducer.stages import COMPILATION, NATIVE, TIMED_STAGES
+from reducer.stages import BENCHMARK, COMPILATION, NATIVE, TIMED_STAGES
 from reducer.system import posix, text
 from reducer.system.environment import own_environment
 from reducer.system.process import DEFAULT_SECONDS, Limits, total_memory
@@ -161,6 +161,13 @@ def on_backend(job: Job, backend: str, chip: str | None = None) -> Job:
     """Return the job on another backend of the same release, on that backend's own device."""
     changes = {"flags": (), "backend": backend, "target": chip, "device": None, "run_prefix": None}
     return on_release(job, job.options.toolchain, **changes)
+
+
+def for_timing(job: Job) -> Job:
+    """Return the job at the stage that times a run. Some tools can do that only if they are opened for it."""
+    setup = job.toolchain.setup
+    toolchain = job.toolchain.open(replace(setup, options=setup.options.but(stage=BENCHMARK)))
+    return replace(job, options=job.options.but(stage=BENCHMARK), toolchain=toolchain)
 
 
 def without_opset(job: Job) -> Job:

@@ -309,6 +309,13 @@ class Options:
         "public",
         group="blockers",
     )
+    faster: bool = _option(
+        False,
+        "--faster",
+        "Once the model passes, keep each rewrite and flag that makes it clearly faster on the target.",
+        "public",
+        group="fix",
+    )
     no_bundles: bool = _option(
         False,
         "--no-bundles",

@@ -181,11 +181,14 @@ def fix(found: Fix) -> str:
 
     folder = Path(found.folder or "")
     steps = []
-    for number, step in enumerate(found.steps, 1):
+    for number, (step, gain) in enumerate(zip(found.steps, found.gains, strict=True), 1):
         places = f" ({counted(len(step['places']), 'place')})" if step["places"] else ""
         steps.append(f"{number}. {step['description']}{places}")
         if step["avoids"]:
             steps.append(f"   avoids: {markdown.clipped(step['avoids']['title'], 1, 140)}")
+        if gain:
+            steps.append(f"   {gain.in_words}; {gain.cost_in_words}")
+    bundled = [f"The slowdown, reduced: {folder / bug['bundle']}" for bug in found.slowdowns if bug["bundle"]]
     blockers = [
         f"{bug['title']}" + (f" ({folder / bug['bundle']})" if bug["bundle"] else "")
         for bug in found.blockers
@@ -203,6 +206,7 @@ def fix(found: Fix) -> str:
             *_section("Blocked by", blockers),
             *_section("No longer needed", found.unneeded),
             *_section("Where it runs", placing.sentences(found.placement)),
+            *_section("Speed", [*found.speed.sentences(), *bundled]),
             *_section("Checked", found.checks),
             *_section(f"Commands, in {folder}", found.commands),
             *(

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from reducer.core.plans import Hint
 from reducer.core.program import Array
 from reducer.system.process import Outcome
 
@@ -65,6 +66,16 @@ class Timer:
     def milliseconds(self, output: str) -> float | None:
         found = re.search(rf"{re.escape(self.label)} *(\d[-+.\de]*)", output)
         return float(found[1]) if found else None
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One piece of a compiled program, with the time that all its calls take in a run."""
+
+    name: str
+    seconds: float | None  # None if it could not be timed
+    op: Hint | None  # the main one
+    fused: tuple[Hint, ...] = ()  # all that it was made from
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,8 @@ class Program(ABC):
     listing_name: str  # of the file that holds `text()` in a bundle
     noun: str  # what the format calls an op
     preparing_rules: tuple[str, ...] = ()  # each may let another rule apply, by taking ops out of its way
+    inlining_rule: str | None = None  # the one of those that puts each function in the place of its calls
+    precomputing_rule: str | None = None  # it stores weights as they are used, which is quick and large
     overflow_remedy: str | None = None  # the rule that keeps the values between some ops in float32
 
     @property

@@ -127,6 +127,10 @@ class Interpreter(Reference):
         """Return the program to run for these values."""
         return program
 
+    def seconds(self, program: Program, inputs: Mapping[str, Array], cancel: Cancel) -> float | None:
+        """Return the CPU time of a run on one thread, unless that is a toolchain's job."""
+        return None
+
     def optimised(self) -> Interpreter | None:
         """Return this interpreter with its optimisations on, if it has any."""
         return None

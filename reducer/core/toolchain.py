@@ -18,7 +18,7 @@ from typing import ClassVar
 from reducer.core import files
 from reducer.core.backends import Backends
 from reducer.core.case import Case
-from reducer.core.commands import Attachment, Command, Mode, Place, SameFailure
+from reducer.core.commands import Attachment, Command, Kernel, Mode, Place, SameFailure
 from reducer.core.diagnostics import Diagnostics
 from reducer.core.flags import Flag, variables_of
 from reducer.core.format import Format
@@ -81,6 +81,7 @@ class Toolchain(ABC):
     releases: ClassVar[Releases | None] = None
     large_model_flags: ClassVar[tuple[str, ...]] = ()  # with which its importer takes less memory
     intermediates: ClassVar[tuple[str, ...]] = ()  # files that its commands write, and that an issue shows
+    compiled_file: ClassVar[str | None] = None  # what they make in the end, if that is a file
     is_steady: ClassVar[bool] = True  # the same input gives the same result, until something is run
     runs_in_process: ClassVar[bool] = False  # so it has no script, and takes one call at a time
     needs_sizes: ClassVar[bool] = False  # it fixes dynamic dims when it reads a model, at those of --dim
@@ -193,6 +194,14 @@ class Toolchain(ABC):
         Unlike `switches`, they need not change this case, and should take next to no time to list.
         """
         return list(self.switches(case, stage, context))
+
+    def speedups(self) -> Sequence[Switch]:
+        """Return flags that may each make a program faster at the same precision, the likeliest first."""
+        return []
+
+    def kernels(self, case: Case, context: RunContext) -> list[Kernel]:
+        """Return what takes the time of a run, slowest first. `context.folder` holds the compiled case."""
+        return []
 
     def optimised(self, case: Case, only: Sequence[Switch], context: RunContext) -> Program | None:
         """Return the program after only the optimisations that these would switch off, if it can be saved."""

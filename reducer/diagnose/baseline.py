@@ -69,7 +69,9 @@ def run_baseline(
             mode, cancel, folder or scratch, cache, controls, adds_samples=not samples, flaky=flaky or {}
         )
         owner = kinds.owner_of(job.options.stage)
-        baseline = _own_stage(job, owner, look) if owner else _all_stages(job, look, past_stage, samples)
+        baseline = (
+            _own_stage(job, owner, look, samples) if owner else _all_stages(job, look, past_stage, samples)
+        )
         baseline = on_cpu_alone(baseline, look)
         if is_early and baseline.failure and not baseline.case.needs_execution:
             wait_for_control()
@@ -165,13 +167,13 @@ def _not_runnable(compiled: Baseline, obstacle: str | None) -> Baseline | None:
     return replace(compiled, not_run=absence or obstacle, has_no_target=has_no_target)
 
 
-def _own_stage(job: Job, kind: type[Failure], look: Look) -> Baseline:
+def _own_stage(job: Job, kind: type[Failure], look: Look, samples: Sequence[Sample]) -> Baseline:
     """Observe a stage that one kind has to itself. A run is first seen to work, on fitting inputs."""
     afresh = replace(look, folder=None)
     if job.options.stage not in NEED_INPUTS:
         return afresh.at(job, job.case, kind.runner_for(job, job.case, runner_for(job, COMPILATION)))
     plain = replace(job, options=job.options.but(stage=INFERENCE, good_toolchain=None))
-    ran = _all_stages(plain, replace(look, adds_samples=False), past_stage=False)
+    ran = _all_stages(plain, replace(look, adds_samples=False), past_stage=False, samples=samples)
     if ran.not_run:
         raise BadInput(ran.not_run)
     if ran.failure:

@@ -12,9 +12,10 @@ from dataclasses import replace
 from reducer.core import Case, edits, patterns
 from reducer.core.flags import edit_flags
 from reducer.core.repairs import NotApplicable, RuleInfo, Switch
+from reducer.core.toolchain import Toolchain
 from reducer.errors import BadInput
 from reducer.experiments.change import Change
-from reducer.experiments.steps import ChangeFlag, Rewrite
+from reducer.experiments.steps import ChangeFlag, Rewrite, by_rules_named
 from reducer.job import Job, on_backend
 from reducer.oracle.oracle import Oracle
 from reducer.system.process import Cancel, RunContext
@@ -36,6 +37,36 @@ def rewrites(case: Case, at: patterns.Pattern, is_wanted: Callable[[RuleInfo], b
         elif suited:
             singly = [(traits,) for traits in suited] if len(suited) > 1 and not rule.kinds else []
             yield from (Change.of(Rewrite(rule.name, rule.description, ops)) for ops in (*singly, suited))
+
+
+def faster_forms(case: Case, kinds: Sequence[str]) -> Iterator[Change]:
+    """Yield the rewrites of these kinds of op, each also with the weights stored as it then uses them."""
+    stored = by_rules_named(case.program, [case.program.precomputing_rule])
+    yield from map(Change.of, stored)
+    for kind in kinds:
+        for change in rewrites(case, [[kind]], lambda rule: not (rule.is_plain or rule.widens)):
+            if change.steps[0].rule != case.program.precomputing_rule:
+                yield change
+                yield from (Change.of(*change.steps, step) for step in stored)
+
+
+def faster_flags(toolchain: Toolchain, case: Case) -> Iterator[Change]:
+    """Yield the tool's flags for speed, and the case without each of them that the user has given."""
+    switches, given = toolchain.speedups(), {flag.name for flag in case.flags}
+    names = [switch.word.partition("=")[0] for switch in switches]
+    yield from (
+        _with_switch(case, one) for name, one in zip(names, switches, strict=True) if name not in given
+    )
+    own = tuple(flag for flag in toolchain.flags if flag.name in names)
+    yield from fewer_flags(case, replace(case, flags=own))
+
+
+def higher_levels(toolchain: Toolchain, case: Case) -> Iterator[Change]:
+    """Yield those of the `faster_flags` that add a level of optimisation."""
+    for change in faster_flags(toolchain, case):
+        [step] = change.steps
+        if isinstance(step, ChangeFlag) and not step.remove and step.added()[0].lower_levels():
+            yield change
 
 
 def other_forms(case: Case) -> list[Change]:

@@ -6,7 +6,7 @@ Each `apply` raises NotApplicable with the reason, where the step changes nothin
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -97,6 +97,11 @@ class FixSizes(msgspec.Struct, frozen=True, tag="sizes", tag_field="kind"):
 
 Step = Rewrite | ChangeFlag | FixSizes
 Chain = tuple[Step, ...]
+
+
+def by_rules_named(program: Program, names: Collection[str | None]) -> list[Rewrite]:
+    """Return a step for the whole program, for each of these rules that it has."""
+    return [Rewrite(rule.name, rule.description) for rule in program.rules if rule.name in names]
 
 
 def in_float32(program: Program, groups: Sequence[tuple[str, ...]]) -> Chain:

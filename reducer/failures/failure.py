@@ -206,6 +206,11 @@ class Failure:
         """How much of the program such a near miss covers. A repair has to make that less."""
         return 0
 
+    @property
+    def seconds_taken(self) -> float | None:
+        """The time that was measured, if the failure is one of speed. A repair has to make that less."""
+        return None
+
     def disagreement_with_log(self, logged: Failure, job: Job) -> str | None:
         """Return a pasted log's failure in words, unless it may be this one. A log may be cut short."""
         return None if logged.may_be_logged_form_of(self) else logged.headline

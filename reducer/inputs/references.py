@@ -10,7 +10,7 @@ from reducer.inputs.compiled_reference import CompiledReference
 from reducer.inputs.provider import InputProvider
 from reducer.job import Job, on_release
 from reducer.options import Options
-from reducer.stages import COMPILE_TIME
+from reducer.stages import BENCHMARK, COMPILE_TIME
 from reducer.toolchains.opening import open_toolchain
 
 
@@ -30,6 +30,7 @@ def other_backend(job: Job) -> tuple[str, Toolchain]:
     options, toolchain = job.options, job.toolchain
     backend = toolchain.backends.named(options.reference_backend or toolchain.backend)
     other = Options(
+        stage=options.stage if options.stage == BENCHMARK else None,
         tool=options.tool,
         toolchain=options.toolchain,
         backend=backend or None,

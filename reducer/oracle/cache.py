@@ -7,9 +7,9 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -17,6 +17,8 @@ from reducer.core.placement import Placement
 from reducer.failures import kinds
 from reducer.failures.failure import Observation
 from reducer.numerics.figures import Figures
+
+Result = TypeVar("Result")
 
 
 class Store:
@@ -85,6 +87,17 @@ class Cache:
         self.store.put(self._part + key, observation)
         if is_probe:
             self._probed.add(key)
+
+    def remembered(self, key: str, kind: type[Result], measure: Callable[[], Result]) -> Result:
+        """Return the plain data that `measure` gives, or that it gave to an earlier run of the job."""
+        if (known := self.get(key)) and known.note:
+            with contextlib.suppress(msgspec.DecodeError):
+                return msgspec.json.decode(known.note, type=kind)
+        started, result = time.monotonic(), measure()
+        self.put(
+            key, Observation(seconds=time.monotonic() - started, note=msgspec.json.encode(result).decode())
+        )
+        return result
 
     def recorded(self, key: str, runs: Iterator[Observation]) -> Generator[Observation, None, None]:
         """Yield what an earlier run of the job saw here, and then new `runs`.

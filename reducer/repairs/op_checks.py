@@ -23,6 +23,7 @@ from reducer.numerics.judge import Judge
 from reducer.numerics.opinions import seconders
 from reducer.numerics.tolerance import Tolerance, distances, largest
 from reducer.repairs.hard_inputs import HardInput, hard_inputs
+from reducer.repairs.parts import brought_out
 from reducer.system.process import Cancel
 
 _MOST_ELEMENTS = 30_000_000  # in all the inputs for one op
@@ -233,12 +234,6 @@ def _identity(before: Program, after: Program, op: Op) -> tuple[object, ...]:
 def _alone(program: Program, op: Op, real: Mapping[str, Array]) -> Program | None:
     """Return a program of this one op. One inside a body is first brought out of it."""
     with contextlib.suppress(EditFailed), editing():
-        body = program.graph.bodies[op.body]
-        if body.owner is None:
-            return program.apply([edits.Keep(frozenset([op.id]))], lambda *_, **__: real)
-        hoisted = program.apply([edits.Hoist(body.owner, body.id)])
-        names = {op.id, *program.graph.ops[body.owner].outputs}  # a body's result takes its owner's name
-        for moved in hoisted.graph.ops.values() if hoisted else ():
-            if hoisted and moved.id in names and (moved.kind, moved.label) == (op.kind, op.label):
-                return _alone(hoisted, moved, real)
+        if found := brought_out(program, op):
+            return found[0].apply([edits.Keep(frozenset([found[1].id]))], lambda *_, **__: real)
     return None

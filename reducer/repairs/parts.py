@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from reducer.core import Case, Graph, Op, edits
+from reducer.core import Case, Graph, Op, Program, edits
 from reducer.core.editing import EditFailed, editing
 from reducer.core.reference import Interpreter, Unrunnable, Values
 from reducer.inputs.samples import Sample
@@ -37,10 +37,17 @@ class Part:
 class Cutting:
     """The parts of one program. A value at a cut has its inferred type, or else the rank that a run shows."""
 
-    def __init__(self, whole: Case, sample: Sample, interpreter: Interpreter, cancel: Cancel) -> None:
+    def __init__(
+        self,
+        whole: Case,
+        sample: Sample,
+        interpreter: Interpreter,
+        cancel: Cancel,
+        regions: Sequence[frozenset[str]] = (),
+    ) -> None:
         self._whole = replace(whole, inputs=sample.inputs, needs_execution=True, data=sample.given)
         self._interpreter, self._cancel = interpreter, cancel
-        self.regions = regions_of(whole.graph)
+        self.regions = regions or regions_of(whole.graph)
 
     def part(self, region: frozenset[str]) -> Part | None:
         """Return None if the region makes no legal program, or its inputs cannot be recorded."""
@@ -77,14 +84,41 @@ def regions_of(graph: Graph) -> list[frozenset[str]]:
     """Return the ops of each part. Each has its own copy of the shape arithmetic that it needs."""
     ops = [op for op in _depth_first(graph) if not _is_copied(graph, op)]
     ends = [0, *_cuts(graph, ops), len(ops)]
+    return [_with_arithmetic(graph, ops[start:end]) for start, end in itertools.pairwise(ends)]
 
-    def with_arithmetic(some: list[Op]) -> frozenset[str]:
-        reached = strategies.by_distance(
-            some, lambda op: [maker for maker in graph.producers(op) if _is_copied(graph, maker)]
-        )
-        return frozenset(op.id for op in reached)
 
-    return [with_arithmetic(ops[start:end]) for start, end in itertools.pairwise(ends)]
+def part_around(
+    whole: Case, ops: Sequence[str], sample: Sample, interpreter: Interpreter, cancel: Cancel
+) -> Part | None:
+    """Return a part of a few ops. If the first is inside a body, it is that one alone."""
+    chosen = [whole.graph.ops[op] for op in ops]
+    if whole.graph.outermost(chosen[0]) is not chosen[0]:
+        if (found := brought_out(whole.program, chosen[0])) is None:
+            return None
+        whole, chosen = replace(whole, program=found[0]), [found[1]]
+    region = _with_arithmetic(whole.graph, [op for op in chosen if whole.graph.outermost(op) is op])
+    return Cutting(whole, sample, interpreter, cancel, [region]).part(region)
+
+
+def brought_out(program: Program, op: Op) -> tuple[Program, Op] | None:
+    """Return a program with the bodies around an op in the place of their owners, and that op in it."""
+    body = program.graph.bodies[op.body]
+    if body.owner is None:
+        return program, op
+    with contextlib.suppress(EditFailed), editing():
+        hoisted = program.apply([edits.Hoist(body.owner, body.id)])
+        names = {op.id, *program.graph.ops[body.owner].outputs}  # a body's result takes its owner's name
+        for moved in hoisted.graph.ops.values() if hoisted else ():
+            if hoisted and moved.id in names and (moved.kind, moved.label) == (op.kind, op.label):
+                return brought_out(hoisted, moved)
+    return None
+
+
+def _with_arithmetic(graph: Graph, ops: list[Op]) -> frozenset[str]:
+    reached = strategies.by_distance(
+        ops, lambda op: [maker for maker in graph.producers(op) if _is_copied(graph, maker)]
+    )
+    return frozenset(op.id for op in reached)
 
 
 def _is_copied(graph: Graph, op: Op) -> bool:

@@ -96,10 +96,13 @@ class ScriptToolchain(Toolchain):
         return self.environment.package_versions(*self.packages, "numpy")
 
     def scripts(self, case: Case) -> dict[str, str]:
+        return {SCRIPT: self.script_around(self.source_for(case), case)}
+
+    def script_around(self, source: str, case: Case) -> str:
         inputs = zip(files.fed_inputs(case), files.input_paths(case), strict=True)
-        script = templates.render(
+        return templates.render(
             "toolchains/script.py.j2",
-            source=self.source_for(case).strip(),
+            source=source.strip(),
             uses_narrow_dtypes=uses_narrow_dtypes(case),
             has_exact_outputs=not all(t and t.is_float for t in map(case.graph.type_of, case.graph.outputs)),
             steps=list(self.steps.values()),
@@ -107,7 +110,6 @@ class ScriptToolchain(Toolchain):
             inputs=[(name, path, array) for name, (path, array) in inputs],
             clock=("process_time" if self.times_one_thread else "perf_counter") if self.is_timed else None,
         )
-        return {SCRIPT: script}
 
     @property
     def is_timed(self) -> bool:

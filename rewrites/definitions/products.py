@@ -6,6 +6,7 @@ from ..builder import require
 from .ops import Node, Ops, definition
 from .tensor import Size, Tensor, product
 
+_ALIGNMENT = 64
 _MOST_DET_ROWS = 4  # each pair of rows takes a dozen nodes
 
 
@@ -23,6 +24,16 @@ def gemm_as_matmul(op: Ops, node: Node) -> Tensor:
     if bias is None or beta == 0:
         return result
     return result + (bias if beta == 1 else bias * beta)
+
+
+@definition("MatMul")
+def matmul_with_aligned_weights(op: Ops, node: Node) -> Tensor:
+    """Pad the weights of MatMul with columns of zeros to a multiple of 64, and cut those off its result."""
+    left, right = node.inputs(2)
+    require(right.rank == 2 and right.numbers is not None, "its second operand is no constant matrix")
+    columns = right.static_size(1)
+    require(columns > _ALIGNMENT and columns % 16, "its weights are narrow, or aligned already")
+    return (left @ op.pad(right, 1, 0, -columns % _ALIGNMENT)).slice(-1, 0, columns)
 
 
 @definition("Det")

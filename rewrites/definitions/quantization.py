@@ -1,6 +1,9 @@
 """Quantised ops of the standard."""
 
+import functools
+import itertools
 import math
+import operator
 from typing import overload
 
 import onnx_ir as ir
@@ -10,6 +13,9 @@ from ..kinds import FLOAT8
 from .convolution import convolve, with_bias
 from .ops import FLOAT, INT32, MICROSOFT, Node, Ops, definition
 from .tensor import Tensor
+
+_EXACT_TERMS = 2**24 // 255**2  # float32 holds any sum of this many products of two centred bytes
+_MOST_PIECES = 64
 
 
 def centred(data: Tensor, zero_point: Tensor | None, dtype: ir.DataType = INT32) -> Tensor:
@@ -95,6 +101,24 @@ def integer_matmul(
 def matmul_integer_as_matmul(op: Ops, node: Node) -> Tensor:
     """Write MatMulInteger as a MatMul of int32."""
     return integer_matmul(node.input(0), node.optional(2), node.input(1), node.optional(3))
+
+
+@definition("MatMulInteger")
+def matmul_integer_in_floats(op: Ops, node: Node) -> Tensor:
+    """Write MatMulInteger as MatMuls of float32, in pieces that are short enough to be exact."""
+    left, right = node.inputs(2)
+    require(min(left.rank, right.rank) >= 2, "an operand is a vector")
+    depth = right.static_size(-2)
+    count = max(math.ceil(depth / _EXACT_TERMS), 1)
+    require(count <= _MOST_PIECES, "its sums are too long")
+    left = centred(left, lined_up(node.optional(2), 0, 2), FLOAT)
+    right = centred(right, lined_up(node.optional(3), 1, 2), FLOAT)
+    ends = [depth * piece // count for piece in range(count + 1)]
+    sums = [
+        (left.slice(-1, start, end - start) @ right.slice(-2, start, end - start)).cast(INT32)
+        for start, end in itertools.pairwise(ends)
+    ]
+    return functools.reduce(operator.add, sums)
 
 
 def _requantize(op: Ops, node: Node, sums: Tensor, scale: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from . import (
     expansion,
     folding,
     loops,
+    precomputing,
     ranks,
     reshaping,
     widening,
@@ -47,4 +48,5 @@ RULES: tuple[Rule, ...] = (
     ranks.flatten_elementwise,
     windows.windows_in_two_dims,
     broadcasting.broadcast_by_expand,
+    precomputing.precompute_weights,
 )

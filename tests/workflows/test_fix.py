@@ -206,8 +206,8 @@ def test_what_no_reference_runs_is_not_called_checked_and_the_advice_survives_a_
     )
 
 
-def test_a_stage_has_no_effect_and_a_slowdown_is_refused():
+def test_a_stage_has_no_effect_and_a_slow_compile_is_refused():
     result = reducer.fix(blocks(), tool="onnxruntime", stage="compilation")
     assert result.status == "passes" and result.compared and "--stage has no effect" in result.notes[1]
-    with pytest.raises(reducer.BadInput, match="not slowdowns"):
-        reducer.fix("model.onnx", stage="benchmark")
+    with pytest.raises(reducer.BadInput, match="does not repair a slow compile"):
+        reducer.fix("model.onnx", stage="compile_time")

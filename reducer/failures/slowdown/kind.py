@@ -122,6 +122,10 @@ class Slowdown(Failure):
         to_win = self.measured.lost / 2 if self.measured.baseline_times else 0
         return observation.near_miss.measured.seconds <= self.measured.seconds - to_win
 
+    @property
+    def seconds_taken(self) -> float:
+        return self.measured.seconds
+
     def check(self, runner: Runner, case: Case, expected: Sequence[Array], folder: Path) -> Check:
         assert isinstance(runner, TimedRunner)
         (commands, timer), side = runner.own.commands(case, runner.timed), runner.baseline

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 from reducer.options import Threshold
 from reducer.stages import BENCHMARK, COMPILE_TIME
 from reducer.system.text import human_time
 
 _CLEAR = 1.25  # a ratio this far from the threshold needs no more rounds
+_CLEAR_GAIN = 1.1  # the old program's least time has to be this far above the new one's usual time
 _MARGIN = 1.3  # a reproducer stays this far above the threshold, if the original is, so that it replays
 _SHARE_OF_PARENT = 0.4  # of the lost time, so that a step does not move on to a lesser cause
 _SHARE_OF_ORIGINAL = 1 / 16  # a model may have the cause once in each of its layers
@@ -61,6 +63,7 @@ class Scale:
 
 
 SCALES = {BENCHMARK: Scale(3, 11, 5e-5, 3e-4), COMPILE_TIME: Scale(1, 5, 0.3, 1.5)}
+_WHOLE_MODELS = replace(SCALES[BENCHMARK], most_rounds=7)
 
 
 def measure(
@@ -81,6 +84,38 @@ def measure(
             break
     found = Times(tuple(times), tuple(baseline), threshold=lowest)
     return found, found.seconds > usual and (threshold.seconds is not None or found.lost > scale.noise)
+
+
+def race(
+    old: Sequence[Callable[[], float]], new: Sequence[Callable[[], float]]
+) -> tuple[list[tuple[float, float]], bool]:
+    """Time two programs in turns, with a clock for each size.
+
+    Return their least times at each size, and whether the new one is clearly faster in the geometric mean.
+    """
+    old_rounds: list[list[float]] = []
+    new_rounds: list[list[float]] = []
+
+    def one_round(clocks: Sequence[Callable[[], float]], rounds: list[list[float]]) -> float:
+        rounds.append([clock() for clock in clocks])
+        return statistics.geometric_mean(rounds[-1])
+
+    sides = partial(one_round, old, old_rounds), partial(one_round, new, new_rounds)
+    _, is_faster = measure(*sides, Threshold(factor=_CLEAR_GAIN), _WHOLE_MODELS)
+    before, after = (map(min, zip(*rounds, strict=True)) for rounds in (old_rounds, new_rounds))
+    return list(zip(before, after, strict=True)), is_faster
+
+
+def lags(
+    ours: Callable[[], float], theirs: Callable[[], float] | None, threshold: Threshold
+) -> tuple[Times, bool]:
+    """Like `measure`, for a whole model beside its reference."""
+    return measure(ours, theirs, threshold, replace(_WHOLE_MODELS, noise=_WHOLE_MODELS.start_up))
+
+
+def is_well_within(ours: float, theirs: float, factor: float) -> bool:
+    """Return whether one time of each side shows that `lags` would find nothing."""
+    return ours <= factor * theirs / _CLEAR or ours - theirs <= _WHOLE_MODELS.start_up
 
 
 def keeps_enough(found: Times, parent: Times, original: Times, scale: Scale) -> bool:

@@ -92,7 +92,9 @@ class OnnxProgram(Program):
     filename = "repro.onnx"
     listing_name = "repro.onnxtxt"
     noun = "node"
-    preparing_rules = ("inline-functions", "fold-constants")
+    inlining_rule = "inline-functions"
+    preparing_rules = (inlining_rule, "fold-constants")
+    precomputing_rule = "precompute-weights"
     overflow_remedy = "float32-region"
 
     def __init__(
@@ -357,8 +359,8 @@ class OnnxProgram(Program):
 
     @property
     def usual_remedies(self) -> list[str]:
-        is_old = _TESTED_OPSETS[0] in self.newer_opsets
-        return [*self.origin.storage.places, *[f"opset-{_TESTED_OPSETS[0]}"] * is_old]
+        upgrades = [f"opset-{opset}" for opset in _TESTED_OPSETS[:1] if opset in self.newer_opsets]
+        return [*self.origin.storage.places, *upgrades]
 
     def rewritten(self, rule: str, ops: Collection[str] | None) -> Rewritten:
         from reducer.formats.onnx import rewriting
@@ -379,9 +381,6 @@ class OnnxProgram(Program):
         return Rewritten(program, self.origin.storage.places[rule])
 
     def save(self, path: Path) -> None:
-        self._write_anew(path)
-
-    def _write_anew(self, path: Path) -> None:
         stored = self.origin.storage
         model = deepcopy(stored.with_shared_names(self.model))
         if stored.has_raw_bytes:
@@ -422,7 +421,7 @@ class OnnxProgram(Program):
         if self._source is not None:
             shutil.copyfile(self._source, folder / self.filename)
         else:
-            self._write_anew(folder / self.filename)
+            self.save(folder / self.filename)
 
     def text(self) -> str:
         return printing.as_text(self.origin.storage.with_shared_names(self.model), self.origin.weights)

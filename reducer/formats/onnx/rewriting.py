@@ -28,10 +28,10 @@ def rules() -> tuple[RuleInfo, ...]:
             rule.name,
             rule.description,
             rule.kinds,
-            rule.is_local,
-            rule in rewrites.plain.RULES,
-            rule in rewrites.MORE_PRECISE,
-            rewrites.OTHER_FORMS.get(rule.name, ""),
+            is_local=rule.is_local,
+            is_plain=rule in rewrites.plain.RULES,
+            widens=rule in rewrites.MORE_PRECISE,
+            avoids=rewrites.OTHER_FORMS.get(rule.name, ""),
         )
         for rule in rewrites.RULES
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,17 @@ class Eager(Interpreter):
             filter(None, self._run(case.program, case.graph.outputs, feeds, cancel, False, True, nudges))
         )
 
+    def seconds(self, program: Program, inputs: Mapping[str, Array], cancel: Cancel) -> float:
+        assert isinstance(program, TorchProgram)
+        return float(self._ask("seconds", (program.module, dict(inputs)), cancel))
+
+    def _ask(self, task: str, arguments: Sequence[object], cancel: Cancel) -> Any:
+        with folders.scratch() as folder:
+            try:
+                return client.ask(task, arguments, RunContext(folder, self._limits, cancel))
+            except client.TorchFailed as error:
+                raise Unrunnable(str(error), at_load="not implemented" in str(error)) from None
+
     def _run(
         self,
         program: Program,
@@ -44,12 +56,7 @@ class Eager(Interpreter):
         if any(conflicts) and not tolerant:
             raise Unrunnable(next(filter(None, conflicts)), invalid=True)
         wanted = [{name: feed[name] for name in part.inputs if name in feed} for feed in feeds]
-        with folders.scratch() as folder:
-            try:
-                context = RunContext(folder, self._limits, cancel)
-                answers = client.ask("run", (part, wanted, brief, tolerant, nudges), context)
-            except client.TorchFailed as error:
-                raise Unrunnable(str(error), at_load="not implemented" in str(error)) from None
+        answers = self._ask("run", (part, wanted, brief, tolerant, nudges), cancel)
         return [
             None if answer is None or conflict else {name: _array(value) for name, value in answer.items()}
             for answer, conflict in zip(answers, conflicts, strict=True)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from reducer.core import Case, Hint, messages
@@ -22,6 +24,7 @@ _USAGE_ERRORS = re.compile(
     re.M,
 )
 _ONNX_OP = re.compile(rb'= torch\.operator "onnx\.(\w+)"')
+_RESOURCES = b"{-#"  # the weights follow, at the end of the file
 _DISPATCH = re.compile(r"[\w$.]*dispatch_\d+(?:_(\w+))?")
 # From words in a dispatch's name to words in the kinds of the ops that it may come from.
 _DISPATCH_WORDS = {
@@ -96,7 +99,8 @@ class IreeDiagnostics(Diagnostics):
     def hint(self, case: Case, outcome: Outcome, folder: Path) -> Hint | None:
         found = _hint(outcome.output, folder, case.program.filename) or super().hint(case, outcome, folder)
         source = next(iter(named_sources(outcome.output, folder)), None)
-        fused = fused_ops(source, folder, case.program.filename) if source else ()
+        ops = LocatedOps(folder, case.program.filename)
+        fused = ops.named_in(source.read_text(errors="replace")) if source else ()
         return replace(found or Hint(), fused=fused) if fused else found
 
     def phase(self, folder: Path) -> str | None:
@@ -129,8 +133,8 @@ def _hint(output: str, folder: Path, program: str) -> Hint | None:
         found = _before_dumping(folder / found[1], int(found[2]))
     if found and program == "repro.mlir":  # the bindings read from memory, and call that file "-"
         return Hint(location=f"{'-' if found[1] == 'repro.mlir' else found[1]}:{found[2]}:{found[3]}")
-    if found and found[1] == "repro.mlir" and (ops := _imported_ops(folder / found[1], [int(found[2])])):
-        return ops[0]
+    if found and found[1] == "repro.mlir" and (op := LocatedOps(folder, program).at_line(int(found[2]))):
+        return op
     if named := re.search(r'error: .*(?:\n.*)?"onnx\.(\w+)"', output):
         return Hint(kind=named[1])
     return hint_in_name(output)
@@ -167,22 +171,30 @@ def named_sources(output: str, folder: Path) -> list[Path]:
     return sorted((folder / SOURCES).glob(f"*{number[0]}.mlir")) if number else []
 
 
-def fused_ops(source: Path, folder: Path, program: str) -> tuple[Hint, ...]:
-    """Return the ops of the program that a dumped dispatch was made from."""
-    found = set(re.findall(r'"repro\.mlir":(\d+):(\d+)', source.read_text(errors="replace")))
-    places = sorted((int(line), column) for line, column in found)
-    if program == "repro.mlir":
-        return tuple(Hint(location=f"-:{line}:{column}") for line, column in places)
-    return _imported_ops(folder / "repro.mlir", sorted({line for line, _ in places}))
+class LocatedOps:
+    """Tells which ops of a program the locations in an error, or in a dumped dispatch, point at."""
 
+    def __init__(self, folder: Path, program: str) -> None:
+        self._mlir, self._is_imported = folder / "repro.mlir", program != "repro.mlir"
 
-def _imported_ops(mlir: Path, lines: Sequence[int]) -> tuple[Hint, ...]:
-    """The importer writes one line for each node, in order, so a line is the n-th node of its kind."""
-    with mlir.open("rb") as file:
-        start = itertools.islice(file, max(lines, default=0))
-        kinds = [found and found[1].decode() for found in map(_ONNX_OP.search, start)]
-    return tuple(
-        Hint(kind=kind, ordinal=kinds[:line].count(kind) - 1)
-        for line in lines
-        if 0 < line <= len(kinds) and (kind := kinds[line - 1]) and kind != "Constant"
-    )
+    def named_in(self, dispatch: str) -> tuple[Hint, ...]:
+        found = set(re.findall(r'"repro\.mlir":(\d+):(\d+)', dispatch))
+        places = sorted((int(line), column) for line, column in found)
+        if not self._is_imported:
+            return tuple(Hint(location=f"-:{line}:{column}") for line, column in places)
+        return tuple(filter(None, map(self.at_line, dict.fromkeys(line for line, _ in places))))
+
+    def at_line(self, line: int) -> Hint | None:
+        return self._by_line.get(line)
+
+    @cached_property
+    def _by_line(self) -> dict[int, Hint]:
+        """The importer writes one line for each node, in order, so a line is the n-th node of its kind."""
+        ops, counts = {}, Counter[str]()
+        with self._mlir.open("rb") as file:
+            code = itertools.takewhile(lambda line: not line.startswith(_RESOURCES), file)
+            for number, found in enumerate(map(_ONNX_OP.search, code), 1):
+                if found and (kind := found[1].decode()) != "Constant":
+                    ops[number] = Hint(kind=kind, ordinal=counts[kind])
+                    counts[kind] += 1
+        return ops

@@ -1,4 +1,4 @@
-"""The flags of the installed IREE that switch off something which it does to this program.
+"""The flags of the installed IREE that switch an optimisation off, or on.
 
 Its --help gives no defaults, and its API knows only some of the flags. So the program is compiled with each
 switch and without, and the results are compared.
@@ -50,6 +50,17 @@ _OPTIMISATIONS = {
     "hal-(memoization|indirect-command-buffers)": "reusable command buffers",
 }
 _CHOICES = {"--iree-stream-partitioning-favor": "debug", "--iree-llvmcpu-enable-ukernels": "none"}
+# None rounds to fewer bits, or trades threads for the speed of one. Each has the backends that it is for.
+_FOR_SPEED = {
+    "--iree-opt-data-tiling": ("llvm-cpu", "rocm", "vmvx"),
+    "--iree-global-opt-data-tiling": ("llvm-cpu",),  # it compiles dynamic shapes that the usual way refuses
+    "--iree-global-opt-use-im2col-for-convs": (),
+    f"--iree-opt-const-expr-max-size-increase-threshold={1 << 30}": (),  # so that weights are unpacked once
+    "--iree-opt-level=O3": (),
+    "--iree-llvmcpu-enable-ukernels=all": ("llvm-cpu",),
+    "--iree-llvmcpu-reassociate-fp-reductions": ("llvm-cpu",),
+    "--iree-dispatch-creation-enable-split-reduction": ("rocm", "cuda"),
+}
 _NOT_FOR_USERS = re.compile(r"experimental|test|debug")
 _DUMP, _PHASES = "--dump-compilation-phases-to", "compared"
 
@@ -98,6 +109,11 @@ def all_of(help: Help, backend: str) -> list[Switch]:
     """Return every switch, the likeliest cause of a bug first."""
     found = [switch for part in _parts(backend) for switch in _of_part(help, part)]
     return sorted(found, key=lambda switch: list(_OPTIMISATIONS.values()).index(switch.avoids))
+
+
+def for_speed(help: Help, backend: str) -> list[Switch]:
+    words = (word for word, backends in _FOR_SPEED.items() if backend in backends or not backends)
+    return [Switch("compile", word) for word in words if word.partition("=")[0] in help.flags]
 
 
 def _parts(backend: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from reducer.core import Array, Case, Flag, Hint
-from reducer.core.commands import Command, Mode, Place, SameFailure
+from reducer.core.commands import Command, Kernel, Mode, Place, SameFailure
 from reducer.core.flags import words_of
 from reducer.core.issue_form import IssueForm
 from reducer.core.pipeline import Pipeline
@@ -79,6 +79,7 @@ class Iree(Toolchain):
     ignored_options = ("provider",)
     has_lower_forms = True
     intermediates = ("repro.mlir",)
+    compiled_file = "repro.vmfb"
     diagnostics = IreeDiagnostics()
     runtime: IreeRuntime
 
@@ -183,6 +184,12 @@ class Iree(Toolchain):
 
     def optimisations(self, case: Case, stage: str, context: RunContext) -> Sequence[Switch]:
         return switches.all_of(self._help(), self.backend)
+
+    def speedups(self) -> Sequence[Switch]:
+        return switches.for_speed(self._help(), self.backend)
+
+    def kernels(self, case: Case, context: RunContext) -> list[Kernel]:
+        return profiling.kernels(self, case, context)
 
     def with_parameters(self, case: Case, model: Path) -> tuple[Case, list[str]]:
         return parameters.attached(case, model, self.setup.options.parameters)

@@ -16,7 +16,7 @@ from packaging.version import Version
 
 from reducer.core import Case, Flag, Program
 from reducer.core.backends import Backends
-from reducer.core.commands import Command, Mode, Place
+from reducer.core.commands import Command, Kernel, Mode, Place
 from reducer.core.flags import variables_of
 from reducer.core.issue_form import IssueForm
 from reducer.core.placement import CPU, Placement, parts
@@ -26,15 +26,15 @@ from reducer.core.toolchain import FOR_OTHER_COMPILERS, Setup
 from reducer.errors import BadInput
 from reducer.formats.onnx.reference import RUNTIME_MODULE, RUNTIME_VARIABLES, runtime_versions
 from reducer.options import Options
-from reducer.stages import COMPILATION, FALLBACK, NATIVE
+from reducer.stages import COMPILATION, FALLBACK, INFERENCE, NATIVE
 from reducer.system import folders, text
 from reducer.system.process import Cancel, Limits, Outcome, RunContext
 from reducer.toolchains import gpus
-from reducer.toolchains.onnxruntime import optimisers, providers, sessions
+from reducer.toolchains.onnxruntime import optimisers, profiling, providers, sessions
 from reducer.toolchains.onnxruntime.diagnostics import OnnxRuntimeDiagnostics
 from reducer.toolchains.onnxruntime.form import FORM
 from reducer.toolchains.onnxruntime.providers import Provider, plain_name
-from reducer.toolchains.script import ScriptToolchain, uses_narrow_dtypes
+from reducer.toolchains.script import SCRIPT, ScriptToolchain, uses_narrow_dtypes
 
 _INSERTED_CAST = "InsertedPrecisionFreeCast"  # around a node in float16 that is on the CPU already
 _INLINED = "_inlfunc_"  # starts the names of the nodes of an op's function body
@@ -153,15 +153,14 @@ class OnnxRuntime(ScriptToolchain):
     def source(self) -> str:
         return self._loading(()) + _RUN
 
-    def source_for(self, case: Case) -> str:
+    def source_for(self, case: Case, *settings: str) -> str:
         from reducer.formats.onnx.protos import dtype_code
 
+        loading = self._loading(case.flags, *settings)
         if not uses_narrow_dtypes(case):
-            return self._loading(case.flags) + _RUN
+            return loading + _RUN
         dtypes = sorted({type_.dtype for type_ in case.graph.boundary_types().values() if type_})
-        return self._loading(case.flags) + _RUN_NARROW.format(
-            codes={dtype: dtype_code(dtype) for dtype in dtypes}
-        )
+        return loading + _RUN_NARROW.format(codes={dtype: dtype_code(dtype) for dtype in dtypes})
 
     def _loading(self, flags: Sequence[Flag], *settings: str) -> str:
         threads = ["options.intra_op_num_threads = 1"] if self.is_timed and self.times_one_thread else []
@@ -209,6 +208,17 @@ class OnnxRuntime(ScriptToolchain):
         inlined = " ".join(f"{name}_" for name in names if name.startswith(_INLINED))
         on_cpu = {op.id for op in case.graph.ops.values() if op.id in names or f"_{op.kind}_" in inlined}
         return placement, parts(case.graph, on_cpu)
+
+    def kernels(self, case: Case, context: RunContext) -> list[Kernel]:
+        from reducer.formats.onnx.program import OnnxProgram
+
+        assert isinstance(case.program, OnnxProgram)
+        named = replace(case, program=case.program.with_ids_as_names())
+        script = self.script_around(self.source_for(named, profiling.SETTING), named) + profiling.ENDING
+        with self.in_scratch(named, context.limits, context.cancel) as scratch:
+            (scratch.folder / SCRIPT).write_text(script, encoding="utf-8")
+            self.run(self.command(INFERENCE), scratch, Mode(fast=True))
+            return profiling.kernels_in(scratch.folder, case.graph)
 
     def blind_spot(self, case: Case) -> str | None:
         return _TOO_OLD if self._has_accelerator and not self._tells_placement else None

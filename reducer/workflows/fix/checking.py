@@ -105,9 +105,9 @@ class Checker:
                 self._built = {case.digest: built}
         return self._known[case.digest]
 
-    def built(self, case: Case) -> Path | None:
+    def built(self, case: Case) -> folders.Temporary | None:
         """Return the folder in which the case has been compiled for the target, if that is still there."""
-        return self._built[case.digest].path if case.digest in self._built else None
+        return self._built.get(case.digest)
 
     def _run(self, case: Case, folder: Path, cache: Cache, cancel: Cancel) -> Checked:
         target = self._baseline(self._job, case, cache, cancel, folder)

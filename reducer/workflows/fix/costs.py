@@ -1,37 +1,130 @@
-"""The time and memory that a fixed model takes on its target, beside the original's on its own runtime."""
+"""The time and memory that a fixed model takes on its target, beside the original's on its reference."""
 
 from __future__ import annotations
 
 import contextlib
-from dataclasses import replace
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 from reducer.core import Case, sizes_of
+from reducer.core.reference import Unrunnable
 from reducer.errors import BadInput
-from reducer.failures.slowdown.once import time_and_memory
-from reducer.job import Job, on_native_tool
-from reducer.repairs.meaning import Meaning
-from reducer.system.process import Cancel
-from reducer.workflows.fix.record import Fix
+from reducer.failures.slowdown import timing
+from reducer.failures.slowdown.builds import Build, Inputs, NotTimed
+from reducer.failures.slowdown.sides import baseline_side
+from reducer.job import Job, on_native_tool, release_name
+from reducer.options import parse_threshold
+from reducer.repairs.hot_spots import HotSpot
+from reducer.stages import BENCHMARK
+from reducer.workflows.fix.speed import Lag, Share
+from reducer.workflows.fix.states import State, Stepper
+from reducer.workflows.fix.stopwatch import Stopwatch
+
+_FAR_SLOWER = "5x"  # than another runtime. Against another release, the usual limit of a slowdown holds
+_LEAST_SHARE = 0.05
 
 
-def measured(fix: Fix, job: Job, meaning: Meaning, case: Case, built: Path | None, cancel: Cancel) -> Fix:
-    """Return the fix with the cost of a run on its largest sample. A target that is absent has none."""
-    samples = meaning.samples_for(case)
-    if not samples:
-        return fix
-    inputs = max((one.inputs for one in samples), key=lambda fed: sum(array.size for array in fed.values()))
-    fed, runtime, runs = replace(case, inputs=inputs, needs_execution=True), job.toolchain.runtime, {}
-    if runtime and not runtime.cannot_run():
-        runs["target"] = time_and_memory(job, fed, cancel, built)
-    if job.format.native_tool:
+@dataclass(frozen=True)
+class Costs:
+    """Of one run on the largest sample. docs/fix.md has the keys."""
+
+    milliseconds: dict[str, float] = field(default_factory=dict)
+    memory: dict[str, int] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
+
+
+class Pace:
+    """`asked` is the user's --stage."""
+
+    def __init__(self, stepper: Stepper, stopwatch: Stopwatch, asked: str | None) -> None:
+        self._stepper, self._job, self._stopwatch = stepper, stepper.job, stopwatch
+        self.is_held_to_baseline = asked == BENCHMARK or bool(self._job.options.good_toolchain)
+        if asked == BENCHMARK and parse_threshold(self._job.options.slower_than).factor:
+            baseline_side(stopwatch.timed_job)  # which refuses a job that has none
+
+    @cached_property
+    def _native(self) -> Job | None:
+        """The job on the runtime of its format."""
+        job = self._job
         with contextlib.suppress(BadInput):
-            native = on_native_tool(replace(job, options=job.options.but(oracle=None, interesting=False)))
-            for name, program in (("before", job.case.program), ("after", case.program)):
-                runs[name] = time_and_memory(native, replace(fed, program=program, flags=()), cancel)
-    return replace(
-        fix,
-        milliseconds={name: round(time, 4) for name, (time, _) in runs.items() if time is not None},
-        memory={name: peak for name, (_, peak) in runs.items() if peak},
-        measured_at=sizes_of(case.graph, inputs),
+            options = job.options.but(oracle=None, interesting=False, stage=BENCHMARK)
+            return on_native_tool(replace(job, options=options)) if job.format.native_tool else None
+        return None
+
+    @cached_property
+    def _original(self) -> Build | None:
+        return self._build(self._native, replace(self._job.case, flags=())) if self._native else None
+
+    def costs(self, state: State) -> Costs:
+        """A target that is absent has none."""
+        samples = self._stopwatch.samples(state)
+        if not samples:
+            return Costs()
+        builds = {"target": None if self._stopwatch.obstacle else self._stopwatch.build(state)}
+        if self._native:
+            builds["before"] = self._original
+            builds["after"] = self._build(self._native, replace(state.case, flags=()))
+        costs = Costs(sizes=sizes_of(state.case.graph, samples[-1].inputs))
+        for name, build in builds.items():
+            with contextlib.suppress(NotTimed):
+                seconds, peak = build.seconds_and_memory(samples[-1].inputs) if build else (None, None)
+                costs.milliseconds.update({name: round(1000 * seconds, 4)} if seconds else {})
+                costs.memory.update({name: peak} if peak else {})
+        return costs
+
+    def lag(self, state: State, costs: Costs | None = None) -> Lag | None:
+        """Return how the model compares with its reference if it is too slow, or raise NotTimed.
+
+        Where `costs` show the model to be well within the limit, nothing more is run.
+        """
+        build, inputs = self._stopwatch.build(state), self._stopwatch.samples(state)[-1].inputs
+        limit = self._job.options.slower_than or (None if self.is_held_to_baseline else _FAR_SLOWER)
+        threshold = parse_threshold(limit)
+        name, reference = self._reference(inputs) if threshold.factor else ("", None)
+        once = costs.milliseconds if costs and not self.is_held_to_baseline else {}
+        ours, theirs = (once.get(side, 0) / 1000 for side in ("target", "before"))
+        if threshold.factor and theirs and timing.is_well_within(ours, theirs, threshold.factor):
+            return None
+        measure = partial(timing.lags, partial(build.seconds, inputs), reference, threshold)
+        times, is_slow = self._stopwatch.cache.remembered(
+            f"lag {build.digest(inputs)} {name} {limit}", tuple[timing.Times, bool], measure
+        )
+        return Lag(times.in_words(name), round(times.ratio, 2), name or None) if is_slow else None
+
+    def _reference(self, inputs: Inputs) -> tuple[str, Callable[[], float]]:
+        """Return the name of what the original is timed on, and its clock."""
+        job, interpreters = self._stopwatch.timed_job, self._stepper.meaning.judge.interpreters
+        if self.is_held_to_baseline:
+            side = baseline_side(job)
+            build = self._build(replace(job, toolchain=side.toolchain), side.case(job.case))
+            return side.name, partial(build.seconds, inputs)
+        if self._native and self._original:
+            return release_name(self._native.toolchain), partial(self._original.seconds, inputs)
+        if not interpreters:
+            raise NotTimed("there is no reference to time")
+
+        def seconds() -> float:
+            with contextlib.suppress(Unrunnable):
+                if found := interpreters[0].seconds(job.original, inputs, self._stepper.budget):
+                    return found
+            raise NotTimed(f"{interpreters[0].name} gives no time")
+
+        return interpreters[0].name, seconds
+
+    def _build(self, job: Job, case: Case) -> Build:
+        return Build(job.toolchain, case, job.limits, self._stepper.budget)
+
+
+def shares_of(spots: list[HotSpot]) -> tuple[Share, ...]:
+    """Return the kinds of op in the user's model that take much of the time, each with its hottest op."""
+    totals: dict[str, float] = defaultdict(float)
+    for spot in spots:
+        totals[spot.users_kind] += spot.share
+    hottest = {spot.users_kind: spot for spot in reversed(spots)}
+    return tuple(
+        Share(kind, hottest[kind].users_name, round(share, 2) if hottest[kind].is_measured else None)
+        for kind, share in sorted(totals.items(), key=lambda entry: -entry[1])
+        if share >= _LEAST_SHARE
     )

@@ -21,7 +21,7 @@ def gap(job: Job, meaning: Meaning, state: State, known: Sequence[Taken]) -> str
     `known` are the steps of a recipe, whether they are still taken or not.
     """
     checked, kept = state.checked, state.kept
-    for one in (*known, *state.taken):
+    for one in (one for one in (*known, *state.taken) if one.gain is None):
         if checked.stage_of(one.bug) != "passes" and checked.target.has_no_target:
             return f"a step is for a failure at {one.bug.stage}, which was not run: {checked.target.not_run}"
     has_numbers = checked.baseline.runner.stage == NUMERICS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from reducer.bundle import results
@@ -30,22 +30,18 @@ _MOST_RETREATS = 3  # each costs a run of the whole model, and a reduction
 class Fixer:
     """It keeps nothing of its own between runs: with the cache, the same command takes the same way again."""
 
-    def __init__(self, stepper: Stepper, reproducers: Reproducers, is_whole: bool = True) -> None:
+    def __init__(
+        self, stepper: Stepper, reproducers: Reproducers, start: State, is_whole: bool = True
+    ) -> None:
         self._job, self._stepper, self._reproducers = stepper.job, stepper, reproducers
         self._is_whole = is_whole
         self._has_swept = False
         self._retreats = 0
-        self.best: State  # so far, for a run that is stopped
+        self.best = start  # so far, for a run that is stopped
 
-    def start(self, known: Sequence[Taken]) -> None:
-        """Check the model after the steps of a recipe, or else as it is."""
-        try:
-            self.best = self._stepper.from_start(known) if known else self._stepper.unchanged()
-        except NotApplicable:
-            self._job.reporter.note(
-                "the known steps do not hold for this model or toolchain, so the search starts afresh"
-            )
-            self.best = self._stepper.unchanged()
+    def repair(self) -> State:
+        self.best = self.go_on(self.best)
+        return self.best
 
     def go_on(self, state: State, avoided: frozenset[Bug] = frozenset()) -> State:
         """Return the furthest state that can be reached. The steps so far were meant to avoid `avoided`."""
@@ -75,7 +71,7 @@ class Fixer:
         reproducer = self._reproducers.unreduced(state.checked.baseline, state.checked.is_on_stand_in)
         yield from moves.by_usual_remedies(reproducer.bug)
         if not self._has_swept:
-            steps = steps_for_parts(self._stepper, state, self._repair_part)
+            steps = steps_for_parts(self._stepper, state, self._repaired_aside)
             self._has_swept = bool(steps)  # what fails after them is a bug that the cuts hide
             with contextlib.suppress(NotApplicable):
                 yield from [self._stepper.further(state, steps)] if steps else []
@@ -85,10 +81,9 @@ class Fixer:
             if op := reproducer.first_wrong_op():
                 yield from moves.by_rules_for(op.kind, reproducer.bug)
 
-    def _repair_part(self, stepper: Stepper, state: State) -> State:
-        fixer = Fixer(stepper, self._reproducers, is_whole=False)
-        fixer.best = state
-        return fixer.go_on(state)
+    def _repaired_aside(self, stepper: Stepper, state: State) -> State:
+        """Return how far a part or a doubtful move gets. The best state so far stays as it is."""
+        return Fixer(stepper, self._reproducers, state, is_whole=False).repair()
 
     def _by_culprit(self, state: State, avoided: frozenset[Bug]) -> State:
         """If nothing repairs the culprit as it is, the rest of the reduction may show another way."""
@@ -148,7 +143,7 @@ class Fixer:
         moves = Moves(self._stepper, state)
         cures = Cures(reproducer.culprit(), self._stepper.budget, not self._stepper.meaning.samples)
         for moved in moves.by_cures(bug, cures):
-            reached = self._repair_part(self._stepper, moved)
+            reached = self._repaired_aside(self._stepper, moved)
             if reached.checked.passes and reached.shortfall < state.shortfall:
                 return reached
         return state if state.blocker else replace(state, blocker=bug, tried=moves.outcomes(cures.trials))
@@ -168,14 +163,15 @@ class Fixer:
                     continue  # the step makes the nodes that a later one keeps from overflowing
                 if shorter.checked.stage_of(one.bug) == "not run":
                     continue  # only a run of the stage that a step is for can show that it is not needed
-                if shorter.checked.passes and state.near_miss and shorter.shortfall == state.shortfall:
+                if _gets_further(shorter, state):
+                    self._keep(shorter)
+                elif _gets_as_far(shorter, state):
                     self._keep(replace(shorter, blocker=state.blocker, tried=state.tried))
-                elif shorter.checked.passes:
-                    self._keep(
-                        state if state.checked.passes and shorter.shortfall > state.shortfall else shorter
-                    )
-                elif shorter.fails_at_the_place_of(state):
-                    self._keep(replace(shorter, blocker=state.blocker, tried=state.tried))
+
+    def follow(self, better: Iterable[State]) -> None:
+        """Take each of these states as the best, as it comes."""
+        for state in better:
+            self._keep(state)
 
     def _keep(self, state: State) -> State:
         if state.taken != self.best.taken:
@@ -187,6 +183,16 @@ class Fixer:
 
 def _ops(case: Case) -> frozenset[tuple[str, str]]:
     return frozenset((op.id, op.kind) for op in case.graph.ops.values())
+
+
+def _gets_further(shorter: State, state: State) -> bool:
+    return shorter.checked.passes and (not state.checked.passes or shorter.shortfall < state.shortfall)
+
+
+def _gets_as_far(shorter: State, state: State) -> bool:
+    if shorter.checked.passes:
+        return shorter.shortfall == state.shortfall
+    return shorter.fails_at_the_place_of(state)
 
 
 def _widened(taken: Sequence[Taken]) -> set[str]:

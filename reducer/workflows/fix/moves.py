@@ -11,7 +11,16 @@ from reducer.core.repairs import NotApplicable
 from reducer.errors import shortened
 from reducer.experiments.bench import Trial
 from reducer.experiments.change import Change
-from reducer.experiments.steps import Chain, ChangeFlag, FixSizes, Rewrite, apply_all, in_float32, widened
+from reducer.experiments.steps import (
+    Chain,
+    ChangeFlag,
+    FixSizes,
+    Rewrite,
+    apply_all,
+    by_rules_named,
+    in_float32,
+    widened,
+)
 from reducer.failures.failure import Failure
 from reducer.oracle.oracle import Answer
 from reducer.privacy import clean
@@ -50,8 +59,7 @@ class Moves:
     def by_usual_remedies(self, bug: Bug) -> Iterator[State]:
         """Yield the states that get past a bug by a change of the whole, with no search for a culprit."""
         program = self._state.case.program
-        rules = (rule for rule in program.rules if rule.name in program.usual_remedies)
-        moved = (self._after((Rewrite(rule.name, rule.description),), bug) for rule in rules)
+        moved = (self._after((step,), bug) for step in by_rules_named(program, program.usual_remedies))
         return (state for state in moved if state and not state.fails_like(self._state))
 
     def by_rules_for(self, kind: str, bug: Bug) -> Iterator[State]:
@@ -67,15 +75,15 @@ class Moves:
 
     def by_wider_regions(self, failure: Failure) -> State | None:
         """Return the state with just the ops that overflow in float32, unless that changes nothing."""
-        baseline, stepper = self._state.checked.baseline, self._stepper
+        baseline, stepper, program = self._state.checked.baseline, self._stepper, self._state.case.program
         with contextlib.suppress(Unrunnable):
             groups = failure.too_narrow(baseline.runner, baseline.case, stepper.budget)
             bug = Bug(
                 clean(stepper.job, failure.headline), failure.stage, None, self._state.checked.is_on_stand_in
             )
             if any(op not in baseline.case.graph.ops for group in groups for op in group):  # in a function
-                return self._after(tuple(self._preparations()[:1]), bug)
-            moved = self._after(in_float32(self._state.case.program, groups), bug) if groups else None
+                return self._after(tuple(by_rules_named(program, [program.inlining_rule])), bug)
+            moved = self._after(in_float32(program, groups), bug) if groups else None
             after = moved and moved.checked.failure
             return None if after and after.headline == failure.headline else moved
         return None
@@ -90,7 +98,7 @@ class Moves:
     def by_cures(self, bug: Bug, cures: Cures) -> Iterator[State]:
         """Yield the states after the cures of the small case, the most likely first."""
         fruitless = list[State]()
-        for moved in filter(None, (self._cured(cure.change.steps, bug) for cure in cures.all(self._dims))):
+        for moved in filter(None, (self.by_chain(cure.change.steps, bug) for cure in cures.all(self._dims))):
             if not moved.fails_like(self._state):
                 yield moved
             else:
@@ -128,23 +136,18 @@ class Moves:
             one.change.steps for one in cures.halfway if failure and not failure.comes_after(one.failure)
         )
 
-    def _cured(self, chain: Chain, bug: Bug) -> State | None:
+    def by_chain(self, chain: Chain, bug: Bug | None) -> State | None:
         """Other ops may keep a cure from applying to the whole, as a function does that holds the culprit."""
         if (moved := self._after(chain, bug)) or not isinstance(chain[-1], Rewrite):
             return moved
-        for longer in ((first, *chain) for first in self._preparations()):
+        program = self._state.case.program
+        for longer in ((first, *chain) for first in by_rules_named(program, program.preparing_rules)):
             with contextlib.suppress(NotApplicable):
                 if len(apply_all(longer, self._state.case)) == len(longer):
                     return self._after(longer, bug)
         return None
 
-    def _preparations(self) -> list[Rewrite]:
-        program = self._state.case.program
-        return [
-            Rewrite(one.name, one.description) for one in program.rules if one.name in program.preparing_rules
-        ]
-
-    def _after(self, chain: Chain, bug: Bug) -> State | None:
+    def _after(self, chain: Chain, bug: Bug | None) -> State | None:
         """Apply a chain where the pattern occurs, and if that is not enough, to all ops of its kinds."""
         moved, advice = None, Change.of(*chain).advice
         wider = tuple(map(widened, chain))

@@ -21,14 +21,15 @@ from reducer.job import Job
 from reducer.privacy import clean
 from reducer.progress import Progress
 from reducer.repairs.meaning import Meaning
-from reducer.stages import INFERENCE, NUMERICS
+from reducer.stages import BENCHMARK, INFERENCE, NUMERICS
 from reducer.system import folders, text
 from reducer.system.process import cancelling
 from reducer.toolchains.flag_sources import as_flag_file
-from reducer.workflows.fix import costs, evidence, placing
+from reducer.workflows.fix import evidence, placing
 from reducer.workflows.fix.bugs import Reproducers
 from reducer.workflows.fix.checking import Checker
 from reducer.workflows.fix.folder import publish
+from reducer.workflows.fix.pacing import Pacing
 from reducer.workflows.fix.recipe import Recipe, options_to_store
 from reducer.workflows.fix.record import Bug, Fix
 from reducer.workflows.fix.states import State
@@ -54,12 +55,15 @@ class FixWriter:
     meaning: Meaning
     checker: Checker
     reproducers: Reproducers
+    pacing: Pacing
     recipe: Recipe
     folder: Path
     asked: str | None = None  # the user's --stage
 
     def is_blocked(self, state: State) -> bool:
-        """A near miss blocks a fix if its stage was asked for, or if it leaves nothing to check."""
+        """A slowdown or a near miss blocks if its stage was asked for, or if it leaves nothing to check."""
+        if state.slowdown and self.asked == BENCHMARK:
+            return True
         if state.near_miss is None:
             return not state.checked.passes
         return (
@@ -99,12 +103,31 @@ class FixWriter:
                 if model:
                     result.model, result.commands = model.name, commands
                     result.checks = evidence.checks(job, meaning, ending.state, ending.by_stock_tools)
-                if result.status == "fixed" and not ending.stopped:
-                    result = costs.measured(result, job, meaning, case, self.checker.built(case), cancel)
+                result = self._with_speed(result, ending.state)
                 result.seconds = round(time.monotonic() - job.started, 2)
                 return publish(result, files, folder, folder)
         finally:
             shutil.rmtree(files, ignore_errors=True)
+
+    def _with_speed(self, fix: Fix, state: State) -> Fix:
+        speed, costs = self.pacing.speed_of(state), self.pacing.costs
+        fix = replace(
+            fix,
+            speed=speed,
+            slowdowns=[asdict(state.slowdown)] if state.slowdown and not fix.blockers else [],
+        )
+        if self.asked == BENCHMARK and fix.status in ("fixed", "passes") and (speed.not_timed or not costs):
+            reason = speed.not_timed or _GOES_ON
+            fix = replace(
+                fix,
+                status="inconclusive",
+                message=f"the model passes, but its speed is not checked: {reason}",
+            )
+        return (
+            replace(fix, milliseconds=costs.milliseconds, memory=costs.memory, measured_at=costs.sizes)
+            if costs
+            else fix
+        )
 
     def _as_written(self, ending: Ending, model: Path) -> Ending:
         """The state's check holds for the written files if they give the tools just what it gave them."""
@@ -157,7 +180,7 @@ def _renamed(words: str) -> str:
 
 def _described(job: Job, meaning: Meaning, ending: Ending, recipe: Recipe, blocker: Bug | None) -> Fix:
     state, case = ending.state, ending.state.case
-    gap = evidence.gap(job, meaning, state, recipe.steps) if blocker is None else None
+    gap = evidence.gap(job, meaning, state, recipe.repairs) if blocker is None else None
     if gap or (blocker is None and not ending.by_stock_tools):
         status = "inconclusive"
     elif blocker is None:
@@ -168,7 +191,7 @@ def _described(job: Job, meaning: Meaning, ending: Ending, recipe: Recipe, block
     for one in state.taken:
         if isinstance(one.step, FixSizes):
             pinned |= {dim: one.step.sizes[dim] for dim in one.places}
-    dropped = [one for one in recipe.steps if all(one.step != other.step for other in state.taken)]
+    dropped = [one for one in recipe.repairs if all(one.step != other.step for other in state.taken)]
     if any(one.is_for_numbers for one in dropped):
         job.reporter.note(
             "the model lacks nodes that the recipe keeps from overflowing; give large --input values"
@@ -206,6 +229,8 @@ def _tried(job: Job, meaning: Meaning, state: State) -> dict[str, str]:
 
 def _blocker(job: Job, state: State) -> Bug | None:
     failure = state.checked.failure or state.near_miss
+    if state.slowdown:
+        return state.slowdown
     if failure is None:
         return Bug(state.checked.obstacle, INFERENCE) if state.checked.obstacle else None
     if failure.is_rounding:

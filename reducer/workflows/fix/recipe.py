@@ -34,6 +34,14 @@ class Recipe:
     options: dict[str, Any] = field(default_factory=dict)
     tool: str | None = None  # that it was made with, if it tells
 
+    @property
+    def repairs(self) -> list[Taken]:
+        return [one for one in self.steps if one.gain is None]
+
+    @property
+    def for_speed(self) -> list[Taken]:
+        return [one for one in self.steps if one.gain]
+
     def require_known_rules(self, program: Program) -> None:
         known = {rule.name for rule in program.rules}
         for step in (one.step for one in self.steps):

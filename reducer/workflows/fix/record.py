@@ -14,6 +14,7 @@ from reducer.bundle.manifest import BUGS, WORK
 from reducer.bundle.result import Size
 from reducer.experiments.steps import Rewrite, Step
 from reducer.stages import NUMERICS
+from reducer.workflows.fix.speed import Gain, Speed
 
 FORMAT = 1
 RECORD = "fix.json"
@@ -35,6 +36,7 @@ class Taken:
     step: Step
     places: Sequence[str] = ()
     avoids: Bug | None = None
+    gain: Gain | None = None  # of a step for speed
 
     @property
     def bug(self) -> Bug:
@@ -51,13 +53,15 @@ class Taken:
 
     def as_entry(self) -> dict[str, Any]:
         entry: dict[str, Any] = msgspec.to_builtins(self.step)
-        return entry | {"places": list(self.places), "avoids": msgspec.to_builtins(self.avoids)}
+        entry |= {"places": list(self.places), "avoids": msgspec.to_builtins(self.avoids)}
+        return entry | {"gain": msgspec.to_builtins(self.gain)} if self.gain else entry
 
     @classmethod
     def of_entry(cls, entry: dict[str, Any]) -> Taken:
         step: Step = msgspec.convert(entry, Step)
         avoids: Bug | None = msgspec.convert(entry.get("avoids"), Bug | None)
-        return cls(step, (), avoids)
+        gain: Gain | None = msgspec.convert(entry.get("gain"), Gain | None)
+        return cls(step, (), avoids, gain)
 
 
 @dataclass(kw_only=True)
@@ -85,6 +89,8 @@ class Fix:
     milliseconds: dict[str, float] = field(default_factory=dict)
     memory: dict[str, int] = field(default_factory=dict)
     measured_at: dict[str, int] = field(default_factory=dict)
+    speed: Speed = field(default_factory=Speed)
+    slowdowns: list[dict[str, Any]] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -101,7 +107,13 @@ class Fix:
 
     @property
     def bugs(self) -> list[dict[str, Any]]:
-        return [*(step["avoids"] for step in self.steps if step["avoids"]), *self.blockers]
+        return [*(step["avoids"] for step in self.steps if step["avoids"]), *self.blockers, *self.slowdowns]
+
+    @property
+    def gains(self) -> list[Gain | None]:
+        """Each step's, if it has been timed."""
+        gains = (Taken.of_entry(entry).gain for entry in self.steps)
+        return [gain if gain and gain.times else None for gain in gains]
 
     @property
     def bundles(self) -> list[str]:

@@ -17,13 +17,14 @@ from reducer.oracle.budget import Budget
 from reducer.progress import Progress, Watcher
 from reducer.repairs.meaning import Kept, Meaning
 from reducer.repairs.op_checks import OpRecord
-from reducer.stages import FALLBACK, PREPROCESSING, TIMED_STAGES
+from reducer.stages import BENCHMARK, COMPILE_TIME, FALLBACK, PREPROCESSING
 from reducer.system.process import Cancel, cancelling
 from reducer.workflows.fix import output
 from reducer.workflows.fix.bugs import Reproducers
 from reducer.workflows.fix.checking import Checker
 from reducer.workflows.fix.fixer import Fixer
 from reducer.workflows.fix.folder import claimed, with_own_bundles
+from reducer.workflows.fix.pacing import Pacing
 from reducer.workflows.fix.recipe import Recipe, read_recipe, with_recipe
 from reducer.workflows.fix.record import Fix
 from reducer.workflows.fix.states import Stepper
@@ -48,41 +49,42 @@ def fix(
             )
         job, kept = _with_checked_options(job, meaning, cancel)
         checker, reproducers = Checker(job, meaning, cache, cancel), Reproducers(job, folder, cache, cancel)
-        fixer = Fixer(Stepper(job, meaning, kept, checker, Budget(job, cache, cancel)), reproducers)
+        stepper = Stepper(job, meaning, kept, checker, Budget(job, cache, cancel))
+        pacing = Pacing(stepper, reproducers, cache, options.stage)
         with as_first_look(cache):
-            fixer.start(with_own_bundles(recipe.steps, folder))
-        writer = output.FixWriter(job, meaning, checker, reproducers, recipe, folder, options.stage)
-        result = writer.write(_worked_through(job, fixer, reproducers, writer, recipe))
+            fixer = Fixer(stepper, reproducers, stepper.first(with_own_bundles(recipe.repairs, folder)))
+        writer = output.FixWriter(job, meaning, checker, reproducers, pacing, recipe, folder, options.stage)
+        result = writer.write(_worked_through(fixer, writer))
         if not result.stopped:
             cache.store.discard()
             shutil.rmtree(folder / manifest.WORK, ignore_errors=True)
         return result
 
 
-def _worked_through(
-    job: Job, fixer: Fixer, reproducers: Reproducers, writer: output.FixWriter, recipe: Recipe
-) -> output.Ending:
+def _worked_through(fixer: Fixer, writer: output.FixWriter) -> output.Ending:
     """The repair comes first. A model that passes is handed over before the work that only adds to it."""
+    recipe, pacing = writer.recipe, writer.pacing
     try:
-        fixer.best = fixer.go_on(fixer.best)
-        if fixer.best.checked.passes and fixer.best.taken:
+        if fixer.repair().checked.passes and fixer.best.taken:
             writer.hand_over(fixer.best)
         fixer.lessen_near_miss()
-        if len(fixer.best.taken) > 1 or recipe.steps:
-            fixer.drop_needless_steps(recipe.steps)
-        if fixer.best.near_miss and not writer.is_blocked(fixer.best):
+        if len(fixer.best.taken) > 1 or recipe.repairs:
+            fixer.drop_needless_steps(recipe.repairs)
+        if not writer.is_blocked(fixer.best):
             fixer.best = replace(fixer.best, blocker=None)
-        for bug in () if job.options.no_bundles else fixer.best.bugs:
-            reproducers.write(bug, [one for one in fixer.best.taken if one.avoids == bug])
+            fixer.follow(pacing.faster_states(fixer.best, recipe.for_speed))
+            fixer.best = pacing.measured(fixer.best)
+        for bug in () if writer.job.options.no_bundles else fixer.best.bugs:
+            writer.reproducers.write(bug, [one for one in fixer.best.taken if one.avoids == bug])
     except (Cancelled, KeyboardInterrupt) as stop:
         return output.Ending(fixer.best).stopped_by(stop)
     return output.Ending(fixer.best)
 
 
 def _prepare(path: Path, options: Options, watcher: Watcher) -> Job:
-    if options.stage in TIMED_STAGES:
+    if options.stage == COMPILE_TIME:
         raise BadInput(
-            f"`reduce fix` repairs failures and not slowdowns; use `reduce flags --stage {options.stage}`"
+            f"`reduce fix` does not repair a slow compile; use `reduce flags --stage {COMPILE_TIME}`"
         )
     stage = options.stage
     if stage and options.oracle is None:
@@ -92,7 +94,7 @@ def _prepare(path: Path, options: Options, watcher: Watcher) -> Job:
         raise BadInput(
             f"{job.toolchain.name} has no stage {stage} as it is set up; name a --provider that has"
         )
-    if stage not in (None, FALLBACK) and options.stage is None:
+    if stage not in (None, FALLBACK, BENCHMARK) and options.stage is None:
         job.reporter.note("--stage has no effect: a fix has to pass every stage that can run here")
     if not job.case.program.rules:
         job.reporter.note(f"for {job.format.name} input, flags are the only repairs")

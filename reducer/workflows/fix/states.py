@@ -15,7 +15,7 @@ from reducer.job import Job
 from reducer.progress import Progress, Reporter
 from reducer.repairs.meaning import Kept, Meaning
 from reducer.repairs.parts import Part
-from reducer.stages import STAGES
+from reducer.stages import BENCHMARK, STAGES
 from reducer.system.process import Cancel
 from reducer.system.threads import ahead
 from reducer.workflows.fix.checking import Checked, Checker
@@ -45,6 +45,11 @@ class State:
         """What is left to repair in a model that passes, such as ops that run on the CPU."""
         seen = self.checked.baseline.observation
         return seen.near_miss if self.checked.passes and seen.extent else None
+
+    @property
+    def slowdown(self) -> Bug | None:
+        """What keeps a model that passes far slower than its reference."""
+        return self.blocker if self.blocker and self.blocker.stage == BENCHMARK else None
 
     @property
     def shortfall(self) -> tuple[int, bool]:
@@ -85,17 +90,19 @@ class Stepper:
     budget: Cancel
 
     def for_part(self, part: Part, cancel: Cancel) -> Stepper:
-        """Return a stepper with a part in the place of the model, or raise Unrunnable.
-
-        The user's inputs and sizes are for the whole, and so are the notes that the fix keeps.
-        """
-        options = self.job.options.but(
-            inputs={}, input_sets=(), expected={}, expected_sets=(), dims={}, static=False
-        )
-        quiet = Reporter(partial(_show_for_part, self.job.reporter))
-        job = replace(self.job, case=part.case, original=part.case.program, options=options, reporter=quiet)
-        meaning = self.meaning.of_part(part, cancel)
+        """Return a stepper with a part in the place of the model, or raise Unrunnable."""
+        job, meaning = job_for_part(self.job, part), self.meaning.of_part(part, cancel)
         return Stepper(job, meaning, Kept(), self.checker.for_part(job, meaning), self.budget)
+
+    def first(self, known: Sequence[Taken]) -> State:
+        """Check the model after the steps of a recipe, or else as it is."""
+        try:
+            return self.from_start(known) if known else self.unchanged()
+        except NotApplicable:
+            self.job.reporter.note(
+                "the known steps do not hold for this model or toolchain, so the search starts afresh"
+            )
+            return self.unchanged()
 
     def unchanged(self) -> State:
         return State(self.job.case, (), self.checker.check(self.job.case, is_due=True), self.kept)
@@ -151,6 +158,15 @@ class Stepper:
         if not (self.meaning.samples or is_plain):
             return Kept(objection="no reference can check it")
         return self.meaning.after_steps(start, applied, cancel)
+
+
+def job_for_part(job: Job, part: Part) -> Job:
+    """The user's inputs and sizes are for the whole, and so are the notes that the fix keeps."""
+    options = job.options.but(inputs={}, input_sets=(), expected={}, expected_sets=(), dims={}, static=False)
+    quiet, case = Reporter(partial(_show_for_part, job.reporter)), part.case
+    return replace(
+        job, case=case, original=case.program, options=options, reporter=quiet, log=None, model=None
+    )
 
 
 def _show_for_part(reporter: Reporter, progress: Progress) -> None:

@@ -20,7 +20,7 @@ from reducer.errors import BadInput, first_line, own_fault
 from reducer.experiments.catalogue import with_switches
 from reducer.experiments.steps import apply_all
 from reducer.failures.signature import Signature
-from reducer.failures.slowdown.once import milliseconds
+from reducer.failures.slowdown.builds import milliseconds
 from reducer.formats.registry import default_format
 from reducer.job import Job, prepare
 from reducer.options import Options

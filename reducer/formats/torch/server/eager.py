@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -36,6 +37,21 @@ def run(
             tensors = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
             answers.append({name: spec_of(one) if brief else as_array(one) for name, one in tensors.items()})
     return answers
+
+
+def seconds(module: Module, feed: Mapping[str, Array]) -> float:
+    """Return the CPU time of a run, once the weights are loaded and a first run has warmed up."""
+    defined = run_script(replace(module, weights={}), {})
+    given = {name: as_tensor(feed[name]) for name in module.inputs}
+    given |= {name: as_tensor(weight.array()) for name, weight in module.weights.items()}
+    code = compile("\n".join(map(script.statement, module.calls)), "model", "exec")
+    times = []
+    with torch.no_grad():
+        for _ in range(2):
+            started = time.process_time()
+            exec(code, defined, dict(given))
+            times.append(time.process_time() - started)
+    return min(times)
 
 
 class _Nudger:

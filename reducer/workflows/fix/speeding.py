@@ -1,0 +1,145 @@
+"""The ways on from a model that passes, with time as the measure."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from reducer.errors import shortened
+from reducer.experiments import catalogue
+from reducer.experiments.change import Change
+from reducer.experiments.steps import Chain
+from reducer.failures.slowdown.builds import NotTimed
+from reducer.progress import Progress
+from reducer.repairs.parts import Part
+from reducer.repairs.speedups import timed_changes
+from reducer.workflows.fix import evidence
+from reducer.workflows.fix.moves import Moves
+from reducer.workflows.fix.record import Bug, Taken
+from reducer.workflows.fix.speed import Gain
+from reducer.workflows.fix.states import State, Stepper
+from reducer.workflows.fix.stopwatch import Stopwatch
+
+_LEAST_SHARE = 0.1  # of the model's time: that a spot has to take, and that a change has to promise to save
+_MOST_FRUITLESS = 4  # tries on the whole model for one step. Each costs a compile of it
+
+
+class Speeder:
+    """Parts show which changes are worth a try. Only the whole model decides which are kept."""
+
+    def __init__(self, stepper: Stepper, stopwatch: Stopwatch) -> None:
+        self._stepper, self._stopwatch, self._job = stepper, stopwatch, stepper.job
+        self.regression: Bug | None = None  # the slowdown that the steps are for, if it is one
+        self.tried: dict[str, str] = {}  # each change that was not kept, and why
+        self._refused: set[Chain] = set()  # on the whole model, since its ops last changed
+
+    def ever_faster(self, state: State) -> Iterator[State]:
+        """Yield the state after each gain, until no change is one."""
+        while moved := self._faster(state):
+            yield (state := moved)
+
+    def _faster(self, state: State) -> State | None:
+        """Return the state after the most promising change that holds, if any does."""
+        self._stopwatch.keep_only(state)
+        promising = [chain for chain in self._promising(state) if chain not in self._refused]
+        # A level also acts between the ops, which no part shows.
+        levels = [change.steps for change in catalogue.higher_levels(self._job.toolchain, state.case)]
+        for chain in dict.fromkeys([*promising[:_MOST_FRUITLESS], *levels]):
+            if chain not in self._refused and (moved := self._after(state, chain)):
+                return moved
+        return None
+
+    def again(self, state: State, known: Sequence[Taken]) -> Iterator[State]:
+        """Yield the state after each of a recipe's changes that is still a gain."""
+        for chain in _chains_of(known):
+            if moved := self._after(state, chain):
+                yield (state := moved)
+            else:
+                advice = Change.of(*chain).advice
+                self._job.reporter.note(f"the recipe's step to {advice} is left out: {self.tried[advice]}")
+
+    def _after(self, state: State, chain: Chain) -> State | None:
+        """Return the state after a change, if the model is then clearly faster and still right.
+
+        Where the target cannot be timed, the change comes from a recipe and only has to be right.
+        """
+        moves, advice = Moves(self._stepper, state), Change.of(*chain).advice
+        moved = moves.by_chain(chain, self.regression)
+        gain, reason = Gain(), moves.outcomes().get(advice, "does not apply")
+        if moved and moved.checked.passes:
+            gain, reason = self._judged(state, moved)
+        if moved is None or reason:
+            self._refused.add(chain)
+            self.tried[advice] = reason
+            self._stopwatch.keep_only(state)
+            return None
+        if moved.case.program is not state.case.program:
+            self._refused.clear()
+        self.tried.pop(advice, None)
+        *first, last = moved.taken[len(state.taken) :]
+        new = (*(replace(one, gain=Gain()) for one in first), replace(last, gain=gain))
+        if gain.times:
+            self._job.reporter.show(Progress(note=f"{gain.in_words} if you {advice}"))
+        return replace(
+            state, case=moved.case, taken=(*state.taken, *new), checked=moved.checked, kept=moved.kept
+        )
+
+    def _judged(self, state: State, moved: State) -> tuple[Gain, str]:
+        """Return the gain of a state that passes, and the reason if it is not to be kept."""
+        if gap := evidence.gap(self._job, self._stepper.meaning, moved, ()):
+            return Gain(), f"the model's numbers are then not checked: {gap}"
+        if moved.shortfall > state.shortfall:
+            return Gain(), "more of the model then runs on the CPU"
+        if self._stopwatch.obstacle:
+            return Gain(), ""
+        try:
+            gain, is_faster = self._stopwatch.gain(state, moved)
+        except NotTimed as error:
+            return Gain(), f"the model then cannot be timed: {error}"
+        if not is_faster:
+            return gain, f"no clear gain: the model is then {gain.in_words}"
+        if Gain.together([*(one.gain for one in state.taken if one.gain), gain]).hurts:
+            return gain, f"the model is then {gain.in_words}; to choose one size, give --dim or --input"
+        return gain, ""
+
+    def _promising(self, state: State) -> list[Chain]:
+        """Return the changes that save time on the parts, most first. Near ties keep the catalogue's order."""
+        saved: dict[Chain, float] = defaultdict(float)
+        for part, kinds, share, where in self._parts(state):
+            self._job.reporter.show(Progress(f"trying faster forms of {where}"))
+            session = self._stopwatch.session_for(part)
+            trials = (
+                timed_changes(session, kinds, bool(self.regression), self._stepper.budget) if session else ()
+            )
+            for trial, saving in trials:
+                change = Change.of(*(step for step, _ in trial.applied))
+                saved[change.steps] += share * (saving or 0)
+                failure = shortened(trial.failure.headline) if trial.failure else trial.reason
+                outcome = f"fails: {failure}" if saving is None else f"takes {1 - saving:.0%} of the time"
+                if change.steps not in self._refused:
+                    self.tried[change.advice] = f"{where} then {outcome}"
+        worthy = [chain for chain, share in saved.items() if share >= _LEAST_SHARE]
+        return sorted(worthy, key=lambda chain: math.floor(10 * math.log(max(1 - saved[chain], 1e-3))))
+
+    def _parts(self, state: State) -> Iterator[tuple[Part, list[str], float, str]]:
+        """Yield each part, or else the whole, with its kinds of op, its share of the time and its name."""
+        spots, has_part = self._stopwatch.spots(state), False
+        for spot in (one for one in spots if one.share >= _LEAST_SHARE or one is spots[0]):
+            if part := self._stopwatch.part(state, spot.ops):
+                has_part = True
+                yield part, [spot.kind], spot.share, f"{spot.users_kind} {spot.users_name}"
+        if not has_part and (whole := self._stopwatch.part(state, ())):
+            kinds = [spot.kind for spot in spots] or [op.kind for op in state.case.graph.ops.values()]
+            yield whole, list(dict.fromkeys(kinds)), 1.0, "the model"
+
+
+def _chains_of(known: Sequence[Taken]) -> Iterator[Chain]:
+    """A step with no times of its own prepares the next."""
+    waiting = []
+    for one in known:
+        waiting.append(one.step)
+        if (one.gain and one.gain.times) or one is known[-1]:
+            yield tuple(waiting)
+            waiting = []
