@@ -195,8 +195,8 @@ class Toolchain(ABC):
         """
         return list(self.switches(case, stage, context))
 
-    def speedups(self) -> Sequence[Switch]:
-        """Return flags that may each make a program faster at the same precision, the likeliest first."""
+    def speedups(self, case: Case) -> Sequence[Switch]:
+        """Return flags that may each make this case faster at the same precision, the likeliest first."""
         return []
 
     def kernels(self, case: Case, context: RunContext) -> list[Kernel]:

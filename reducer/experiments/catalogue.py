@@ -52,7 +52,7 @@ def faster_forms(case: Case, kinds: Sequence[str]) -> Iterator[Change]:
 
 def faster_flags(toolchain: Toolchain, case: Case) -> Iterator[Change]:
     """Yield the tool's flags for speed, and the case without each of them that the user has given."""
-    switches, given = toolchain.speedups(), {flag.name for flag in case.flags}
+    switches, given = toolchain.speedups(case), {flag.name for flag in case.flags}
     names = [switch.word.partition("=")[0] for switch in switches]
     yield from (
         _with_switch(case, one) for name, one in zip(names, switches, strict=True) if name not in given

@@ -99,6 +99,11 @@ Step = Rewrite | ChangeFlag | FixSizes
 Chain = tuple[Step, ...]
 
 
+def name_of(step: Step) -> str:
+    """Return what a line of progress calls a step."""
+    return step.add if isinstance(step, ChangeFlag) and step.add else step.rule
+
+
 def by_rules_named(program: Program, names: Collection[str | None]) -> list[Rewrite]:
     """Return a step for the whole program, for each of these rules that it has."""
     return [Rewrite(rule.name, rule.description) for rule in program.rules if rule.name in names]

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reducer.core import Graph, Op
+from reducer.core import Case, Graph, Op
 from reducer.core.commands import Kernel
 from reducer.passes import strategies
 
@@ -26,14 +26,15 @@ class HotSpot:
     is_measured: bool  # or else the share is a guess, as the tool could not time each kernel
 
 
-def hot_spots(kernels: Sequence[Kernel], graph: Graph, original: Graph) -> list[HotSpot]:
-    """Return the spots of a graph that steps have made from `original`, the hottest first."""
+def hot_spots(kernels: Sequence[Kernel], case: Case, original: Graph) -> list[HotSpot]:
+    """Return the spots of a case that steps have made from `original`, the hottest first."""
+    graph = case.graph
     guess = max(filter(None, (one.seconds for one in kernels)), default=1.0)  # it may be the slowest
     seconds = [guess if one.seconds is None else one.seconds for one in kernels]
     groups: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for kernel, spent in zip(kernels, seconds, strict=True):
         for op in strategies.named(graph, kernel.op)[:1] if spent else ():
-            reader = _first_to_read_inputs(graph, op)
+            reader = _first_to_read_inputs(case, op)
             groups[reader.kind, _in_original(graph, reader, original).kind][reader.id] += spent
     is_measured, spots = all(one.seconds is not None for one in kernels), []
     for (kind, users_kind), times in groups.items():
@@ -45,10 +46,10 @@ def hot_spots(kernels: Sequence[Kernel], graph: Graph, original: Graph) -> list[
     return sorted(spots, key=lambda spot: -spot.share)
 
 
-def _first_to_read_inputs(graph: Graph, op: Op) -> Op:
+def _first_to_read_inputs(case: Case, op: Op) -> Op:
     """The time to unpack a weight counts for the op that uses it."""
-    later = _downstream(graph, op) if graph.values[op.outputs[0]].known else []
-    return next((one for one in later if not graph.values[one.id].known), op)
+    later = _downstream(case.graph, op) if op.id in case.from_weights else []
+    return next((one for one in later if one.id not in case.from_weights), op)
 
 
 def _in_original(graph: Graph, op: Op, original: Graph) -> Op:

@@ -90,13 +90,18 @@ def regions_of(graph: Graph) -> list[frozenset[str]]:
 def part_around(
     whole: Case, ops: Sequence[str], sample: Sample, interpreter: Interpreter, cancel: Cancel
 ) -> Part | None:
-    """Return a part of a few ops. If the first is inside a body, it is that one alone."""
+    """Return a few ops with what prepares their weights. If the first is inside a body, it is alone."""
     chosen = [whole.graph.ops[op] for op in ops]
     if whole.graph.outermost(chosen[0]) is not chosen[0]:
         if (found := brought_out(whole.program, chosen[0])) is None:
             return None
         whole, chosen = replace(whole, program=found[0]), [found[1]]
-    region = _with_arithmetic(whole.graph, [op for op in chosen if whole.graph.outermost(op) is op])
+    graph = whole.graph
+    with_weights = strategies.by_distance(
+        [op for op in chosen if graph.outermost(op) is op],
+        lambda op: [maker for maker in graph.producers(op) if maker.id in whole.from_weights],
+    )
+    region = _with_arithmetic(graph, with_weights)
     return Cutting(whole, sample, interpreter, cancel, [region]).part(region)
 
 

@@ -19,7 +19,7 @@ _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "RandomNormalLike", "RandomUni
 
 @model_rule("no operand is computed from weights alone", is_local=True)
 def precompute_weights(model: ir.Model, selection: Selection) -> list[str]:
-    """Store the weights as they are used, so that no run has to unpack, scale or transpose them."""
+    """Store the weights as they are used: unpacked, scaled or transposed ahead of time."""
     from_weights = _from_weights(model)
     readers = [node for node in selected(model, selection) if from_weights.isdisjoint(node.outputs)]
     wanted = {value: None for node in readers for value in node.inputs if value in from_weights}

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import chain, product, zip_longest
 
-from reducer.core import Flag
+from reducer.core import Flag, Graph
 from reducer.core.commands import Command
 from reducer.core.repairs import Switch
 from reducer.system.process import Outcome, RunContext
@@ -111,8 +111,10 @@ def all_of(help: Help, backend: str) -> list[Switch]:
     return sorted(found, key=lambda switch: list(_OPTIMISATIONS.values()).index(switch.avoids))
 
 
-def for_speed(help: Help, backend: str) -> list[Switch]:
+def for_speed(help: Help, backend: str, graph: Graph) -> list[Switch]:
+    has_convolution = any("conv" in op.kind.lower() for op in graph.ops.values())
     words = (word for word, backends in _FOR_SPEED.items() if backend in backends or not backends)
+    words = (word for word in words if has_convolution or "convs" not in word)
     return [Switch("compile", word) for word in words if word.partition("=")[0] in help.flags]
 
 

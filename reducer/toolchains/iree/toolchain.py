@@ -185,8 +185,8 @@ class Iree(Toolchain):
     def optimisations(self, case: Case, stage: str, context: RunContext) -> Sequence[Switch]:
         return switches.all_of(self._help(), self.backend)
 
-    def speedups(self) -> Sequence[Switch]:
-        return switches.for_speed(self._help(), self.backend)
+    def speedups(self, case: Case) -> Sequence[Switch]:
+        return switches.for_speed(self._help(), self.backend, case.graph)
 
     def kernels(self, case: Case, context: RunContext) -> list[Kernel]:
         return profiling.kernels(self, case, context)

@@ -11,7 +11,7 @@ from reducer.core import Case
 from reducer.core.repairs import NotApplicable
 from reducer.diagnose.baseline import failing_with
 from reducer.diagnose.expectations import is_reducible
-from reducer.experiments.steps import Rewrite
+from reducer.experiments.steps import Rewrite, name_of
 from reducer.failures.failure import Failure
 from reducer.progress import Progress
 from reducer.repairs.cures import Cures
@@ -156,7 +156,7 @@ class Fixer:
             rest = [other for other in state.taken if other.step != one.step]
             if len(rest) == len(state.taken):
                 continue
-            self._job.reporter.show(Progress(f"trying without {one.step.rule}"))
+            self._job.reporter.show(Progress(f"trying without {name_of(one.step)}"))
             with contextlib.suppress(NotApplicable):
                 shorter = self._stepper.from_start(rest)
                 if _widened(shorter.taken) != _widened(rest):
@@ -175,7 +175,7 @@ class Fixer:
 
     def _keep(self, state: State) -> State:
         if state.taken != self.best.taken:
-            rules = ", ".join(one.step.rule for one in state.taken)
+            rules = ", ".join(name_of(one.step) for one in state.taken)
             self._job.reporter.show(Progress(note=f"steps so far: {rules or 'none'}"))
         self.best = state
         return state

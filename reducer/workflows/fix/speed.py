@@ -106,7 +106,7 @@ class Speed:
         if self.not_timed:
             yield f"Its speed is not measured: {self.not_timed}."
         elif self.gain.times:
-            yield f"With its steps for speed it is {self.gain.in_words}, and {self.gain.cost_in_words}."
+            yield f"With its steps for speed it is {self.gain.in_words}; {self.gain.cost_in_words}."
         elif self.was_sought:
             yield "No change that was tried makes it clearly faster."
         where = f" {self.hot[0]}." if self.hot else ""

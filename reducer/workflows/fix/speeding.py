@@ -99,13 +99,13 @@ class Speeder:
         except NotTimed as error:
             return Gain(), f"the model then cannot be timed: {error}"
         if not is_faster:
-            return gain, f"no clear gain: the model is then {gain.in_words}"
+            return gain, f"the model is then {gain.in_words}, which is no clear gain"
         if Gain.together([*(one.gain for one in state.taken if one.gain), gain]).hurts:
             return gain, f"the model is then {gain.in_words}; to choose one size, give --dim or --input"
         return gain, ""
 
     def _promising(self, state: State) -> list[Chain]:
-        """Return the changes that save time on the parts, most first. Near ties keep the catalogue's order."""
+        """Return the changes that save time on the parts, most first. Near ties keep their order."""
         saved: dict[Chain, float] = defaultdict(float)
         for part, kinds, share, where in self._parts(state):
             self._job.reporter.show(Progress(f"trying faster forms of {where}"))

@@ -9,7 +9,7 @@ from functools import partial
 from reducer.core import Case
 from reducer.core.repairs import NotApplicable
 from reducer.errors import BadInput
-from reducer.experiments.steps import Applied, Rewrite, Step, apply_all
+from reducer.experiments.steps import Applied, Rewrite, Step, apply_all, name_of
 from reducer.failures.failure import Failure
 from reducer.job import Job
 from reducer.progress import Progress, Reporter
@@ -180,4 +180,4 @@ def is_large(case: Case) -> bool:
 
 
 def _rules(applied: Sequence[tuple[Step, Applied]]) -> str:
-    return ", ".join(step.rule for step, _ in applied)
+    return ", ".join(name_of(step) for step, _ in applied)

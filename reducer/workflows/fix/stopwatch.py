@@ -108,7 +108,7 @@ class Stopwatch:
         self._job.reporter.show(Progress("finding the ops that take the time"))
         key = f"kernels {build.digest(inputs)}"
         kernels = self.cache.remembered(key, list[Kernel], partial(build.kernels, inputs))
-        return hot_spots(kernels, state.case.graph, self._job.original.graph)
+        return hot_spots(kernels, state.case, self._job.original.graph)
 
     def part(self, state: State, ops: Sequence[str]) -> Part | None:
         """Return some ops alone, with the values that they have in the whole. No ops mean the whole."""
