@@ -62,7 +62,7 @@ def faster_flags(toolchain: Toolchain, case: Case) -> Iterator[Change]:
 
 
 def higher_levels(toolchain: Toolchain, case: Case) -> Iterator[Change]:
-    """Yield those of the `faster_flags` that add a level of optimisation."""
+    """Yield those of the `faster_flags` that add a level. It acts between ops, so no single one shows it."""
     for change in faster_flags(toolchain, case):
         [step] = change.steps
         if isinstance(step, ChangeFlag) and not step.remove and step.added()[0].lower_levels():

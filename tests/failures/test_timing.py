@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reducer.errors import BadInput
-from reducer.failures.slowdown.timing import SCALES, Times, keeps_enough, measure
+from reducer.failures.slowdown.timing import SCALES, Times, keeps_enough, measure, race
 from reducer.options import Threshold, parse_threshold
 
 RUN = SCALES["benchmark"]
@@ -56,3 +56,19 @@ def test_a_threshold_is_a_factor_or_a_time():
     for wrong in ("1x", "0s", "fast", 0):
         with pytest.raises(BadInput, match="such as 2x"):
             parse_threshold(wrong)
+
+
+def test_a_race_finds_no_gain_in_noise_and_finds_a_real_one():
+    def wins(before, after, seed):
+        old, new = (
+            [noisy(time, f"{seed} {side} {size}") for size in (1, 2)]
+            for side, time in enumerate((before, after))
+        )
+        return race(old, new)[1]
+
+    assert sum(wins(1, 1, seed) for seed in range(500)) <= 2
+    assert sum(wins(2, 1, seed) for seed in range(500)) >= 475
+
+
+def test_a_race_gives_the_least_time_of_each_size():
+    assert race([lambda: 8, lambda: 2], [lambda: 1, lambda: 4]) == ([(8, 1), (2, 4)], True)

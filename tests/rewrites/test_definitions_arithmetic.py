@@ -241,11 +241,24 @@ def test_quantization(t):
     t.check("DequantizeLinear", t.sized(t.numbers(shape, dtype)), scale, t.maybe(zero_point), **options)
 
 
-@property_of("matmul_integer_as_matmul")
+@property_of("matmul_integer_as_matmul", "matmul_integer_in_floats")
 def test_matmul_integer(t):
     left, right = t.numbers([*t.shape(1, 2), 3], np.uint8), t.numbers([3, 4], np.uint8)
     zero_points = t.maybe(t.numbers([], np.uint8)), t.maybe(t.numbers(t.choose([], [4]), np.uint8))
     t.check("MatMulInteger", t.sized(left), right, *zero_points)
+
+
+@property_of("matmul_integer_in_floats")
+def test_matmul_integer_is_exact_where_its_sums_are_beyond_float32(t):
+    depth = t.choose(258, 259, 700, 1543)
+    left, right = t.between(250, 255, [2, depth], np.uint8), t.between(250, 255, [depth, 3], np.uint8)
+    t.check("MatMulInteger", t.sized(left, 0), t.either(right))
+
+
+@property_of("matmul_with_aligned_weights")
+def test_matmul_with_aligned_weights(t):
+    weights = constant(t.numbers([3, t.choose(65, 127, 200)]))
+    t.check("MatMul", t.sized(t.numbers([*t.shape(0, 2), 3])), weights, stays=True)
 
 
 @property_of("qlinear_matmul_as_matmul")

@@ -56,3 +56,11 @@ def test_an_optimiser_that_only_prepares_the_bug_is_run_first():
     assert (result.place["pass"], result.origin) == ("GemmTransposeFusion", ["t", "m", "a"])
     assert "the original model also passes with --disable-optimizer=MatMulAddFusion" in result.needs
     assert {traits[0] for traits in result.replay["pattern"]} != {"Transpose", "Gemm"}
+
+
+def test_fix_repairs_a_regression_in_speed():
+    """The Conv is nine times as slow as on the later release, which no noise hides."""
+    fix = reducer.fix(
+        CASES / "slow_conv.onnx", stage="benchmark", good_toolchain=sys.prefix, no_bundles=True, **OLD
+    )
+    assert (fix.status, fix.speed.lag, fix.steps[-1]["avoids"]["stage"]) == ("fixed", None, "benchmark")

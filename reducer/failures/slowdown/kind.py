@@ -23,7 +23,7 @@ from reducer.job import Job
 from reducer.options import parse_threshold
 from reducer.passes import strategies
 from reducer.stages import BENCHMARK, COMPILATION, TIMED_STAGES
-from reducer.system import text
+from reducer.system import folders, text
 from reducer.system.process import Cancel
 from reducer.toolchains.opening import as_release
 
@@ -87,7 +87,7 @@ class Slowdown(Failure):
     def _of_times(cls, runner: TimedRunner, case: Case, measured: Times) -> Self:
         baseline = QuickSide()
         if side := runner.baseline:
-            commands = tuple(text.pasteable(one.argv) for one in side.commands(case, runner.timed)[0])
+            commands = tuple(text.pasteable(one.argv) for one in runner.baseline_in_bundle(case)[0])
             baseline = QuickSide(side.name, commands, side.is_elsewhere, side.release)
         signature = Signature(cls.name, ("slower than it should be",))
         words = measured.in_words(baseline.name)
@@ -139,7 +139,9 @@ class Slowdown(Failure):
         if side:
             if side.toolchain.name != runner.toolchain.name:
                 side.toolchain.write(side.case(case), folder)
-            side_commands, side_timer = side.commands(case, runner.timed)
+            side_commands, side_timer, scripts = runner.baseline_in_bundle(case)
+            for name, script in (scripts | runner.toolchain.scripts(case)).items():
+                folders.write_whole(folder / name, script)
             side_variables = variables_of(side.case(case).flags)
             values |= {
                 "side_commands": side_commands,

@@ -63,6 +63,15 @@ class TimedRunner(Runner):
     def scale(self) -> timing.Scale:
         return timing.SCALES[self.timed]
 
+    def baseline_in_bundle(self, case: Case) -> tuple[list[Command], Timer | None, dict[str, str]]:
+        """Return the baseline's commands and scripts. A script that both sides have is given another name."""
+        assert self.baseline is not None
+        ours, theirs = self.toolchain.scripts(case), self.baseline.toolchain.scripts(self.baseline.case(case))
+        names = {name: f"baseline_{name}" for name in theirs if ours.get(name, theirs[name]) != theirs[name]}
+        commands, timer = self.baseline.commands(case, self.timed)
+        renamed = [replace(one, argv=tuple(names.get(word, word) for word in one.argv)) for one in commands]
+        return renamed, timer, {names.get(name, name): script for name, script in theirs.items()}
+
     def replay_commands(self, case: Case) -> list[Command]:
         return self.own.commands(case, self.timed)[0]
 

@@ -57,9 +57,6 @@ _FOR_SPEED = {
     "--iree-global-opt-use-im2col-for-convs": (),
     f"--iree-opt-const-expr-max-size-increase-threshold={1 << 30}": (),  # so that weights are unpacked once
     "--iree-opt-level=O3": (),
-    "--iree-llvmcpu-enable-ukernels=all": ("llvm-cpu",),
-    "--iree-llvmcpu-reassociate-fp-reductions": ("llvm-cpu",),
-    "--iree-dispatch-creation-enable-split-reduction": ("rocm", "cuda"),
 }
 _NOT_FOR_USERS = re.compile(r"experimental|test|debug")
 _DUMP, _PHASES = "--dump-compilation-phases-to", "compared"

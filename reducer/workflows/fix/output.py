@@ -76,7 +76,7 @@ class FixWriter:
         if result.interrupted:
             raise KeyboardInterrupt
         if not result.blockers:
-            kind = "the verified model" if result.status == "fixed" else "a model that is not verified"
+            kind = "the verified model" if result.status != "inconclusive" else "a model that is not verified"
             model = Path(result.folder or "", result.model or "")
             self.job.reporter.show(Progress(note=f"{kind} is in {model}; the rest of its report follows"))
 

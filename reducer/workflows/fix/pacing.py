@@ -33,7 +33,7 @@ class Pacing:
         self._pace = Pace(stepper, self._stopwatch, asked)
         self._speeder = Speeder(stepper, self._stopwatch)
         self._is_wanted = self._job.options.faster or self._pace.is_held_to_baseline
-        self.speed = Speed(tried=self._speeder.tried)
+        self.speed = Speed()
         self.costs: Costs | None = None
 
     def faster_states(self, state: State, known: Sequence[Taken]) -> Iterator[State]:
@@ -71,7 +71,8 @@ class Pacing:
         return state
 
     def speed_of(self, state: State) -> Speed:
-        return replace(self.speed, gain=Gain.together([one.gain for one in state.taken if one.gain]))
+        gain = Gain.together([one.gain for one in state.taken if one.gain])
+        return replace(self.speed, gain=gain, tried=self._speeder.tried)
 
     def _unchecked(self, state: State) -> str | None:
         """Return why a faster model could not be shown to be right."""

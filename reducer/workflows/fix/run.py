@@ -65,7 +65,7 @@ def _worked_through(fixer: Fixer, writer: output.FixWriter) -> output.Ending:
     """The repair comes first. A model that passes is handed over before the work that only adds to it."""
     recipe, pacing = writer.recipe, writer.pacing
     try:
-        if fixer.repair().checked.passes and fixer.best.taken:
+        if fixer.repair().checked.passes and (fixer.best.taken or writer.job.options.faster):
             writer.hand_over(fixer.best)
         fixer.lessen_near_miss()
         if len(fixer.best.taken) > 1 or recipe.repairs:

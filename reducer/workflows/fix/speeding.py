@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from reducer.errors import shortened
 from reducer.experiments import catalogue
 from reducer.experiments.change import Change
 from reducer.experiments.steps import Chain
 from reducer.failures.slowdown.builds import NotTimed
 from reducer.progress import Progress
 from reducer.repairs.parts import Part
-from reducer.repairs.speedups import timed_changes
+from reducer.repairs.speedups import Saving, savings
 from reducer.workflows.fix import evidence
 from reducer.workflows.fix.moves import Moves
 from reducer.workflows.fix.record import Bug, Taken
@@ -23,6 +21,7 @@ from reducer.workflows.fix.states import State, Stepper
 from reducer.workflows.fix.stopwatch import Stopwatch
 
 _LEAST_SHARE = 0.1  # of the model's time: that a spot has to take, and that a change has to promise to save
+_PRICE_OF_A_STEP = 1.1  # a longer chain comes first only if it is faster by more than noise
 _MOST_FRUITLESS = 4  # tries on the whole model for one step. Each costs a compile of it
 
 
@@ -32,8 +31,18 @@ class Speeder:
     def __init__(self, stepper: Stepper, stopwatch: Stopwatch) -> None:
         self._stepper, self._stopwatch, self._job = stepper, stopwatch, stepper.job
         self.regression: Bug | None = None  # the slowdown that the steps are for, if it is one
-        self.tried: dict[str, str] = {}  # each change that was not kept, and why
+        self._on_the_whole: dict[str, str] = {}  # why each change was not kept, by its advice
+        self._on_parts: dict[str, str] = {}
+        self._known: dict[object, list[Saving]] = {}
         self._refused: set[Chain] = set()  # on the whole model, since its ops last changed
+
+    @property
+    def tried(self) -> dict[str, str]:
+        """Why each change was not kept. Those that were tried on the whole model come first."""
+        return {
+            advice: self._on_the_whole.get(advice) or self._on_parts[advice]
+            for advice in self._on_the_whole | self._on_parts
+        }
 
     def ever_faster(self, state: State) -> Iterator[State]:
         """Yield the state after each gain, until no change is one."""
@@ -44,7 +53,6 @@ class Speeder:
         """Return the state after the most promising change that holds, if any does."""
         self._stopwatch.keep_only(state)
         promising = [chain for chain in self._promising(state) if chain not in self._refused]
-        # A level also acts between the ops, which no part shows.
         levels = [change.steps for change in catalogue.higher_levels(self._job.toolchain, state.case)]
         for chain in dict.fromkeys([*promising[:_MOST_FRUITLESS], *levels]):
             if chain not in self._refused and (moved := self._after(state, chain)):
@@ -69,22 +77,19 @@ class Speeder:
         moved = moves.by_chain(chain, self.regression)
         gain, reason = Gain(), moves.outcomes().get(advice, "does not apply")
         if moved and moved.checked.passes:
-            gain, reason = self._judged(state, moved)
+            gain, reason = self._judged(state, _for_speed(state, moved, gain))
         if moved is None or reason:
             self._refused.add(chain)
-            self.tried[advice] = reason
+            self._on_the_whole[advice] = reason
             self._stopwatch.keep_only(state)
             return None
         if moved.case.program is not state.case.program:
             self._refused.clear()
-        self.tried.pop(advice, None)
-        *first, last = moved.taken[len(state.taken) :]
-        new = (*(replace(one, gain=Gain()) for one in first), replace(last, gain=gain))
+        self._on_the_whole.pop(advice, None)
+        self._on_parts = {}
         if gain.times:
             self._job.reporter.show(Progress(note=f"{gain.in_words} if you {advice}"))
-        return replace(
-            state, case=moved.case, taken=(*state.taken, *new), checked=moved.checked, kept=moved.kept
-        )
+        return _for_speed(state, moved, gain)
 
     def _judged(self, state: State, moved: State) -> tuple[Gain, str]:
         """Return the gain of a state that passes, and the reason if it is not to be kept."""
@@ -105,23 +110,27 @@ class Speeder:
         return gain, ""
 
     def _promising(self, state: State) -> list[Chain]:
-        """Return the changes that save time on the parts, most first. Near ties keep their order."""
-        saved: dict[Chain, float] = defaultdict(float)
+        """Return the changes that save time on the parts, the best first."""
+        saved: dict[Chain, float] = defaultdict(float)  # as a share of the model's time
+        failures: dict[Chain, str] = {}
         for part, kinds, share, where in self._parts(state):
             self._job.reporter.show(Progress(f"trying faster forms of {where}"))
-            session = self._stopwatch.session_for(part)
-            trials = (
-                timed_changes(session, kinds, bool(self.regression), self._stepper.budget) if session else ()
-            )
-            for trial, saving in trials:
-                change = Change.of(*(step for step, _ in trial.applied))
-                saved[change.steps] += share * (saving or 0)
-                failure = shortened(trial.failure.headline) if trial.failure else trial.reason
-                outcome = f"fails: {failure}" if saving is None else f"takes {1 - saving:.0%} of the time"
-                if change.steps not in self._refused:
-                    self.tried[change.advice] = f"{where} then {outcome}"
-        worthy = [chain for chain, share in saved.items() if share >= _LEAST_SHARE]
-        return sorted(worthy, key=lambda chain: math.floor(10 * math.log(max(1 - saved[chain], 1e-3))))
+            for chain, saving, reason in self._savings(part, kinds):
+                saved[chain] += share * saving
+                failures |= {chain: f"on {where} alone: {reason}"} if reason else {}
+        self._on_parts = {
+            Change.of(*chain).advice: failures.get(chain) or _promise(share) for chain, share in saved.items()
+        }
+        worthy = [chain for chain, share in saved.items() if share >= _LEAST_SHARE and chain not in failures]
+        return sorted(worthy, key=lambda chain: (1 - saved[chain]) * _PRICE_OF_A_STEP ** len(chain))
+
+    def _savings(self, part: Part, kinds: list[str]) -> list[Saving]:
+        """A part that the last step has left as it was is not timed again."""
+        key = part.key, *sorted(array.shape for array in part.sample.inputs.values())
+        if key not in self._known:
+            session, is_regression = self._stopwatch.session_for(part), self.regression is not None
+            self._known[key] = savings(session, kinds, is_regression, self._stepper.budget) if session else []
+        return self._known[key]
 
     def _parts(self, state: State) -> Iterator[tuple[Part, list[str], float, str]]:
         """Yield each part, or else the whole, with its kinds of op, its share of the time and its name."""
@@ -133,6 +142,18 @@ class Speeder:
         if not has_part and (whole := self._stopwatch.part(state, ())):
             kinds = [spot.kind for spot in spots] or [op.kind for op in state.case.graph.ops.values()]
             yield whole, list(dict.fromkeys(kinds)), 1.0, "the model"
+
+
+def _for_speed(state: State, moved: State, gain: Gain) -> State:
+    """Mark the new steps as being for speed. The last one gets the figures of all."""
+    *first, last = moved.taken[len(state.taken) :]
+    new = (*(replace(one, gain=Gain()) for one in first), replace(last, gain=gain))
+    return replace(moved, taken=(*state.taken, *new))
+
+
+def _promise(share: float) -> str:
+    effect = f"save {share:.0%} of the time" if share >= _LEAST_SHARE else "save little or nothing"
+    return f"by the times of the hot ops alone, it would {effect}"
 
 
 def _chains_of(known: Sequence[Taken]) -> Iterator[Chain]:
