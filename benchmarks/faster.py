@@ -160,7 +160,8 @@ def nothing_to_gain(results, runs):
     onnx.save(onnx.parser.parse_model(FLAT), results / "flat.onnx")
     fixes = [fixed(results / "flat.onnx", results / "flat", "--dim", "n=1024")[0] for _ in range(runs)]
     print(
-        sum(fix["speed"]["was_sought"] and not fix["steps"] for fix in fixes), f"of {runs} runs take no step"
+        sum(fix["speed"]["search"] == "ended" and not fix["steps"] for fix in fixes),
+        f"of {runs} runs take no step",
     )
 
 

@@ -183,6 +183,14 @@ def on_native_tool(job: Job) -> Job:
     return replace(job, options=options, toolchain=toolchain, case=case, names_tool=job.is_on_native_tool)
 
 
+def on_native_cpu(job: Job) -> Job:
+    """Like `on_native_tool`, and without the accelerator that this tool may have been given."""
+    alone = job.toolchain.cpu_options
+    return on_native_tool(
+        replace(job, options=job.options.but(**alone, flags=(), flagfile=None)) if alone else job
+    )
+
+
 def _for_native_tool(options: Options, format: Format) -> Options:
     if format.native_tool in (None, options.tool):
         return options

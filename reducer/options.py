@@ -122,7 +122,7 @@ class Options:
     good_toolchain: str | None = _option(
         None,
         "--good-toolchain T",
-        "A toolchain on which the model passes: a reference, and a check on each candidate.",
+        "One on which the model passes: a reference, a check on each candidate, and a baseline for speed.",
         "private",
         path=True,
         per_tool=True,
@@ -229,7 +229,7 @@ class Options:
     slower_than: str | float | None = _option(
         None,
         "--slower-than X",
-        "What counts as a slowdown: a factor, or a time such as 20s. Default: 2x.",
+        "What counts as a slowdown: a factor, or a time such as 20s. Default: 2x, and 5x in a plain `fix`.",
         "public",
         stored=True,
     )
@@ -428,7 +428,8 @@ class Threshold:
 def parse_threshold(given: str | float | None) -> Threshold:
     found = re.fullmatch(r"(\d*\.?\d+) ?(x?|us|ms|s|m|min)", str(given or "2x").strip().lower())
     number, unit = (float(found[1]), found[2] or "x") if found else (0, "x")
-    if given == 0 or number <= (unit == "x"):
+    least = 1 if unit == "x" else 0
+    if given == 0 or number <= least:
         raise BadInput(f"--slower-than is {given!r}; give a factor above 1 such as 2x, or a time such as 20s")
     if unit == "x":
         return Threshold(factor=number)

@@ -8,6 +8,7 @@ import onnx
 
 from . import definitions, general, plain
 from .builder import DoesNotApply
+from .definitions.products import matmul_with_aligned_weights
 from .forms import OTHER_FORMS
 from .plain.upgrading import upgrade
 from .rule import Rule
@@ -29,5 +30,16 @@ RULES: tuple[Rule, ...] = (
     *(rule for rule in definitions.RULES if rule not in _BEFORE_BODIES),
 )
 MORE_PRECISE: tuple[Rule, ...] = (general.widening.wider_floats,)
+FOR_SPEED: tuple[Rule, ...] = (general.precomputing.precompute_weights, matmul_with_aligned_weights)
 
-__all__ = ["MORE_PRECISE", "OTHER_FORMS", "RULES", "DoesNotApply", "plain", "swap_tensors", "tidy", "upgrade"]
+__all__ = [
+    "FOR_SPEED",
+    "MORE_PRECISE",
+    "OTHER_FORMS",
+    "RULES",
+    "DoesNotApply",
+    "plain",
+    "swap_tensors",
+    "tidy",
+    "upgrade",
+]

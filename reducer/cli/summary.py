@@ -56,7 +56,7 @@ def _mismatch(result: Result) -> list[str]:
 
 def _compared(result: Result, heading: str = "Compared") -> list[str]:
     lines = list(map(str, msgspec.convert(result.compared, list[Compared])))
-    return _section(heading, [*lines, *[SAME_COMPILER] * result.same_compiler])
+    return _section(heading, [*lines, SAME_COMPILER] if result.same_compiler else lines)
 
 
 def _placement(counts: Mapping[str, Mapping[str, int]], heading: str = "Nodes") -> list[str]:
@@ -275,7 +275,7 @@ def _holds(kinds: str, bundle: str = "it") -> str:
 
 def _repair_line(repair: Mapping[str, Any], output: str) -> str:
     where = Path(output, repair["folder"]) if repair["folder"] else repair["message"]
-    status = repair["status"] + " (stopped early)" * repair["stopped"]
+    status = f"{repair['status']} (stopped early)" if repair["stopped"] else repair["status"]
     held = (_holds(", ".join(kinds), bundle) for bundle, kinds in repair["remains"].items())
     return f"{repair['model']} ({repair['column']}): {status}  {where}{''.join(held)}"
 
@@ -295,8 +295,8 @@ def _changes(changes: Changes) -> list[str]:
 
 def triage(outcome: Triaged) -> str:
     counts = (
-        f"{backend}: " + ", ".join(f"{count} {status}" for status, count in tally.items())
-        for backend, tally in outcome.statuses.items()
+        f"{column}: " + ", ".join(f"{count} {status}" for status, count in tally.items())
+        for column, tally in outcome.statuses.items()
     )
     return "\n\n".join(
         [

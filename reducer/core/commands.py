@@ -76,6 +76,7 @@ class Kernel:
     seconds: float | None  # None if it could not be timed
     op: Hint | None  # the main one
     fused: tuple[Hint, ...] = ()  # all that it was made from
+    is_estimate: bool = False  # the time is that of one call, made alone
 
 
 @dataclass(frozen=True)

@@ -148,6 +148,10 @@ class Program(ABC):
         return ()
 
     @property
+    def repair_rules(self) -> list[RuleInfo]:
+        return [rule for rule in self.rules if not rule.is_for_speed]
+
+    @property
     def usual_remedies(self) -> Collection[str]:
         """Those of the `rules` that take from this program something which many tools fail on."""
         return ()

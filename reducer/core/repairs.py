@@ -21,6 +21,7 @@ class RuleInfo:
     is_local: bool = True  # it changes only the ops that it is given
     is_plain: bool = False  # the graph stays the same, and is only written in another way
     widens: bool = False  # it computes with more precision, and so may end a difference by rounding
+    is_for_speed: bool = False  # and so is never tried against a failure
     avoids: str = ""  # for a rule that keeps the ops themselves: what it takes away, as a title would say
 
 
@@ -42,3 +43,4 @@ class Switch:
     word: str
     avoids: str = ""  # the one thing that it switches off, as a title would say
     is_a_pass: bool = False  # `avoids` is the name of one
+    stops_threads: bool = False  # so its cost does not show in a time that is taken on one thread

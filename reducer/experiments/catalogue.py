@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from reducer.core import Case, edits, patterns
+from reducer.core import Case, Flag, edits, patterns
 from reducer.core.flags import edit_flags
 from reducer.core.repairs import NotApplicable, RuleInfo, Switch
 from reducer.core.toolchain import Toolchain
@@ -24,9 +24,11 @@ from reducer.system.text import listed
 _EQUIVALENT = "in an equivalent form: "
 
 
-def rewrites(case: Case, at: patterns.Pattern, is_wanted: Callable[[RuleInfo], bool]) -> Iterator[Change]:
+def rewrites(
+    case: Case, at: patterns.Pattern, is_wanted: Callable[[RuleInfo], bool], for_speed: bool = False
+) -> Iterator[Change]:
     """Yield each rule that is for some op of the pattern, or for the whole program."""
-    for rule in filter(is_wanted, case.program.rules):
+    for rule in filter(is_wanted, case.program.rules if for_speed else case.program.repair_rules):
         suited = tuple(
             tuple(traits) for traits in at if not rule.kinds or patterns.kind_of(traits) in rule.kinds
         )
@@ -44,7 +46,9 @@ def faster_forms(case: Case, kinds: Sequence[str]) -> Iterator[Change]:
     stored = by_rules_named(case.program, [case.program.precomputing_rule])
     yield from map(Change.of, stored)
     for kind in kinds:
-        for change in rewrites(case, [[kind]], lambda rule: not (rule.is_plain or rule.widens)):
+        for change in rewrites(
+            case, [[kind]], lambda rule: not (rule.is_plain or rule.widens), for_speed=True
+        ):
             if change.steps[0].rule != case.program.precomputing_rule:
                 yield change
                 yield from (Change.of(*change.steps, step) for step in stored)
@@ -61,11 +65,14 @@ def faster_flags(toolchain: Toolchain, case: Case) -> Iterator[Change]:
     yield from fewer_flags(case, replace(case, flags=own))
 
 
-def higher_levels(toolchain: Toolchain, case: Case) -> Iterator[Change]:
-    """Yield those of the `faster_flags` that add a level. It acts between ops, so no single one shows it."""
+def other_levels(toolchain: Toolchain, case: Case) -> Iterator[Change]:
+    """Yield those of the `faster_flags` that change a level. It acts between ops, so no part shows it."""
     for change in faster_flags(toolchain, case):
         [step] = change.steps
-        if isinstance(step, ChangeFlag) and not step.remove and step.added()[0].lower_levels():
+        if (
+            isinstance(step, ChangeFlag)
+            and Flag(step.flag_kind, (step.remove or step.add,), 0).lower_levels()
+        ):
             yield change
 
 
@@ -107,7 +114,7 @@ def definitions(case: Case) -> Iterator[Change]:
 
 def _rules_for(case: Case) -> list[RuleInfo]:
     kinds = {op.kind for op in case.graph.ops.values()}
-    return [rule for rule in case.program.rules if not rule.kinds or kinds.intersection(rule.kinds)]
+    return [rule for rule in case.program.repair_rules if not rule.kinds or kinds.intersection(rule.kinds)]
 
 
 def _equivalent(rule: RuleInfo) -> Change:
@@ -138,11 +145,12 @@ def declared_types(case: Case, needed: Case) -> Iterator[Change]:
         yield from rewrites(case, [], lambda rule: rule.name == "declare-types")
 
 
-def switches(oracle: Oracle, case: Case, cancel: Cancel) -> Iterator[Change]:
+def switches(oracle: Oracle, case: Case, cancel: Cancel, keep_threads: bool = False) -> Iterator[Change]:
     """Yield the flags that the tool offers against the oracle's failure."""
     with _in_scratch(oracle, case, cancel) as context:
         for switch in oracle.runner.toolchain.switches(case, oracle.failure.stage, context):
-            yield _with_switch(case, switch)
+            if not (keep_threads and switch.stops_threads):
+                yield _with_switch(case, switch)
 
 
 def optimisations(oracle: Oracle, case: Case, cancel: Cancel) -> Sequence[Switch]:

@@ -23,7 +23,7 @@ class HotSpot:
     share: float  # of the time of all kernels
     users_kind: str
     users_name: str  # of the hottest op
-    is_measured: bool  # or else the share is a guess, as the tool could not time each kernel
+    is_measured: bool  # or else the share is an estimate
 
 
 def hot_spots(kernels: Sequence[Kernel], case: Case, original: Graph) -> list[HotSpot]:
@@ -36,7 +36,7 @@ def hot_spots(kernels: Sequence[Kernel], case: Case, original: Graph) -> list[Ho
         for op in strategies.named(graph, kernel.op)[:1] if spent else ():
             reader = _first_to_read_inputs(case, op)
             groups[reader.kind, _in_original(graph, reader, original).kind][reader.id] += spent
-    is_measured, spots = all(one.seconds is not None for one in kernels), []
+    is_measured, spots = not any(one.is_estimate for one in kernels), []
     for (kind, users_kind), times in groups.items():
         hottest = sorted(times.items(), key=lambda entry: -entry[1])[:_MOST_OPS]
         ops = tuple(op for op, spent in hottest if spent >= _LEAST_OF_HOTTEST * hottest[0][1])

@@ -96,7 +96,6 @@ class Meaning:
             samples.append(sample)
         if not groups:
             return self
-        case = case.apply(case.program.simplifications(edits.Inline)) or case  # as the regions name its ops
         with contextlib.suppress(NotApplicable):  # its noise is measured where nothing overflows
             steps = in_float32(case.program, [region.ops for region in joined(case.graph, groups)])
             case = apply_all(steps, case)[-1][1].case

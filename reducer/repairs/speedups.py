@@ -29,11 +29,11 @@ def savings(session: Session, kinds: Sequence[str], is_regression: bool, cancel:
     A regression may come from any optimisation, so each is then switched off too.
     """
     case, oracle, toolchain = session.case, session.oracle, session.job.toolchain
-    levels = list(catalogue.higher_levels(toolchain, case))
+    levels = list(catalogue.other_levels(toolchain, case))
     changes = chain(
-        catalogue.faster_forms(case, kinds),
         (change for change in catalogue.faster_flags(toolchain, case) if change not in levels),
-        catalogue.switches(oracle, case, cancel) if is_regression else (),
+        catalogue.faster_forms(case, kinds),
+        catalogue.switches(oracle, case, cancel, keep_threads=True) if is_regression else (),
     )
     trials = Bench(oracle, 1, cancel, oracle.runner, _LEAST_SECONDS).run_all(changes, case, _MOST_PROBES)
     return [_saving(trial, oracle.failure.seconds_taken) for trial in trials if trial.case]

@@ -6,7 +6,7 @@ from ..builder import require
 from .ops import Node, Ops, definition
 from .tensor import Size, Tensor, product
 
-_ALIGNMENT = 64
+_ALIGNMENT, _WIDEST_VECTOR = 64, 16  # in elements
 _MOST_DET_ROWS = 4  # each pair of rows takes a dozen nodes
 
 
@@ -32,7 +32,7 @@ def matmul_with_aligned_weights(op: Ops, node: Node) -> Tensor:
     left, right = node.inputs(2)
     require(right.rank == 2 and right.numbers is not None, "its second operand is no constant matrix")
     columns = right.static_size(1)
-    require(columns > _ALIGNMENT and columns % 16, "its weights are narrow, or aligned already")
+    require(columns > _ALIGNMENT and columns % _WIDEST_VECTOR, "its weights are narrow, or aligned already")
     return (left @ op.pad(right, 1, 0, -columns % _ALIGNMENT)).slice(-1, 0, columns)
 
 

@@ -1,6 +1,5 @@
 """Numbers that are too large for float16, on onnx's evaluator, which keeps to that dtype as a GPU does."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -9,10 +8,6 @@ from helpers import kinds, model, replay, reproducer
 from toy import plant_fixture, refusing  # noqa: F401
 
 import reducer
-from reducer.job import prepare
-from reducer.options import Options
-from reducer.repairs.meaning import Meaning
-from reducer.system.process import Cancel
 
 STRICT = """from onnx.reference import ReferenceEvaluator
     outputs = ReferenceEvaluator(content).run(None, inputs)"""
@@ -117,16 +112,6 @@ def test_an_overflow_in_a_function_is_the_models_and_its_repair_stays_in_a_recip
     fix = reducer.fix("model.onnx", **LARGE)
     again = reducer.fix("model.onnx", recipe=fix.folder, output="again")
     assert [step["rule"] for step in again.steps] == ["inline-functions", "float32-region"]
-
-
-def test_noise_is_measured_without_an_overflow_that_the_reference_has_inside_a_function():
-    graph = """g (float[4] x) => (float[4] y) { y = my.F (x) }
-        <domain: "my", opset_import: ["" : 19]> F (v) => (c) {
-          m = Mul (v, v) a = Cast <to = 10> (m) b = Sqrt (a) c = Cast <to = 1> (b) }"""
-    job = prepare(model(graph, domains=', "my" : 1'), Options().but(inputs={"x": [1000, 1, 2, 3]}))
-    meaning = Meaning.of(job, Cancel())
-    fed = replace(meaning.original, inputs=meaning.samples[0].inputs, needs_execution=True)
-    assert meaning.is_widened and meaning.judge.interpreters[0].outputs(fed, Cancel())[0][0] == 1000
 
 
 def test_an_overflow_that_the_reference_shares_and_no_rule_ends_is_not_fixed(plant):

@@ -58,9 +58,8 @@ def test_an_optimiser_that_only_prepares_the_bug_is_run_first():
     assert {traits[0] for traits in result.replay["pattern"]} != {"Transpose", "Gemm"}
 
 
-def test_fix_repairs_a_regression_in_speed():
-    """The Conv is nine times as slow as on the later release, which no noise hides."""
-    fix = reducer.fix(
-        CASES / "slow_conv.onnx", stage="benchmark", good_toolchain=sys.prefix, no_bundles=True, **OLD
-    )
-    assert (fix.status, fix.speed.lag, fix.steps[-1]["avoids"]["stage"]) == ("fixed", None, "benchmark")
+def test_fix_compares_speed_with_a_good_toolchain():
+    """The Conv is five times as slow as on the later release, and for this target no form of it is faster."""
+    fix = reducer.fix(CASES / "slow_conv.onnx", good_toolchain=sys.prefix, no_bundles=True, **OLD)
+    assert (fix.status, fix.speed.search, fix.speed.hot[0].kind) == ("passes", "ended", "Conv")
+    assert fix.speed.lag.factor > 2 and not any("distribution" in advice for advice in fix.speed.tried)

@@ -17,6 +17,8 @@ import reducer
 from reducer.core import Case
 from reducer.core import edits as e
 from reducer.formats.torch.format import TORCH
+from reducer.job import prepare
+from reducer.options import Options
 from reducer.system.environment import own_environment
 from reducer.system.process import Cancel, Limits
 
@@ -166,3 +168,8 @@ def test_mlir_with_an_archive_beside_it_gives_a_bundle_with_only_what_it_needs()
     assert line_of("grid_sample") in result.origin
     assert "weights" in result.remains
     assert (replay(result.bundle).returncode, reducer.verify(result.bundle).status) == (1, "fails")
+
+
+def test_eager_pytorch_times_a_run():
+    job = prepare(Path(models.save(models.warp)), Options())
+    assert 0 < job.interpreters[0].seconds(job.original, job.original.examples, Cancel()) < 10

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -112,7 +113,7 @@ def test_gains_are_taken_until_the_next_is_small_and_each_is_reported(costing):
 def test_a_model_with_nothing_to_gain_gets_no_step(costing):
     costing({"Gemm": 20, "MatMul": 19}, "--useless", "--opt-level=O3")
     fix = faster(dense())
-    assert (fix.status, fix.steps, fix.speed.was_sought) == ("passes", [], True)
+    assert (fix.status, fix.steps, fix.speed.search) == ("passes", [], "ended")
     assert "no clear gain" in fix.speed.tried["use --opt-level=O3"]
     assert "No change that was tried makes it clearly faster." in report(fix)
 
@@ -144,7 +145,7 @@ def test_a_step_that_leaves_one_size_slower_is_kept_only_if_another_size_is_chos
     fix = faster(dense("batch"))
     outcome = fix.speed.tried["write Gemm as MatMul and Add"]
     assert fix.steps == [] and "1.5 times as slow on generated inputs" in outcome
-    assert "times as fast on batch=" in outcome
+    assert "times as fast on batch=" in outcome and outcome[18:] in next(fix.speed.sentences())
     assert names(faster("model.onnx", dims={"batch": 3})) == ["gemm-as-matmul"]
 
 
@@ -156,7 +157,7 @@ def test_a_step_that_gives_back_some_of_a_gain_at_one_size_says_so(costing):
     costing(cost, "--tile")
     fix = faster(dense("batch"))
     assert names(fix) == ["gemm-as-matmul", "--tile"]
-    assert "For speed: 1.6 times as slow on generated inputs and" in report(fix)
+    assert "For speed: 1.6 times as slow on generated inputs, 10.0 times as fast on" in report(fix)
 
 
 def test_a_flag_of_the_users_is_not_overridden_and_may_be_dropped_if_it_is_for_speed(costing):
@@ -207,7 +208,7 @@ def test_without_the_option_a_slow_fix_says_so_in_one_line(costing, plant):
     fix = faster(dense(), faster=False)
     [line] = fix.speed.sentences()
     assert (names(fix), fix.slowdowns) == (["softmax-as-arithmetic"], [])
-    assert "200 ms, against" in line and "Softmax takes 90% of the time, above all last " in line
+    assert "200 ms, against" in line and "Softmax takes 90% of the time, led by the op last." in line
 
 
 def test_a_fix_within_the_limit_has_no_such_line(costing):
@@ -225,6 +226,34 @@ def test_what_stays_slow_gets_a_bundle_and_blocks_only_where_its_stage_is_asked_
     assert kinds(onnx.load(bundle / "repro.onnx")) == ["Sin"]
     held = faster("chain.onnx", faster=False, stage="benchmark", output="held")
     assert (held.status, held.blockers[0]["stage"], held.slowdowns) == ("unfixed", "benchmark", [])
+
+
+def test_a_regression_is_repaired_and_no_more_is_changed(costing, monkeypatch):
+    costing(
+        lambda kind, rows, flags: {"Gemm": 95, "MatMul": 1 if "--tile" in flags else 9}.get(kind), "--tile"
+    )
+    own = Timed._times
+    monkeypatch.setattr(
+        Timed, "_times", lambda self, case: [(None, 9)] if self.setup.options.toolchain else own(self, case)
+    )
+    fix = faster(dense(), faster=False, good_toolchain=sys.prefix)
+    assert (names(fix), fix.steps[0]["avoids"]["stage"], fix.speed.lag) == (
+        ["gemm-as-matmul"],
+        "benchmark",
+        None,
+    )
+
+
+def test_a_level_of_the_users_is_lowered_if_only_the_whole_model_shows_its_cost(costing, monkeypatch):
+    costing({"Sin": 10}, "--opt-level=O3")
+    own = Timed._times
+
+    def between_ops(self, case):
+        is_slow = len(case.graph.ops) > 1 and any(flag.value in ("O3", "O2") for flag in case.flags)
+        return [(op, time + 50 * is_slow) for op, time in own(self, case)]
+
+    monkeypatch.setattr(Timed, "_times", between_ops)
+    assert faster(dense(last="Sin"), flags=["--opt-level=O3"]).flags == ["--opt-level=O1"]
 
 
 @pytest.mark.long
@@ -265,7 +294,7 @@ def test_the_command_line_on_the_real_compiler():
     onnx.save(proto, path)
     done = cli("fix", path, "--faster", "--no-bundles", "--dim", "n=32", "-o", "out")
     fix = json.loads(Path("out/fix.json").read_text())
-    assert (done.returncode, fix["speed"]["was_sought"], fix["speed"]["hot"][0]["op"]) == (0, True, "dense")
+    assert (done.returncode, fix["speed"]["search"], fix["speed"]["hot"][0]["op"]) == (0, "ended", "dense")
     assert "Speed:" in done.stdout and all("gain" in step for step in fix["steps"])
     for command in fix["commands"]:
         subprocess.run(command, shell=True, cwd="out", check=True, env={"PATH": str(SCRIPTS)})

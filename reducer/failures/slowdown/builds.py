@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from reducer.core import Array, Case
-from reducer.core.commands import Kernel, Mode
+from reducer.core.commands import Command, Kernel, Mode
 from reducer.core.toolchain import Toolchain
-from reducer.errors import first_line
+from reducer.errors import BadInput, first_line
 from reducer.job import Job, for_timing
 from reducer.system import folders
 from reducer.system.process import Cancel, Limits, Outcome, RunContext
@@ -71,7 +73,7 @@ class Build:
         if timer is None:
             raise NotTimed(f"{toolchain.name} cannot time a run here")
         context = replace(self._context(inputs), weighs_closely=not mode.fast)
-        outcome = toolchain.run(timer.command, context, mode)
+        outcome = self._run(timer.command, context, mode)
         milliseconds = timer.milliseconds(outcome.output) if outcome.ok else None
         if not milliseconds:
             raise NotTimed(f"{timer.command.argv[0]} gives no time")
@@ -88,16 +90,29 @@ class Build:
                 self._built = folder
             for made in filter(os.path.isfile, self._built.path.iterdir()):
                 if made.name != context.log.name and not (folder.path / made.name).exists():
-                    os.link(made, folder.path / made.name)
+                    _share(made, folder.path / made.name)
             self._folders[case.digest] = folder
         return context
+
+    def _run(self, command: Command, context: RunContext, mode: Mode) -> Outcome:
+        try:
+            return self._toolchain.run(command, context, mode)
+        except BadInput as error:  # the tool that times is not installed
+            raise NotTimed(str(error)) from None
 
     def _compile(self, case: Case, context: RunContext) -> None:
         self._cancel.check_before_compile()
         for command in self._toolchain.probe_commands(case, self._toolchain.last_static_stage):
-            outcome = self._toolchain.run(command, context, Mode(fast=True, backtrace=False))
+            outcome = self._run(command, context, Mode(fast=True, backtrace=False))
             if not outcome.ok:
                 raise NotTimed(f"it fails at {command.stage}: {first_line(outcome.output)}")
+
+
+def _share(file: Path, place: Path) -> None:
+    try:
+        os.link(file, place)
+    except OSError:  # some file systems have no links
+        shutil.copyfile(file, place)
 
 
 def milliseconds(job: Job, case: Case, cancel: Cancel) -> float | None:

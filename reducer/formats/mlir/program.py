@@ -56,9 +56,8 @@ def load_mlir(path: Path, python: Path) -> MlirProgram:
     with source.open("rb") as file:
         start = file.read(200)
     if text.encoding_of(start) != "utf-8":
-        source = (
-            folder.path / "decoded.mlir"
-        )  # as PowerShell's redirection saves it; MLIR reads only bare UTF-8
+        # PowerShell's redirection saves it so, and MLIR reads only bare UTF-8.
+        source = folder.path / "decoded.mlir"
         source.write_bytes(text.decode(path.read_bytes()).encode())
     outcome = _ask_worker(python, folder.path, {"source": str(source)})
     _pass_on_exception(outcome, "reading")
@@ -209,9 +208,8 @@ class MlirProgram(Program):
 
     def remains(self) -> dict[str, str]:
         found = {}
-        is_unread = self._file_bytes > _SHOWN_BYTES or self.text().startswith(
-            _BYTECODE
-        )  # so it may hold anything
+        # A file that we do not read may hold anything.
+        is_unread = self._file_bytes > _SHOWN_BYTES or self.text().startswith(_BYTECODE)
         if is_unread or self._own_text - {"comments", "locations"}:
             found["names"] = "those of its functions, globals, parameters or resources"
         if self._own_text & {"comments", "locations"} or self._about["attributes"]:

@@ -31,6 +31,7 @@ def rules() -> tuple[RuleInfo, ...]:
             is_local=rule.is_local,
             is_plain=rule in rewrites.plain.RULES,
             widens=rule in rewrites.MORE_PRECISE,
+            is_for_speed=rule in rewrites.FOR_SPEED,
             avoids=rewrites.OTHER_FORMS.get(rule.name, ""),
         )
         for rule in rewrites.RULES

@@ -22,6 +22,7 @@ from reducer.system.process import Outcome, RunContext
 from reducer.toolchains.iree import installation, pass_tests, passes, replaying, tracing
 from reducer.toolchains.iree.help import read_help
 from reducer.toolchains.iree.replaying import Opt, PassFailed, Plan
+from reducer.toolchains.iree.targets import chooses_phases
 
 _DUMP, _DUMPS = "--dump-compilation-phases-to", "traced"
 _QUICK = Mode(fast=True, backtrace=False)
@@ -36,7 +37,7 @@ def traced(toolchain: Toolchain, case: Case, context: RunContext) -> IreePipelin
     """Compile the case in `context.folder`, and return its passes. The folder has to outlive them."""
     *earlier, compiling = toolchain.commands(case, COMPILATION)
     help_ = read_help(installation.binary(toolchain.environment, "iree-compile"), "--help-hidden")
-    can_resume = _DUMP in help_.flags and not any(word.startswith("--compile-") for word in compiling.argv)
+    can_resume = _DUMP in help_.flags and not chooses_phases(compiling)
     if not can_resume or toolchain.environment.find("iree-opt") is None:
         return None
     if not all(toolchain.run(command, context, _QUICK).ok for command in earlier):

@@ -97,7 +97,8 @@ class _Profiler:
 
     def each_alone(self, seconds: Callable[[Path], float | None]) -> list[Kernel]:
         largest = sorted(self.sources(), key=_work, reverse=True)[:_MOST_TIMED]
-        return self.kernels({source: seconds(source) if largest[1:] else None for source in largest})
+        found = self.kernels({source: seconds(source) if largest[1:] else None for source in largest})
+        return [replace(one, is_estimate=True) for one in found]
 
     def kernels(self, times: Mapping[Path, float | None]) -> list[Kernel]:
         ops, found = diagnostics.LocatedOps(self._folder, self._case.program.filename), []

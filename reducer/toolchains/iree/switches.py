@@ -17,6 +17,7 @@ from reducer.core.commands import Command
 from reducer.core.repairs import Switch
 from reducer.system.process import Outcome, RunContext
 from reducer.toolchains.iree.help import Help
+from reducer.toolchains.iree.targets import chooses_phases
 
 # The parts of the compiler, by how their flags begin. All that the early ones do shows in the stream phase.
 _EARLY_PARTS = ("opt|global-opt", "dispatch-creation|flow", "stream|scheduling")
@@ -49,6 +50,7 @@ _OPTIMISATIONS = {
     "optimize-bindings|alias-mutable-bindings": "fused bindings",
     "hal-(memoization|indirect-command-buffers)": "reusable command buffers",
 }
+_FOR_THREADS = ("partitioning-favor", "disable-distribution")
 _CHOICES = {"--iree-stream-partitioning-favor": "debug", "--iree-llvmcpu-enable-ukernels": "none"}
 # None rounds to fewer bits, or trades threads for the speed of one. Each has the backends that it is for.
 _FOR_SPEED = {
@@ -78,7 +80,7 @@ def for_compiler(
 ) -> Iterator[Switch]:
     """Yield the switches that change what `command` compiles. The parts of the compiler take turns."""
     phases, output = context.folder / _PHASES, context.folder / command.argv[-1]
-    can_stop = _DUMP in help.flags and not any(word.startswith("--compile-") for word in command.argv)
+    can_stop = _DUMP in help.flags and not chooses_phases(command)
 
     @cache
     def compiled(phase: str, *words: str) -> object:
@@ -130,5 +132,7 @@ def _of_part(help: Help, part: str) -> list[Switch]:
         is_for_users = not (is_old_name or _NOT_FOR_USERS.search(name))
         if is_for_users and re.search(pattern, name) and (name in help.switches or name in _CHOICES):
             off = _CHOICES.get(name, "true" if re.search("-(disable|block)-", name) else "false")
-            found.setdefault(name, Switch("compile", f"{name}={off}", avoids))
+            found.setdefault(
+                name, Switch("compile", f"{name}={off}", avoids, stops_threads=pattern in _FOR_THREADS)
+            )
     return [found[name] for name in sorted(found, key=lambda name: name not in help.set_by_level)]

@@ -10,6 +10,7 @@ from typing import Literal
 
 from reducer.core import Flag
 from reducer.core.backends import Backends
+from reducer.core.commands import Command
 from reducer.errors import BadInput, first_line
 from reducer.options import Options
 from reducer.stages import INFERENCE, NUMERICS
@@ -114,6 +115,11 @@ def translated(flag: Flag, known: Help) -> Flag:
         rests = [flag.name.removeprefix(prefix) for prefix in family if flag.name.startswith(prefix)]
         others += (prefix + rest for rest in rests for prefix in family)
     return flag.with_name(next((name for name in others if name in known.flags), flag.name))
+
+
+def chooses_phases(command: Command) -> bool:
+    """Return whether a compile starts or ends at a phase of its own, or has another mode."""
+    return any(word.startswith("--compile-") for word in command.argv)
 
 
 def is_target(flag: Flag) -> bool:

@@ -249,13 +249,13 @@ class Iree(Toolchain):
         source = folder / command.argv[1]
         is_small = source.exists() and source.stat().st_size < _SMALL
         flags = []
-        if self._help().phases and not any(word.startswith("--compile-") for word in command.argv):
+        if self._help().phases and not targets.chooses_phases(command):
             if mode.stop_at:
                 flags.append(f"--compile-to={mode.stop_at}")
             elif mode.find_phase and is_small:
                 (folder / PHASES_FOLDER).mkdir(exist_ok=True)
                 flags.append(f"--dump-compilation-phases-to={PHASES_FOLDER}")
-        if mode.find_kernel and not any(word.startswith("--compile-") for word in command.argv):
+        if mode.find_kernel and not targets.chooses_phases(command):
             flags += DUMP_SOURCES
         if mode.one_thread and is_small:
             flags.append("--mlir-disable-threading")

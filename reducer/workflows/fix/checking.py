@@ -105,6 +105,10 @@ class Checker:
                 self._built = {case.digest: built}
         return self._known[case.digest]
 
+    def keep_only(self, case: Case) -> None:
+        """Forget the other cases, whose weights may fill the disk."""
+        self._known = {digest: one for digest, one in self._known.items() if digest == case.digest}
+
     def built(self, case: Case) -> folders.Temporary | None:
         """Return the folder in which the case has been compiled for the target, if that is still there."""
         return self._built.get(case.digest)

@@ -67,7 +67,9 @@ class Moves:
 
         A rule for that kind alone comes first: it takes the op away, where a general one only changes it.
         """
-        rules = [rule for rule in self._state.case.program.rules if kind in rule.kinds and not rule.is_plain]
+        rules = [
+            rule for rule in self._state.case.program.repair_rules if kind in rule.kinds and not rule.is_plain
+        ]
         rules.sort(key=lambda rule: len(rule.kinds))
         moved = (self._after((Rewrite(rule.name, rule.description, ((kind,),)),), bug) for rule in rules)
         tried = itertools.islice(filter(None, moved), _MOST_FRUITLESS)

@@ -29,9 +29,9 @@ from reducer.workflows.fix import evidence, placing
 from reducer.workflows.fix.bugs import Reproducers
 from reducer.workflows.fix.checking import Checker
 from reducer.workflows.fix.folder import publish
-from reducer.workflows.fix.pacing import Pacing
 from reducer.workflows.fix.recipe import Recipe, options_to_store
 from reducer.workflows.fix.record import Bug, Fix
+from reducer.workflows.fix.speed.pacing import Pacing
 from reducer.workflows.fix.states import State
 
 FLAGS = "compile.flags"
@@ -110,24 +110,18 @@ class FixWriter:
             shutil.rmtree(files, ignore_errors=True)
 
     def _with_speed(self, fix: Fix, state: State) -> Fix:
-        speed, costs = self.pacing.speed_of(state), self.pacing.costs
-        fix = replace(
-            fix,
-            speed=speed,
-            slowdowns=[asdict(state.slowdown)] if state.slowdown and not fix.blockers else [],
-        )
-        if self.asked == BENCHMARK and fix.status in ("fixed", "passes") and (speed.not_timed or not costs):
-            reason = speed.not_timed or _GOES_ON
-            fix = replace(
-                fix,
-                status="inconclusive",
-                message=f"the model passes, but its speed is not checked: {reason}",
-            )
-        return (
-            replace(fix, milliseconds=costs.milliseconds, memory=costs.memory, measured_at=costs.sizes)
-            if costs
-            else fix
-        )
+        fix, costs = replace(fix, speed=self.pacing.speed_of(state)), self.pacing.costs
+        if costs:
+            fix = replace(fix, milliseconds=costs.milliseconds, memory=costs.memory, measured_at=costs.sizes)
+        if state.slowdown and not fix.blockers:
+            fix = replace(fix, slowdowns=[asdict(state.slowdown)])
+        reason = fix.speed.not_timed or fix.speed.not_compared
+        if "target" not in fix.milliseconds:
+            reason = reason or ("the target gives no time" if costs else _GOES_ON)
+        if reason and self.asked == BENCHMARK and fix.status in ("fixed", "passes"):
+            message = f"the model passes, but its speed is not checked: {reason}"
+            return replace(fix, status="inconclusive", message=message)
+        return fix
 
     def _as_written(self, ending: Ending, model: Path) -> Ending:
         """The state's check holds for the written files if they give the tools just what it gave them."""
@@ -138,7 +132,8 @@ class FixWriter:
                 if ending.interrupted:
                     return ending
                 job.reporter.show(Progress("checking the written files"))
-                state = replace(state, checked=self.checker.check(replace(state.case, program=program)))
+                checked = self.checker.check(replace(state.case, program=program))
+                state = replace(state, checked=checked, blocker=state.blocker if checked.passes else None)
         except (Cancelled, KeyboardInterrupt) as stop:
             return ending.stopped_by(stop)
         return replace(ending, state=state, by_stock_tools=True)

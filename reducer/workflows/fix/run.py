@@ -24,15 +24,21 @@ from reducer.workflows.fix.bugs import Reproducers
 from reducer.workflows.fix.checking import Checker
 from reducer.workflows.fix.fixer import Fixer
 from reducer.workflows.fix.folder import claimed, with_own_bundles
-from reducer.workflows.fix.pacing import Pacing
 from reducer.workflows.fix.recipe import Recipe, read_recipe, with_recipe
 from reducer.workflows.fix.record import Fix
+from reducer.workflows.fix.speed.pacing import Pacing
 from reducer.workflows.fix.states import Stepper
 
 
 def fix(
-    path: Path, options: Options, watcher: Watcher, recipe_path: Path | None = None, trusted: bool = False
+    path: Path,
+    options: Options,
+    watcher: Watcher,
+    recipe_path: Path | None = None,
+    trusted: bool = False,
+    is_alone: bool = True,
 ) -> Fix:
+    """`is_alone` says that no other job of ours is at work, so that times may choose steps."""
     recipe = read_recipe(recipe_path) if recipe_path else Recipe()
     options, changes = with_recipe(options, recipe, trusted) if recipe_path else (options, [])
     job = _prepare(path, options, watcher)
@@ -50,7 +56,7 @@ def fix(
         job, kept = _with_checked_options(job, meaning, cancel)
         checker, reproducers = Checker(job, meaning, cache, cancel), Reproducers(job, folder, cache, cancel)
         stepper = Stepper(job, meaning, kept, checker, Budget(job, cache, cancel))
-        pacing = Pacing(stepper, reproducers, cache, options.stage)
+        pacing = Pacing(stepper, reproducers, cache, options.stage, is_alone)
         with as_first_look(cache):
             fixer = Fixer(stepper, reproducers, stepper.first(with_own_bundles(recipe.repairs, folder)))
         writer = output.FixWriter(job, meaning, checker, reproducers, pacing, recipe, folder, options.stage)
@@ -65,12 +71,14 @@ def _worked_through(fixer: Fixer, writer: output.FixWriter) -> output.Ending:
     """The repair comes first. A model that passes is handed over before the work that only adds to it."""
     recipe, pacing = writer.recipe, writer.pacing
     try:
-        if fixer.repair().checked.passes and (fixer.best.taken or writer.job.options.faster):
+        if fixer.repair().checked.passes and (fixer.best.taken or pacing.is_wanted or recipe.for_speed):
             writer.hand_over(fixer.best)
         fixer.lessen_near_miss()
         if len(fixer.best.taken) > 1 or recipe.repairs:
             fixer.drop_needless_steps(recipe.repairs)
-        if not writer.is_blocked(fixer.best):
+        if writer.is_blocked(fixer.best):
+            pacing.leave_out(recipe.for_speed, "the model does not pass")
+        else:
             fixer.best = replace(fixer.best, blocker=None)
             fixer.follow(pacing.faster_states(fixer.best, recipe.for_speed))
             fixer.best = pacing.measured(fixer.best)

@@ -65,7 +65,9 @@ def repair(task: Task) -> tuple[Fix, dict[str, bytes]] | Lost:
     """The files come back with the result, unless the options name a folder for them."""
     with folders.scratch() as scratch:
         try:
-            found = fix(task.path, task.options.but(output=task.options.output or scratch), ignore)
+            found = fix(
+                task.path, task.options.but(output=task.options.output or scratch), ignore, is_alone=False
+            )
         except BadInput as error:
             return Lost(str(error))
         if found.interrupted:

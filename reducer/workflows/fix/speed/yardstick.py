@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -14,16 +13,14 @@ from reducer.errors import BadInput
 from reducer.failures.slowdown import timing
 from reducer.failures.slowdown.builds import Build, Inputs, NotTimed
 from reducer.failures.slowdown.sides import baseline_side
-from reducer.job import Job, on_native_tool, release_name
+from reducer.job import Job, on_native_cpu, release_name
 from reducer.options import parse_threshold
-from reducer.repairs.hot_spots import HotSpot
 from reducer.stages import BENCHMARK
-from reducer.workflows.fix.speed import Lag, Share
+from reducer.workflows.fix.speed.record import Lag
+from reducer.workflows.fix.speed.stopwatch import Stopwatch
 from reducer.workflows.fix.states import State, Stepper
-from reducer.workflows.fix.stopwatch import Stopwatch
 
 _FAR_SLOWER = "5x"  # than another runtime. Against another release, the usual limit of a slowdown holds
-_LEAST_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -35,22 +32,29 @@ class Costs:
     sizes: dict[str, int] = field(default_factory=dict)
 
 
-class Pace:
-    """`asked` is the user's --stage."""
+class Yardstick:
+    """With `has_baseline` the model is held to a baseline that the user has asked for, as a slowdown is."""
 
-    def __init__(self, stepper: Stepper, stopwatch: Stopwatch, asked: str | None) -> None:
+    def __init__(self, stepper: Stepper, stopwatch: Stopwatch, has_baseline: bool) -> None:
         self._stepper, self._job, self._stopwatch = stepper, stepper.job, stopwatch
-        self.is_held_to_baseline = asked == BENCHMARK or bool(self._job.options.good_toolchain)
-        if asked == BENCHMARK and parse_threshold(self._job.options.slower_than).factor:
-            baseline_side(stopwatch.timed_job)  # which refuses a job that has none
+        self.has_baseline = has_baseline
+
+    @cached_property
+    def lacking_baseline(self) -> str | None:
+        """Why no toolchain can be timed beside the target, as the script of a slowdown needs it."""
+        try:
+            if parse_threshold(self._job.options.slower_than).factor:
+                baseline_side(self._stopwatch.timed_job)
+        except BadInput as error:
+            return str(error)
+        return None
 
     @cached_property
     def _native(self) -> Job | None:
-        """The job on the runtime of its format."""
         job = self._job
         with contextlib.suppress(BadInput):
             options = job.options.but(oracle=None, interesting=False, stage=BENCHMARK)
-            return on_native_tool(replace(job, options=options)) if job.format.native_tool else None
+            return on_native_cpu(replace(job, options=options)) if job.format.native_tool else None
         return None
 
     @cached_property
@@ -80,10 +84,10 @@ class Pace:
         Where `costs` show the model to be well within the limit, nothing more is run.
         """
         build, inputs = self._stopwatch.build(state), self._stopwatch.samples(state)[-1].inputs
-        limit = self._job.options.slower_than or (None if self.is_held_to_baseline else _FAR_SLOWER)
+        limit = self._job.options.slower_than or (None if self.has_baseline else _FAR_SLOWER)
         threshold = parse_threshold(limit)
         name, reference = self._reference(inputs) if threshold.factor else ("", None)
-        once = costs.milliseconds if costs and not self.is_held_to_baseline else {}
+        once = costs.milliseconds if costs and not self.has_baseline else {}
         ours, theirs = (once.get(side, 0) / 1000 for side in ("target", "before"))
         if threshold.factor and theirs and timing.is_well_within(ours, theirs, threshold.factor):
             return None
@@ -96,7 +100,7 @@ class Pace:
     def _reference(self, inputs: Inputs) -> tuple[str, Callable[[], float]]:
         """Return the name of what the original is timed on, and its clock."""
         job, interpreters = self._stopwatch.timed_job, self._stepper.meaning.judge.interpreters
-        if self.is_held_to_baseline:
+        if self.has_baseline:
             side = baseline_side(job)
             build = self._build(replace(job, toolchain=side.toolchain), side.case(job.case))
             return side.name, partial(build.seconds, inputs)
@@ -115,16 +119,3 @@ class Pace:
 
     def _build(self, job: Job, case: Case) -> Build:
         return Build(job.toolchain, case, job.limits, self._stepper.budget)
-
-
-def shares_of(spots: list[HotSpot]) -> tuple[Share, ...]:
-    """Return the kinds of op in the user's model that take much of the time, each with its hottest op."""
-    totals: dict[str, float] = defaultdict(float)
-    for spot in spots:
-        totals[spot.users_kind] += spot.share
-    hottest = {spot.users_kind: spot for spot in reversed(spots)}
-    return tuple(
-        Share(kind, hottest[kind].users_name, round(share, 2) if hottest[kind].is_measured else None)
-        for kind, share in sorted(totals.items(), key=lambda entry: -entry[1])
-        if share >= _LEAST_SHARE
-    )

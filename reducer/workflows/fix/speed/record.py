@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
+from reducer.repairs.hot_spots import HotSpot
 from reducer.system.text import human_bytes, listed
 
 _SAME = 1.05  # repeats of one program differ by up to this factor
+_LEAST_SHARE = 0.05
 _COSTS = {"model": "the model", "compiled": "the compiled module", "memory": "peak memory"}
 
 
@@ -68,6 +72,8 @@ class Gain:
             for name, words in _COSTS.items()
             if (pair := self.bytes.get(name)) and max(pair) > _SAME * min(pair)
         ]
+        if "memory" not in self.bytes:
+            return listed([*(changes or ["the size stays the same"]), "memory is not measured"])
         return listed(changes) if changes else "size and memory stay the same"
 
 
@@ -80,8 +86,24 @@ class Share:
     share: float | None
 
     def __str__(self) -> str:
-        amount = "the most time" if self.share is None else f"{self.share:.0%} of the time"
-        return f"{self.kind} takes {amount}, above all {self.op} and any like it"
+        amount = (
+            "probably takes the most time" if self.share is None else f"takes {self.share:.0%} of the time"
+        )
+        return f"{self.kind} {amount}, led by the op {self.op}"
+
+
+def shares_of(spots: Sequence[HotSpot]) -> tuple[Share, ...]:
+    """Return the kinds of op in the user's model that take much of the time. Of estimates, only the first."""
+    totals: dict[str, float] = defaultdict(float)
+    for spot in spots:
+        totals[spot.users_kind] += spot.share
+    hottest = {spot.users_kind: spot.users_name for spot in reversed(spots)}
+    ranked = sorted(totals, key=lambda kind: -totals[kind])
+    if not all(spot.is_measured for spot in spots):
+        return (Share(ranked[0], hottest[ranked[0]], None),)
+    return tuple(
+        Share(one, hottest[one], round(totals[one], 2)) for one in ranked if totals[one] >= _LEAST_SHARE
+    )
 
 
 @dataclass(frozen=True)
@@ -99,23 +121,33 @@ class Speed:
     lag: Lag | None = None
     hot: tuple[Share, ...] = ()
     tried: dict[str, str] = field(default_factory=dict)
-    was_sought: bool = False
+    uneven: str | None = None  # the first change that was not kept since it hurts one size
+    search: Literal["ended", "stopped"] | None = None
     not_timed: str | None = None  # why, where that was asked for
+    not_compared: str | None = None  # the same, for its baseline
 
     def sentences(self) -> Iterator[str]:
+        if self.gain.times:
+            yield f"With its steps for speed it is {self.gain.in_words}; {self.gain.cost_in_words}."
+        elif self.search == "ended" and not self.uneven:
+            yield "No change that was tried makes it clearly faster."
+        if self.search == "stopped":
+            yield "The search for speed is unfinished."
+        if self.uneven:
+            yield f"It would be {self.uneven}. To choose one size, give --dim or --input."
         if self.not_timed:
             yield f"Its speed is not measured: {self.not_timed}."
-        elif self.gain.times:
-            yield f"With its steps for speed it is {self.gain.in_words}; {self.gain.cost_in_words}."
-        elif self.was_sought:
-            yield "No change that was tried makes it clearly faster."
-        where = f" {self.hot[0]}." if self.hot else ""
+        if self.not_compared:
+            yield f"It could not be timed beside its baseline: {self.not_compared}."
+        where = [f"{self.hot[0]}."] if self.hot else []
         if self.lag:
-            advice = "" if self.was_sought else " `reduce fix --faster` looks for a faster form."
             lead = "It still" if self.gain.times else "It"
-            yield f"{lead} {self.lag.words}.{where}{advice}"
-        elif where:
-            yield where.strip()
+            advice = (
+                [] if self.search or self.not_timed else ["`reduce fix --faster` looks for a faster form."]
+            )
+            yield " ".join([f"{lead} {self.lag.words}.", *where, *advice])
+        else:
+            yield from where
 
 
 def _factor_in_words(factor: float) -> str:

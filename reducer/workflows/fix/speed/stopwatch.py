@@ -23,10 +23,9 @@ from reducer.progress import Progress
 from reducer.repairs.hot_spots import HotSpot, hot_spots
 from reducer.repairs.parts import Part, part_around
 from reducer.search.session import Session
-from reducer.workflows.fix.speed import Gain, Timed
+from reducer.workflows.fix.speed.record import Gain, Timed
 from reducer.workflows.fix.states import State, Stepper, job_for_part
 
-_MOST_SIZES = 3
 _ANY_TIME = "1us"  # under this limit each run is a slowdown, and so is reported with its time
 
 
@@ -48,7 +47,7 @@ class Stopwatch:
         return toolchain.runtime.cannot_run() if toolchain.runtime else f"{toolchain.name} times no run"
 
     def samples(self, state: State) -> list[Sample]:
-        """Return one for each size, the largest last. If the user has chosen sizes, only those count."""
+        """Return up to three of different sizes, the largest last. If the user chose sizes, only those."""
         ran, graph = state.checked.baseline.case, state.case.graph
         known = self._stepper.meaning.samples_for(state.case)
         if not known and ran.needs_execution:
@@ -62,8 +61,8 @@ class Stopwatch:
         by_shapes: dict[object, Sample] = {}
         for sample in chosen or known:
             by_shapes.setdefault(frozenset((name, one.shape) for name, one in sample.inputs.items()), sample)
-        distinct = list(by_shapes.values())[:_MOST_SIZES]
-        return sorted(distinct, key=lambda sample: sum(array.size for array in sample.inputs.values()))
+        ranked = sorted(by_shapes.values(), key=lambda one: sum(array.size for array in one.inputs.values()))
+        return ranked if len(ranked) <= 3 else [ranked[0], ranked[len(ranked) // 2], ranked[-1]]
 
     def build(self, state: State) -> Build:
         case, stepper = state.case, self._stepper
@@ -75,7 +74,7 @@ class Stopwatch:
 
     def keep_only(self, state: State) -> None:
         """Free the disk of all other builds."""
-        self._builds = {state.case.digest: self.build(state)}
+        self._builds = {} if self.obstacle else {state.case.digest: self.build(state)}
 
     def gain(self, old: State, new: State) -> tuple[Gain, bool]:
         """Time two states in turns. Return the figures, and whether the new one is clearly faster."""
