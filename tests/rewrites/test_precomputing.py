@@ -8,7 +8,8 @@ from onnx import helper
 from rewriting import check, check_declines, kinds_in, model_of, numbers, parsed
 
 from rewrites.general import precomputing
-from rewrites.general.precomputing import precompute_weights
+
+precompute_weights = precomputing.precompute_weights
 
 
 def unpacking(dtype=np.int8, seed=0):

@@ -257,7 +257,7 @@ def test_an_inconclusive_row_is_skipped_and_never_reused(plant, monkeypatch):
 def test_an_inconclusive_fix_is_never_reused(plant, monkeypatch, status, runs):
     asked = []
 
-    def fix(path, options, watcher):
+    def fix(path, options, watcher, is_alone):
         asked.append(path)
         Path(options.output).mkdir(parents=True, exist_ok=True)
         Path(options.output, RECORD).touch()

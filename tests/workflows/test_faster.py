@@ -126,6 +126,7 @@ def test_a_faster_model_that_is_wrong_is_not_kept(costing, plant):
     assert "fails at numerics" in fix.speed.tried["write Gemm as MatMul and Add"]
 
 
+@pytest.mark.long
 def test_what_helps_a_part_and_not_the_whole_is_not_kept(costing, monkeypatch):
     costing({"Gemm": 95, "MatMul": 5})
     own = Timed._times
@@ -149,6 +150,7 @@ def test_a_step_that_leaves_one_size_slower_is_kept_only_if_another_size_is_chos
     assert names(faster("model.onnx", dims={"batch": 3})) == ["gemm-as-matmul"]
 
 
+@pytest.mark.long
 def test_a_step_that_gives_back_some_of_a_gain_at_one_size_says_so(costing):
     def cost(kind, rows, flags):
         plain, tiled = (9, 15) if rows == 1 else (99, 9)
@@ -160,6 +162,7 @@ def test_a_step_that_gives_back_some_of_a_gain_at_one_size_says_so(costing):
     assert "For speed: 1.6 times as slow on generated inputs, 10.0 times as fast on" in report(fix)
 
 
+@pytest.mark.long
 def test_a_flag_of_the_users_is_not_overridden_and_may_be_dropped_if_it_is_for_speed(costing):
     def cost(kind, rows, flags):
         return {"Sin": 10 + 80 * ("--tile" in flags) + 80 * ("--mine" in flags)}.get(kind)
@@ -181,6 +184,7 @@ def test_a_recipe_has_its_steps_for_speed_timed_again(costing):
     assert (last.status, last.steps) == ("passes", []) and "is left out" in last.notes[-1]
 
 
+@pytest.mark.long
 def test_a_target_that_cannot_run_is_not_timed_and_the_cpu_does_not_choose_for_it(costing):
     costing({"Gemm": 95, "MatMul": 15})
     recipe = Path(faster(dense(), backend="gpu", output="first").folder)
@@ -228,6 +232,7 @@ def test_what_stays_slow_gets_a_bundle_and_blocks_only_where_its_stage_is_asked_
     assert (held.status, held.blockers[0]["stage"], held.slowdowns) == ("unfixed", "benchmark", [])
 
 
+@pytest.mark.long
 def test_a_regression_is_repaired_and_no_more_is_changed(costing, monkeypatch):
     costing(
         lambda kind, rows, flags: {"Gemm": 95, "MatMul": 1 if "--tile" in flags else 9}.get(kind), "--tile"
@@ -244,6 +249,7 @@ def test_a_regression_is_repaired_and_no_more_is_changed(costing, monkeypatch):
     )
 
 
+@pytest.mark.long
 def test_a_level_of_the_users_is_lowered_if_only_the_whole_model_shows_its_cost(costing, monkeypatch):
     costing({"Sin": 10}, "--opt-level=O3")
     own = Timed._times

@@ -381,6 +381,9 @@ class OnnxProgram(Program):
         return Rewritten(program, self.origin.storage.places[rule])
 
     def save(self, path: Path) -> None:
+        self._write_anew(path)
+
+    def _write_anew(self, path: Path) -> None:
         stored = self.origin.storage
         model = deepcopy(stored.with_shared_names(self.model))
         if stored.has_raw_bytes:
@@ -421,7 +424,7 @@ class OnnxProgram(Program):
         if self._source is not None:
             shutil.copyfile(self._source, folder / self.filename)
         else:
-            self.save(folder / self.filename)
+            self._write_anew(folder / self.filename)
 
     def text(self) -> str:
         return printing.as_text(self.origin.storage.with_shared_names(self.model), self.origin.weights)
