@@ -22,6 +22,7 @@ from reducer.options import Options
 from reducer.repairs.hot_spots import hot_spots
 from reducer.system.process import Cancel
 from reducer.toolchains import registry
+from reducer.toolchains.iree.diagnostics import LocatedOps
 
 
 class Timed(Toy):
@@ -285,6 +286,15 @@ def test_the_real_tools_name_the_op_that_does_the_work(tool):
     kernels = Build(for_timing(job).toolchain, job.case, job.limits, Cancel()).kernels(inputs)
     hottest = hot_spots(kernels, Case(job.original), job.original.graph)[0]
     assert (hottest.users_kind, hottest.users_name, hottest.is_measured) == ("MatMul", "heavy", True)
+
+
+def test_a_dispatch_belongs_to_the_first_op_of_a_fused_location():
+    """Tied weights put the embedding's line into the location of the head's dispatch."""
+    Path("repro.mlir").write_text(
+        "".join(f'%0 = torch.operator "onnx.{kind}"\n' for kind in ("Gather", "MatMul"))
+    )
+    dispatch = 'hal.executable {\n} loc(fused["repro.mlir":2:6, "repro.mlir":1:6])\n'
+    assert LocatedOps(Path(), "repro.onnx").main_of(dispatch) == Hint(kind="MatMul")
 
 
 @pytest.mark.long

@@ -24,6 +24,7 @@ _USAGE_ERRORS = re.compile(
     re.M,
 )
 _ONNX_OP = re.compile(rb'= torch\.operator "onnx\.(\w+)"')
+_LOCATION = r'"repro\.mlir":(\d+):(\d+)'
 _RESOURCES = b"{-#"  # the weights follow, at the end of the file
 _DISPATCH = re.compile(r"[\w$.]*dispatch_\d+(?:_(\w+))?")
 # From words in a dispatch's name to words in the kinds of the ops that it may come from.
@@ -178,11 +179,16 @@ class LocatedOps:
         self._mlir, self._is_imported = folder / "repro.mlir", program != "repro.mlir"
 
     def named_in(self, dispatch: str) -> tuple[Hint, ...]:
-        found = set(re.findall(r'"repro\.mlir":(\d+):(\d+)', dispatch))
+        found = set(re.findall(_LOCATION, dispatch))
         places = sorted((int(line), column) for line, column in found)
         if not self._is_imported:
             return tuple(Hint(location=f"-:{line}:{column}") for line, column in places)
         return tuple(filter(None, map(self.at_line, dict.fromkeys(line for line, _ in places))))
+
+    def main_of(self, dispatch: str) -> Hint | None:
+        """A dispatch ends in its location. Where that is fused from several, its own op comes first."""
+        own = re.search(_LOCATION, dispatch.rstrip().rpartition("\n")[2])
+        return next(iter(self.named_in(own[0] if own else dispatch)), None)
 
     def at_line(self, line: int) -> Hint | None:
         return self._by_line.get(line)

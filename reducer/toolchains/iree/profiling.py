@@ -104,11 +104,8 @@ class _Profiler:
         ops, found = diagnostics.LocatedOps(self._folder, self._case.program.filename), []
         for source, seconds in times.items():
             content = source.read_text(errors="replace")
-            fused = ops.named_in(content)
-            main = ops.named_in(content.rstrip().rpartition("\n")[2]) or fused  # the whole has its location
-            found.append(
-                Kernel(diagnostics.dispatch_name(content) or "", seconds, next(iter(main), None), fused)
-            )
+            name = diagnostics.dispatch_name(content) or ""
+            found.append(Kernel(name, seconds, ops.main_of(content), ops.named_in(content)))
         return sorted(found, key=lambda one: -math.inf if one.seconds is None else -one.seconds)
 
     def compile_time(self, source: Path) -> float | None:
