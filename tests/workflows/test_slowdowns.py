@@ -82,6 +82,16 @@ def test_no_clear_slowdown_gives_the_figures_and_exit_1():
     assert (done.returncode, "takes 41 ms of CPU time, against a limit of 50 ms" in done.stdout) == (1, True)
 
 
+def test_a_slow_first_run_is_no_slowdown():
+    options = toolchain("bad")
+    script(
+        "bad/iree-benchmark-module",
+        """case "$*" in *warmup_time*) t=41 ;; *) t=80 ;; esac; echo '"cpu_time":' $t,""",
+    )
+    done = cli(chain(1), *options, "--slower-than", "50ms")
+    assert (done.returncode, "takes 41 ms" in done.stdout) == (1, True)
+
+
 def test_the_real_runtimes_are_timed_and_onnx_runtime_is_the_default_baseline():
     result = reducer.check(chain(1), stage="benchmark", slower_than="1000x")
     assert (result.status, result.slowdown["baseline"].split()[0]) == ("passes", "onnxruntime")

@@ -18,7 +18,9 @@ from reducer.toolchains.iree import installation, parameters, signature, tensors
 from reducer.toolchains.iree.device import Device
 from reducer.toolchains.iree.signature import converted
 
-_TIMED_SECONDS = 0.05
+# Without a warm-up the tool reports the first run of a long program, and later runs of a short one.
+# The first run of T5's encoder takes a sixth longer, which is more than a clear gain.
+_TIMING = ("--benchmark_min_warmup_time=0.001", "--benchmark_min_time=0.05s")
 _TEST_BYTES = 32 << 20  # of a regression test's tensors, which are held in memory and meant for a repository
 _DEMOTE = "--iree-input-demote-f64-to-f32"
 
@@ -127,7 +129,7 @@ class IreeRuntime(Runtime):
 
     def timer(self, case: Case) -> Timer:
         """Threads that wait take CPU time too, so a CPU's run is on one, unless --device says otherwise."""
-        flags = ["--benchmark_format=json", "--time_unit=ms", f"--benchmark_min_time={_TIMED_SECONDS}s"]
+        flags = ["--benchmark_format=json", "--time_unit=ms", *_TIMING]
         command = self.command(case, flags, "iree-benchmark-module")
         if self._toolchain.setup.options.device is None and self._device.name == "local-task":
             argv = (word.replace("--device=local-task", "--device=local-sync") for word in command.argv)
