@@ -14,7 +14,7 @@ from reducer.bundle.manifest import BUGS, WORK
 from reducer.bundle.result import Size
 from reducer.experiments.steps import Rewrite, Step
 from reducer.stages import NUMERICS
-from reducer.workflows.fix.speed.record import Gain, Speed
+from reducer.workflows.fix.speed_record import Gain, Speed
 
 FORMAT = 1
 RECORD = "fix.json"

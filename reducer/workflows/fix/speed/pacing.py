@@ -15,10 +15,10 @@ from reducer.stages import BENCHMARK, NUMERICS
 from reducer.workflows.fix import evidence
 from reducer.workflows.fix.bugs import Reproducers
 from reducer.workflows.fix.record import Bug, Taken
-from reducer.workflows.fix.speed.record import Gain, Lag, Speed, shares_of
 from reducer.workflows.fix.speed.steps import FasterSteps
 from reducer.workflows.fix.speed.stopwatch import Stopwatch
 from reducer.workflows.fix.speed.yardstick import Costs, Yardstick
+from reducer.workflows.fix.speed_record import Gain, Lag, Speed, shares_of
 from reducer.workflows.fix.states import State, Stepper, is_large
 
 _MOST_PARTS = 3  # that are compared with the reference, to find one that shows a slowdown

@@ -17,8 +17,8 @@ from reducer.repairs.speedups import Saving, savings
 from reducer.workflows.fix import evidence
 from reducer.workflows.fix.moves import Moves
 from reducer.workflows.fix.record import Bug, Taken
-from reducer.workflows.fix.speed.record import Gain
 from reducer.workflows.fix.speed.stopwatch import Stopwatch
+from reducer.workflows.fix.speed_record import Gain
 from reducer.workflows.fix.states import State, Stepper, is_large
 
 _LEAST_SHARE = 0.1  # of the model's time: that a spot has to take, and that a change has to promise to save

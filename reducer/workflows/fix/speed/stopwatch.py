@@ -23,7 +23,7 @@ from reducer.progress import Progress
 from reducer.repairs.hot_spots import HotSpot, hot_spots
 from reducer.repairs.parts import Part, part_around
 from reducer.search.session import Session
-from reducer.workflows.fix.speed.record import Gain, Timed
+from reducer.workflows.fix.speed_record import Gain, Timed
 from reducer.workflows.fix.states import State, Stepper, job_for_part
 
 _ANY_TIME = "1us"  # under this limit each run is a slowdown, and so is reported with its time

@@ -16,8 +16,8 @@ from reducer.failures.slowdown.sides import baseline_side
 from reducer.job import Job, on_native_cpu, release_name
 from reducer.options import parse_threshold
 from reducer.stages import BENCHMARK
-from reducer.workflows.fix.speed.record import Lag
 from reducer.workflows.fix.speed.stopwatch import Stopwatch
+from reducer.workflows.fix.speed_record import Lag
 from reducer.workflows.fix.states import State, Stepper
 
 _FAR_SLOWER = "5x"  # than another runtime. Against another release, the usual limit of a slowdown holds
