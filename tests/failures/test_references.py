@@ -8,6 +8,7 @@ from helpers import program
 
 from reducer.core import Case, edits
 from reducer.formats.onnx.reference import PlainRuntime
+from reducer.formats.onnx.unsigned import with_unsigned_weights
 from reducer.inputs.provider import InputProvider
 from reducer.numerics.judge import Judge
 from reducer.oracle.oracle import Oracle
@@ -67,3 +68,42 @@ def test_a_candidate_that_cannot_be_fed_still_has_to_load():
     provider = InputProvider([PlainRuntime(Limits())], parent, 0, {})
     assert provider.validate(parent, parent, Cancel())
     assert not provider.validate(parent.apply([edits.DropAttribute("y", "num_heads")]), parent, Cancel())
+
+
+LARGE = ", ".join(["127"] * 64)
+SCALES = "float one = {1}, uint8 zero = {0}, int8 none = {0}, float step = {16129}"
+SUM = 64 * 255 * 127
+
+
+@pytest.mark.parametrize(
+    ("result", "shape", "nodes", "expected"),
+    [
+        ("int32", "1,64", "y = MatMulInteger (x, w)", SUM),
+        (
+            "int32",
+            "1,64",
+            "z = Constant <value = int8 {-1}> () y = MatMulInteger (x, w, zero, z)",
+            64 * 255 * 128,
+        ),
+        ("int32", "1,64", "y = local.Dense (x, w)", SUM),
+        ("int32", "1,64,1,1", "y = ConvInteger (x, k)", SUM),
+        ("uint8", "1,64", "y = QLinearMatMul (x, one, zero, w, one, none, step, zero)", 129),
+        ("uint8", "1,64,1,1", "y = QLinearConv (x, one, zero, k, one, none, step, zero)", 129),
+        ("float", "1,64", "y = com.microsoft.MatMulIntegerToFloat (x, w, one, one)", SUM),
+        ("float", "1,64", "y = com.microsoft.QGemm (x, one, zero, w, one, none)", SUM),
+        ("float", "1,64", "f = Cast <to = 1> (x) y = com.microsoft.DynamicQuantizeMatMul (f, w, one)", SUM),
+    ],
+)
+def test_large_products_of_uint8_and_int8_are_exact_on_any_cpu(result, shape, nodes, expected):
+    """ONNX Runtime's own kernels for these saturate on an x86 CPU without VNNI."""
+    loaded = program(
+        f"""g (uint8[{shape}] x) => ({result}[{shape.replace("64", "1")}] y)
+        <int8[64,1] w = {{{LARGE}}}, int8[1,64,1,1] k = {{{LARGE}}}, {SCALES}> {{ {nodes} }}
+        <domain: "local", opset_import: ["" : 19]> Dense (a, b) => (c) {{ c = MatMulInteger (a, b) }}""",
+        domains=', "com.microsoft" : 1, "local" : 1',
+    )
+    case = Case(loaded, inputs={"x": np.full(tuple(map(int, shape.split(","))), 255, np.uint8)})
+    for reference in (PlainRuntime(Limits()), PlainRuntime(Limits()).optimised()):
+        assert reference.outputs(case, Cancel())[0].item() == expected
+    exact = with_unsigned_weights(loaded.model)
+    assert not {"w", "k"} & set(exact.graph.node[-1].input)

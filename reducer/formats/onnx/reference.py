@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from reducer.core import Array, Case, Program
 from reducer.core.reference import Feeds, Interpreter, Nudges, Unrunnable, Values
@@ -17,6 +18,9 @@ from reducer.system import folders
 from reducer.system.environment import Environment, own_environment
 from reducer.system.process import Cancel, Limits, RunContext
 from reducer.system.warm import WarmPython, warm
+
+if TYPE_CHECKING:
+    from reducer.formats.onnx.program import OnnxProgram
 
 _WORKER = Path(__file__).with_name("worker.py")
 RUNTIME_MODULE = "onnxruntime"
@@ -68,6 +72,9 @@ class _InWorker(Interpreter):
         """Only what the values depend on is run, or held in memory."""
         return program.extract(names) or program
 
+    def _as_run(self, program: OnnxProgram) -> OnnxProgram:
+        return program
+
     def _run(
         self,
         program: Program,
@@ -84,7 +91,7 @@ class _InWorker(Interpreter):
         request = {"module": self._module, "names": list(names), "brief": brief, "tolerant": tolerant}
         request |= {"afresh": bool(program.random_ops), "optimised": self._is_optimised}
         with folders.scratch() as folder:
-            program.readable().write(folder)
+            self._as_run(program).readable().write(folder)
             packed = self._packer.pack(feeds, program.parameters)
             (folder / "request.pickle").write_bytes(pickle.dumps(request | {"feeds": packed}, protocol=4))
             outcome = self._server().run([str(_WORKER)], RunContext(folder, self._limits, cancel))
@@ -132,6 +139,13 @@ class PlainRuntime(_InWorker):
         part = super()._part(program, names)
         _require_numpys(program, part, names)
         return part
+
+    def _as_run(self, program: OnnxProgram) -> OnnxProgram:
+        from reducer.formats.onnx.program import OnnxProgram
+        from reducer.formats.onnx.unsigned import with_unsigned_weights
+
+        exact = with_unsigned_weights(program.model)
+        return OnnxProgram(exact, program.origin, {}) if exact else program
 
 
 def _require_numpys(program: Program, part: Program, names: Sequence[str]) -> None:

@@ -21,6 +21,7 @@ def onnx_runtime(optimised: bool) -> Callable[..., Any]:
     if not optimised:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other runs need the cores
+    options.add_session_config_entry("session.x64quantprecision", "1")  # for fused ops; see unsigned.py
     options.log_severity_level = 4
     run: Callable[..., Any] = ort.InferenceSession("repro.onnx", options, ["CPUExecutionProvider"]).run
     return run
