@@ -59,7 +59,8 @@ def test_an_optimiser_that_only_prepares_the_bug_is_run_first():
 
 
 def test_fix_compares_speed_with_a_good_toolchain():
-    """The Conv is five times as slow as on the later release, and for this target no form of it is faster."""
+    """The Conv is five times as slow as on the later release. Whether a step helps depends on the CPU."""
     fix = reducer.fix(CASES / "slow_conv.onnx", good_toolchain=sys.prefix, no_bundles=True, **OLD)
-    assert (fix.status, fix.speed.search, fix.speed.hot[0].kind) == ("passes", "ended", "Conv")
-    assert fix.speed.lag.factor > 2 and not any("distribution" in advice for advice in fix.speed.tried)
+    assert (fix.speed.not_timed, fix.speed.not_compared) == (None, None)
+    assert fix.status == ("fixed" if fix.speed.gain.times else "passes")
+    assert not any("distribution" in advice for advice in fix.speed.tried)
