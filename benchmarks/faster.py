@@ -94,9 +94,14 @@ def row_of(name, arguments):
         sides[label] = rival(commands, folder / "plain", flag, f"rival_{number}.vmfb")
     samples = sorted((arguments.zoo / "inputs" / name).glob("*.npz"))
     limit = zoo.QUANTISED_LIMIT if "_int" in name else zoo.LIMIT
+    exact, right = folder / "plain" / "exact.onnx", {}
+    references = {model: limit} | ({exact: zoo.LIMIT} if zoo.at_full_accuracy(model, exact) else {})
     for label, side in sides.items():
-        row["errors"][label] = side and max(zoo.error_on(one, model, *side) for one in samples)
-    right = {label: side for label, side in sides.items() if side and row["errors"][label] <= limit}
+        row["errors"][label] = None
+        for reference, most in references.items() if side else ():
+            error = max(zoo.error_on(one, reference, *side) for one in samples)
+            row["errors"][label] = min(error, row["errors"][label] or error)
+            right |= {label: side} if error <= most else {}
     names = [entry.name for entry in zoo.onnxruntime.InferenceSession(model).get_inputs()]
     for sample in samples:
         rounds = [

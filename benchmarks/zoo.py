@@ -21,6 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import psutil
 
@@ -80,6 +81,17 @@ def stock_build(commands, folder):
             raise RuntimeError(f"{tool} fails in {folder}: {run.output[:500]}")
         runs.append(run)
     return sum(run.seconds for run in runs), max(run.peak for run in runs)
+
+
+def at_full_accuracy(original, copy):
+    """Write the model with its `accuracy_level` off, if it has one. A level only allows rounding."""
+    model = onnx.load(original)
+    levels = [one for node in model.graph.node for one in node.attribute if one.name == "accuracy_level"]
+    for level in levels:
+        level.i = 0
+    if levels:
+        onnx.save(model, copy)
+    return bool(levels)
 
 
 def error_on(sample, original, command, folder):
