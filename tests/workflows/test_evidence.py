@@ -6,6 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from click.testing import CliRunner
@@ -18,6 +19,7 @@ from reducer.core import Case
 from reducer.failures.kinds import judge_for
 from reducer.formats.onnx import rewriting
 from reducer.formats.onnx.load import load_onnx
+from reducer.formats.onnx.unsigned import with_unsigned_weights
 from reducer.inputs import varying
 from reducer.job import prepare
 from reducer.options import Options
@@ -48,9 +50,11 @@ def branching(inputs, condition):
 
 @pytest.mark.parametrize("name", ["hidden_by_ties", "hidden_by_nan", "hidden_by_atol"])
 def test_no_tail_hides_a_miscompile(plant, name):
-    assert reducer.check(CASES / f"{name}.onnx", tool="toy").status == "passes"
+    case = onnx.load(CASES / f"{name}.onnx")
+    onnx.save(with_unsigned_weights(case) or case, "model.onnx")  # without VNNI, the tool gets int8 wrong
+    assert reducer.check("model.onnx", tool="toy").status == "passes"
     plant(on_load=swapping("CRD", "DCR"))
-    result = reducer.check(CASES / f"{name}.onnx", tool="toy")
+    result = reducer.check("model.onnx", tool="toy")
     assert (result.status, result.stage, result.cause) == ("fails", "numerics", "bug")
 
 
