@@ -234,6 +234,21 @@ def test_what_stays_slow_gets_a_bundle_and_blocks_only_where_its_stage_is_asked_
 
 
 @pytest.mark.long
+def test_what_stays_slow_gets_a_bundle_where_its_new_form_is_as_slow_on_the_baseline(costing, monkeypatch):
+    costing({"Gemm": 95, "MatMul": 30})
+    own = Timed._times
+
+    def times(self, case):
+        is_good = self.setup.options.toolchain
+        return [(op, 2 if is_good and op.kind == "Gemm" else time) for op, time in own(self, case)]
+
+    monkeypatch.setattr(Timed, "_times", times)
+    fix = faster(dense(), good_toolchain=sys.prefix, no_bundles=False)
+    assert (names(fix), fix.speed.lag.factor) == (["gemm-as-matmul"], 10.33)
+    assert kinds(onnx.load(Path(fix.folder, fix.slowdowns[0]["bundle"], "repro.onnx"))) == ["Gemm"]
+
+
+@pytest.mark.long
 def test_a_regression_is_repaired_and_no_more_is_changed(costing, monkeypatch):
     costing(
         lambda kind, rows, flags: {"Gemm": 95, "MatMul": 1 if "--tile" in flags else 9}.get(kind), "--tile"

@@ -11,6 +11,7 @@ from reducer.failures.slowdown.builds import NotTimed
 from reducer.options import parse_threshold
 from reducer.oracle.cache import Cache
 from reducer.privacy import clean
+from reducer.repairs.parts import Part
 from reducer.stages import BENCHMARK, NUMERICS
 from reducer.workflows.fix import evidence
 from reducer.workflows.fix.bugs import Reproducers
@@ -39,12 +40,13 @@ class Pacing:
             raise BadInput(f"--stage {BENCHMARK} has to time the target, and {obstacle}")
         self._steps = FasterSteps(stepper, self._stopwatch)
         self._speed = Speed()
+        self._plain: State | None = None  # the model before its steps for speed
         self.is_wanted = self._job.options.faster or has_baseline
         self.costs: Costs | None = None
 
     def faster_states(self, state: State, known: Sequence[Taken]) -> Iterator[State]:
         """Yield the model after each gain. `known` are a recipe's steps for speed, which are tried first."""
-        unchecked = self._unchecked(state)
+        self._plain, unchecked = state, self._unchecked(state)
         if (obstacle := unchecked or self._stopwatch.obstacle) and (self.is_wanted or known):
             self._speed = replace(self._speed, not_timed=obstacle)
         if unchecked:
@@ -137,12 +139,22 @@ class Pacing:
         if self._yardstick.lacking_baseline:
             self._job.reporter.note(f"the slowdown has no bundle: {self._yardstick.lacking_baseline}")
             return bare
-        spots = stopwatch.spots(state)[:_MOST_PARTS] if parse_threshold(limit).factor else []
-        for ops in [spot.ops for spot in spots] + ([] if is_large(state.case) else [()]):
-            part = stopwatch.part(state, ops)
-            if part and (baseline := stopwatch.slowdown_of(part, limit)):
+        for part in self._suspects(state):
+            if baseline := stopwatch.slowdown_of(part, limit):
                 return self._reproducers.unreduced(baseline, on_stand_in=False).bug
         self._job.reporter.note(
             f"no hot op shows the slowdown alone, so it has no bundle; try `reduce --stage {BENCHMARK}`"
         )
         return bare
+
+    def _suspects(self, state: State) -> Iterator[Part]:
+        """Yield the parts that may show a slowdown: first as they are now, then as before any step for speed.
+
+        The baseline may be fast only on an op that such a step has replaced, as with a product of int8.
+        """
+        has_factor = parse_threshold(self._job.options.slower_than).factor
+        is_rewritten = self._plain and self._plain.case.program is not state.case.program
+        for one in filter(None, (state, self._plain if is_rewritten else None)):
+            spots = self._stopwatch.spots(one)[:_MOST_PARTS] if has_factor else []
+            choices = [spot.ops for spot in spots] + ([] if is_large(one.case) else [()])
+            yield from filter(None, (self._stopwatch.part(one, ops) for ops in choices))
