@@ -288,6 +288,22 @@ def test_a_budget_ends_the_search_with_the_best_so_far_and_the_next_run_goes_on(
     assert (runs[-1].status, names(runs[-1]), runs[-1].stopped) == ("fixed", ["gemm-as-matmul"], False)
 
 
+def test_a_run_that_goes_on_does_not_time_the_model_again(costing, plant):
+    plant(on_load=refusing("HardSwish"))
+    costing({})
+
+    def stop_at_the_bundle(progress):
+        if Timed.timed and progress.activity.startswith("verifying"):
+            raise KeyboardInterrupt
+
+    path = chain(1, {0: "HardSwish"}, shape=(1,))
+    first = reducer.fix(path, tool="toy", progress=stop_at_the_bundle)
+    Timed.timed.clear()
+    second = reducer.fix(path, tool="toy")
+    assert (first.stopped, second.stopped, Timed.timed) == (True, False, [])
+    assert second.milliseconds == first.milliseconds and second.milliseconds["target"] == 1
+
+
 HEAVY = """g (float[64,512] x, float[512,512] w, bool c) => (float[64,512] y) {
   [light] r = Relu (x)
   y = If (c) <then_branch = t () => (float[64,512] a) { [heavy] a = MatMul (r, w) },

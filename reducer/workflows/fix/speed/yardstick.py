@@ -66,14 +66,18 @@ class Yardstick:
         samples = self._stopwatch.samples(state)
         if not samples:
             return Costs()
+        key = f"costs {state.case.digest} {self._stopwatch.obstacle}"
+        return self._stopwatch.cache.remembered(key, Costs, partial(self._costs, state, samples[-1].inputs))
+
+    def _costs(self, state: State, inputs: Inputs) -> Costs:
         builds = {"target": None if self._stopwatch.obstacle else self._stopwatch.build(state)}
         if self._native:
             builds["before"] = self._original
             builds["after"] = self._build(self._native, replace(state.case, flags=()))
-        costs = Costs(sizes=sizes_of(state.case.graph, samples[-1].inputs))
+        costs = Costs(sizes=sizes_of(state.case.graph, inputs))
         for name, build in builds.items():
             with contextlib.suppress(NotTimed):
-                seconds, peak = build.seconds_and_memory(samples[-1].inputs) if build else (None, None)
+                seconds, peak = build.seconds_and_memory(inputs) if build else (None, None)
                 costs.milliseconds.update({name: round(1000 * seconds, 4)} if seconds else {})
                 costs.memory.update({name: peak} if peak else {})
         return costs
