@@ -47,6 +47,14 @@ def test_a_candidate_keeps_a_share_of_its_parents_loss_and_of_the_originals():
     assert [keeps_enough(slow(s), slow(0.012), original, RUN) for s in (0.011, 0.009)] == [True, False]
 
 
+def test_a_candidate_that_slows_the_baseline_down_shows_another_slowdown():
+    def beside(baseline):
+        return Times((0.57,), (baseline,), threshold=2 * baseline)
+
+    original = beside(0.0008)
+    assert [keeps_enough(beside(s), original, original, RUN) for s in (0.0015, 0.109)] == [True, False]
+
+
 def test_a_threshold_is_a_factor_or_a_time():
     assert list(map(parse_threshold, (None, "1.5X", 3, "20s", "2m"))) == [
         *map(Threshold, (2, 1.5, 3)),

@@ -16,6 +16,8 @@ _CLEAR_GAIN = 1.1  # the old program's least time has to be this far above the n
 _MARGIN = 1.3  # a reproducer stays this far above the threshold, if the original is, so that it replays
 _SHARE_OF_PARENT = 0.4  # of the lost time, so that a step does not move on to a lesser cause
 _SHARE_OF_ORIGINAL = 1 / 16  # a model may have the cause once in each of its layers
+# With its int4 weights as inputs, a product of SmolLM2 took 109 ms on the baseline, and 0.8 ms before.
+_MOST_BASELINE_GROWTH = 2
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,17 @@ class Times:
         return min(self.times)
 
     @property
+    def baseline_seconds(self) -> float:
+        return min(self.baseline_times, default=0)
+
+    @property
     def ratio(self) -> float:
         """Against the baseline, or else against the time that was given."""
         return self.seconds / max(min(self.baseline_times, default=self.threshold), 1e-9)
 
     @property
     def lost(self) -> float:
-        return self.seconds - min(self.baseline_times, default=0)
+        return self.seconds - self.baseline_seconds
 
     @property
     def excess(self) -> float:
@@ -119,7 +125,12 @@ def is_well_within(ours: float, theirs: float, factor: float) -> bool:
 
 
 def keeps_enough(found: Times, parent: Times, original: Times, scale: Scale) -> bool:
-    """Return whether a smaller program is slow enough to show the original's slowdown."""
+    """Return whether a smaller program is slow enough to show the original's slowdown.
+
+    One that slows the baseline down has lost what the baseline did better, and so shows another slowdown.
+    """
+    if found.baseline_seconds > _MOST_BASELINE_GROWTH * original.baseline_seconds + scale.start_up:
+        return False
     floor = max(_SHARE_OF_ORIGINAL * original.lost, min(scale.start_up, original.lost / 2))
     loses_enough = found.lost >= max(_SHARE_OF_PARENT * parent.lost, floor)
     return loses_enough and found.excess >= min(_MARGIN, original.excess**0.5)
