@@ -228,6 +228,21 @@ def test_compare_carries_bugs_and_links_to_a_new_folder_and_a_hidden_bug_is_not_
     assert before == {file: file.read_bytes() for file in Path("old").rglob("*") if file.is_file()}
 
 
+def test_a_model_that_is_nothing_but_its_bug_is_searched_once():
+    chain(1, {0: "Sin"}, "zoo/a.onnx")
+    chain(1, {0: "Sin"}, "zoo/b.onnx", shape=(5,))
+    fake_compiler(Sin="no sine")
+    first = night("-o", "old")[1]
+    assert (first["searches"], len(first["bugs"])) == (2, 1)
+
+    fake_compiler(Sin="no sine", Tan="no tangent")  # a new build, with the same bug
+    status, outcome = night("--compare", "old", "-o", "new")
+    assert (status, outcome["searches"], changes(outcome)) == (0, 0, {})
+
+    chain(1, {0: "Sin"}, "zoo/c.onnx", shape=(9,))  # no run has shown that its bug is the same
+    assert night("--compare", "old", "-o", "newer")[1]["searches"] == 1
+
+
 def test_a_stopped_run_does_not_become_what_the_next_is_compared_with(monkeypatch):
     zoo(a=["Sin"], b=[])
     script("compiler.sh", "exit 0")

@@ -119,7 +119,10 @@ class DistinctBug:
         return replace(row.task, cuts=[*row.task.cuts, Cut(pattern, self.result.origin)])
 
     def is_confirmed_by(self, row: Row, rest: Survey) -> bool:
-        """Return whether the row's failure has moved on in `rest`, its survey without this bug's pattern."""
+        """Return whether the row's failure has moved on in `rest`, its survey without this bug's pattern.
+
+        Where there is no rest to run, only an earlier run's finding speaks for the bug.
+        """
         if rest.uncut:
             return self.was_in(row)
         before = row.survey

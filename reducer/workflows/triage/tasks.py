@@ -11,7 +11,7 @@ from pathlib import Path
 
 from reducer.bundle import results
 from reducer.bundle.result import Result
-from reducer.core.patterns import cut_out, pattern_of
+from reducer.core.patterns import pattern_of
 from reducer.core.repairs import NotApplicable
 from reducer.diagnose.baseline import run_baseline
 from reducer.diagnose.expectations import is_reducible
@@ -84,7 +84,7 @@ class Survey:
     before_backend: bool = False  # the failure is the same for every backend
     files: list[stamps.Stamp] = field(default_factory=list)  # those that only the model itself names
     cause: str | None = None
-    uncut: bool = False  # the task's last cut could not be made
+    uncut: bool = False  # the task's last cut could not be made, or leaves nothing to run
     content: str = ""  # the digest of the model as it was loaded
     inconclusive: bool = False  # the later stages were not run, although there is a device for them
 
@@ -117,23 +117,12 @@ def _switched_off(job: Job, cure: Sequence[str]) -> Job:
     return job
 
 
-def _is_all_cut(task: Task) -> bool:
-    """Return whether the last cut leaves nothing but what follows from constants."""
-    job, cut = _open(replace(task, cuts=task.cuts[:-1])), task.cuts[-1]
-    if job is None:
-        return False
-    graph, gone = job.case.graph, {edit.op for edit in cut_out(job.case.program, cut.pattern, cut.origin)}
-    return all(
-        op.id in gone or all(graph.values[name].known for name in op.outputs if name) for op in graph.top
-    )
-
-
 def survey(task: Task) -> Survey:
     """A model that cannot be read is a row like any other."""
     try:
         job = _open(task)
         if job is None:
-            return Survey(uncut=not _is_all_cut(task))
+            return Survey(uncut=True)
         baseline = run_baseline(job, Cancel(), past_stage=False)
     except BadInput as error:
         return Survey(SETUP, note=str(error).replace(str(task.path), task.path.name))
