@@ -16,7 +16,7 @@ import reducer
 from reducer.core import Case, Hint
 from reducer.core.commands import Kernel
 from reducer.core.repairs import Switch
-from reducer.failures.slowdown.builds import Build
+from reducer.failures.slowdown.builds import Build, NotTimed
 from reducer.job import for_timing, prepare
 from reducer.options import Options
 from reducer.repairs.hot_spots import hot_spots
@@ -288,20 +288,36 @@ def test_a_budget_ends_the_search_with_the_best_so_far_and_the_next_run_goes_on(
     assert (runs[-1].status, names(runs[-1]), runs[-1].stopped) == ("fixed", ["gemm-as-matmul"], False)
 
 
+def stop_at_the_bundle(progress):
+    if Timed.timed and progress.activity.startswith("verifying"):
+        raise KeyboardInterrupt
+
+
 def test_a_run_that_goes_on_does_not_time_the_model_again(costing, plant):
     plant(on_load=refusing("HardSwish"))
     costing({})
-
-    def stop_at_the_bundle(progress):
-        if Timed.timed and progress.activity.startswith("verifying"):
-            raise KeyboardInterrupt
-
     path = chain(1, {0: "HardSwish"}, shape=(1,))
     first = reducer.fix(path, tool="toy", progress=stop_at_the_bundle)
     Timed.timed.clear()
     second = reducer.fix(path, tool="toy")
     assert (first.stopped, second.stopped, Timed.timed) == (True, False, [])
     assert second.milliseconds == first.milliseconds and second.milliseconds["target"] == 1
+
+
+def test_a_run_that_goes_on_times_what_could_not_be_timed_before(costing, plant, monkeypatch):
+    plant(on_load=refusing("HardSwish"))
+    costing({})
+
+    def without_a_timer(build, inputs):
+        Timed.timed.append("tried")
+        raise NotTimed("the timer is not installed")
+
+    path = chain(1, {0: "HardSwish"}, shape=(1,))
+    with monkeypatch.context() as patch:
+        patch.setattr(Build, "seconds_and_memory", without_a_timer)
+        first = reducer.fix(path, tool="toy", progress=stop_at_the_bundle)
+    assert (first.stopped, first.milliseconds) == (True, {})
+    assert reducer.fix(path, tool="toy").milliseconds["target"] == 1
 
 
 HEAVY = """g (float[64,512] x, float[512,512] w, bool c) => (float[64,512] y) {

@@ -54,7 +54,7 @@ class Times:
         own = f"{human_time(self.seconds)}{' of CPU time' if self.is_cpu_time else ''}"
         if not self.baseline_times:
             return f"takes {own}, against a limit of {human_time(self.threshold)}"
-        theirs = f"{human_time(min(self.baseline_times))} on {baseline}"
+        theirs = f"{human_time(self.baseline_seconds)} on {baseline}"
         return f"takes {self.ratio:.1f} times as long: {own}, against {theirs}"
 
 

@@ -62,14 +62,11 @@ class Yardstick:
         return self._build(self._native, replace(self._job.case, flags=())) if self._native else None
 
     def costs(self, state: State) -> Costs:
-        """A target that is absent has none."""
+        """A side that cannot be timed has none, and a later run of the job tries it again."""
         samples = self._stopwatch.samples(state)
         if not samples:
             return Costs()
-        key = f"costs {state.case.digest} {self._stopwatch.obstacle}"
-        return self._stopwatch.cache.remembered(key, Costs, partial(self._costs, state, samples[-1].inputs))
-
-    def _costs(self, state: State, inputs: Inputs) -> Costs:
+        inputs = samples[-1].inputs
         builds = {"target": None if self._stopwatch.obstacle else self._stopwatch.build(state)}
         if self._native:
             builds["before"] = self._original
@@ -77,10 +74,14 @@ class Yardstick:
         costs = Costs(sizes=sizes_of(state.case.graph, inputs))
         for name, build in builds.items():
             with contextlib.suppress(NotTimed):
-                seconds, peak = build.seconds_and_memory(inputs) if build else (None, None)
+                seconds, peak = self._cost(name, build, inputs) if build else (None, None)
                 costs.milliseconds.update({name: round(1000 * seconds, 4)} if seconds else {})
                 costs.memory.update({name: peak} if peak else {})
         return costs
+
+    def _cost(self, side: str, build: Build, inputs: Inputs) -> tuple[float, int | None]:
+        key, measure = f"cost {side} {build.digest(inputs)}", partial(build.seconds_and_memory, inputs)
+        return self._stopwatch.cache.remembered(key, tuple[float, int | None], measure)
 
     def lag(self, state: State, costs: Costs | None = None) -> Lag | None:
         """Return how the model compares with its reference if it is too slow, or raise NotTimed.
